@@ -1,0 +1,3 @@
+"""Fast batching for OpenMMLab detectors."""
+
+__version__ = '0.1.0'

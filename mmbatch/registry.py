@@ -1,0 +1,7 @@
+"""Child registries of mmengine's, so that ``type='mmbatch.X'`` resolves under any default scope."""
+
+import mmengine.registry as root
+from mmengine.registry import Registry
+
+MODELS = Registry('model', parent=root.MODELS, scope='mmbatch', locations=['mmbatch'])
+TRANSFORMS = Registry('transform', parent=root.TRANSFORMS, scope='mmbatch', locations=['mmbatch'])

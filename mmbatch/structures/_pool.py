@@ -1,0 +1,96 @@
+"""Reuse of large buffers. Writing to fresh memory costs several times more than writing to warm memory."""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_HEADROOM = 1.5  # Pages that are never written cost nothing, and a slightly larger batch still fits.
+_SMALL = 1 << 16  # Below this size the allocator's own free lists are faster.
+_PATIENCE = 64  # Requests after which a block that none of them used is given back.
+
+
+def lease(memory: np.ndarray) -> np.ndarray:
+    """Return a view of ``memory`` that stays alive for as long as any array or tensor made from it."""
+    # numpy points a view's base at the last array of its chain, and a memoryview ends the chain here.
+    return np.frombuffer(memory.data, np.uint8)
+
+
+def view(memory: np.ndarray, offset: int, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    """Return a tensor over part of ``memory``, with a storage of its own size for the sake of ``deepcopy``."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if nbytes == 0:
+        return torch.empty(tuple(shape), dtype=dtype)
+    return torch.frombuffer(memory[offset : offset + nbytes], dtype=dtype).view(tuple(shape))
+
+
+class Block:
+    """Bytes that are lent out whole, and are free again once the last view of them is gone."""
+
+    def __init__(self, capacity: int) -> None:
+        self.memory = self._allocate(capacity)
+        self.last_request = 0
+        self._lease: weakref.ref[np.ndarray] | None = None
+
+    def _allocate(self, capacity: int) -> np.ndarray:
+        memory = np.empty(capacity + 64, np.uint8)  # numpy asks for huge pages; torch doesn't.
+        return memory[-memory.ctypes.data % 64 :][:capacity]
+
+    @property
+    def free(self) -> bool:
+        return self._lease is None or self._lease() is None
+
+    @property
+    def disposable(self) -> bool:
+        """Whether the pool may forget the block. Whoever still holds a view then owns the memory."""
+        return True
+
+    def lend(self, nbytes: int) -> np.ndarray:
+        memory = lease(self.memory[:nbytes])
+        self._lease = weakref.ref(memory)
+        return memory
+
+
+class Pool:
+    """Hands out warm memory, and never memory that something still refers to."""
+
+    def __init__(self, block_type: type[Block] = Block, patience: int = _PATIENCE) -> None:
+        self._block_type = block_type
+        self._patience = patience
+        self._blocks: list[Block] = []
+        self._requests = 0
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # EMA deep-copies the model that owns a pool. The copy starts empty.
+        return Pool, (self._block_type, self._patience)
+
+    def take(self, nbytes: int) -> tuple[Block, np.ndarray]:
+        """Return the smallest free block that fits, or a new one, and ``nbytes`` of its memory."""
+        with self._lock:
+            self._requests += 1
+            free = sorted((block for block in self._blocks if block.free), key=lambda block: len(block.memory))
+            chosen = next((block for block in free if len(block.memory) >= nbytes), None)
+            if chosen is None:
+                if free:  # Replace the block that came nearest, so that growing sizes don't pile up.
+                    self._blocks.remove(free[-1])
+                chosen = self._block_type(int(nbytes * _HEADROOM))
+                self._blocks.append(chosen)
+            chosen.last_request = self._requests
+            oldest = self._requests - self._patience
+            self._blocks = [block for block in self._blocks if block.last_request > oldest or not block.disposable]
+            return chosen, chosen.lend(nbytes)
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """Like ``torch.empty`` on the CPU."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes < _SMALL:
+            return torch.empty(tuple(shape), dtype=dtype)
+        return view(self.take(nbytes)[1], 0, shape, dtype)
