@@ -1,0 +1,102 @@
+"""Checkpoint loading that works on torch 2.6 and later, and never runs code from the file.
+
+mmengine's checkpoints hold log histories and numpy objects, which ``torch.load`` now refuses, while downloaded ones are
+still unpickled without any limit. This module can go once mmengine saves plain data and loads with ``weights_only``.
+"""
+
+import os
+import pickle
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import ConfigDict
+from mmengine.logging import HistoryBuffer
+from mmengine.runner import CheckpointLoader
+from mmengine.utils import digit_version
+
+_TRUST = 'TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'
+_RESTRICT = 'TORCH_FORCE_WEIGHTS_ONLY_LOAD'
+_PLAIN_KINDS = 'biufcSU'
+
+_stock_load = CheckpointLoader.load_checkpoint
+
+
+def _statistic(owner: object, name: str) -> Callable[..., Any]:
+    """Stand in for ``getattr``, by which a history names its methods. The real one reaches any code at all."""
+    if owner is not HistoryBuffer or name not in ('min', 'max', 'mean', 'current'):
+        raise pickle.UnpicklingError(f'GLOBAL builtins.getattr was used for {name!r}')
+    return getattr(HistoryBuffer, name)
+
+
+def _plain_dtype(code: str, *flags: bool) -> np.dtype:
+    dtype = np.dtype(code, copy=True)
+    if dtype.kind not in _PLAIN_KINDS:
+        raise pickle.UnpicklingError(f'GLOBAL numpy.dtype({code!r}) is not a type of numbers or text')
+    return dtype
+
+
+def _empty_array(*ignored: Any) -> np.ndarray:
+    return np.empty(0)
+
+
+def _scalar(dtype: np.dtype, data: bytes) -> Any:
+    return np.frombuffer(data, dtype)[0] if data else dtype.type()
+
+
+def _allowed() -> list[Any]:
+    """Pairs of an object and the name by which a file may ask for it."""
+    named = {
+        'builtins.getattr': _statistic,
+        'builtins.bytes': bytes,
+        'mmengine.logging.history_buffer.HistoryBuffer': HistoryBuffer,
+        'mmengine.config.config.ConfigDict': ConfigDict,
+        'numpy.dtype': _plain_dtype,
+        'numpy.ndarray': _empty_array,
+    }
+    for core in ('numpy.core', 'numpy._core'):  # numpy 1 and 2
+        named |= {f'{core}.multiarray._reconstruct': _empty_array, f'{core}.multiarray.scalar': _scalar}
+    # torch restores the state only of listed types. A name without a dot lists one and keeps it out of a file's reach.
+    stateful = {np.ndarray} | {type(np.dtype(c)) for c in np.typecodes['All'] if np.dtype(c).kind in _PLAIN_KINDS}
+    return [(value, name) for name, value in named.items()] + [(cls, cls.__name__) for cls in stateful]
+
+
+@contextmanager
+def _weights_only() -> Iterator[None]:
+    # The variable reaches every torch.load behind mmengine's schemes, whatever arguments the caller gives it.
+    before = os.environ.get(_RESTRICT)
+    os.environ[_RESTRICT] = '1'
+    try:
+        with torch.serialization.safe_globals(_allowed()):
+            yield
+    finally:
+        del os.environ[_RESTRICT]
+        if before is not None:
+            os.environ[_RESTRICT] = before
+
+
+def _load_checkpoint(filename: str, *args: Any, **kwargs: Any) -> Any:
+    if os.environ.get(_TRUST) == '1':
+        return _stock_load(filename, *args, **kwargs)
+    try:
+        with _weights_only():
+            checkpoint = _stock_load(filename, *args, **kwargs)
+    except pickle.UnpicklingError as error:
+        culprit = re.search(r'GLOBAL (\S+)', str(error))
+        problem = f'holds {culprit[1]}, which could run code' if culprit else 'is not a checkpoint of plain data'
+        raise pickle.UnpicklingError(
+            f'{filename} {problem}, so it was not loaded. If you trust the file, set {_TRUST}=1.'
+        ) from error
+    if isinstance(checkpoint, dict) and isinstance(checkpoint.get('meta'), dict):
+        # Runner.resume would execute this text. Only mmcv 1.x wrote it; mmengine's own key is 'cfg'.
+        checkpoint['meta'].pop('config', None)
+    return checkpoint
+
+
+def install() -> None:
+    """Route all of mmengine's checkpoint loading, local and remote, through the restricted unpickler."""
+    if digit_version(torch.__version__)[:2] >= (2, 6):
+        CheckpointLoader.load_checkpoint = staticmethod(_load_checkpoint)
