@@ -1,0 +1,60 @@
+"""Collation of images of unequal size, for DETR-style models."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from mmengine.dataset import COLLATE_FUNCTIONS
+from torch import Tensor
+
+from ..ops._pad import check_block_size, pad_images, padded_size
+from ..structures._padded import PaddedImages
+from ._parcel import is_plain_data, parcel
+from ._transport import allocate
+
+
+@COLLATE_FUNCTIONS.register_module()
+def padded_collate(
+    data_batch: Sequence[Sequence[Any]], block_size: int | None = None, *, _scope_: str | None = None
+) -> tuple[PaddedImages, tuple[Any, ...]]:
+    """Turn ``(image, target)`` pairs into ``(PaddedImages, targets)``.
+
+    Args:
+        data_batch: Pairs of a ``(C, H, W)`` tensor and anything at all. The targets arrive as they are, in a tuple.
+        block_size: The batch's largest height and width are rounded up to a multiple of this.
+        _scope_: Ignored. mmengine adds it to an inherited config.
+    """
+    for index, sample in enumerate(data_batch):
+        if not isinstance(sample, (tuple, list)) or len(sample) != 2:
+            size = f' of {len(sample)}' if isinstance(sample, (tuple, list)) else ''
+            raise TypeError(
+                f'padded_collate takes (image, target) pairs, but sample {index} is a {type(sample).__name__}{size}. '
+                "Return a pair from the dataset, or use packed_collate for mmdet's samples."
+            )
+    return _pad([image for image, _ in data_batch], block_size), parcel(target for _, target in data_batch)
+
+
+def make_padded_collate(block_size: int | None = None) -> Callable[..., tuple[PaddedImages, tuple[Any, ...]]]:
+    """Return :func:`padded_collate` for one block size. It can be pickled for spawn workers."""
+    check_block_size(block_size)
+    return functools.partial(padded_collate, block_size=block_size)
+
+
+def _pad(images: list[Tensor], block_size: int | None) -> PaddedImages:
+    """Do what ``pad_images`` does, but write each pixel once, and into the buffer that crosses."""
+    size = padded_size(images, block_size)
+    images = [image.as_subclass(Tensor) for image in images]
+    if not all(map(is_plain_data, images)):
+        return PaddedImages(*pad_images(images, block_size))
+    count, channels = len(images), len(images[0])
+    tensors, masks = allocate([((count, channels, *size), images[0].dtype), ((count, *size), torch.bool)])
+    for image, tensor, mask in zip(images, tensors, masks, strict=True):
+        _, height, width = image.shape
+        for out, content, padding in ((tensor, image, 0), (mask, False, True)):
+            out[..., :height, :width] = content
+            out[..., :height, width:] = padding
+            out[..., height:, :] = padding
+    return PaddedImages(tensors, masks)

@@ -1,0 +1,53 @@
+"""Images of unequal size in one tensor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(eq=False)
+class PaddedImages:
+    """``(B, C, H, W)`` images, and a bool ``(B, H, W)`` mask that is True on padding, or None if there is none."""
+
+    tensors: Tensor
+    mask: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        shape, mask = tuple(self.tensors.shape), self.mask
+        if len(shape) != 4:
+            raise ValueError(f'tensors must be (B, C, H, W), but is {shape}.')
+        if mask is not None and (mask.dtype != torch.bool or tuple(mask.shape) != (shape[0], *shape[2:])):
+            raise ValueError(f'mask must be bool {(shape[0], *shape[2:])}, but is {mask.dtype} {tuple(mask.shape)}.')
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def decompose(self) -> tuple[Tensor, Tensor | None]:
+        """Return ``(tensors, mask)``."""
+        return self.tensors, self.mask
+
+    def to_samples(self) -> list[Tensor]:
+        """Return a view of each image, cut to the rectangle around what isn't padding. Reads the mask on the host."""
+        if self.mask is None:
+            return list(self.tensors)
+        rows, columns = ((~self.mask.all(axis)).cpu() for axis in (2, 1))
+        return [image[:, _span(y), _span(x)] for image, y, x in zip(self.tensors, rows, columns, strict=True)]
+
+    def to(self, *args: Any, non_blocking: bool = False, **kwargs: Any) -> PaddedImages:
+        """Like ``Tensor.to``. The mask follows the device, and stays bool."""
+        tensors = self.tensors.to(*args, non_blocking=non_blocking, **kwargs)
+        mask = None if self.mask is None else self.mask.to(tensors.device, non_blocking=non_blocking)
+        return PaddedImages(tensors, mask)
+
+    def pin_memory(self) -> PaddedImages:
+        """Return a copy in page-locked memory. ``DataLoader(pin_memory=True)`` calls this."""
+        return PaddedImages(self.tensors.pin_memory(), None if self.mask is None else self.mask.pin_memory())
+
+
+def _span(flags: Tensor) -> slice:
+    indices = flags.nonzero()
+    return slice(int(indices[0]), int(indices[-1]) + 1) if len(indices) else slice(0)
