@@ -1,0 +1,23 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint install
+
+demo: $(BIN)/mmbatch
+	$(BIN)/mmbatch demo
+
+test: $(BIN)/mmbatch
+	$(BIN)/python -m pytest
+
+lint: $(BIN)/mmbatch
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy mmbatch
+
+# The command is installed last, so an install that was cut short is taken up again.
+install $(BIN)/mmbatch:
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -r requirements/lite.txt -r requirements/dev.txt
+	$(BIN)/pip install --no-deps -r requirements/openmmlab.txt
+	$(BIN)/pip install --no-deps --no-build-isolation -e .
