@@ -5,3 +5,5 @@ from mmengine.registry import Registry
 
 MODELS = Registry('model', parent=root.MODELS, scope='mmbatch', locations=['mmbatch'])
 TRANSFORMS = Registry('transform', parent=root.TRANSFORMS, scope='mmbatch', locations=['mmbatch'])
+DATASETS = Registry('dataset', parent=root.DATASETS, scope='mmbatch', locations=['mmbatch.datasets'])
+RUNNERS = Registry('runner', parent=root.RUNNERS, scope='mmbatch', locations=['mmbatch.datasets'])

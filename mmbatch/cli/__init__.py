@@ -1,1 +1,5 @@
+"""The ``mmbatch`` command."""
 
+from ._main import main
+
+__all__ = ['main']

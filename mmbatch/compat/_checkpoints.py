@@ -4,6 +4,7 @@ mmengine's checkpoints hold log histories and numpy objects, which ``torch.load`
 still unpickled without any limit. This module can go once mmengine saves plain data and loads with ``weights_only``.
 """
 
+import errno
 import os
 import pickle
 import re
@@ -90,6 +91,11 @@ def _load_checkpoint(filename: str, *args: Any, **kwargs: Any) -> Any:
         raise pickle.UnpicklingError(
             f'{filename} {problem}, so it was not loaded. If you trust the file, set {_TRUST}=1.'
         ) from error
+    except (EOFError, RuntimeError, OSError) as error:
+        cut_short = isinstance(error, EOFError) or 'PytorchStreamReader' in str(error)
+        if cut_short or getattr(error, 'errno', None) == errno.EINVAL:  # torch seeks before the start of a short file
+            raise pickle.UnpicklingError(f'{filename} is damaged, or was not written to its end.') from error
+        raise
     if isinstance(checkpoint, dict) and isinstance(checkpoint.get('meta'), dict):
         # Runner.resume would execute this text. Only mmcv 1.x wrote it; mmengine's own key is 'cfg'.
         checkpoint['meta'].pop('config', None)

@@ -1,0 +1,102 @@
+"""``mmbatch demo``: draw a data set, train a narrow RTMDet on it, and show what it finds."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmengine.runner import Runner
+
+from ._config import SHIPPED_CONFIGS, add_options_argument, load_config
+from ._runner import build_runner
+from ._shapes import CLASSES, write_shapes
+
+_SIDE = 128
+_ZOOM = 2
+_SHEET = (3, 4)  # rows, columns
+_MIN_SCORE = 0.35
+_COLOURS = ((80, 220, 80), (60, 170, 255), (255, 120, 255))
+
+# On top of the config for a user's own data.
+SMALL_RTMDET: dict[str, Any] = {
+    'model.backbone.widen_factor': 0.125,
+    'model.backbone.init_cfg': None,
+    'model.neck.in_channels': [32, 64, 128],
+    'model.neck.out_channels': 32,
+    'model.bbox_head.in_channels': 32,
+    'model.bbox_head.feat_channels': 32,
+    'model.test_cfg.nms_pre': 300,
+    'model.test_cfg.max_per_img': 100,
+    'train_dataloader.num_workers': 1,
+    'train_dataloader.pin_memory': False,
+    'train_dataloader.dataset.pipeline.2.scale': (_SIDE, _SIDE),
+    'train_dataloader.dataset.pipeline.3.crop_size': (_SIDE, _SIDE),
+    'val_dataloader.num_workers': 1,
+    'val_dataloader.dataset.pipeline.1.scale': (_SIDE, _SIDE),
+    'test_dataloader.num_workers': 1,
+    'test_dataloader.dataset.pipeline.1.scale': (_SIDE, _SIDE),
+    'optim_wrapper.optimizer.lr': 0.004,
+    'randomness.seed': 0,
+}
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f'{text!r} is not a whole number of 1 or more')
+    return int(text)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/demo'), help='default: %(default)s')
+    parser.add_argument('--epochs', type=_positive, default=8, help='default: %(default)s')
+    parser.add_argument('--images', type=_positive, default=400, help='training images to draw (default: %(default)s)')
+    add_options_argument(parser)
+
+
+def _draw_detections(sample: Any) -> np.ndarray:
+    image = cv2.imdecode(np.fromfile(sample.img_path, np.uint8), cv2.IMREAD_COLOR)
+    image = cv2.resize(image, None, fx=_ZOOM, fy=_ZOOM)
+    found = sample.pred_instances[sample.pred_instances.scores >= _MIN_SCORE]
+    for box, label, score in zip(found.bboxes, found.labels.tolist(), found.scores.tolist(), strict=True):
+        x1, y1, x2, y2 = (box * _ZOOM).round().int().tolist()
+        cv2.rectangle(image, (x1, y1), (x2, y2), _COLOURS[label])
+        text, origin = f'{CLASSES[label]} {score:.2f}', (x1, max(y1 - 3, 10))
+        cv2.putText(image, text, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.4, _COLOURS[label], lineType=cv2.LINE_AA)
+    return cv2.copyMakeBorder(image, 2, 2, 2, 2, cv2.BORDER_CONSTANT, value=(255, 255, 255))
+
+
+@torch.no_grad()
+def _save_sheet(runner: Runner, path: Path) -> None:
+    rows, columns = _SHEET
+    loader = runner.val_dataloader
+    batch = loader.collate_fn([loader.dataset[index] for index in range(rows * columns)])
+    cells = [_draw_detections(sample) for sample in runner.model.eval().val_step(batch)]
+    sheet = np.vstack([np.hstack(cells[row * columns : (row + 1) * columns]) for row in range(rows)])
+    cv2.imencode('.png', sheet)[1].tofile(path)
+
+
+def run(args: Namespace) -> None:
+    data = args.work_dir / 'shapes'
+    write_shapes(data, 'train', args.images, seed=0, size=(_SIDE, _SIDE))
+    write_shapes(data, 'val', max(args.images // 4, _SHEET[0] * _SHEET[1]), seed=1, size=(_SIDE, _SIDE))
+    options = {
+        'coco_folder.root': str(data),
+        'work_dir': str(args.work_dir),
+        'train_cfg.max_epochs': args.epochs,
+        'train_cfg.val_interval': args.epochs,
+        'default_hooks.logger.interval': 25,
+        'default_hooks.checkpoint.max_keep_ckpts': 1,
+    }
+    cfg = load_config(str(SHIPPED_CONFIGS / 'coco_folder.py'), SMALL_RTMDET | options | (args.cfg_options or {}))
+    runner = build_runner(cfg, ['train', 'val'])
+    runner.train()
+
+    picture = args.work_dir / 'detections.png'
+    _save_sheet(runner, picture)
+    # mmdet reports no figures for a model that detects nothing.
+    scores = {key: history.current() for key, history in runner.message_hub.log_scalars.items()}
+    mean, at_50 = (scores.get(f'val/coco/bbox_{name}', 0.0) for name in ('mAP', 'mAP_50'))
+    print(f'\nOn {len(runner.val_dataloader.dataset)} unseen images: mAP50 {at_50:.3f}, mAP {mean:.3f}')
+    print(f'Detections: {picture}')

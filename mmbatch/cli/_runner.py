@@ -1,0 +1,44 @@
+"""What ``train`` and ``test`` share: from the command line to a Runner."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from mmengine.config import Config
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner
+
+from mmbatch._errors import InputError
+
+from ._config import add_config_arguments, load_config
+from ._hand_over import check_hand_over
+
+
+def add_runner_arguments(parser: ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        '--work-dir', help="folder for logs and checkpoints (default: work_dirs/ and the config's name)"
+    )
+    parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none', help='job launcher')
+    parser.add_argument('--local-rank', '--local_rank', type=int, default=0, help='set by torch.distributed.launch')
+
+
+def configure(args: Namespace) -> Config:
+    """The config that the arguments of :func:`add_runner_arguments` describe."""
+    os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
+    cfg = load_config(args.config, args.cfg_options)
+    cfg.launcher = args.launcher
+    cfg.work_dir = args.work_dir or cfg.get('work_dir') or str(Path('work_dirs', Path(cfg.filename).stem))
+    return cfg
+
+
+def build_runner(cfg: Config, splits: Sequence[str]) -> Runner:
+    """Build the Runner, and check that its model can take the batches of ``splits`` ('train', 'val', 'test')."""
+    for key in ('model', f'{splits[0]}_dataloader'):
+        if not cfg.get(key):
+            raise InputError(f'{cfg.filename} sets no {key}.')
+    runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    for split in splits:
+        check_hand_over(cfg, runner.model, split)
+    return runner

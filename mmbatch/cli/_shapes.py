@@ -1,0 +1,94 @@
+"""Draw scenes of coloured shapes, and write sets of them in COCO format."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+
+_CORNERS = {'circle': 32, 'square': 4, 'triangle': 3}
+CLASSES = tuple(_CORNERS)
+
+_SUBPIXEL_BITS = 4
+_PLACEMENT_TRIES = 20
+
+
+class Shape(NamedTuple):
+    """A drawn shape. Coordinates count pixel edges: the image spans 0 to its width."""
+
+    label: int  # an index into CLASSES
+    polygon: np.ndarray  # (corners, 2) as x, y
+
+    @property
+    def box(self) -> np.ndarray:
+        """x1, y1, x2, y2."""
+        return np.concatenate([self.polygon.min(axis=0), self.polygon.max(axis=0)])
+
+
+def draw_scene(
+    rng: np.random.Generator,
+    size: tuple[int, int] = (128, 128),
+    objects: tuple[int, int] = (2, 5),
+    object_size: tuple[float, float] = (24, 48),
+) -> tuple[np.ndarray, list[Shape]]:
+    """A uint8 BGR image ``(H, W, 3)`` of bright shapes on a dark, mottled ground, and the shapes. No two boxes overlap.
+
+    Args:
+        size: (h, w) of the image.
+        objects: The fewest and the most shapes to try to place. A crowded scene holds fewer.
+        object_size: The least and the greatest diameter, in pixels, of the circle through a shape's corners.
+    """
+    height, width = size
+    if object_size[1] > min(size):
+        raise ValueError(f'Shapes of up to {object_size[1]} pixels do not fit in an image of {height} by {width}.')
+    mottle = rng.integers(0, 100, (height // 32 + 2, width // 32 + 2, 3), dtype=np.uint8)
+    image = cv2.resize(mottle, (width, height))
+    shapes, boxes = [], np.empty((0, 4))
+    for _ in range(rng.integers(*objects, endpoint=True)):
+        label, radius = int(rng.integers(len(CLASSES))), rng.uniform(*object_size) / 2
+        angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, _CORNERS[CLASSES[label]], endpoint=False)
+        outline = radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+        for centre in rng.uniform(radius, (width - radius, height - radius), (_PLACEMENT_TRIES, 2)):
+            shape = Shape(label, (centre + outline).round(2))
+            if not ((shape.box[:2] < boxes[:, 2:]) & (shape.box[2:] > boxes[:, :2])).all(axis=1).any():
+                # OpenCV counts from pixel centres.
+                corners = np.round((shape.polygon - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
+                cv2.fillPoly(image, [corners], rng.integers(130, 256, 3).tolist(), shift=_SUBPIXEL_BITS)
+                shapes.append(shape)
+                boxes = np.vstack([boxes, shape.box])
+                break
+    return image, shapes
+
+
+def write_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any) -> Path:
+    """Write ``count`` scenes to ``root/images``, and return ``root/<split>.json``, which has their boxes and polygons.
+
+    ``scene`` goes to :func:`draw_scene`. Give each split a seed of its own.
+    """
+    rng = np.random.default_rng(seed)
+    (root / 'images').mkdir(parents=True, exist_ok=True)
+    images: list[dict] = []
+    annotations: list[dict] = []
+    for image_id in range(1, count + 1):
+        image, shapes = draw_scene(rng, **scene)
+        name = f'{split}_{image_id:04}.png'
+        cv2.imencode('.png', image)[1].tofile(root / 'images' / name)
+        images.append(dict(id=image_id, file_name=name, height=image.shape[0], width=image.shape[1]))
+        for shape in shapes:
+            corner, far_corner = shape.box.reshape(2, 2)
+            annotations.append(
+                dict(
+                    id=len(annotations) + 1,
+                    image_id=image_id,
+                    category_id=shape.label + 1,
+                    bbox=[*corner.tolist(), *(far_corner - corner).round(2).tolist()],
+                    segmentation=[shape.polygon.ravel().tolist()],
+                    area=round(cv2.contourArea(shape.polygon.astype(np.float32)), 2),
+                    iscrowd=0,
+                )
+            )
+    categories = [dict(id=label + 1, name=name) for label, name in enumerate(CLASSES)]
+    path = root / f'{split}.json'
+    path.write_text(json.dumps(dict(info={}, categories=categories, images=images, annotations=annotations)))
+    return path

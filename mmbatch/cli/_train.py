@@ -1,0 +1,51 @@
+"""``mmbatch train``, with the flags of mmdet's training script."""
+
+from argparse import ArgumentParser, Namespace
+
+from mmengine.config import Config
+from mmengine.device import get_device
+from mmengine.runner import find_latest_checkpoint
+
+from mmbatch._errors import InputError
+
+from ._runner import add_runner_arguments, build_runner, configure
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_runner_arguments(parser)
+    parser.add_argument('--amp', action='store_true', help='train in mixed precision')
+    parser.add_argument(
+        '--auto-scale-lr', action='store_true', help='scale the learning rate with the total batch size'
+    )
+    parser.add_argument(
+        '--resume',
+        nargs='?',
+        const='auto',
+        metavar='CHECKPOINT',
+        help='continue from CHECKPOINT, or from the latest one in the work folder',
+    )
+
+
+def _apply_flags(cfg: Config, args: Namespace) -> None:
+    if args.amp:
+        if get_device() in ('cpu', 'mps'):
+            raise InputError(f"--amp needs a GPU: mmengine has no mixed precision on the device '{get_device()}'.")
+        cfg.optim_wrapper.update(type='AmpOptimWrapper', loss_scale='dynamic')
+    if args.auto_scale_lr:
+        if 'base_batch_size' not in (cfg.get('auto_scale_lr') or {}):
+            raise InputError(
+                '--auto-scale-lr needs the batch size that the learning rate was chosen for: add '
+                'auto_scale_lr = dict(base_batch_size=N) to the config.'
+            )
+        cfg.auto_scale_lr.enable = True
+    if args.resume:
+        # With nothing to resume, as on the first start of a job that is restarted on failure, load_from still holds.
+        checkpoint = find_latest_checkpoint(cfg.work_dir) if args.resume == 'auto' else args.resume
+        if checkpoint:
+            cfg.resume, cfg.load_from = True, checkpoint
+
+
+def run(args: Namespace) -> None:
+    cfg = configure(args)
+    _apply_flags(cfg, args)
+    build_runner(cfg, ['train', 'val']).train()

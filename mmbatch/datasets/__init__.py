@@ -1,0 +1,6 @@
+"""A user's own COCO-format data. This package needs mmdet, and is imported when a config names one of its types."""
+
+from ._dataset import CocoFolderDataset
+from ._folder import CocoFolderRunner
+
+__all__ = ['CocoFolderDataset', 'CocoFolderRunner']

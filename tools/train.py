@@ -1,0 +1,8 @@
+"""The same as ``mmbatch train``."""
+
+import sys
+
+from mmbatch.cli import main
+
+if __name__ == '__main__':
+    sys.exit(main(['train', *sys.argv[1:]]))
