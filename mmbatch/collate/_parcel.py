@@ -43,7 +43,7 @@ class _Packer(pickle.Pickler):
                 return NotImplemented
             # A tensor of one element or none counts as contiguous whatever its stride, which view() refuses.
             flat = obj.resolve_conj().resolve_neg().contiguous().as_strided((obj.numel(),), (1,))
-            data = pickle.PickleBuffer(flat.view(torch.uint8).numpy())
+            data = pickle.PickleBuffer(flat.view(torch.uint8).numpy().data)
             return _tensor, (type(obj), data, tuple(obj.shape), obj.dtype), vars(obj) or None, None, None, _set_state
 
 

@@ -140,10 +140,10 @@ class _Walk:
         if family == 'string':
             return lambda: values
         if family == 'number':
-            numbers = small(default_collate(values))
+            numbers = small(default_collate(list(values)))
             return lambda: numbers
         if family == 'array':
-            return self._stack([torch.as_tensor(np.require(value, requirements='CW')) for value in values])
+            return self._stack([torch.as_tensor(np.require(value, requirements=('C', 'W'))) for value in values])
         if family == 'tensor':
             return self._stack(values)
         if kind is TypedBatch or has_layout(kind):
@@ -165,7 +165,7 @@ class _Walk:
                 )
         if all(type(tensor) is Tensor and is_plain_data(tensor) for tensor in tensors):
             return self._join(tensors, (len(tensors), *shape))
-        return functools.partial(default_collate, tensors)
+        return functools.partial(default_collate, list(tensors))
 
     def _join(self, tensors: Sequence[Tensor], shape: Sequence[int]) -> Later:
         """Put the tensors end to end, in the place from which they cross most cheaply."""

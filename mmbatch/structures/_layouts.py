@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +66,7 @@ class _MMBoxes(Layout):
 
 class _Bitmaps(Layout):
     def split(self, sample: Any) -> Piece:
-        rows = torch.from_numpy(np.require(sample.masks, requirements='CW'))
+        rows = torch.from_numpy(np.require(sample.masks, requirements=('C', 'W')))
         return Piece(rows, {'canvas_size': (sample.height, sample.width)})
 
     def join(self, kind: Any, piece: Piece) -> Any:
@@ -96,8 +95,9 @@ class _Polygons(Layout):
 
     def join(self, kind: Any, piece: Piece) -> Any:
         rows = piece.rows.flatten(1).numpy(force=True).astype(piece.attributes['dtype'])
-        instances = [[row[run] for run in np.ma.clump_unmasked(np.ma.masked_invalid(row))] for row in rows]
-        return kind(instances, *piece.attributes['canvas_size'])
+        masks = kind([], *piece.attributes['canvas_size'])  # The constructor refuses a first instance with no parts.
+        masks.masks = [[row[run] for run in np.ma.clump_unmasked(np.ma.array(row, mask=np.isnan(row)))] for row in rows]
+        return masks
 
 
 # By name, so that neither torchvision nor mmdet is imported for a batch that doesn't use it.
@@ -114,7 +114,6 @@ _LAYOUTS = {
 }
 
 
-@functools.cache
 def lineage(kind: type) -> tuple[str, ...]:
     """Return ``'package.Class'`` for ``kind`` and for each of its bases."""
     return tuple(f'{base.__module__.partition(".")[0]}.{base.__name__}' for base in kind.__mro__)
@@ -125,6 +124,7 @@ def has_layout(kind: type) -> bool:
 
 
 def layout_of(kind: type) -> Layout:
-    if not has_layout(kind):
-        raise TypeError(f'a typed batch holds one of {", ".join(_LAYOUTS)}, but not {lineage(kind)[0]}.')
-    return next(_LAYOUTS[name] for name in lineage(kind) if name in _LAYOUTS)
+    for name in lineage(kind):
+        if name in _LAYOUTS:
+            return _LAYOUTS[name]
+    raise TypeError(f'a typed batch holds one of {", ".join(_LAYOUTS)}, but not {lineage(kind)[0]}.')

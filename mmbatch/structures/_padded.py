@@ -37,9 +37,10 @@ class PaddedImages:
         rows, columns = ((~self.mask.all(axis)).cpu() for axis in (2, 1))
         return [image[:, _span(y), _span(x)] for image, y, x in zip(self.tensors, rows, columns, strict=True)]
 
-    def to(self, *args: Any, non_blocking: bool = False, **kwargs: Any) -> PaddedImages:
+    def to(self, *args: Any, **kwargs: Any) -> PaddedImages:
         """Like ``Tensor.to``. The mask follows the device, and stays bool."""
-        tensors = self.tensors.to(*args, non_blocking=non_blocking, **kwargs)
+        tensors = self.tensors.to(*args, **kwargs)
+        non_blocking = kwargs.get('non_blocking', False)
         mask = None if self.mask is None else self.mask.to(tensors.device, non_blocking=non_blocking)
         return PaddedImages(tensors, mask)
 
