@@ -1,5 +1,6 @@
 """``mmbatch demo``: draw a data set, train a narrow RTMDet on it, and show what it finds."""
 
+import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
+from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from ._config import SHIPPED_CONFIGS, add_options_argument, load_config
@@ -40,6 +42,12 @@ SMALL_RTMDET: dict[str, Any] = {
     'optim_wrapper.optimizer.lr': 0.004,
     'randomness.seed': 0,
 }
+
+
+class _Progress(Hook):
+    def after_train_epoch(self, runner: Runner) -> None:
+        loss = runner.message_hub.get_scalar('train/loss').mean(len(runner.train_dataloader))
+        print(f'Epoch {runner.epoch + 1} of {runner.max_epochs}: loss {loss:.3f}', flush=True)
 
 
 def _positive(text: str) -> int:
@@ -86,15 +94,19 @@ def run(args: Namespace) -> None:
         'work_dir': str(args.work_dir),
         'train_cfg.max_epochs': args.epochs,
         'train_cfg.val_interval': args.epochs,
-        'default_hooks.logger.interval': 25,
+        'log_level': 'ERROR',
         'default_hooks.checkpoint.max_keep_ckpts': 1,
     }
     cfg = load_config(str(SHIPPED_CONFIGS / 'coco_folder.py'), SMALL_RTMDET | options | (args.cfg_options or {}))
     runner = build_runner(cfg, ['train', 'val'])
-    runner.train()
+    runner.register_hook(_Progress())
+    print(f'Training a narrow RTMDet on {args.images} images of shapes, drawn in {data}', flush=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', module='mmdet|torch')  # deprecations inside the hosts
+        runner.train()
+        picture = args.work_dir / 'detections.png'
+        _save_sheet(runner, picture)
 
-    picture = args.work_dir / 'detections.png'
-    _save_sheet(runner, picture)
     # mmdet reports no figures for a model that detects nothing.
     scores = {key: history.current() for key, history in runner.message_hub.log_scalars.items()}
     mean, at_50 = (scores.get(f'val/coco/bbox_{name}', 0.0) for name in ('mAP', 'mAP_50'))

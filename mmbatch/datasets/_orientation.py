@@ -53,9 +53,9 @@ class Orientation:
             return [self._points(polygon).ravel().tolist() for polygon in mask]
         code = run_length.frPyObjects(mask, *mask['size']) if isinstance(mask['counts'], list) else mask
         pixels = run_length.decode(code).T if self.swap else run_length.decode(code)
-        return run_length.encode(
-            np.asfortranarray(pixels[:: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1])
-        )
+        pixels = pixels[:: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1]
+        # mmdet ignores an object whose counts are bytes.
+        return dict(size=list(pixels.shape), counts=run_length.encode(np.asfortranarray(pixels))['counts'].decode())
 
     def _points(self, coordinates: list[float]) -> np.ndarray:
         points = np.reshape(coordinates, (-1, 2))[:, :: -1 if self.swap else 1]
