@@ -1,0 +1,88 @@
+"""The fast collate for every detector."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dataset import COLLATE_FUNCTIONS, pseudo_collate
+from mmengine.structures import BaseDataElement
+from torch import Tensor
+
+from ..structures._batch import Batch, ImageLayout
+from ..structures._elements import fields, is_polygons, updated
+from ..structures._masks import PackedMasks
+from ._samples import read_samples
+from ._transport import allocate
+
+_NUMPY_TYPES = {torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64}
+
+
+@COLLATE_FUNCTIONS.register_module()
+def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | None = None) -> Mapping[str, Any]:
+    """Pack samples into one buffer, for :class:`mmbatch.BatchPreprocessor`.
+
+    Pixels keep their dtype and size, bitmap masks are packed to bits, and every other field is kept as it is. Samples
+    with several views (test-time augmentation, semi-supervised branches) are collated as ``pseudo_collate`` does it.
+
+    Args:
+        data_batch: Dicts of ``inputs``, a ``(C, H, W)`` tensor, and ``data_samples``.
+        _scope_: Ignored. mmengine adds it to configs that are inherited from a package.
+    """
+    if (
+        data_batch
+        and isinstance(data_batch[0], Mapping)
+        and isinstance(data_batch[0].get('inputs'), list | tuple | dict)
+    ):
+        return pseudo_collate(data_batch)
+    images, rest = read_samples(data_batch)
+    if 'data_samples' in rest:
+        rest['data_samples'] = [_with_packed_masks(sample) for sample in rest['data_samples']]
+    chunks = _pickle(rest)
+
+    layouts, offset = [], 0
+    for image in images:
+        interleaved = len(image) > 1 and image.stride(0) == 1
+        layouts.append(ImageLayout(offset, tuple(image.shape), image.dtype, interleaved))
+        offset = -(-layouts[-1].end // 64) * 64
+    pixels, annotations = allocate([((offset,), torch.uint8), ((sum(map(len, chunks)),), torch.uint8)])
+    for image, layout in zip(images, layouts, strict=True):
+        layout.view(pixels).copy_(image)
+    np.concatenate(chunks, out=annotations.numpy())
+    return Batch(pixels, layouts, annotations)
+
+
+def _with_packed_masks(sample: Any) -> Any:
+    if not isinstance(sample, BaseDataElement):
+        return sample
+    packed = {
+        name: updated(group, {'masks': PackedMasks.of(group.masks).pack()})
+        for name, group in fields(sample).items()
+        if name in ('gt_instances', 'ignored_instances') and 'masks' in group and not is_polygons(group.masks)
+    }
+    return updated(sample, packed) if packed else sample
+
+
+def _pickle(value: Any) -> list[np.ndarray]:
+    """Return a pickle in pieces. Large arrays are pieces of their own, and aren't copied."""
+    chunks: list[Any] = []
+    _Pickler(SimpleNamespace(write=chunks.append), protocol=5).dump(value)
+    return [np.frombuffer(pickle.PickleBuffer(chunk).raw(), np.uint8) for chunk in chunks]
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        # torch pickles each tensor through `torch.save`, which is far slower.
+        plain = type(obj) is Tensor and obj.is_cpu and obj.layout == torch.strided and not obj.requires_grad
+        if plain and obj.dtype in _NUMPY_TYPES:
+            array = obj.numpy()
+            return _tensor, (array.tobytes(), array.shape, array.dtype.str)
+        return NotImplemented
+
+
+def _tensor(data: bytes, shape: tuple[int, ...], dtype: str) -> Tensor:
+    return torch.from_numpy(np.ndarray(shape, dtype, data).copy())

@@ -1,0 +1,34 @@
+"""The way in that ``packed_collate`` and ``flat_collate`` share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from ..structures._checks import check_images, check_targets
+from ..structures._elements import describe
+
+
+def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Tensor], dict[str, list[Any]]]:
+    """Check the samples. Return their images, and a list of values for each of their other keys."""
+    if not data_batch:
+        raise ValueError('The batch has no samples. Check the batch sampler.')
+    for index, item in enumerate(data_batch):
+        if not isinstance(item, Mapping) or 'inputs' not in item:
+            found = f'the keys {list(item)}' if isinstance(item, Mapping) else f'a {type(item).__name__}'
+            raise ValueError(
+                f"sample {index} must be a dict of 'inputs' and 'data_samples', but got {found}. End the pipeline with "
+                'PackDetInputs. For (image, target) pairs, use padded_collate or typed_collate.'
+            )
+        if item.keys() != data_batch[0].keys():
+            raise ValueError(
+                f'{describe(index, item.get("data_samples"))} has the keys {list(item)}, but sample 0 has '
+                f'{list(data_batch[0])}. End the pipelines of all datasets with the same packing step.'
+            )
+    rest = {key: [item[key] for item in data_batch] for key in data_batch[0]}
+    samples = rest.get('data_samples', [None] * len(data_batch))
+    images = check_images(rest.pop('inputs'), samples)
+    check_targets(images, samples)
+    return images, rest

@@ -1,0 +1,5 @@
+"""Modules that are part of a model."""
+
+from ._preprocessor import BatchPreprocessor
+
+__all__ = ['BatchPreprocessor']

@@ -1,0 +1,53 @@
+"""Move boxes: ``(N, 4)`` upright, ``(N, 5)`` rotated as ``cx, cy, w, h, radians``, or ``(N, 8)`` corners."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..structures._elements import Size
+from ._picture import Move
+
+_OUTLINE = np.array(
+    [(x, y) for x in np.linspace(-0.5, 0.5, 5) for y in np.linspace(-0.5, 0.5, 5) if 0.5 in (abs(x), abs(y))]
+)
+
+
+def move_boxes(boxes: np.ndarray, move: Move) -> np.ndarray:
+    if boxes.shape[1] == 4:
+        return move.boxes(boxes)
+    if boxes.shape[1] == 8:
+        return move.points(boxes.reshape(-1, 4, 2)).reshape(-1, 8)
+    # A sheared box is no rectangle, so take the one around it that lies along its moved width.
+    own = np.concatenate([[(-0.5, 0), (0.5, 0)], _OUTLINE]) * boxes[:, None, 2:4]
+    points = move.points(own @ _axes(boxes[:, 4]) + boxes[:, None, :2])
+    across = points[:, 1] - points[:, 0]
+    angles = (np.arctan2(across[:, 1], across[:, 0]) + np.pi / 2) % np.pi - np.pi / 2
+    axes = _axes(angles)
+    own = points @ axes.transpose(0, 2, 1)
+    low, high = own.min(axis=1), own.max(axis=1)
+    return np.column_stack([(((low + high) / 2)[:, None] @ axes)[:, 0], high - low, angles])
+
+
+def _axes(angles: np.ndarray) -> np.ndarray:
+    cos, sin = np.cos(angles), np.sin(angles)
+    return np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
+
+
+def clip_boxes(boxes: np.ndarray, size: Size) -> np.ndarray:
+    """Clip upright boxes. The others would lose their shape, and stay whole, as in mmrotate."""
+    return np.minimum(np.maximum(boxes, 0), size[::-1] * 2) if boxes.shape[1] == 4 else boxes
+
+
+def seen(boxes: np.ndarray, size: Size) -> np.ndarray:
+    """Tell which boxes overlap the image or, unless they are upright, have their centre in it."""
+    if boxes.shape[1] == 4:
+        return ((boxes[:, :2] < size[::-1]) & (boxes[:, 2:] > 0)).all(axis=1)
+    centres = boxes[:, :2] if boxes.shape[1] == 5 else boxes.reshape(-1, 4, 2).mean(axis=1)
+    return ((centres >= 0) & (centres < size[::-1])).all(axis=1)
+
+
+def box_sizes(boxes: np.ndarray) -> np.ndarray:
+    """Return ``(N, 2)`` widths and heights."""
+    if boxes.shape[1] == 8:
+        return np.linalg.norm(np.diff(boxes[:, :6].reshape(-1, 3, 2), axis=1), axis=2)
+    return boxes[:, 2:4] - boxes[:, :2] if boxes.shape[1] == 4 else boxes[:, 2:4]

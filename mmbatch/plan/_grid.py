@@ -1,0 +1,116 @@
+"""A move that a dense field describes."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from ..structures._elements import Size
+
+_SEEDS = 24  # Starting points for the search, along each axis.
+_MOST_STEPS = 30
+_NOWHERE = -1e4
+
+
+class Grid:
+    """Makes an image of ``size`` in which the point ``q`` shows the input at ``q * scale + displacement(q)``.
+
+    ``displacement`` is float32 ``(h, w, 2)``, in input pixels. It spans the output, and may be coarser than it.
+    """
+
+    upright = False
+
+    def __init__(self, displacement: np.ndarray, input_size: Size, size: Size) -> None:
+        self.displacement = displacement
+        self.size = size
+        self.scale = np.array([input_size[1] / size[1], input_size[0] / size[0]])
+        self._cell = np.array([size[1] / displacement.shape[1], size[0] / displacement.shape[0]])
+
+    @cached_property
+    def _sources(self) -> np.ndarray:
+        """``(h, w, 2)``: the point of the input that the centre of each cell shows."""
+        height, width = self.displacement.shape[:2]
+        sources = self.displacement.copy()
+        sources[..., 0] += (np.arange(width) + 0.5) * self._cell[0] * self.scale[0]
+        sources[..., 1] += (np.arange(height)[:, None] + 0.5) * self._cell[1] * self.scale[1]
+        return sources
+
+    @cached_property
+    def _areas(self) -> np.ndarray:
+        across, down = np.diff(self._sources[:-1], axis=1), np.diff(self._sources[:, :-1], axis=0)
+        return across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0]
+
+    @property
+    def mirrors(self) -> bool:
+        return bool(self._areas.sum() < 0)
+
+    @property
+    def folds(self) -> bool:
+        """Whether some part of the input shows more than once, so that points have no single place."""
+        return not (self._areas.min() > 0 or self._areas.max() < 0)
+
+    def _evaluate(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the sources at fractional cell indices, and their derivatives across and down."""
+        last = np.array(self._sources.shape[1::-1]) - 2
+        corner = np.clip(np.floor(cells), 0, last).astype(int)
+        x, y = corner.T
+        offset = cells - corner
+        within = np.clip(offset, 0, 1)
+        origin = self._sources[y, x].astype(np.float64)
+        across, down = self._sources[y, x + 1] - origin, self._sources[y + 1, x] - origin
+        twist = self._sources[y + 1, x + 1] - origin - across - down
+        value = origin + across * within[:, :1] + (down + twist * within[:, :1]) * within[:, 1:]
+        across, down = across + twist * within[:, 1:], down + twist * within[:, :1]
+        beyond = offset - within  # Outside the field, carry on straight.
+        return value + across * beyond[:, :1] + down * beyond[:, 1:], across, down
+
+    def points(self, points: np.ndarray) -> np.ndarray:
+        """Find where ``(..., 2)`` input points show, by Newton's method. One that shows nowhere goes far outside."""
+        wanted = points.reshape(-1, 2).astype(np.float64)
+        height, width = self._sources.shape[:2]
+        axes = (np.linspace(0, count - 1, min(count, _SEEDS)).round().astype(int) for count in (width, height))
+        seeds = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
+        shown = self._sources[seeds[:, 1], seeds[:, 0]]
+        cells = seeds[((shown**2).sum(axis=1) - 2 * wanted @ shown.T).argmin(axis=1)].astype(np.float64)
+        pending = np.arange(len(wanted))
+        for step in range(_MOST_STEPS):
+            value, across, down = self._evaluate(cells[pending])
+            error = wanted[pending] - value
+            area = across[:, 0] * down[:, 1] - across[:, 1] * down[:, 0]
+            area[np.abs(area) < 1e-9] = 1e-9
+            pace = (1 if step < 6 else 0.5) / area  # Full steps can circle around a sharp bend.
+            unsolved = np.abs(error).max(axis=1) > 0.02
+            cells[pending, 0] += (error[:, 0] * down[:, 1] - error[:, 1] * down[:, 0]) * pace * unsolved
+            cells[pending, 1] += (error[:, 1] * across[:, 0] - error[:, 0] * across[:, 1]) * pace * unsolved
+            pending = pending[unsolved]
+            if not len(pending):
+                break
+        found = (cells + 0.5) * self._cell
+        found[pending] = _NOWHERE
+        return found.reshape(points.shape)
+
+    def found(self, points: np.ndarray) -> np.ndarray:
+        """Tell which of the results of :meth:`points` show somewhere."""
+        return points[..., 0] != _NOWHERE
+
+    def boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Return the upright boxes around everything that shows ``(N, 4)`` boxes."""
+        if self.folds:
+            return np.array([self._search(box) for box in boxes]).reshape(-1, 4)
+        count = int(np.clip((boxes[:, 2:] - boxes[:, :2]).max(initial=0) / 3, 2, 96))
+        along = np.linspace(0, 1, count)[:, None]
+        corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]][:, :, None]
+        outline = self.points(corners + along * (np.roll(corners, 1, axis=1) - corners)).reshape(len(boxes), -1, 2)
+        moved = np.concatenate([outline.min(axis=1), outline.max(axis=1)], axis=1)
+        for row in np.flatnonzero(~self.found(outline).all(axis=1)):
+            moved[row] = self._search(boxes[row])
+        return moved
+
+    def _search(self, box: np.ndarray) -> np.ndarray:
+        """Return the bounds of the cells that show ``box``. Slower and coarser than following its outline."""
+        x, y = self._sources[..., 0], self._sources[..., 1]
+        rows, columns = np.nonzero((x >= box[0]) & (x <= box[2]) & (y >= box[1]) & (y <= box[3]))
+        if not len(rows):
+            return np.full(4, _NOWHERE)
+        return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) * np.tile(self._cell, 2)

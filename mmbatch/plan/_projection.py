@@ -1,0 +1,60 @@
+"""A move that one 3x3 matrix describes."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from ..structures._elements import Size
+
+
+class Projection:
+    """Moves an image onto a canvas of ``size``. ``matrix`` is ``output_from_input``."""
+
+    def __init__(self, matrix: np.ndarray, size: Size) -> None:
+        self.matrix = matrix
+        self.size = size
+        (a, b, _), (c, d, _), last = matrix.tolist()
+        self.affine = last == [0, 0, 1]
+        self.upright = self.affine and b == c == 0
+        """Whether a box stays a box."""
+        self.mirrors = (a * d < b * c) if self.affine else bool(np.linalg.det(matrix) < 0)
+
+    @classmethod
+    def scaling(cls, size: Size, x: float = 1, y: float = 1, left: float = 0, top: float = 0) -> Projection:
+        """Scale by ``x`` and ``y``, and then put the origin at ``left`` and ``top``."""
+        return cls(np.array([[x, 0, left], [0, y, top], [0, 0, 1]], np.float64), size)
+
+    @classmethod
+    def resize(cls, before: Size, after: Size) -> Projection:
+        return cls.scaling(after, after[1] / before[1], after[0] / before[0])
+
+    @classmethod
+    def flip(cls, size: Size, horizontal: bool, vertical: bool) -> Projection:
+        return cls.scaling(size, 1 - 2 * horizontal, 1 - 2 * vertical, size[1] * horizontal, size[0] * vertical)
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        inverse = np.linalg.inv(self.matrix)
+        if self.affine:
+            inverse[2] = 0, 0, 1
+        return inverse
+
+    def points(self, points: np.ndarray) -> np.ndarray:
+        """Move ``(..., 2)`` points."""
+        flat = points.reshape(-1, 2)
+        moved = flat @ self.matrix[:2, :2].T + self.matrix[:2, 2]
+        if not self.affine:
+            # A point beyond the horizon goes far away, on its own side.
+            moved /= np.maximum(flat @ self.matrix[2, :2] + self.matrix[2, 2], 1e-6)[:, None]
+        return moved.reshape(points.shape)
+
+    def boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Return the upright boxes around moved ``(N, 4)`` boxes."""
+        if self.upright:
+            moved = self.points(boxes.reshape(-1, 2, 2))
+            moved.sort(axis=1)
+            return moved.reshape(-1, 4)
+        corners = self.points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
+        return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)

@@ -1,0 +1,87 @@
+"""Refuse a bad sample by name, before it becomes a NaN loss or a wrong box."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._elements import Size, as_array, describe, fields, is_polygons, stride_of
+from ._masks import mask_size
+
+
+def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Tensor]:
+    """Return the images as ``(C, H, W)`` tensors."""
+    tensors = [torch.from_numpy(np.ascontiguousarray(i)) if isinstance(i, np.ndarray) else i for i in images]
+    for index, (image, sample) in enumerate(zip(tensors, samples, strict=True)):
+        if not isinstance(image, Tensor) or image.ndim != 3 or image.numel() == 0:
+            found = f'shape {tuple(image.shape)}' if isinstance(image, Tensor) else f'a {type(image).__name__}'
+            raise ValueError(
+                f"{describe(index, sample)}: 'inputs' must be a (C, H, W) tensor with pixels in it, but got {found}. "
+                'End the pipeline with PackDetInputs.'
+            )
+        if len(image) != len(tensors[0]):
+            raise ValueError(
+                f"{describe(index, sample)}: 'inputs' has {len(image)} channels, but {describe(0, samples[0])} has "
+                f"{len(tensors[0])}. Load all images alike, as LoadImageFromFile(color_type='color') does."
+            )
+    return tensors
+
+
+def check_targets(images: Sequence[Tensor], samples: Sequence[Any]) -> None:
+    for index, (image, sample) in enumerate(zip(images, samples, strict=True)):
+        instances = getattr(sample, 'gt_instances', None)
+        problem = None if instances is None else _problem(fields(instances), sample, (image.shape[1], image.shape[2]))
+        if problem:
+            raise ValueError(f'{describe(index, sample)} {problem}')
+
+
+def _problem(columns: dict[str, Any], sample: Any, size: Size) -> str | None:
+    if 'bboxes' in columns:
+        boxes = as_array(columns['bboxes'])
+        for name, column in columns.items():
+            if len(column) != len(boxes):
+                return (
+                    f'has {len(boxes)} boxes but {len(column)} {name}. A transform in the pipeline removed rows from '
+                    'one and not the other.'
+                )
+        if len(boxes) and (problem := _box_problem(boxes)):
+            return problem
+    texts = getattr(sample, 'texts', None)
+    if texts is not None and 'labels' in columns:
+        labels = as_array(columns['labels'])
+        outside = labels[(labels < 0) | (labels >= len(texts))]
+        if len(outside):
+            return (
+                f'has {outside[0]} in gt_instances.labels, but only {len(texts)} texts. A label is an index into the '
+                "sample's own texts: renumber the labels wherever the texts are chosen."
+            )
+    masks = columns.get('masks')
+    if masks is not None and len(masks) and not is_polygons(masks):
+        found = mask_size(masks)
+        # Test pipelines load annotations after resizing, so their masks keep the original size.
+        if stride_of(found, size) is None and found != tuple(getattr(sample, 'ori_shape', ())[:2]):
+            return (
+                f'has gt_instances.masks of {found[0]}x{found[1]} but an image of {size[0]}x{size[1]} (height x '
+                'width). Masks must have the size of the image, or be evenly downsampled. Check the width and height '
+                'in the annotation file, and that each transform in the pipeline moves masks too.'
+            )
+    return None
+
+
+def _box_problem(boxes: np.ndarray) -> str | None:
+    if boxes.ndim != 2 or boxes.shape[1] not in (4, 5, 8):
+        return f'has gt_instances.bboxes of shape {boxes.shape}. Give (N, 4) boxes, (N, 5) rotated or (N, 8) corners.'
+    good = np.isfinite(boxes)
+    if boxes.shape[1] != 8:
+        good[:, 2:4] &= boxes[:, 2:4] >= (boxes[:, :2] if boxes.shape[1] == 4 else 0)
+    if good.all():
+        return None
+    row = int(np.argmin(good.all(axis=1)))
+    return (
+        f'has a box that is inverted or not finite: gt_instances.bboxes[{row}] is {boxes[row].tolist()}. Boxes are '
+        '[x1, y1, x2, y2], or [cx, cy, w, h, angle] if rotated. Mend the annotation or the transform that made it.'
+    )

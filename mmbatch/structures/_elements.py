@@ -1,0 +1,85 @@
+"""Helpers for mmengine's data elements, and for mmdet's box and mask types without importing mmdet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from mmengine.structures import BaseDataElement
+from torch import Tensor
+
+Element = TypeVar('Element', bound=BaseDataElement)
+Size = tuple[int, int]
+"""``(height, width)``"""
+
+
+def updated(element: Element, data: Mapping[str, Any] | None = None, meta: Mapping[str, Any] | None = None) -> Element:
+    """Return a shallow copy with some fields replaced. mmengine's own copies deep-copy the metainfo."""
+    copy = object.__new__(type(element))
+    copy.__dict__.update(
+        element.__dict__, _data_fields=set(element._data_fields), _metainfo_fields=set(element._metainfo_fields)
+    )
+    for name, value in (data or {}).items():
+        copy.set_field(value, name)
+    for name, value in (meta or {}).items():
+        copy.set_field(value, name, field_type='data' if name in copy._data_fields else 'metainfo')
+    return copy
+
+
+def fields(element: BaseDataElement) -> dict[str, Any]:
+    """Return the data fields. Several times faster than ``element.items()``."""
+    names = element._data_fields
+    # A property such as `gt_instances` is listed twice: by its own name, and by that of its storage.
+    return {name: getattr(element, name) for name in names if not (name[0] == '_' and name[1:] in names)}
+
+
+def map_fields(element: Element, function: Callable[[Any], Any]) -> Element:
+    """Return a copy with ``function`` applied to every data field, in nested elements too."""
+    return updated(
+        element,
+        {
+            name: map_fields(value, function) if isinstance(value, BaseDataElement) else function(value)
+            for name, value in fields(element).items()
+        },
+    )
+
+
+def describe(index: int, sample: Any) -> str:
+    """Name a sample in an error message."""
+    name = getattr(sample, 'img_path', None) or getattr(sample, 'img_id', None)
+    return f'sample {index}' if name is None else f'sample {index} ({name})'
+
+
+def is_box_type(value: Any) -> bool:
+    return hasattr(value, 'box_dim')
+
+
+def is_polygons(value: Any) -> bool:
+    return isinstance(getattr(value, 'masks', None), list)
+
+
+def is_bitmaps(value: Any) -> bool:
+    return isinstance(getattr(value, 'masks', None), np.ndarray)
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Return the numbers of a tensor, an array, a box type or ``BitmapMasks``, without a copy where possible."""
+    if is_box_type(value):
+        value = value.tensor
+    if isinstance(value, Tensor):
+        return value.numpy(force=True)
+    return value.masks if is_bitmaps(value) else np.asarray(value)
+
+
+def round_up(size: Size, block: Size) -> Size:
+    return -(-size[0] // block[0]) * block[0], -(-size[1] // block[1]) * block[1]
+
+
+def stride_of(size: Size, image_size: Size) -> int | None:
+    """Return by how much a map of ``size`` is evenly downsampled from its image, or None if it isn't."""
+    nearest = round(max(image_size) / max(*size, 1))
+    for stride in (nearest, nearest + 1, nearest - 1):
+        if stride > 0 and all(abs(full / stride - small) < 1 for small, full in zip(size, image_size, strict=True)):
+            return stride
+    return None

@@ -1,0 +1,167 @@
+"""The flat dict that mmyolo's and YOLO-World's heads train on, from samples and back."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.structures import BaseDataElement, InstanceData, PixelData
+from torch import Tensor
+
+from ._elements import Size, as_array, describe, fields, stride_of, updated
+from ._masks import LazyMasks, lazy
+
+_OWN_KEYS = ('bboxes_labels', 'masks', 'texts', 'is_detection', 'img_metas')
+
+
+def _of_all(samples: Sequence[Any], values: Sequence[Any], field: str, fix: str) -> bool:
+    """Whether the samples have a field. It is an error if only some do."""
+    present = [value is not None for value in values]
+    if any(present) and not all(present):
+        lacks, has = present.index(False), present.index(True)
+        raise ValueError(
+            f'{describe(lacks, samples[lacks])} has no {field}, but {describe(has, samples[has])} has. {fix}'
+        )
+    return all(present)
+
+
+def _rows(arrays: Sequence[np.ndarray], samples: Sequence[Any], field: str) -> np.ndarray:
+    """Concatenate rows. An image without objects often has arrays of an arbitrary shape, which don't count."""
+    filled = [index for index, array in enumerate(arrays) if len(array)]
+    for index in filled:
+        if arrays[index].shape[1:] != arrays[filled[0]].shape[1:]:
+            raise ValueError(
+                f'{describe(index, samples[index])} has gt_instances.{field} of shape {arrays[index].shape}, but '
+                f'{describe(filled[0], samples[filled[0]])} has {arrays[filled[0]].shape}. Give all rows one shape.'
+            )
+    return np.concatenate([arrays[index] for index in filled] or arrays[:1])
+
+
+def flatten(samples: Sequence[Any]) -> dict[str, Any]:
+    """Return the flat targets other than the masks, which :class:`FlatMasks` writes where its caller wants them."""
+    columns = [fields(sample.gt_instances) if hasattr(sample, 'gt_instances') else {} for sample in samples]
+    for index, column in enumerate(columns):
+        if 'bboxes' not in column or 'labels' not in column:
+            raise ValueError(
+                f'{describe(index, samples[index])} has no gt_instances.bboxes and gt_instances.labels, which flat '
+                'batches need. Put LoadAnnotations in the pipeline. For validation, leave collate_fn unset.'
+            )
+    flat: dict[str, Any] = {}
+    for name in sorted({name for column in columns for name in column} - {'masks'}):
+        values = [column.get(name) for column in columns]
+        _of_all(samples, values, f'gt_instances.{name}', 'Load it for every image, with no rows where there are none.')
+        if isinstance(values[0], list | tuple):
+            flat[name] = [row for column in columns for row in column[name]]
+        else:
+            rows = _rows([as_array(value) for value in values], samples, name)
+            flat[name] = torch.from_numpy(rows) if rows.dtype.kind in 'biuf' else rows.tolist()
+
+    boxes, labels = as_array(flat.pop('bboxes')), as_array(flat.pop('labels'))
+    table = np.empty((len(boxes), 2 + (boxes.shape[1] if boxes.ndim == 2 else 4)), np.float32)
+    table[:, 0] = np.repeat(np.arange(len(samples)), [len(column['bboxes']) for column in columns])
+    table[:, 1] = labels.reshape(-1)
+    table[:, 2:] = boxes.reshape(table[:, 2:].shape)
+    flat['bboxes_labels'] = torch.from_numpy(table)
+
+    for name, join in (('texts', lambda texts: [list(t) for t in texts]), ('is_detection', torch.tensor)):
+        values = [getattr(sample, name, None) for sample in samples]
+        if _of_all(samples, values, name, f"Add '{name}' to the meta_keys of PackDetInputs in every dataset."):
+            flat[name] = join(values)
+
+    unused = {name for sample in samples for name, value in fields(sample).items() if _has_content(value)}
+    if unused := unused - {'gt_instances', 'gt_panoptic_seg', 'padding_mask', *_OWN_KEYS}:
+        warnings.warn(
+            f"The flat format has no place for {sorted(unused)}. To keep them, use packed_collate and output='samples'.",
+            stacklevel=1,
+        )
+    return flat
+
+
+def _has_content(value: Any) -> bool:
+    return not isinstance(value, InstanceData) or any(len(column) for column in fields(value).values())
+
+
+class FlatMasks:
+    """The ``masks`` of a flat batch: bool ``(N, h, w)``, or mmyolo's overlap masks as ``(B, h, w)`` row numbers."""
+
+    def __init__(self, parts: Sequence[LazyMasks], dtype: np.dtype, size: Size) -> None:
+        self._parts = parts
+        self.shape = (sum(len(part) for part in parts), *size)
+        self.dtype = torch.from_numpy(np.empty(0, dtype)).dtype
+
+    @classmethod
+    def of(cls, samples: Sequence[Any], sizes: Sequence[Size], canvas: Size) -> FlatMasks | None:
+        """Gather the masks of images of ``sizes``. They are padded at the bottom and right, to cover ``canvas``."""
+        fix = 'Load masks for every image, with no rows where there are no objects.'
+        overlap = [getattr(getattr(sample, 'gt_panoptic_seg', None), 'pan_seg', None) for sample in samples]
+        separate = [getattr(sample.gt_instances, 'masks', None) for sample in samples]
+        if _of_all(samples, overlap, 'gt_panoptic_seg', fix):
+            parts = [lazy(masks) for masks in overlap]
+            dtype = functools.reduce(np.promote_types, (part.dtype for part in parts))
+        elif _of_all(samples, separate, 'gt_instances.masks', fix):
+            parts, dtype = [lazy(masks) for masks in separate], np.dtype(bool)
+        else:
+            return None
+        # Pipelines don't always resize the masks of an image without objects.
+        filled = [i for i, sample in enumerate(samples) if len(sample.gt_instances.labels)]
+        strides = {index: stride_of(parts[index].size, sizes[index]) for index in filled}
+        for index, stride in strides.items():
+            if stride is None or stride != strides[filled[0]]:
+                raise ValueError(
+                    f'{describe(index, samples[index])} has masks of {parts[index].size} for an image of '
+                    f'{sizes[index]}. All masks of a batch must be downsampled from their images by one factor.'
+                )
+        stride = (strides[filled[0]] if filled else stride_of(parts[0].size, sizes[0])) or 1
+        covers = [(canvas[0] // stride, canvas[1] // stride), *(parts[index].size for index in filled)]
+        return cls(parts, dtype, (max(size[0] for size in covers), max(size[1] for size in covers)))
+
+    def write(self, out: Tensor) -> Tensor:
+        array, start = out.numpy(), 0
+        for part in self._parts:
+            rows = array[start : start + len(part)]
+            if part.size[0] <= rows.shape[1] and part.size[1] <= rows.shape[2]:
+                part.write(rows)
+            else:  # The overlap mask of an image without objects.
+                rows.fill(0)
+            start += len(part)
+        return out
+
+
+def unflatten(flat: Mapping[str, Any], sizes: Sequence[Size], sample_type: type[BaseDataElement]) -> list[Any]:
+    """Split flat targets into one sample for each image of ``sizes``. A key of the user's own becomes metainfo."""
+    table = as_array(flat['bboxes_labels'])
+    owners = table[:, 0].astype(np.int64)
+    if len(owners) and not (owners.min() >= 0 and owners.max() < len(sizes)):
+        raise ValueError(f'bboxes_labels names images {sorted(set(owners.tolist()))}, but the batch has {len(sizes)}.')
+    others = {key: value for key, value in flat.items() if key not in _OWN_KEYS}
+    by_row = {key: value for key, value in others.items() if hasattr(value, '__len__') and len(value) == len(table)}
+    masks = flat.get('masks')
+    overlap = masks is not None and masks.dtype != torch.bool and len(masks) == len(sizes)
+    canvas = max(size[0] for size in sizes), max(size[1] for size in sizes)
+    samples = []
+    for index, size in enumerate(sizes):
+        rows = np.flatnonzero(owners == index)
+        columns = {
+            key: [value[row] for row in rows] if isinstance(value, list) else value[rows]
+            for key, value in by_row.items()
+        }
+        columns['bboxes'] = torch.from_numpy(table[rows, 2:])
+        columns['labels'] = torch.from_numpy(table[rows, 1].astype(np.int64))
+        data: dict[str, Any] = {}
+        if masks is not None:
+            stride = stride_of(masks.shape[1:], canvas) or 1
+            own = masks if size == canvas else masks[:, : -(-size[0] // stride), : -(-size[1] // stride)]
+            if overlap:
+                data['gt_panoptic_seg'] = PixelData(pan_seg=own[index : index + 1])
+            else:
+                run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)  # A slice saves a copy of the masks.
+                columns['masks'] = own[rows[0] : rows[-1] + 1] if run else own[rows]
+        meta = {'img_shape': size, **(flat['img_metas'][index] if 'img_metas' in flat else {})}
+        meta.update({key: flat[key][index] for key in ('texts', 'is_detection') if key in flat})
+        meta.update({key: value for key, value in others.items() if key not in by_row})
+        samples.append(updated(sample_type(), {'gt_instances': updated(InstanceData(), columns), **data}, meta))
+    return samples

@@ -1,0 +1,95 @@
+"""Transforms that change only the targets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..plan._boxes import box_sizes
+from ..plan._instances import Instances
+from ..plan._scene import Scene
+from ..plan._targets import ANNOTATED
+from ..registry import MODELS
+from ._base import Transform
+from ._context import Context
+
+
+@MODELS.register_module()
+class FilterAnnotations(Transform):
+    """Twin of mmdet's: drop small instances.
+
+    As in mmdet, ``keep_empty=True`` rejects an image that loses all its instances.
+    """
+
+    def __init__(
+        self,
+        min_gt_bbox_wh: Sequence[float] = (1, 1),
+        min_gt_mask_area: float = 1,
+        by_box: bool = True,
+        by_mask: bool = False,
+        keep_empty: bool = True,
+    ) -> None:
+        super().__init__()
+        self.require(by_box or by_mask, 'set by_box or by_mask.')
+        self.min_gt_bbox_wh, self.min_gt_mask_area = tuple(min_gt_bbox_wh), min_gt_mask_area
+        self.by_box, self.by_mask, self.keep_empty = by_box, by_mask, keep_empty
+
+    def _filter(self, group: Instances, scene: Scene) -> Instances:
+        if not len(group):
+            return group
+        for wanted, column in ((self.by_box, 'bboxes'), (self.by_mask, 'masks')):
+            if wanted and column not in group.columns:
+                raise ValueError(
+                    f'{scene.name} has no {column} for mmbatch.FilterAnnotations. Load them in LoadAnnotations.'
+                )
+        group = group.tightened()
+        if self.by_box:
+            group = group.keep((box_sizes(group.columns['bboxes']) > self.min_gt_bbox_wh).all(axis=1))
+        if self.by_mask:
+            group = group.keep(group.columns['masks'].measure()[1] >= self.min_gt_mask_area)
+        return group
+
+    def edit(self, scene: Scene, context: Context) -> Scene | None:
+        before = scene.targets
+        groups = {name: self._filter(g, scene) if name in ANNOTATED else g for name, g in before.groups.items()}
+        filtered = scene.replaced(opened=replace(before, groups=groups))
+        emptied = filtered.targets.is_background and not before.is_background
+        return context.reject(filtered) if emptied and self.keep_empty else filtered
+
+
+@MODELS.register_module()
+class PadTexts(Transform):
+    """Give each image exactly ``count`` ``texts``, as YOLO-World's head needs after images were mixed.
+
+    Too few are padded with ``padding_value``. Of too many, those that label no instance go first.
+    """
+
+    def __init__(self, count: int, padding_value: str = '') -> None:
+        super().__init__()
+        self.require(count > 0, f'count must be positive, but got {count}.')
+        self.count, self.padding_value = count, padding_value
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        targets = scene.targets
+        texts = targets.prompts.get('texts')
+        if texts is None:
+            raise ValueError(
+                f"{scene.name} has no texts for mmbatch.PadTexts. Add 'texts' to the meta_keys of PackDetInputs."
+            )
+        if len(texts) > self.count:
+            used = np.zeros(len(texts), bool)
+            for group in targets.groups.values():
+                used[np.asarray(group.columns.get('labels', []), int)] = True
+            if used.sum() > self.count:
+                raise ValueError(
+                    f'{scene.name} has instances of {used.sum()} different texts, but mmbatch.PadTexts keeps only '
+                    f"{self.count}. Raise its count, and the head's num_classes with it."
+                )
+            padding = [text == self.padding_value for text in texts]
+            kept = np.sort(np.lexsort((context.rng.random(len(texts)), padding, ~used))[: self.count])
+            targets = targets.relabelled(np.searchsorted(kept, np.arange(len(texts))))
+            texts = [texts[index] for index in kept]
+        texts = [*texts, *[self.padding_value] * (self.count - len(texts))]
+        return scene.replaced(opened=replace(targets, prompts={**targets.prompts, 'texts': texts}))

@@ -1,0 +1,63 @@
+"""Transforms that choose which other transforms run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from torch import nn
+
+from ..plan._scene import Scene
+from ..registry import MODELS
+from ._base import Compose, Transform, TransformConfig
+from ._context import Context
+
+
+@MODELS.register_module()
+class Stage(Compose):
+    """Run ``transforms`` in training only, from ``begin`` up to but not including ``end``.
+
+    Both count epochs from 0, as ``switch_epoch`` does, or iterations with ``by_epoch=False``.
+    """
+
+    training_only = True
+
+    def __init__(
+        self, transforms: Sequence[TransformConfig], begin: int = 0, end: int | None = None, by_epoch: bool = True
+    ) -> None:
+        super().__init__(transforms)
+        self.require(
+            begin >= 0 and (end is None or end >= begin), f'needs 0 <= begin <= end, but got {begin} and {end}.'
+        )
+        self.begin, self.end, self.by_epoch = begin, end, by_epoch
+
+    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
+        now = context.epoch if self.by_epoch else context.iteration
+        active = self.begin <= now < (math.inf if self.end is None else self.end)
+        return super().forward(scenes, context) if active else scenes
+
+
+@MODELS.register_module()
+class RandomChoice(Transform):
+    """Twin of mmcv's: send each image through one of ``transforms``, each a transform or a list of them."""
+
+    def __init__(
+        self, transforms: Sequence[TransformConfig | Sequence[TransformConfig]], prob: Sequence[float] | None = None
+    ) -> None:
+        super().__init__()
+        self.require(transforms, 'transforms is empty.')
+        self.require(
+            prob is None or (len(prob) == len(transforms) and min(prob) >= 0 and math.isclose(sum(prob), 1)),
+            f'prob must have a share for each of the {len(transforms)} choices and add up to 1, but got {prob}.',
+        )
+        self.choices = nn.ModuleList(Compose(t if isinstance(t, Sequence) else [t]) for t in transforms)
+        self.prob = prob
+
+    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
+        picks = context.rng.choice(len(self.choices), len(scenes), p=self.prob)
+        return [
+            scene
+            for number, choice in enumerate(self.choices)
+            for scene in choice([scenes[index] for index in np.flatnonzero(picks == number)], context)
+        ]

@@ -1,0 +1,100 @@
+"""Our own resizes, which give all images one size. Sizes are ``(height, width)``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..plan._instances import LOSSLESS
+from ..plan._projection import Projection
+from ..plan._scene import Scene
+from ..registry import MODELS
+from ..structures._elements import Size
+from ._base import Transform
+from ._context import Context
+from ._resize import scaled
+
+
+def _fitted(scene: Scene, size: Size, pad_val: float | Sequence[float], centre: bool, most: float = np.inf) -> Scene:
+    before = scene.size
+    factor = min(size[0] / before[0], size[1] / before[1], most)
+    inner = scaled(before, factor, factor)
+    top, left = ((size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2) if centre else (0, 0)
+    scene = scene.moved(Projection.resize(before, inner), border=LOSSLESS)
+    scene = scene.replaced(content=scene.content or inner)
+    return scene.moved(Projection.scaling(size, left=left, top=top), pad_val, LOSSLESS)
+
+
+@MODELS.register_module()
+class Letterbox(Transform):
+    """Scale each image to fit in ``size``, ``(height, width)``, and pad the rest with ``pad_val``.
+
+    It runs in evaluation too. There the image always lies at the top left, so that any head maps its predictions back.
+    """
+
+    training_only = False
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        pad_val: float | Sequence[float] = 114,
+        center: bool = True,
+        allow_scale_up: bool = True,
+    ) -> None:
+        super().__init__()
+        self.size = self.require_size('size', size)
+        self.pad_val, self.center, self.allow_scale_up = pad_val, center, allow_scale_up
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        return _fitted(
+            scene, self.size, self.pad_val, self.center and context.training, np.inf if self.allow_scale_up else 1
+        )
+
+
+@MODELS.register_module()
+class MultiScale(Transform):
+    """Resize the whole batch to one size, and pick another every ``interval`` iterations.
+
+    The size follows from the run's seed and the iteration, so all ranks agree on it, after a resume too.
+
+    Args:
+        sizes: The sizes to pick from, each ``(height, width)`` or the side of a square.
+        size_range: Instead of ``sizes``: squares from ``low`` to ``high`` whose side is a multiple of ``size_divisor``.
+        keep_ratio: Pad at the bottom and right with ``pad_val`` instead of stretching.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int | Sequence[int]] | None = None,
+        size_range: Sequence[int] | None = None,
+        size_divisor: int = 32,
+        interval: int = 10,
+        keep_ratio: bool = False,
+        pad_val: float | Sequence[float] = 114,
+    ) -> None:
+        super().__init__()
+        self.require((sizes is None) != (size_range is None), 'give either sizes or size_range.')
+        self.require(interval > 0 and size_divisor > 0, 'interval and size_divisor must be positive.')
+        if sizes is None:
+            low, high = self.require_range('size_range', size_range)
+            sizes = range(low + -low % size_divisor, high + 1, size_divisor)
+        self.sizes = [self.require_size('sizes', size) for size in sizes]
+        self.require(self.sizes, 'there is no size to pick. Widen size_range, or list sizes.')
+        self.interval, self.keep_ratio, self.pad_val = interval, keep_ratio, pad_val
+
+    def _size(self, context: Context) -> Size:
+        """Go through the sizes in shuffled rounds, in which none follows itself."""
+        count = len(self.sizes)
+        round_number, place = divmod(context.iteration // self.interval, count)
+        rounds = (round_number + 1, round_number) if count > 2 else (0, 0)
+        order, previous = (np.random.default_rng([context.shared_seed, r]).permutation(count) for r in rounds)
+        if count > 2 and order[0] == previous[-1]:
+            order[:2] = order[1], order[0]
+        return self.sizes[order[place]]
+
+    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
+        size = self._size(context)
+        if self.keep_ratio:
+            return [_fitted(scene, size, self.pad_val, centre=False) for scene in scenes]
+        return [scene.moved(Projection.resize(scene.size, size), border=LOSSLESS) for scene in scenes]

@@ -1,0 +1,75 @@
+"""Padding at the bottom and right. Both transforms run in evaluation too."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..plan._instances import LOSSLESS
+from ..plan._projection import Projection
+from ..plan._scene import Scene
+from ..registry import MODELS
+from ..structures._elements import round_up
+from ._base import Transform
+from ._context import Context
+
+
+@MODELS.register_module()
+class Pad(Transform):
+    """Twin of mmdet's: pad to ``size``, ``(width, height)``, to a multiple of ``size_divisor``, or to a square."""
+
+    training_only = False
+
+    def __init__(
+        self,
+        size: Sequence[int] | None = None,
+        size_divisor: int | None = None,
+        pad_to_square: bool = False,
+        pad_val: float | Mapping[str, Any] = 0,
+        padding_mode: str = 'constant',
+    ) -> None:
+        super().__init__()
+        values = pad_val if isinstance(pad_val, Mapping) else {'img': pad_val}
+        self.require(
+            padding_mode == 'constant' and not values.get('masks'),
+            "only padding_mode='constant' and masks padded with 0 can be honoured. Keep this step in the dataset pipeline.",
+        )
+        self.require(
+            (size is None) == bool(pad_to_square or size_divisor is not None),
+            'give either size, or size_divisor or pad_to_square.',
+        )
+        self.size = None if size is None else self.require_size('size', size)[::-1]
+        self.block = self.require_size('size_divisor', 1 if size_divisor is None else size_divisor)
+        self.pad_to_square = pad_to_square
+        self.image_fill, self.seg_fill = values.get('img', 0), values.get('seg', 255)
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        height, width = scene.size
+        least = (max(height, width),) * 2 if self.pad_to_square else self.size or (0, 0)
+        size = round_up((max(height, least[0]), max(width, least[1])), self.block)
+        padded = scene.moved(Projection.scaling(size), self.image_fill, LOSSLESS, self.seg_fill)
+        return padded.replaced(content=None)  # mmdet's Pad counts its padding in `img_shape`.
+
+
+@MODELS.register_module()
+class PadToBlock(Transform):
+    """Pad with the preprocessor's ``pad_value`` up to a multiple of ``block_size``, and masks and maps along with it.
+
+    ``img_shape`` stays the size of the content, which is what DETR-like models build their attention mask from.
+
+    Args:
+        block_size: One number, or ``(height, width)``.
+        padding_mask: Also give ``padding_mask``, a bool map of the whole canvas that is True where no image shows.
+    """
+
+    training_only = False
+
+    def __init__(self, block_size: int | Sequence[int], padding_mask: bool = False) -> None:
+        super().__init__()
+        self.block_size = self.require_size('block_size', block_size)
+        self.padding_mask = padding_mask
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        block = tuple(map(math.lcm, scene.block, self.block_size))
+        return scene.replaced(block=block, pads_targets=True, padding_mask=scene.padding_mask or self.padding_mask)

@@ -1,0 +1,146 @@
+"""Transforms that are one matrix or one grid for each image."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from torch import Tensor
+
+from ..plan._grid import Grid
+from ..plan._instances import Border
+from ..plan._picture import Move
+from ..plan._projection import Projection
+from ..plan._scene import Scene
+from ..registry import MODELS
+from ..structures._elements import Size, as_array
+from ._base import Transform
+from ._context import Context
+
+
+class GeometricTransform(Transform):
+    """The base for a transform of your own: implement :meth:`draw`, and every target and renderer follows.
+
+    It runs in training only.
+
+    Args:
+        prob: The probability of applying it to an image.
+        border_val: The colour where no image shows, in the source's units and channel order.
+        bbox_clip_border: Clip boxes to the output.
+    """
+
+    def __init__(
+        self, prob: float = 1.0, border_val: float | Sequence[float] = 114, bbox_clip_border: bool = True
+    ) -> None:
+        super().__init__()
+        self.prob = self.require_probability('prob', prob)
+        self.border_val, self.bbox_clip_border = border_val, bbox_clip_border
+
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray | Tensor:
+        """Return the move for one image of ``size``, ``(height, width)``. Take all random numbers from ``rng``.
+
+        Returns:
+            Either a ``(3, 3)`` or ``(2, 3)`` matrix that takes ``(x, y, 1)`` of the input to the output, in pixels, where
+            the image spans ``[0, width] x [0, height]``. Or an ``(H, W, 2)`` grid that gives for each pixel of the output
+            the ``(x, y)`` that it shows, from -1 to 1, as for ``grid_sample`` with ``align_corners=False``.
+        """
+        raise NotImplementedError(f'{type(self).__name__} must implement draw(size, rng).')
+
+    def output_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Return the size of the output of a matrix. A grid has a size of its own."""
+        return size
+
+    def _move(self, size: Size, rng: np.random.Generator) -> Move:
+        drawn = as_array(self.draw(size, rng))
+        self.require(np.isfinite(drawn).all(), 'drew numbers that are not finite.')
+        if drawn.ndim == 3:
+            self._require_field(drawn)
+            height, width = drawn.shape[:2]
+            displacement = ((drawn + 1) * np.array(size[::-1], np.float32) / 2).astype(np.float32)
+            displacement[..., 0] -= (np.arange(width) + 0.5) * (size[1] / width)
+            displacement[..., 1] -= (np.arange(height)[:, None] + 0.5) * (size[0] / height)
+            return Grid(displacement, size, (height, width))
+        self.require(
+            drawn.shape in ((3, 3), (2, 3)),
+            f'must draw a (3, 3) or (2, 3) matrix or an (H, W, 2) grid, not {drawn.shape}.',
+        )
+        matrix = np.eye(3)
+        matrix[: len(drawn)] = drawn
+        depth = matrix[2] @ (size[1] / 2, size[0] / 2, 1)
+        self.require(
+            depth != 0 and abs(np.linalg.det(matrix / depth)) > 1e-12,
+            f'drew a matrix with no inverse: {drawn.tolist()}.',
+        )
+        return Projection(matrix / depth, self.output_size(size))
+
+    def _require_field(self, field: np.ndarray) -> None:
+        self.require(
+            field.ndim == 3 and field.shape[2] == 2 and min(field.shape) >= 2 and np.isfinite(field).all(),
+            f'a grid or displacement must be finite, (H, W, 2) and at least 2 x 2, but got shape {field.shape}.',
+        )
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        if context.rng.random() >= self.prob:
+            return scene
+        return scene.moved(self._move(scene.size, context.rng), self.border_val, Border(self.bbox_clip_border))
+
+
+@MODELS.register_module()
+class RandomAffine(GeometricTransform):
+    """Twin of mmdet's: scale, rotate and shear about the top left corner, and translate.
+
+    ``border``, ``(width, height)``, is added to each side of the output.
+    """
+
+    def __init__(
+        self,
+        max_rotate_degree: float = 10.0,
+        max_translate_ratio: float = 0.1,
+        scaling_ratio_range: Sequence[float] = (0.5, 1.5),
+        max_shear_degree: float = 2.0,
+        border: Sequence[int] = (0, 0),
+        border_val: float | Sequence[float] = (114, 114, 114),
+        bbox_clip_border: bool = True,
+    ) -> None:
+        super().__init__(1.0, border_val, bbox_clip_border)
+        self.max_translate_ratio = self.require_probability('max_translate_ratio', max_translate_ratio)
+        self.scaling_ratio_range = self.require_range('scaling_ratio_range', scaling_ratio_range)
+        self.max_rotate_degree, self.max_shear_degree, self.border = max_rotate_degree, max_shear_degree, border
+
+    def output_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        return size[0] + 2 * self.border[1], size[1] + 2 * self.border[0]
+
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        height, width = self.output_size(size)
+        turn, x_shear, y_shear, left, top = rng.uniform(-1, 1, 5).tolist()
+        angle, scale = math.radians(turn * self.max_rotate_degree), rng.uniform(*self.scaling_ratio_range)
+        cos, sin = scale * math.cos(angle), scale * math.sin(angle)
+        x_shear, y_shear = (math.tan(math.radians(shear * self.max_shear_degree)) for shear in (x_shear, y_shear))
+        left, top = left * self.max_translate_ratio * width, top * self.max_translate_ratio * height
+        return np.array([[1, x_shear, left], [y_shear, 1, top]]) @ [[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]
+
+
+@MODELS.register_module()
+class RandomPerspective(GeometricTransform):
+    """Move each corner of the image inwards, by up to ``distortion_scale`` of half the width and height."""
+
+    def __init__(
+        self,
+        distortion_scale: float = 0.2,
+        prob: float = 1.0,
+        border_val: float | Sequence[float] = 114,
+        bbox_clip_border: bool = True,
+    ) -> None:
+        super().__init__(prob, border_val, bbox_clip_border)
+        # Beyond a half, the four corners may stop being convex.
+        self.require(
+            0 <= distortion_scale <= 0.5, f'distortion_scale must be from 0 to 0.5, but got {distortion_scale}.'
+        )
+        self.distortion_scale = distortion_scale
+
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
+        moved = corners + (0.5 - corners) * rng.uniform(0, self.distortion_scale, (4, 2))
+        return cv2.getPerspectiveTransform(*((points * size[::-1]).astype(np.float32) for points in (corners, moved)))
