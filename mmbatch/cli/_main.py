@@ -15,6 +15,7 @@ _COMMANDS = {
     'demo': ('._demo', 'Train a small detector on drawn shapes, and save a picture of its detections.'),
     'train': ('._train', 'Train a detector.'),
     'test': ('._test', 'Evaluate a checkpoint.'),
+    'bench': ('.bench', 'Time mmbatch beside its peers.'),
 }
 
 _INSTALL = dict.fromkeys(['mmcv', 'mmdet', 'torchvision'], "pip install 'mmbatch[lite]'") | {

@@ -1,0 +1,101 @@
+"""Timing, memory and tables for the benchmark suites."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import itertools
+import multiprocessing
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor, wait
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from torch.utils.data import DataLoader
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_job: Callable[[], Any]
+
+
+class Report(NamedTuple):
+    """A table. Each row maps column names to values, and may leave some out."""
+
+    title: str
+    rows: list[dict[str, Any]]
+    note: str = ''
+
+    def show(self) -> None:
+        columns = list(dict.fromkeys(name for row in self.rows for name in row))
+        table = Table(*columns, title=self.title, caption=Text(self.note), title_justify='left', caption_justify='left')
+        for row in self.rows:
+            cells = (row.get(name, '') for name in columns)
+            table.add_row(*(Text(f'{cell:.2f}' if isinstance(cell, float) else str(cell)) for cell in cells))
+        Console(width=120).print(table)
+
+
+def milliseconds(step: Callable[[], object], seconds: float, warm_up: int = 3) -> float:
+    """Return the mean time of ``step``, over at least ``seconds`` and five calls."""
+    for _ in range(warm_up):
+        step()
+    start, calls = time.perf_counter(), 0
+    while calls < 5 or time.perf_counter() - start < seconds:
+        step()
+        calls += 1
+    return (time.perf_counter() - start) / calls * 1e3
+
+
+def batches(
+    dataset: Any, batch_size: int, collate: Callable[..., Any], workers: int = 1, **options: Any
+) -> Iterator[Any]:
+    """Go round and round ``dataset`` with a real ``DataLoader``."""
+    order: Iterable[int] = itertools.cycle(range(len(dataset)))
+    return iter(DataLoader(dataset, batch_size, sampler=order, num_workers=workers, collate_fn=collate, **options))
+
+
+def keep_freed_memory() -> None:
+    """Tune glibc as ``MALLOC_MMAP_MAX_=0`` and a large ``MALLOC_TRIM_THRESHOLD_`` do. It can't be undone."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _run_job() -> Any:
+    return _job()
+
+
+def _forked(job: Callable[[], Any]) -> ProcessPoolExecutor:
+    global _job
+    _job = job  # Inherited, so that it needn't pickle.
+    return ProcessPoolExecutor(1, multiprocessing.get_context('fork'))
+
+
+def isolated(job: Callable[[], Any]) -> Any:
+    """Return the result of ``job`` from a forked process, so that no case warms the allocator for the next."""
+    with _forked(job) as pool:
+        return pool.submit(_run_job).result()
+
+
+def peak_megabytes(job: Callable[[], object]) -> float:
+    """Run ``job`` in a forked process, and return by how much it and its workers raised the memory in use."""
+    before = peak = _proportional_kilobytes(os.getpid())
+    with _forked(job) as pool:
+        result = pool.submit(_run_job)
+        while wait([result], timeout=0.002).not_done:
+            peak = max(peak, _proportional_kilobytes(os.getpid()))
+        result.result()
+    return (peak - before) / 1024
+
+
+def _proportional_kilobytes(pid: int) -> int:
+    """Sum PSS, which counts a shared page once, over a process and its descendants."""
+    total = 0
+    with contextlib.suppress(OSError, IndexError):  # The process has just ended.
+        total = int(Path(f'/proc/{pid}/smaps_rollup').read_text().split('Pss:')[1].split()[0])
+        for children in Path(f'/proc/{pid}/task').glob('*/children'):
+            total += sum(_proportional_kilobytes(int(child)) for child in children.read_text().split())
+    return total
