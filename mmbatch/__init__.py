@@ -9,7 +9,7 @@ from .collate import (
     register_collate_rule,
     typed_collate,
 )
-from .models import BatchPreprocessor
+from .models import BatchPreprocessor, BatchTransforms
 from .structures import Batch, Labels, PaddedImages, TypedBatch
 from .transforms import GeometricTransform, GridSample, PadToBlock
 
@@ -18,6 +18,7 @@ __version__ = '0.1.0'
 __all__ = [
     'Batch',
     'BatchPreprocessor',
+    'BatchTransforms',
     'GeometricTransform',
     'GridSample',
     'Labels',

@@ -24,7 +24,7 @@ class Pieces:
         self.kind, self.pieces = kind, pieces
         layout = layout_of(kind)
         # An empty sample is often made with no regard for dtype or shape, so it has no say in them.
-        filled = {index: piece.rows for index, piece in enumerate(pieces) if len(piece.rows)}
+        filled = {index: piece.rows for index, piece in enumerate(pieces) if piece.rows.shape[0]}
         _agree('format', {index: piece.attributes.get('format') for index, piece in enumerate(pieces)}, 'Convert one.')
         _agree('device', {index: rows.device for index, rows in filled.items()}, 'Move one.')
         if layout.stacked:
