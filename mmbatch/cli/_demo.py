@@ -24,6 +24,7 @@ _COLOURS = ((80, 220, 80), (60, 170, 255), (255, 120, 255))
 # On top of the config for a user's own data.
 SMALL_RTMDET: dict[str, Any] = {
     'model.backbone.widen_factor': 0.125,
+    'model.backbone.channel_attention': False,
     'model.backbone.init_cfg': None,
     'model.neck.in_channels': [32, 64, 128],
     'model.neck.out_channels': 32,
@@ -58,14 +59,15 @@ def _positive(text: str) -> int:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/demo'), help='default: %(default)s')
-    parser.add_argument('--epochs', type=_positive, default=8, help='default: %(default)s')
+    parser.add_argument('--epochs', type=_positive, default=7, help='default: %(default)s')
     parser.add_argument('--images', type=_positive, default=400, help='training images to draw (default: %(default)s)')
     add_options_argument(parser)
 
 
 def _draw_detections(sample: Any) -> np.ndarray:
-    image = cv2.imdecode(np.fromfile(sample.img_path, np.uint8), cv2.IMREAD_COLOR)
-    image = cv2.resize(image, None, fx=_ZOOM, fy=_ZOOM)
+    from mmcv import imread
+
+    image = cv2.resize(imread(sample.img_path), None, fx=_ZOOM, fy=_ZOOM)
     found = sample.pred_instances[sample.pred_instances.scores >= _MIN_SCORE]
     for box, label, score in zip(found.bboxes, found.labels.tolist(), found.scores.tolist(), strict=True):
         x1, y1, x2, y2 = (box * _ZOOM).round().int().tolist()

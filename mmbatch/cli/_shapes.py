@@ -34,6 +34,8 @@ def draw_scene(
 ) -> tuple[np.ndarray, list[Shape]]:
     """A uint8 BGR image ``(H, W, 3)`` of bright shapes on a dark, mottled ground, and the shapes. No two boxes overlap.
 
+    Circles lean to blue, squares to green and triangles to red, so that a small model tells them apart in a minute.
+
     Args:
         size: (h, w) of the image.
         objects: The fewest and the most shapes to try to place. A crowded scene holds fewer.
@@ -47,6 +49,7 @@ def draw_scene(
     shapes, boxes = [], np.empty((0, 4))
     for _ in range(rng.integers(*objects, endpoint=True)):
         label, radius = int(rng.integers(len(CLASSES))), rng.uniform(*object_size) / 2
+        colour = rng.integers(110, 170, 3) + 85 * (np.arange(3) == label)
         angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, _CORNERS[CLASSES[label]], endpoint=False)
         outline = radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
         for centre in rng.uniform(radius, (width - radius, height - radius), (_PLACEMENT_TRIES, 2)):
@@ -54,7 +57,7 @@ def draw_scene(
             if not ((shape.box[:2] < boxes[:, 2:]) & (shape.box[2:] > boxes[:, :2])).all(axis=1).any():
                 # OpenCV counts from pixel centres.
                 corners = np.round((shape.polygon - 0.5) * 2**_SUBPIXEL_BITS).astype(np.int32)
-                cv2.fillPoly(image, [corners], rng.integers(130, 256, 3).tolist(), shift=_SUBPIXEL_BITS)
+                cv2.fillPoly(image, [corners], colour.tolist(), shift=_SUBPIXEL_BITS)
                 shapes.append(shape)
                 boxes = np.vstack([boxes, shape.box])
                 break

@@ -45,7 +45,10 @@ class CocoFile:
 
         names = self._by_id(content, 'categories', 'name')
         self.classes = tuple(dict.fromkeys(str(category['name']) for category in names.values()))
-        images = {key: self._image(entry) for key, entry in self._by_id(content, 'images', 'file_name').items()}
+        entries = self._by_id(content, 'images', 'file_name')
+        # pycocotools loses the images of a file whose ids are not all of one type.
+        numbered = all(key.isdecimal() and key == str(int(key)) for key in entries)
+        images = {key: self._image(int(key) if numbered else key, entry) for key, entry in entries.items()}
         self.images = list(images.values())
         for index, entry in enumerate(self._entries(content, 'annotations', 'image_id', 'category_id', 'bbox')):
             where = f'annotations[{index}] (id {entry.get("id")})'
@@ -84,12 +87,12 @@ class CocoFile:
             raise InputError(f'{self.path} lists no {section}.')
         return found
 
-    def _image(self, entry: dict) -> CocoImage:
+    def _image(self, identifier: int | str, entry: dict) -> CocoImage:
         size = None
         if entry.get('height') and entry.get('width'):
             height, width = self._numbers([entry['height'], entry['width']], f'the size of {entry["file_name"]}')
             size = round(height), round(width)
-        return CocoImage(entry['id'], str(entry['file_name']).replace('\\', '/'), size)
+        return CocoImage(identifier, str(entry['file_name']).replace('\\', '/'), size)
 
     def _box(self, bbox: Any, where: str) -> list[float]:
         numbers = self._numbers(bbox, f'the bbox of {where}') if isinstance(bbox, list) else []

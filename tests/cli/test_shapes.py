@@ -13,7 +13,7 @@ def test_boxes_hold_the_drawn_shapes(seed, height, width):
     image, shapes = draw_scene(np.random.default_rng(seed), (height, width), (1, 4), (16, 40))
     assert image.shape == (height, width, 3)
     assert 1 <= len(shapes) <= 4
-    bright = image.min(axis=2) >= 130
+    bright = image.min(axis=2) >= 110
     for shape in shapes:
         x1, y1, x2, y2 = shape.box
         assert 0 <= x1 < x2 <= width and 0 <= y1 < y2 <= height

@@ -70,6 +70,12 @@ def numbers_as_text(coco):
         entry.update(image_id=str(entry['image_id']), bbox=[str(x) for x in entry['bbox']], iscrowd='0', id='1')
 
 
+def one_id_is_a_word(coco):
+    coco['images'][0]['id'] = 'first'
+    for entry in coco['annotations']:
+        entry['image_id'] = 'first' if entry['image_id'] == 1 else entry['image_id']
+
+
 def repeated_name(coco):
     first = coco['annotations'][0]
     coco['categories'].append(dict(id=9, name=CLASSES[first['category_id'] - 1]))
@@ -85,7 +91,9 @@ def windows_paths(coco):
         image['file_name'] = '..\\images\\' + image['file_name']
 
 
-@pytest.mark.parametrize('quirk', [ids_from_zero, bare, numbers_as_text, repeated_name, unused_category, windows_paths])
+@pytest.mark.parametrize(
+    'quirk', [ids_from_zero, bare, numbers_as_text, one_id_is_a_word, repeated_name, unused_category, windows_paths]
+)
 def test_quirks_of_exports_change_nothing(tmp_path, coco, quirk):
     clean = instances(build(tmp_path, coco))
     quirk(coco)

@@ -1,0 +1,66 @@
+import math
+
+import pytest
+
+from mmbatch import BatchPreprocessor, packed_collate
+from mmbatch.cli._config import load_config
+from mmbatch.cli._demo import SMALL_RTMDET
+from mmbatch.cli._runner import build_runner
+from mmbatch.cli._shapes import CLASSES, write_shapes
+
+NARROW_RESNET = {'model.backbone.base_channels': 4, 'model.backbone.stem_channels': 4, 'model.backbone.init_cfg': None}
+NARROW = {
+    'rtmdet': {key: value for key, value in SMALL_RTMDET.items() if key.startswith('model.')},
+    'mask_rcnn': NARROW_RESNET
+    | {
+        'model.neck.in_channels': [16, 32, 64, 128],
+        'model.neck.out_channels': 8,
+        'model.rpn_head.in_channels': 8,
+        'model.rpn_head.feat_channels': 8,
+        'model.roi_head.bbox_roi_extractor.out_channels': 8,
+        'model.roi_head.mask_roi_extractor.out_channels': 8,
+        'model.roi_head.bbox_head.in_channels': 8,
+        'model.roi_head.bbox_head.fc_out_channels': 8,
+        'model.roi_head.mask_head.in_channels': 8,
+        'model.roi_head.mask_head.conv_out_channels': 8,
+        'model.test_cfg.rcnn.score_thr': 0,
+        'model.test_cfg.rcnn.max_per_img': 3,
+        'model.test_cfg.rpn.max_per_img': 20,
+    },
+    'detr': NARROW_RESNET
+    | {'model.neck.in_channels': [128], 'model.encoder.num_layers': 1, 'model.decoder.num_layers': 1},
+    'yolov8': {
+        'model.backbone.widen_factor': 0.125,
+        'model.neck.widen_factor': 0.125,
+        'model.bbox_head.head_module.widen_factor': 0.125,
+    },
+}
+
+
+@pytest.mark.parametrize('name', NARROW)
+def test_a_shipped_config_trains_and_predicts(name, tmp_path):
+    if name == 'yolov8':
+        pytest.importorskip('mmyolo')
+    write_shapes(tmp_path, 'shapes', 2, size=(96, 128))
+    data = dict(
+        data_root=str(tmp_path), ann_file='shapes.json', data_prefix=dict(img='images'), metainfo=dict(classes=CLASSES)
+    )
+    loader = dict(batch_size=1, num_workers=0, persistent_workers=False, pin_memory=False, dataset=data)
+    options = {
+        'train_dataloader': loader,
+        'val_dataloader': loader,
+        'val_evaluator.ann_file': str(tmp_path / 'shapes.json'),
+    }
+    cfg = load_config(name, NARROW[name] | options | {'work_dir': str(tmp_path), 'randomness.seed': 0})
+    assert 'Albu' not in str([cfg.train_dataloader, cfg.get('custom_hooks')])
+    runner = build_runner(cfg, ['train', 'val'])
+    assert isinstance(runner.model.data_preprocessor, BatchPreprocessor)
+    assert runner.train_dataloader.collate_fn.func is packed_collate
+
+    runner.model.init_weights()
+    optimizer = runner.build_optim_wrapper(cfg.optim_wrapper)
+    assert 0 < runner.model.train_step(next(iter(runner.train_dataloader)), optimizer)['loss'].item() < math.inf
+    (sample,) = runner.model.eval().val_step(next(iter(runner.val_dataloader)))
+    assert sample.pred_instances.bboxes.shape[1] == 4
+    if name == 'detr':
+        assert sample.batch_input_shape == (800, 1088)
