@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import random
 import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -15,7 +14,8 @@ import numpy as np
 from mmdet.registry import DATASETS, MODELS
 from mmdet.utils import register_all_modules
 from mmengine.dataset import COLLATE_FUNCTIONS
-from mmengine.logging import MessageHub, MMLogger
+from mmengine.logging import MMLogger
+from mmengine.runner import set_random_seed
 
 from .._config import load_config
 from .._shapes import CLASSES, write_shapes
@@ -53,16 +53,17 @@ def build(config: str, data: dict[str, Any]) -> tuple[Any, Callable[..., Any], A
     dataset = cfg.train_dataloader.dataset
     dataset.get('dataset', dataset).update(data)
     collate = COLLATE_FUNCTIONS.get(cfg.train_dataloader.get('collate_fn', {'type': 'pseudo_collate'})['type'])
-    return DATASETS.build(dataset), collate, MODELS.build(cfg.model.data_preprocessor)
+    # YOLOX's multi-scale step is left out on both sides: a short run sees too few of its sizes.
+    preprocessor = {**cfg.model.data_preprocessor, 'batch_augments': None}
+    if 'transforms' in preprocessor:
+        preprocessor['transforms'] = [t for t in preprocessor['transforms'] if t['type'] != 'mmbatch.MultiScale']
+    return DATASETS.build(dataset), collate, MODELS.build(preprocessor)
 
 
 def _measure(config: str, data: dict[str, Any], seconds: float) -> dict[str, Any]:
-    random.seed(0)
-    np.random.seed(0)
+    set_random_seed(0)
     dataset, collate, preprocessor = build(config, data)
-    loader, hub = batches(dataset, _BATCH_SIZE, collate, workers=0), MessageHub.get_current_instance()
-    # The iteration stays 0, so that YOLOX's multi-scale step keeps to one size on both sides.
-    hub.update_info_dict({'iter': 0, 'epoch': 0, 'seed': 0})
+    loader = batches(dataset, _BATCH_SIZE, collate, workers=0)
     boxes: list[np.ndarray] = []
 
     def step() -> None:
@@ -96,5 +97,5 @@ def run(args: Namespace) -> Iterator[Report]:
                 {'recipe': f'{name}, stock', **stock},
                 {'recipe': f'{name}, mmbatch', **ours, 'faster by': stock['ms an image'] / ours['ms an image']},
             ]
-    note = f"Batches of {_BATCH_SIZE} from {args.data or 'drawn JPEGs'}, decoding included. A box's side is the root of its area."
+    note = f"Batches of {_BATCH_SIZE} from {args.data or 'drawn JPEGs'}. A box's side is the root of its area."
     yield Report('Recipes: file to model input, on one thread', rows, note)

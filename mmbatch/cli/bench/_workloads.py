@@ -23,7 +23,8 @@ class Workload(NamedTuple):
 
     def __str__(self) -> str:
         widths = '-'.join(map(str, dict.fromkeys(self.widths)))
-        return f'{self.batch_size} images of {self.height} x {widths}, {self.boxes} {"masks" if self.masks else "boxes"} each'
+        targets = 'masks' if self.masks else 'boxes'
+        return f'{self.batch_size} images of {self.height} x {widths}, {self.boxes} {targets} each'
 
 
 WORKLOADS = {

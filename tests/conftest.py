@@ -1,0 +1,24 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+from mmengine.logging import MessageHub
+
+import mmbatch  # noqa: F401  (mmdet.models can't be imported on mmcv-lite before it)
+
+settings.register_profile(
+    'seeded', derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile('seeded')
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker('cuda') and not torch.cuda.is_available():
+        pytest.skip('needs a CUDA device')
+
+
+@pytest.fixture(autouse=True)
+def hub():
+    """Each test starts as a new process would: seeded, and with no runner's iteration left behind."""
+    torch.manual_seed(0)
+    MessageHub._instance_dict.clear()
+    return MessageHub.get_current_instance()
