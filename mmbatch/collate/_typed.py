@@ -182,8 +182,7 @@ class _Walk:
     def fill_buffer(self) -> None:
         self._filled = allocate([(shape, dtype) for _, shape, dtype in self._large]) if self._large else []
         for out, (tensors, _, _) in zip(self._filled, self._large, strict=True):
-            for part, tensor in zip(out.view(-1).split([tensor.numel() for tensor in tensors]), tensors, strict=True):
-                part.view(tensor.shape).copy_(tensor)
+            concatenate(tensors, out)
 
 
 def _finish(items: dict[Any, Later]) -> dict[Any, Any]:

@@ -185,8 +185,8 @@ def _read_targets(targets: Mapping[str, Any], count: int) -> tuple[list[_Field],
     """Return the fields that follow the images, and the plain tensors, which must not look as if they should."""
     if not isinstance(targets, Mapping):
         raise TypeError(
-            f'BatchTransforms takes its targets as one dict, but got a {type(targets).__name__}. If you have a dict for '
-            'each sample, pass mmbatch.typed_collate(targets).'
+            f'BatchTransforms takes its targets as one dict, but got a {type(targets).__name__}. If you have a dict '
+            'for each sample, pass mmbatch.typed_collate(targets).'
         )
     fields: dict[str, _Field] = {}
     others = {}

@@ -22,18 +22,18 @@ class Pieces:
 
     def __init__(self, kind: type, pieces: Sequence[Piece]) -> None:
         self.kind, self.pieces = kind, pieces
+        self.shapes = [tuple(piece.rows.shape) for piece in pieces]
         layout = layout_of(kind)
         # An empty sample is often made with no regard for dtype or shape, so it has no say in them.
-        filled = {index: piece.rows for index, piece in enumerate(pieces) if piece.rows.shape[0]}
+        filled = {index: piece.rows for index, piece in enumerate(pieces) if self.shapes[index][0]}
         _agree('format', {index: piece.attributes.get('format') for index, piece in enumerate(pieces)}, 'Convert one.')
         _agree('device', {index: rows.device for index, rows in filled.items()}, 'Move one.')
+        row_shapes = {index: self.shapes[index][1:] for index in filled}
         if layout.stacked:
             _agree('dtype', {index: rows.dtype for index, rows in filled.items()}, 'Convert one.')
-            advice = 'Resize them alike, or use padded_collate.'
-            _agree('shape', {index: tuple(rows.shape[1:]) for index, rows in filled.items()}, advice)
+            _agree('shape', row_shapes, 'Resize them alike, or use padded_collate.')
         elif not layout.ragged:
-            advice = 'Only the number of rows may differ.'
-            _agree('rows of shape', {index: tuple(rows.shape[1:]) for index, rows in filled.items()}, advice)
+            _agree('rows of shape', row_shapes, 'Only the number of rows may differ.')
         self.tensors = list(filled.values()) or [piece.rows for piece in pieces[:1]] or [torch.empty(0)]
 
     @classmethod
@@ -57,8 +57,12 @@ class Pieces:
         return TypedBatch(self, concatenate(self.tensors) if flat is None else flat)
 
 
-def concatenate(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.reshape(-1) for tensor in tensors])
+def concatenate(tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
+    """Put tensors of any shapes end to end, along one axis."""
+    row_shapes = {tuple(tensor.shape)[1:] for tensor in tensors}
+    if len(row_shapes) > 1 or not tensors[0].ndim:  # Otherwise this would only cost time, and copy strided ones twice.
+        tensors, row_shapes = [tensor.reshape(-1) for tensor in tensors], {()}
+    return torch.cat(list(tensors), out=None if out is None else out.view(-1, *row_shapes.pop())).flatten()
 
 
 def _common_type(kinds: Sequence[type]) -> type:
@@ -89,7 +93,9 @@ class TypedBatch:
     def __init__(self, pieces: Pieces, flat: Tensor) -> None:
         self.kind = pieces.kind
         self._flat = flat  # One axis, since masks of different sizes share no other.
-        self._records = [(tuple(piece.rows.shape), piece.attributes, piece.bare) for piece in pieces.pieces]
+        self._records = [
+            (shape, piece.attributes, piece.bare) for shape, piece in zip(pieces.shapes, pieces.pieces, strict=True)
+        ]
 
     @staticmethod
     def from_samples(samples: Sequence[Any]) -> TypedBatch:

@@ -65,6 +65,14 @@ def test_arrays_that_torch_cannot_view():
     assert typed_collate([flipped, np.broadcast_to(1, (2, 3))]).tolist() == [flipped.tolist(), [[1] * 3] * 2]
 
 
+def test_large_channels_last_images_and_masks_of_unequal_size():
+    samples = [
+        (tv.Image(torch.rand(70, 90, 3).permute(2, 0, 1)), tv.Mask(torch.rand(3, side, 80).mT)) for side in (50, 60)
+    ]
+    for batch, column in zip(typed_collate(samples), zip(*samples, strict=True), strict=True):
+        assert_same(batch.to_samples(), list(column))
+
+
 def test_dataclasses():
     samples = [Record('a', Labels([1, 2])), Record('b', Labels([]))]
     batch = typed_collate(samples)
