@@ -150,6 +150,8 @@ if __name__ == '__main__':
     [[(padded, targets), (images, typed)]] = loader
     print(tuple(padded.mask.shape), padded.tensors.sum().item(), repr(targets[1]['labels']))
     print(images.sum().item(), typed['labels'].to_samples(), typed['share'])
+    resized, _ = mmbatch.BatchTransforms([dict(type='Letterbox', size=32)])(padded, typed)
+    print(tuple(resized.tensors.shape))
 """
 
 
@@ -160,4 +162,5 @@ def test_spawn_workers_without_mmdet_mmcv_or_torchvision(tmp_path):
     assert result.stdout.splitlines() == [
         '(2, 96, 96) 12150.0 Labels([7])',
         '12150.0 [Labels([], dtype=torch.int64), Labels([7])] 1',
+        '(2, 3, 32, 32)',
     ], result.stderr
