@@ -19,7 +19,7 @@ _SIDE = 128
 _ZOOM = 2
 _SHEET = (3, 4)  # rows, columns
 _MIN_SCORE = 0.35
-_COLOURS = ((80, 220, 80), (60, 170, 255), (255, 120, 255))
+_COLOURS = ((255, 255, 120), (120, 255, 255), (255, 255, 255))
 
 # On top of the config for a user's own data.
 SMALL_RTMDET: dict[str, Any] = {
@@ -30,6 +30,8 @@ SMALL_RTMDET: dict[str, Any] = {
     'model.neck.out_channels': 32,
     'model.bbox_head.in_channels': 32,
     'model.bbox_head.feat_channels': 32,
+    'model.bbox_head.exp_on_reg': True,  # The first boxes then have a size, which a run from scratch needs.
+    'model.test_cfg.nms': dict(iou_threshold=0.5, class_agnostic=True),
     'model.test_cfg.nms_pre': 300,
     'model.test_cfg.max_per_img': 100,
     'train_dataloader.num_workers': 1,
@@ -40,7 +42,7 @@ SMALL_RTMDET: dict[str, Any] = {
     'val_dataloader.dataset.pipeline.1.scale': (_SIDE, _SIDE),
     'test_dataloader.num_workers': 1,
     'test_dataloader.dataset.pipeline.1.scale': (_SIDE, _SIDE),
-    'optim_wrapper.optimizer.lr': 0.004,
+    'optim_wrapper.optimizer.lr': 0.012,
     'randomness.seed': 0,
 }
 

@@ -91,7 +91,7 @@ def test_load_from_and_auto_scale_lr(stopped_run, small_options, tmp_path):
 @pytest.mark.parametrize('tta', [False, True])
 def test_the_saved_config_evaluates_the_checkpoint(stopped_run, tmp_path, capsys, tta):
     cfg = Config.fromfile(stopped_run / 'mine.py', import_custom_modules=False)
-    del cfg.custom_imports, cfg.custom_hooks
+    cfg.custom_imports = cfg.custom_hooks = None
     cfg.model.test_cfg.score_thr = 0
     cfg.tta_pipeline[-1].transforms[0] = [dict(type='Resize', scale=(128, 128), keep_ratio=True)]
     cfg.tta_pipeline[-1].transforms[2] = [dict(type='Pad', size=(128, 128))]
