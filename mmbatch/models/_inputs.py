@@ -35,7 +35,7 @@ def read_batch(data: Any, device: torch.device, training: bool, output: str) -> 
         if not training or 'bboxes_labels' not in samples:
             raise ValueError(
                 "A flat batch must have 'bboxes_labels', and is for training only, since it lacks the metainfo that "
-                'predictions need. Remove collate_fn from val_dataloader and test_dataloader, and give train_dataloader '
+                'predictions need. Remove collate_fn from val_dataloader and test_dataloader. For training, set '
                 "collate_fn=dict(type='packed_collate')."
             )
         samples = unflatten(samples, [tuple(image.shape[-2:]) for image in inputs], _sample_type(output))

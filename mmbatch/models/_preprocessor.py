@@ -36,7 +36,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
 
     Args:
         transforms: Batch transforms, which run before normalisation. The random ones run in training only.
-        output: ``'samples'`` for mmdet's heads, or ``'flat'`` for mmyolo's and YOLO-World's. Evaluation always gets samples.
+        output: ``'samples'`` for mmdet's heads, or ``'flat'`` for mmyolo's and YOLO-World's in training.
         channels_last: Return the images in ``torch.channels_last`` memory format.
         dtype: Of the images returned: ``'float32'``, ``'float16'`` or ``'bfloat16'``.
         renderer: ``'auto'`` picks by device. The others force one.
@@ -85,7 +85,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
         if pad_size_divisor < 1:
             raise ValueError(f'data_preprocessor: pad_size_divisor must be 1 or more, but got {pad_size_divisor}.')
         # Renderers read these, and not the buffers, which may be on a device.
-        self._statistics = {'mean': (0.0,), 'std': (1.0,)}
+        self._statistics: dict[str, tuple[float, ...]] = {'mean': (0.0,), 'std': (1.0,)}
         for name, values in (('mean', mean), ('std', std)):
             if values is not None:
                 self._statistics[name] = tuple(map(float, values))
@@ -145,9 +145,10 @@ class BatchPreprocessor(BaseDataPreprocessor):
         count, channels = len(scenes), scenes[0].channels
         shape = (count, *canvas, channels) if self.channels_last else (count, channels, *canvas)
         if max(canvas) > MAX_SIDE or math.prod(shape) > _MAX_VALUES:
+            largest = max(scenes, key=lambda scene: math.prod(scene.size))
             raise ValueError(
-                f'A batch of {count} images of {channels}x{canvas[0]}x{canvas[1]} is past the limits of {MAX_SIDE} pixels a '
-                f'side and {_MAX_VALUES} values. The largest is {max(scenes, key=lambda s: math.prod(s.size)).name}. '
+                f'A batch of {count} images of {channels}x{canvas[0]}x{canvas[1]} is past the limits of {MAX_SIDE} '
+                f'pixels a side and {_MAX_VALUES} values. The largest is {largest.name}. '
                 'Resize or tile the images, or check the sizes in transforms.'
             )
         on_host = self.device.type == 'cpu'

@@ -1,4 +1,4 @@
-"""Move a batch's targets to the model's device in one copy."""
+"""Move a batch's targets to the model's device, in one copy for each dtype."""
 
 from __future__ import annotations
 
@@ -10,39 +10,38 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor
 
 from ..structures._elements import is_box_type, map_fields
+from ..structures._masks import PackedMasks
+from ..structures._staging import send_all
+from ._bits import on_device
 
 
 def upload(targets: Any, device: torch.device) -> Any:
     """Return a list of samples, or a flat dict, with its tensors on ``device``. Metainfo stays on the host."""
-    tensors: list[Tensor] = []
+    tensors: dict[int, Tensor] = {}
 
-    def gather(tensor: Tensor) -> Tensor:
-        if tensor.is_cpu and device.type != 'cpu':
-            tensors.append(tensor)
-        return tensor
-
-    _map_tensors(targets, gather)
-    offsets = [0]
-    for tensor in tensors:
-        offsets.append(offsets[-1] + -(-tensor.nbytes // 16) * 16)
-
-    def places(buffer: Tensor) -> list[Tensor]:
-        return [buffer[o : o + t.nbytes].view(t.dtype).view(t.shape) for o, t in zip(offsets, tensors, strict=False)]
-
-    # torch's allocator for page-locked memory doesn't reuse a buffer while a copy from it is in flight.
-    staging = torch.empty(offsets[-1], dtype=torch.uint8, pin_memory=device.type == 'cuda')
-    for place, tensor in zip(places(staging), tensors, strict=True):
-        place.copy_(tensor)
-    moved = dict(zip(map(id, tensors), places(staging.to(device, non_blocking=True)), strict=True))
-    return _map_tensors(targets, lambda tensor: moved[id(tensor)] if id(tensor) in moved else tensor.to(device))
-
-
-def _map_tensors(targets: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    def visit(value: Any) -> Any:
+    def gather(value: Any) -> Any:
         if isinstance(value, Tensor):
-            return function(value)
-        return type(value)(function(value.tensor), clone=False) if is_box_type(value) else value
+            tensors[id(value)] = value
+        elif isinstance(value, PackedMasks):
+            tensors[id(value)] = torch.from_numpy(value.data)
+        elif is_box_type(value):
+            tensors[id(value)] = value.tensor
+        return value
 
+    def replace(value: Any) -> Any:
+        if id(value) not in moved:
+            return value.to(device) if hasattr(value, 'to') else value
+        tensor = moved[id(value)]
+        if isinstance(value, PackedMasks):
+            return on_device(value, tensor)
+        return tensor if isinstance(value, Tensor) else type(value)(tensor, clone=False)
+
+    _map_values(targets, gather)
+    moved = dict(zip(tensors, send_all(list(tensors.values()), device), strict=True))
+    return _map_values(targets, replace)
+
+
+def _map_values(targets: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(targets, dict):
-        return {key: visit(value) for key, value in targets.items()}
-    return [map_fields(sample, visit) if isinstance(sample, BaseDataElement) else sample for sample in targets]
+        return {key: function(value) for key, value in targets.items()}
+    return [map_fields(sample, function) if isinstance(sample, BaseDataElement) else sample for sample in targets]

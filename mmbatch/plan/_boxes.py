@@ -41,9 +41,9 @@ def clip_boxes(boxes: np.ndarray, size: Size) -> np.ndarray:
 def seen(boxes: np.ndarray, size: Size) -> np.ndarray:
     """Tell which boxes overlap the image or, unless they are upright, have their centre in it."""
     if boxes.shape[1] == 4:
-        return ((boxes[:, :2] < size[::-1]) & (boxes[:, 2:] > 0)).all(axis=1)
+        return (boxes[:, 0] < size[1]) & (boxes[:, 1] < size[0]) & (boxes[:, 2] > 0) & (boxes[:, 3] > 0)
     centres = boxes[:, :2] if boxes.shape[1] == 5 else boxes.reshape(-1, 4, 2).mean(axis=1)
-    return ((centres >= 0) & (centres < size[::-1])).all(axis=1)
+    return np.all((centres >= 0) & (centres < size[::-1]), axis=1)
 
 
 def box_sizes(boxes: np.ndarray) -> np.ndarray:

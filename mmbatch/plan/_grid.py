@@ -48,7 +48,7 @@ class Grid:
     @property
     def folds(self) -> bool:
         """Whether some part of the input shows more than once, so that points have no single place."""
-        return not (self._areas.min() > 0 or self._areas.max() < 0)
+        return bool(self._areas.min() < -1e-3 and self._areas.max() > 1e-3)
 
     def _evaluate(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the sources at fractional cell indices, and their derivatives across and down."""

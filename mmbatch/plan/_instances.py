@@ -16,6 +16,7 @@ from ..structures._elements import Size, as_array, fields, is_box_type, is_polyg
 from ..structures._masks import PackedMasks, mask_size
 from ._bitmaps import Bitmaps
 from ._boxes import box_sizes, clip_boxes, move_boxes, seen
+from ._grid import Grid
 from ._picture import Move
 from ._polygons import Polygons
 
@@ -45,7 +46,7 @@ LOSSLESS = Border(clip=False, drop=False)
 class _Form(NamedTuple):
     """How a column of numbers came, and so how it leaves."""
 
-    container: type
+    container: Any
     dtype: np.dtype
 
     def restore(self, array: np.ndarray) -> Any:
@@ -60,7 +61,7 @@ class _Form(NamedTuple):
 class Instances:
     """Columns are arrays, lists, :class:`Bitmaps` or :class:`Polygons`.
 
-    A ``loose`` row's box only encloses its object, as after a rotation, and is replaced by its mask's bounds at the end.
+    A ``loose`` row's box only encloses its object, as after a rotation, and becomes its mask's bounds at the end.
     """
 
     columns: dict[str, Any]
@@ -137,6 +138,11 @@ class Instances:
                     kept &= inside >= border.min_visible * box_sizes(boxes).prod(axis=1) - 1e-6
                 moved = moved.keep(kept)
         if 'masks' in self.columns:
+            if isinstance(move, Grid) and isinstance(self.columns['masks'], Polygons) and move.folds:
+                raise TargetError(
+                    "has polygon masks, which can't follow a grid that folds the image over itself. Use a smoother "
+                    'grid, or load bitmaps with LoadAnnotations(poly2mask=True).'
+                )
             loose = np.ones(len(moved), bool) if border.refit or not move.upright else None
             moved = moved.replaced(loose, masks=moved.columns['masks'].moved(move, border.drop))
         if 'keypoints' in self.columns and len(moved):

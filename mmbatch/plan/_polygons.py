@@ -83,10 +83,10 @@ class Polygons:
 
     def _cut(self, size: Size) -> Polygons:
         low, high = self._ring_bounds()
-        whole = ((low >= 0) & (high <= size[::-1])).all(axis=1)
+        whole = np.all((low >= 0) & (high <= size[::-1]), axis=1)
         if whole.all():
             return self
-        seen = ((high > 0) & (low < size[::-1])).all(axis=1)
+        seen = np.all((high > 0) & (low < size[::-1]), axis=1)
         rings = [
             (owner, piece)
             for (owner, ring), is_whole, is_seen in zip(self._rings(), whole, seen, strict=True)

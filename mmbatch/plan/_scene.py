@@ -188,7 +188,7 @@ class Scene:
         ):
             raise ValueError(
                 f'{self.name}: in evaluation, transforms may only scale and pad at the bottom and right, because heads '
-                "map predictions back by scale_factor alone. Put the others in dict(type='mmbatch.Stage', transforms=...)."
+                'map predictions back by scale_factor alone. Put the others inside an mmbatch.Stage.'
             )
         if matrix is None:
             return meta

@@ -90,13 +90,13 @@ class Targets:
         maps = tuple(part.semantic for part in parts if part.semantic is not None)
         if maps and (overlapping or len(maps) < len(parts)):
             raise TargetError(
-                "can't be mixed: gt_sem_seg has one class for each pixel, so it can't be blended, and a mosaic needs it "
+                "can't be mixed: gt_sem_seg has one class a pixel, so it can't be blended, and a mosaic needs it "
                 'from every image. Remove the mixing transform, or load no semantic maps.'
             )
         return Targets(groups, Stack(maps, maps[0].size) if maps else None, prompts)
 
     def restore(self, sample: BaseDataElement, source_size: Size, size: Size) -> dict[str, Any]:
-        """Return the data fields that replace those of ``sample``, whose image went from ``source_size`` to ``size``."""
+        """Return new data fields for ``sample``, whose image went from ``source_size`` to ``size``."""
         data = {name: group.tightened().restore(size) for name, group in self.groups.items()}
         if 'gt_panoptic_seg' in sample:
             masks, before = data['gt_instances'].pop('masks').restore(), sample.gt_panoptic_seg.pan_seg

@@ -12,7 +12,7 @@ from ._finish import Finish
 
 __all__: list[str] = []
 
-RENDERERS = ('auto', 'cpu', 'torch')
+RENDERERS = ('auto', 'cpu', 'torch', 'triton')
 
 
 def render(pictures: Sequence[Picture], finish: Finish, out: Tensor, renderer: str = 'auto') -> None:

@@ -75,7 +75,7 @@ def flatten(samples: Sequence[Any]) -> dict[str, Any]:
     unused = {name for sample in samples for name, value in fields(sample).items() if _has_content(value)}
     if unused := unused - {'gt_instances', 'gt_panoptic_seg', 'padding_mask', *_OWN_KEYS}:
         warnings.warn(
-            f"The flat format has no place for {sorted(unused)}. To keep them, use packed_collate and output='samples'.",
+            f"The flat format has no place for {sorted(unused)}. packed_collate and output='samples' keep them.",
             stacklevel=1,
         )
     return flat

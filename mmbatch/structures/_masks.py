@@ -18,7 +18,7 @@ class LazyMasks(ABC):
 
     size: Size
     dtype: np.dtype
-    container: type
+    container: Any
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -52,7 +52,7 @@ class PackedMasks(LazyMasks):
     packed: bool
     size: Size
     dtype: np.dtype
-    container: type
+    container: Any
 
     @classmethod
     def of(cls, masks: Any) -> PackedMasks:

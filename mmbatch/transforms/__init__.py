@@ -1,6 +1,6 @@
 """Batch transforms, for ``BatchPreprocessor(transforms=[...])``.
 
-Their constructors and :class:`GeometricTransform`'s ``draw`` and ``output_size`` are public. How they are called is not.
+Their constructors and :class:`GeometricTransform`'s ``draw`` and ``output_size`` are public, and nothing else is.
 """
 
 from ._annotations import FilterAnnotations, PadTexts

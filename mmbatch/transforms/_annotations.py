@@ -46,7 +46,7 @@ class FilterAnnotations(Transform):
                 )
         group = group.tightened()
         if self.by_box:
-            group = group.keep((box_sizes(group.columns['bboxes']) > self.min_gt_bbox_wh).all(axis=1))
+            group = group.keep(np.all(box_sizes(group.columns['bboxes']) > self.min_gt_bbox_wh, axis=1))
         if self.by_mask:
             group = group.keep(group.columns['masks'].measure()[1] >= self.min_gt_mask_area)
         return group

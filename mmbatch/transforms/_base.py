@@ -17,7 +17,7 @@ _TRIES = 10
 class Transform(nn.Module):
     """Edits the plans and targets of a batch, and touches no pixels.
 
-    Most transforms override :meth:`edit`. One that looks at the whole batch, or changes its size, overrides ``forward``.
+    Most transforms override :meth:`edit`. One that needs the whole batch, or changes its size, overrides ``forward``.
     """
 
     training_only = True

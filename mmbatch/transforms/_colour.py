@@ -22,7 +22,7 @@ class YOLOXHSVRandomAug(Transform):
     def edit(self, scene: Scene, context: Context) -> Scene:
         if (scene.channels, scene.dtype) != (3, torch.uint8):
             raise ValueError(
-                f"{scene.name}: 'inputs' has {scene.channels} channels of {scene.dtype}, but mmbatch.YOLOXHSVRandomAug needs "
+                f"{scene.name}: 'inputs' has {scene.channels} channels of {scene.dtype}, but YOLOXHSVRandomAug needs "
                 '3 of uint8. Remove the transform, or load the images with to_float32=False and in colour.'
             )
         draws = context.rng.uniform(-1, 1, 6).tolist()

@@ -27,7 +27,7 @@ class GridSample(GeometricTransform):
     Args:
         grid: ``(H, W, 2)``: for each output pixel the ``(x, y)`` that it shows, from -1 to 1, as for ``grid_sample``
             with ``align_corners=False``. The output is ``H`` by ``W``.
-        displacement: ``(h, w, 2)``: the output at ``(x, y)`` shows the input at ``(x + dx, y + dy)``, in pixels. The field
+        displacement: ``(h, w, 2)``: the output at ``(x, y)`` shows the input at ``(x + dx, y + dy)``, in pixels. It
             is stretched over the image, so it may be coarse. The output keeps its size.
     """
 
@@ -61,7 +61,7 @@ class GridSample(GeometricTransform):
 
 @MODELS.register_module()
 class ElasticDistortion(GridSample):
-    """Push points about ``spacing`` pixels apart by up to ``magnitude`` pixels each, and bend the image smoothly between."""
+    """Push points ``spacing`` pixels apart by up to ``magnitude`` pixels, and bend the image smoothly between."""
 
     def __init__(
         self,
@@ -74,8 +74,8 @@ class ElasticDistortion(GridSample):
         super().__init__(None, self._displacement, prob, border_val, bbox_clip_border)
         self.require(
             spacing >= 8 and 0 <= magnitude <= spacing / 4,
-            f'needs a spacing of 8 or more and a magnitude of a quarter of it at most, or the image tears. Got magnitude '
-            f'{magnitude} and spacing {spacing}.',
+            f'needs a spacing of 8 or more and a magnitude of a quarter of it at most, or the image tears. Got '
+            f'magnitude {magnitude} and spacing {spacing}.',
         )
         self.magnitude, self.spacing = magnitude, spacing
 

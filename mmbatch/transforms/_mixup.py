@@ -39,7 +39,7 @@ class CachedMixUp(Mixing):
 
     def mix(self, scene: Scene, partners: Sequence[Scene], context: Context) -> Scene:
         rng = context.rng
-        tries = (partners[rng.integers(len(partners))] for _ in range(self.max_iters))
+        tries = (partners[int(rng.integers(len(partners)))] for _ in range(self.max_iters))
         partner = next((other for other in tries if not other.targets.is_background), None)
         if partner is None:
             return scene

@@ -14,7 +14,7 @@ from ._mixing import Mixing
 
 @MODELS.register_module()
 class CachedMosaic(Mixing):
-    """Put four images, each scaled to fit ``img_scale`` ``(width, height)``, around a point of a canvas twice that size."""
+    """Put four images, each fitted to ``img_scale`` ``(width, height)``, around a point of a canvas twice as large."""
 
     def __init__(
         self,

@@ -33,7 +33,7 @@ class Pad(Transform):
         values = pad_val if isinstance(pad_val, Mapping) else {'img': pad_val}
         self.require(
             padding_mode == 'constant' and not values.get('masks'),
-            "only padding_mode='constant' and masks padded with 0 can be honoured. Keep this step in the dataset pipeline.",
+            "only padding_mode='constant' and masks padded with 0 can be honoured. Keep this step in the pipeline.",
         )
         self.require(
             (size is None) == bool(pad_to_square or size_divisor is not None),

@@ -42,9 +42,9 @@ class GeometricTransform(Transform):
         """Return the move for one image of ``size``, ``(height, width)``. Take all random numbers from ``rng``.
 
         Returns:
-            Either a ``(3, 3)`` or ``(2, 3)`` matrix that takes ``(x, y, 1)`` of the input to the output, in pixels, where
-            the image spans ``[0, width] x [0, height]``. Or an ``(H, W, 2)`` grid that gives for each pixel of the output
-            the ``(x, y)`` that it shows, from -1 to 1, as for ``grid_sample`` with ``align_corners=False``.
+            Either a ``(3, 3)`` or ``(2, 3)`` matrix that takes ``(x, y, 1)`` of the input to the output, in pixels,
+            where the image spans ``[0, width] x [0, height]``. Or an ``(H, W, 2)`` grid that gives for each output
+            pixel the ``(x, y)`` that it shows, from -1 to 1, as for ``grid_sample`` with ``align_corners=False``.
         """
         raise NotImplementedError(f'{type(self).__name__} must implement draw(size, rng).')
 

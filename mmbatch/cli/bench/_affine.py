@@ -28,7 +28,7 @@ def _mmbatch(batch: Batch) -> Callable[[], object]:
         'max_shear_degree': 2,
     }
     transforms = [{'type': 'mmbatch.RandomAffine', **affine}, {'type': 'mmbatch.RandomFlip', 'prob': 0.5}]
-    return functools.partial(BatchPreprocessor(transforms=transforms), batch, True)
+    return functools.partial(BatchPreprocessor(transforms=transforms).forward, batch, True)
 
 
 def _boxes(batch: Batch) -> list[torch.Tensor]:
@@ -50,7 +50,7 @@ def _kornia(batch: Batch) -> Callable[[], object]:
     from kornia import augmentation
 
     transform = augmentation.AugmentationSequential(
-        augmentation.RandomAffine(10, (0.1, 0.1), (0.5, 1.5), (-2, 2, -2, 2), p=1.0),
+        augmentation.RandomAffine(10, (0.1, 0.1), (0.5, 1.5), torch.tensor([[-2.0, 2], [-2, 2]]), p=1.0),
         augmentation.RandomHorizontalFlip(p=0.5),
         data_keys=['input', 'bbox_xyxy'],
     )

@@ -36,7 +36,7 @@ def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
         path = write_shapes(scratch, 'instances', 32, size=(480, 640), objects=(2, 12), object_size=(24, 240))
         rng = np.random.default_rng(0)
         for file in (scratch / 'images').iterdir():  # Grain makes them as slow to decode as photographs.
-            image = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
+            image: Any = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
             cv2.imencode('.jpg', cv2.add(image, rng.integers(0, 24, image.shape, np.uint8)))[1].tofile(
                 file.with_suffix('.jpg')
             )
@@ -67,7 +67,8 @@ def _measure(config: str, data: dict[str, Any], seconds: float) -> dict[str, Any
     boxes: list[np.ndarray] = []
 
     def step() -> None:
-        boxes.extend(sample.gt_instances.bboxes.numpy() for sample in preprocessor(next(loader), True)['data_samples'])
+        samples: Any = preprocessor(next(loader), True)['data_samples']
+        boxes.extend(sample.gt_instances.bboxes.numpy() for sample in samples)
 
     time = milliseconds(step, seconds, warm_up=6) / _BATCH_SIZE
     counts = [len(image) for image in boxes[6 * _BATCH_SIZE :]]

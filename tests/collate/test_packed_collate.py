@@ -1,0 +1,123 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mmdet.models import DetDataPreprocessor
+from mmdet.structures.mask import BitmapMasks
+from mmengine.dataset import pseudo_collate
+from mmengine.runner import Runner
+from mmengine.structures import InstanceData, PixelData
+
+from mmbatch import Batch, BatchPreprocessor, flat_collate, packed_collate
+from tests.helpers import NORMALISE, assert_same, box_masks, make_item
+
+
+@st.composite
+def items(draw):
+    channels = draw(st.sampled_from([1, 3, 5]))
+    dtype = draw(st.sampled_from([torch.uint8, torch.uint16, torch.float32, torch.bfloat16]))
+    kind = draw(st.sampled_from([None, 'bitmap', 'polygon', 'tensor', 'array']))
+    result = []
+    for seed in range(draw(st.integers(1, 4))):
+        size = draw(st.tuples(st.integers(4, 40), st.integers(4, 40)))
+        image = torch.randint(0, 256, (*size, channels)).to(dtype).permute(2, 0, 1)
+        item = make_item(
+            size, draw(st.integers(0, 3)), kind, seed, image if draw(st.booleans()) else image.contiguous()
+        )
+        truth = item['data_samples'].gt_instances
+        if kind == 'bitmap':  # Noise, and values that don't fit in a bit.
+            truth.masks.masks[:] = np.random.default_rng(seed).integers(0, draw(st.sampled_from([2, 256])), (1, *size))
+        item['data_samples'].set_data(
+            dict(
+                ignored_instances=copy.deepcopy(truth[:1]),
+                proposals=InstanceData(bboxes=torch.rand(2, 4), scores=torch.rand(2).half()),
+                gt_sem_seg=PixelData(sem_seg=torch.randint(0, 9, (1, *size))),
+                own=dict(scalar=torch.tensor(2.5), view=torch.arange(12).view(3, 4).T, large=np.ones((300, 300)).T),
+            )
+        )
+        item['data_samples'].set_metainfo(dict(texts=['a', 'ü', '"c"'], matrix=np.eye(3)))
+        result.append(item | dict(note=f'note {seed}'))
+    return result
+
+
+@settings(max_examples=60)
+@given(items())
+def test_every_field_arrives(items):
+    before = copy.deepcopy(items)
+    batch = pickle.loads(pickle.dumps(packed_collate(items)))
+    assert isinstance(batch, Batch)
+    assert_same(dict(batch), pseudo_collate(before))
+    assert_same(items, before)
+
+
+def test_a_hundred_masks_take_a_bit_a_pixel():
+    batch = packed_collate([make_item((640, 640), 100, 'bitmap')])
+    assert len(batch._annotations) < 100 * 640 * 640 / 8 * 1.01
+    assert len(batch._pixels) == 3 * 640 * 640
+    masks = BatchPreprocessor()(batch, True)['data_samples'][0].gt_instances.masks.masks
+    assert (masks.shape, masks.dtype) == ((100, 640, 640), np.uint8)
+
+
+def test_a_stock_preprocessor_takes_it_too():
+    items = [make_item(size, masks='bitmap') for size in [(32, 48), (40, 20)]]
+    stock = DetDataPreprocessor(**NORMALISE, pad_mask=True)
+    assert_same(stock(packed_collate(items), True), stock(pseudo_collate(items), True))
+
+
+def test_test_time_augmentation_is_collated_as_stock():
+    views = [make_item(seed=seed) for seed in range(2)]
+    items = [{key: [view[key] for view in views] for key in views[0]}] * 3
+    assert_same(packed_collate(items), pseudo_collate(items))
+
+
+@pytest.mark.parametrize('name', ['packed_collate', 'flat_collate'])
+def test_an_inherited_scope_is_accepted_and_a_misspelling_is_not(name):
+    def first_batch(**options):
+        config = dict(dataset=[make_item()], sampler=dict(type='DefaultSampler'), collate_fn=dict(type=name, **options))
+        return next(iter(Runner.build_dataloader(config)))
+
+    assert len(first_batch(_scope_='mmyolo')['inputs']) == 1
+    with pytest.raises(TypeError, match='use_ms_trainig'):
+        first_batch(use_ms_trainig=True)
+
+
+def without_a_mask():
+    item = make_item(boxes=5, masks='bitmap', seed=1)
+    truth = item['data_samples'].gt_instances
+    truth.set_field(truth.masks[:4], 'masks')
+    return item
+
+
+@pytest.mark.parametrize(
+    'collate', [packed_collate, flat_collate, lambda b: BatchPreprocessor()(pseudo_collate(b), True)]
+)
+@pytest.mark.parametrize(
+    ('bad', 'message'),
+    [
+        (make_item(boxes=[[1, 2, np.nan, 4]], seed=1), r'not finite: gt_instances.bboxes\[0\]'),
+        (make_item(boxes=[[1, 2, 3, 4], [9, 2, 3, 4]], seed=1), r'inverted.*gt_instances.bboxes\[1\] is \[9.0'),
+        (make_item(boxes=3, meta=dict(texts=['a', 'b']), seed=1), 'has 2 in gt_instances.labels, but only 2 texts'),
+        (make_item(boxes=1, masks=box_masks([[0, 0, 4, 4]], (48, 32)), seed=1), 'masks of 48x32 but an image of 32x48'),
+        (without_a_mask(), 'has 5 boxes but 4 masks'),
+        (make_item(image=torch.zeros(1, 32, 48), seed=1), 'has 1 channels'),
+        (make_item(image=torch.zeros(32, 48), seed=1), r'\(C, H, W\)'),
+    ],
+)
+def test_a_bad_sample_is_named(collate, bad, message):
+    with pytest.raises(ValueError, match=rf'sample 1 \(images/1.jpg\).*{message}'):
+        collate([make_item(), bad])
+
+
+def test_flat_boxes_downsampled_masks_and_masks_of_the_original_size_are_legal():
+    small = make_item(boxes=[[3, 3, 3, 3]], masks=BitmapMasks(np.ones((1, 8, 12), np.uint8), 8, 12))
+    original = make_item(boxes=1, masks=box_masks([[0, 0, 4, 4]], (50, 70)), meta=dict(ori_shape=(50, 70)))
+    assert_same(dict(packed_collate([small, original])), pseudo_collate([small, original]))
+
+
+def test_pairs_are_sent_to_the_other_collates():
+    with pytest.raises(ValueError, match='padded_collate'):
+        packed_collate([(torch.zeros(3, 4, 4), {})])

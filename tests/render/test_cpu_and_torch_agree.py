@@ -1,0 +1,80 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.helpers import make_item, step, transform
+
+STEPS = [
+    step('RandomResize', scale=(90, 70), ratio_range=(0.4, 1.6)),
+    step('RandomFlip', prob=0.9, direction=['horizontal', 'vertical', 'diagonal']),
+    step('RandomCrop', crop_size=(41, 37), allow_negative_crop=True),
+    step('Pad', size=(81, 77), pad_val=dict(img=(10, 20, 30))),
+    step('PadToBlock', block_size=24),
+    step('RandomAffine', max_rotate_degree=40, border_val=(200, 100, 0)),
+    step('RandomPerspective'),
+    step('ElasticDistortion', magnitude=4, spacing=24),
+    step('CachedMosaic', img_scale=(48, 40)),
+    step('CachedMixUp', img_scale=(64, 64)),
+    step('MixUp', img_scale=(64, 64), ratio_range=(1, 1)),
+]
+SIZES = st.lists(st.tuples(st.integers(20, 70), st.integers(20, 70)), min_size=1, max_size=3)
+
+
+def smooth_items(sizes, dtype=np.uint8):
+    rng = np.random.default_rng(0)
+    images = [cv2.resize(rng.integers(0, 256, (5, 5, 3), np.uint8), size[::-1]).astype(dtype) for size in sizes]
+    return [make_item(i.shape[:2], seed=n, image=torch.from_numpy(i).permute(2, 0, 1)) for n, i in enumerate(images)]
+
+
+def differences(items, chain, seed):
+    images = []
+    for renderer in ('cpu', 'torch'):
+        torch.manual_seed(seed)
+        images.append(transform(items, *chain, renderer=renderer, pad_value=3)[0])
+    return (images[0] - images[1]).abs()
+
+
+@settings(max_examples=80)
+@given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=4), SIZES, st.integers(0, 99), st.sampled_from('BHf'))
+def test_geometry_and_mixing(chain, sizes, seed, dtype):
+    """OpenCV rounds to whole values, and a pixel whose centre is on a slanted edge may fall to either side."""
+    assert (differences(smooth_items(sizes, dtype), chain, seed) > 2).float().mean() < 1e-3
+
+
+@settings(max_examples=30)
+@given(st.lists(st.sampled_from(STEPS), max_size=2), st.integers(0, 2), SIZES, st.integers(0, 99))
+def test_colour(chain, place, sizes, seed):
+    """Hue has 180 steps, so a rounding before it can move a saturated channel by 9."""
+    chain = [*chain[:place], step('YOLOXHSVRandomAug', hue_delta=60), *chain[place:]]
+    difference = differences(smooth_items(sizes), chain, seed)
+    assert difference.mean() < 1 and (difference > 10).float().mean() < 5e-3
+
+
+@pytest.mark.parametrize('renderer', ['cpu', 'torch'])
+def test_a_chain_costs_one_resample(renderer):
+    items = [make_item((64, 64))]
+    chain = [step('Resize', scale=8), step('RandomFlip', prob=1.0), step('Resize', scale=64)]
+    torch.testing.assert_close(transform(items, *chain, renderer=renderer)[0][0], items[0]['inputs'].flip(2).float())
+
+
+@pytest.mark.parametrize('renderer', ['cpu', 'torch'])
+@pytest.mark.parametrize('size', [(96, 160), (20, 31)])
+def test_resizing_is_bilinear_about_pixel_centres(renderer, size):
+    items = smooth_items([(64, 128)], np.float32)
+    expected = F.interpolate(items[0]['inputs'][None], size, mode='bilinear')
+    ours, _ = transform(items, step('Resize', scale=size[::-1]), renderer=renderer)
+    torch.testing.assert_close(ours, expected, atol=0.3, rtol=0)
+
+
+def test_threads_change_nothing():
+    results, threads = [], torch.get_num_threads()
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        torch.manual_seed(0)
+        results.append(transform(smooth_items([(50, 60)] * 7), *STEPS)[0])
+    torch.set_num_threads(threads)
+    assert torch.equal(*results)
