@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cv2
 import numpy as np
 
 from ..structures._elements import Size
@@ -44,6 +45,20 @@ def seen(boxes: np.ndarray, size: Size) -> np.ndarray:
         return (boxes[:, 0] < size[1]) & (boxes[:, 1] < size[0]) & (boxes[:, 2] > 0) & (boxes[:, 3] > 0)
     centres = boxes[:, :2] if boxes.shape[1] == 5 else boxes.reshape(-1, 4, 2).mean(axis=1)
     return np.all((centres >= 0) & (centres < size[::-1]), axis=1)
+
+
+def visible_shares(boxes: np.ndarray, size: Size) -> np.ndarray:
+    """Return how much of each box lies within the image. One without an area counts as whole."""
+    if boxes.shape[1] == 4:
+        inside, whole = box_sizes(clip_boxes(boxes, size)).prod(axis=1), box_sizes(boxes).prod(axis=1)
+    else:
+        square = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
+        if boxes.shape[1] == 5:
+            boxes = square * boxes[:, None, 2:4] @ _axes(boxes[:, 4]) + boxes[:, None, :2]
+        image, outlines = ((square + 0.5) * size[::-1]).astype(np.float32), boxes.reshape(-1, 4, 2).astype(np.float32)
+        inside = np.array([cv2.intersectConvexConvex(outline, image)[0] for outline in outlines])
+        whole = np.array([cv2.contourArea(outline) for outline in outlines])
+    return np.divide(inside, whole, out=np.ones(len(boxes)), where=whole > 0)
 
 
 def box_sizes(boxes: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from torch import Tensor
 from ..structures._elements import Size, as_array, fields, is_box_type, is_polygons, stride_of, updated
 from ..structures._masks import PackedMasks, mask_size
 from ._bitmaps import Bitmaps
-from ._boxes import box_sizes, clip_boxes, move_boxes, seen
+from ._boxes import box_sizes, clip_boxes, move_boxes, seen, visible_shares
 from ._grid import Grid
 from ._picture import Move
 from ._polygons import Polygons
@@ -37,7 +37,7 @@ class Border(NamedTuple):
     refit: bool = False
     """Take the boxes from the masks afterwards."""
     min_visible: float = 0.0
-    """Drop instances with a smaller share of their upright box inside."""
+    """Drop instances with a smaller share of their box inside."""
 
 
 LOSSLESS = Border(clip=False, drop=False)
@@ -134,8 +134,7 @@ class Instances:
             if border.drop:
                 kept = seen(boxes, move.size)
                 if border.min_visible:
-                    inside = box_sizes(clip_boxes(boxes, move.size)).prod(axis=1)
-                    kept &= inside >= border.min_visible * box_sizes(boxes).prod(axis=1) - 1e-6
+                    kept[kept] = visible_shares(boxes[kept], move.size) >= border.min_visible - 1e-6
                 moved = moved.keep(kept)
         if 'masks' in self.columns:
             if isinstance(move, Grid) and isinstance(self.columns['masks'], Polygons) and move.folds:

@@ -59,6 +59,8 @@ class Scene:
     padding_mask: bool = False
     opened: Targets | None = None
     has_moved: bool = False
+    place: int = 0
+    """Orders the batch ahead of ``index``, for a transform that interleaves its results."""
 
     @classmethod
     def of(cls, image: Tensor, sample: BaseDataElement, index: int, setting: Setting) -> Scene:

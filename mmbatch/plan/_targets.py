@@ -69,7 +69,9 @@ class Targets:
         return Targets({name: function(group) for name, group in self.groups.items()}, self.semantic, self.prompts)
 
     def moved(self, move: Move, border: Border, seg_fill: float | None, flip_indices: Sequence[int] | None) -> Targets:
-        groups = {name: group.moved(move, border, flip_indices) for name, group in self.groups.items()}
+        # However little shows of a region to ignore, it is no background.
+        borders = {'ignored_instances': border._replace(min_visible=0)} if border.min_visible else {}
+        groups = {name: g.moved(move, borders.get(name, border), flip_indices) for name, g in self.groups.items()}
         fill = None if seg_fill is None else (seg_fill,)
         return Targets(groups, None if self.semantic is None else Warp(self.semantic, move, fill), self.prompts)
 

@@ -79,7 +79,7 @@ class Compose(Transform):
             pending = [scene for scene in pending if scene.index in missing]
             if not pending:
                 break
-        return sorted(done, key=lambda scene: scene.index)
+        return sorted(done, key=lambda scene: (scene.place, scene.index))
 
 
 def _build(config: TransformConfig) -> Transform:
