@@ -15,6 +15,7 @@ _COMMANDS = {
     'demo': ('._demo', 'Train a small detector on drawn shapes, and save a picture of its detections.'),
     'train': ('._train', 'Train a detector.'),
     'test': ('._test', 'Evaluate a checkpoint.'),
+    'draw': ('._draw', 'Draw large scenes of small shapes, to try tiling on.'),
     'bench': ('.bench', 'Time mmbatch beside its peers.'),
 }
 

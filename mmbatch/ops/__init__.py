@@ -1,6 +1,16 @@
 """Pure tensor functions."""
 
+from ._block_shapes import batch_to_space_shape, block_paddings, space_to_batch_shape
+from ._blocks import batch_to_space, space_to_batch
 from ._grid_sample import grid_sample
 from ._pad import pad_images
 
-__all__ = ['grid_sample', 'pad_images']
+__all__ = [
+    'batch_to_space',
+    'batch_to_space_shape',
+    'block_paddings',
+    'grid_sample',
+    'pad_images',
+    'space_to_batch',
+    'space_to_batch_shape',
+]

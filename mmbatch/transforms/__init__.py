@@ -4,6 +4,7 @@ Their constructors and :class:`GeometricTransform`'s ``draw`` and ``output_size`
 """
 
 from ._annotations import FilterAnnotations, PadTexts
+from ._blocks import BatchToSpace, SpaceToBatch
 from ._colour import YOLOXHSVRandomAug
 from ._control import RandomChoice, Stage
 from ._crop import RandomCrop
@@ -15,9 +16,11 @@ from ._mosaic import CachedMosaic, Mosaic
 from ._pack import PackDetInputs
 from ._pad import Pad, PadToBlock
 from ._resize import RandomChoiceResize, RandomResize, Resize
+from ._tile import Tile
 from ._warp import GeometricTransform, RandomAffine, RandomPerspective
 
 __all__ = [
+    'BatchToSpace',
     'CachedMixUp',
     'CachedMosaic',
     'ElasticDistortion',
@@ -40,6 +43,8 @@ __all__ = [
     'RandomPerspective',
     'RandomResize',
     'Resize',
+    'SpaceToBatch',
     'Stage',
+    'Tile',
     'YOLOXHSVRandomAug',
 ]

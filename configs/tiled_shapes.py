@@ -1,0 +1,31 @@
+# The detector of `mmbatch demo`, trained and tested on tiles of the large scenes that `mmbatch draw` writes:
+#     mmbatch test tiled_shapes work_dirs/demo/epoch_7.pth
+_base_ = './coco_folder.py'
+
+coco_folder = dict(root='work_dirs/scenes')
+
+model = dict(
+    type='mmbatch.TiledDetector',
+    detector=_base_.model.type,
+    tile_size=256,
+    overlap=64,
+    data_preprocessor=dict(
+        transforms=[
+            dict(type='mmbatch.Tile', tile_size=256, overlap=64, keep_empty=0.1, max_tiles=8),
+            dict(type='mmbatch.RandomFlip', prob=0.5),
+        ]
+    ),
+    # The rest makes RTMDet as narrow as the demo's.
+    backbone=dict(widen_factor=0.125, channel_attention=False, init_cfg=None),
+    neck=dict(in_channels=[32, 64, 128], out_channels=32),
+    bbox_head=dict(in_channels=32, feat_channels=32, exp_on_reg=True),
+    test_cfg=dict(nms=dict(iou_threshold=0.5, class_agnostic=True), nms_pre=300, max_per_img=100),
+)
+
+# No Resize: the images reach the model at their own size.
+load = [dict(type='LoadImageFromFile'), dict(type='LoadAnnotations')]
+train_pipeline = [*load, dict(type='PackDetInputs')]
+test_pipeline = [*load, dict(type='PackDetInputs', meta_keys=('img_id', 'img_path', 'ori_shape', 'instances'))]
+train_dataloader = dict(batch_size=1, num_workers=1, dataset=dict(pipeline=train_pipeline))
+val_dataloader = dict(batch_size=1, num_workers=1, dataset=dict(pipeline=test_pipeline))
+test_dataloader = val_dataloader

@@ -1,0 +1,28 @@
+"""``mmbatch draw``: write large scenes of the demo's small shapes, to try tiling on."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from mmbatch._errors import InputError
+
+from ._shapes import write_shapes
+
+_SIDES = range(64, 8193)
+_PIXELS_FOR_A_SHAPE = 150**2
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument('folder', type=Path, help='gets images/, train.json and val.json')
+    parser.add_argument('--size', type=int, default=2048, help='the side of each scene (default: %(default)s)')
+    parser.add_argument('--images', type=int, default=4, help='scenes in each split (default: %(default)s)')
+
+
+def run(args: Namespace) -> None:
+    if args.size not in _SIDES or args.images < 1:
+        raise InputError(f'--size must be from {_SIDES[0]} to {_SIDES[-1]}, and --images 1 or more.')
+    if args.folder.exists() and any(args.folder.iterdir()):
+        raise InputError(f'{args.folder} is not empty. Name a new folder, so that nothing is overwritten.')
+    shapes = max(args.size**2 // _PIXELS_FOR_A_SHAPE, 1)
+    for seed, split in enumerate(['train', 'val'], start=2):  # The demo draws with 0 and 1.
+        path = write_shapes(args.folder, split, args.images, seed, size=(args.size,) * 2, objects=(shapes, shapes))
+        print(f'{path}: {args.images} scenes of {args.size}x{args.size}, with {shapes} shapes each')

@@ -1,0 +1,205 @@
+"""Detection on one large image: cut it, run a detector on the views, map their results back and merge them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from mmengine.structures import BaseDataElement, InstanceData, PixelData
+from torch import Tensor
+
+from ..structures._elements import Size, fields, is_box_type, updated
+from ..structures._tile_grid import TileGrid
+from ._tile_masks import Patch, joined, run_lengths
+from ._tile_matching import Detections
+from ._tile_merging import merge
+from ._tile_views import fitted, view
+
+Detect = Callable[[list[Tensor], list[Any]], Sequence[Any]]
+"""Takes images and their samples, and returns samples with ``pred_instances`` in the frame of ``ori_shape``."""
+
+MAX_MASK_BYTES = 2**34
+
+# Metainfo that is true of the image, but not of its tiles.
+_OF_THE_IMAGE = ('instances', 'pad_param', 'homography_matrix', 'pad_shape', 'batch_input_shape', 'border')
+
+
+class _Frame(NamedTuple):
+    """A change of coordinates: scale by ``x`` and ``y``, and then put the origin at ``left`` and ``top``."""
+
+    x: Any = 1
+    y: Any = 1
+    left: Any = 0
+    top: Any = 0
+
+    def points_(self, points: np.ndarray) -> None:
+        """Move ``(..., N)`` pairs of coordinates, with x and y on the first axis."""
+        points[0], points[1] = points[0] * self.x + self.left, points[1] * self.y + self.top
+
+
+@dataclass
+class Tiler:
+    """See :class:`TiledDetector` for the settings."""
+
+    grid: TileGrid
+    input_size: Size
+    chunk_size: int = 8
+    whole_image: bool = False
+    match_thr: float = 0.5
+    score_thr: float = 0.0
+    max_per_img: int | None = None
+    rle_masks: bool = False
+
+    def detect(
+        self, image: Tensor, sample: Any, name: str, detect: Detect, fill: float | Sequence[float], rescale: bool = True
+    ) -> InstanceData:
+        """Return the instances in a ``(C, H, W)`` image, on the CPU. With ``rescale``, in the frame of ``ori_shape``."""
+        size = image.shape[1], image.shape[2]
+        windows = self.grid.windows(size, name)
+        self._check(sample, name, len(windows), len(image), fill)
+        shown = np.minimum(size, self.grid.size) * self.input_size / self.grid.size
+        contents = [(max(round(shown[0]), 1), max(round(shown[1]), 1))] * len(windows)
+        if self.whole_image and len(windows) > 1:
+            windows = np.vstack([windows, (0, 0, *size[::-1])])
+            contents.append(fitted(size, self.input_size))
+
+        parts = [self._read(result, name) for result in self._run(image, sample, windows, contents, detect, fill)]
+        views = np.arange(len(parts)).repeat([len(part['scores']) for part in parts])
+        # A view that found nothing may lack some fields.
+        parts = [part for part in parts if len(part['scores'])] or parts[:1]
+        columns = {key: _cat([part[key] for part in parts]) for key in parts[0]}
+        scales = (windows[:, 2:] - windows[:, :2]) / np.array(contents)[:, ::-1]
+        _move_(columns, _Frame(*np.hstack([scales, windows[:, :2]]).T.take(views, axis=1)))
+        valid = _clip_(columns['bboxes'], windows.T.take(views, axis=1)) & (columns['scores'] >= self.score_thr)
+        if not valid.all():
+            columns, views = _take(columns, np.flatnonzero(valid)), views[valid]
+
+        pixel = max(self.grid.size[0] / self.input_size[0], self.grid.size[1] / self.input_size[1])
+        boxes, scores, labels, patches = (columns.get(key) for key in ('bboxes', 'scores', 'labels', 'masks'))
+        merged = merge(Detections(boxes, scores, labels, views, windows, pixel, patches), self.match_thr)
+        columns.pop('masks', None)
+        columns = _take(columns, merged.leaders) | {'bboxes': merged.boxes, 'scores': merged.scores}
+        frame, size = _original_frame(sample, size) if rescale else (_Frame(), size)
+        _move_(columns, frame)
+        kept = np.flatnonzero(_clip_(columns['bboxes'], np.array([0, 0, *size[::-1]])))[: self.max_per_img]
+        result = {
+            key: torch.from_numpy(c) if isinstance(c, np.ndarray) else c for key, c in _take(columns, kept).items()
+        }
+        if patches is not None:
+            pieces: dict[int, list[Patch]] = {number: [] for number in kept.tolist()}
+            for patch, number in zip(patches, merged.objects.tolist(), strict=True):
+                if number in pieces:
+                    pieces[number].append(patch.moved(*frame))
+            result['masks'] = self._masks(list(pieces.values()), size, name)
+        return InstanceData(**result)
+
+    def _check(self, sample: Any, name: str, tiles: int, channels: int, fill: float | Sequence[float]) -> None:
+        if 'proposals' in sample:
+            raise ValueError(f"mmbatch.TiledDetector can't tile the proposals of {name}. Use a detector with an RPN.")
+        if np.size(fill) not in (1, channels):
+            raise ValueError(f'mmbatch.TiledDetector: {name} has {channels} channels, but pad_val is {fill}.')
+        if tiles == 1 and max(sample.get('scale_factor', (1,))) < 1:
+            warnings.warn(
+                'mmbatch.TiledDetector got an image that the pipeline has shrunk to a single tile. Remove Resize and Pad '
+                'from the pipelines of val_dataloader and test_dataloader.',
+                stacklevel=1,
+            )
+
+    def _run(
+        self,
+        image: Tensor,
+        sample: Any,
+        windows: np.ndarray,
+        contents: list[Size],
+        detect: Detect,
+        fill: float | Sequence[float],
+    ) -> Iterator[Any]:
+        meta = {key: value for key, value in sample.metainfo_items() if key not in _OF_THE_IMAGE}
+        blank = updated(type(sample)(), None, meta | {'scale_factor': (1.0, 1.0)})
+        for start in range(0, len(windows), self.chunk_size):
+            stop = start + self.chunk_size
+            chunk = list(zip(windows[start:stop].tolist(), contents[start:stop], strict=True))
+            yield from detect(
+                [view(image, window, content, self.input_size, fill) for window, content in chunk],
+                [updated(blank, None, {'ori_shape': content, 'img_shape': content}) for _, content in chunk],
+            )
+
+    def _read(self, result: BaseDataElement, name: str) -> dict[str, Any]:
+        """Return the fields of a view's instances as arrays and lists, with patches for masks."""
+        data = fields(result)
+        maps = [key for key, value in data.items() if isinstance(value, PixelData)]
+        columns = {key: _on_host(value) for key, value in fields(data.get('pred_instances', InstanceData())).items()}
+        if maps or not {'bboxes', 'scores', 'labels'} <= columns.keys() or columns['bboxes'].shape[1:] != (4,):
+            shapes = {key: getattr(column, 'shape', 'a list') for key, column in columns.items()}
+            raise ValueError(
+                'mmbatch.TiledDetector merges instances with upright bboxes, scores and labels, but no rotated boxes and '
+                f'no semantic or panoptic maps. For {name} the detector gave {maps or shapes}.'
+            )
+        if 'masks' in columns:
+            columns['masks'] = [Patch.of(mask) for mask in np.ascontiguousarray(columns['masks'], bool)]
+            if len(columns['bboxes']) and not columns['bboxes'].any():  # SOLO leaves its boxes at zero.
+                columns['bboxes'] = np.array([patch.bounds for patch in columns['masks']], np.float32)
+        return columns
+
+    def _masks(self, objects: list[list[Patch]], size: Size, name: str) -> Any:
+        if self.rle_masks:
+            return [run_lengths(*joined(patches, size), size) for patches in objects]
+        if (count := len(objects) * math.prod(size)) > MAX_MASK_BYTES:
+            raise ValueError(
+                f'mmbatch.TiledDetector: the {len(objects)} masks of {name} would take {count / 2**30:.0f} GiB, and the '
+                f'limit is {MAX_MASK_BYTES / 2**30:.0f}. Set rle_masks=True, or keep fewer with score_thr or max_per_img.'
+            )
+        masks = np.zeros((len(objects), *size), bool)
+        for mask, patches in zip(masks, objects, strict=True):
+            part, left, top = joined(patches, size)
+            mask[top : top + part.shape[0], left : left + part.shape[1]] = part
+        return torch.from_numpy(masks)
+
+
+def _original_frame(sample: Any, size: Size) -> tuple[_Frame, Size]:
+    """Return the way back through the pipeline's resize and mmyolo's letterbox, and the size that it leads to."""
+    x, y = map(float, sample.get('scale_factor', (1, 1))[:2])
+    top, _, left, _ = map(float, sample.get('pad_param', (0, 0, 0, 0)))
+    height, width = sample.get('ori_shape', (round(size[0] / y), round(size[1] / x)))[:2]
+    return _Frame(1 / x, 1 / y, -left / x, -top / y), (int(height), int(width))
+
+
+def _on_host(column: Any) -> Any:
+    column = column.tensor if is_box_type(column) else column
+    if isinstance(column, Tensor):  # Half precision can't hold a position in a large image.
+        return (column.float() if column.is_floating_point() else column).numpy(force=True)
+    return column
+
+
+def _cat(columns: list[Any]) -> Any:
+    return np.concatenate(columns) if isinstance(columns[0], np.ndarray) else list(itertools.chain(*columns))
+
+
+def _take(columns: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
+    return {
+        key: column.take(rows, axis=0) if isinstance(column, np.ndarray) else [column[row] for row in rows.tolist()]
+        for key, column in columns.items()
+    }
+
+
+def _move_(columns: dict[str, Any], frame: _Frame) -> None:
+    """Move everything that has a position. The frame has one number, or one for each row, in each of its fields."""
+    frame.points_(columns['bboxes'].T[:2])
+    frame.points_(columns['bboxes'].T[2:])
+    if 'keypoints' in columns and len(columns['keypoints']):
+        frame.points_(columns['keypoints'].T)
+    if 'masks' in columns:
+        columns['masks'] = list(map(Patch.moved, columns['masks'], *(values.tolist() for values in frame)))
+
+
+def _clip_(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
+    """Clip ``(N, 4)`` boxes to a ``(4,)`` or ``(4, N)`` window, and tell which of them still have an area."""
+    for side, values in enumerate(boxes.T):
+        np.clip(values, window[side % 2], window[side % 2 + 2], out=values)
+    return (boxes[:, 0] < boxes[:, 2]) & (boxes[:, 1] < boxes[:, 3])

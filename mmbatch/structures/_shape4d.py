@@ -1,0 +1,132 @@
+"""A shape, or an offset, in four axes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+_AXES = ('batch', 'height', 'width', 'depth')
+
+
+@dataclass(frozen=True, slots=True)
+class Shape4D:
+    """An immutable ``(batch, height, width, depth)``.
+
+    Arithmetic is element-wise, with another shape or with one number. Only ``/`` gives fractions.
+    """
+
+    batch: int = 1
+    height: int = 1
+    width: int = 1
+    depth: int = 1
+
+    def __post_init__(self) -> None:
+        for axis, value in zip(_AXES, self, strict=True):
+            if not isinstance(value, (int, Real)):
+                raise TypeError(f'Shape4D: {axis} must be a number, but got {value!r}. For a list, use from_list.')
+
+    @classmethod
+    def from_list(cls, sizes: Iterable[int], fill: int = 1) -> Shape4D:
+        """Build from up to four sizes. Missing leading axes are ``fill``, which for an offset should be 0."""
+        sizes = tuple(sizes)
+        if len(sizes) > len(_AXES):
+            raise ValueError(f'Shape4D has four axes, but got the {len(sizes)} sizes {sizes}.')
+        return cls(*(fill,) * (len(_AXES) - len(sizes)), *sizes)
+
+    @classmethod
+    def from_nchw(cls, sizes: Iterable[int]) -> Shape4D:
+        """Build from the shape of an ``(N, C, H, W)``, ``(C, H, W)`` or ``(H, W)`` tensor."""
+        batch, depth, height, width = cls.from_list(sizes)
+        return cls(batch, height, width, depth)
+
+    def to_nchw(self) -> tuple[int, int, int, int]:
+        return self.batch, self.depth, self.height, self.width
+
+    def __iter__(self) -> Iterator[int]:
+        return iter((self.batch, self.height, self.width, self.depth))
+
+    def __len__(self) -> int:
+        return len(_AXES)
+
+    def __getitem__(self, index: Any) -> Any:
+        return tuple(self)[index]
+
+    def replace(self, **axes: int) -> Shape4D:
+        """Return a copy with other sizes on the named axes, as in ``shape.replace(depth=8)``."""
+        return replace(self, **axes)
+
+    def _combine(self, function: Callable[[Any, Any], Any], other: Shape4D | int) -> Shape4D:
+        return Shape4D(*map(function, self, other if isinstance(other, Shape4D) else Shape4D(*(other,) * 4)))
+
+    def __add__(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(operator.add, other)
+
+    def __sub__(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(operator.sub, other)
+
+    def __mul__(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(operator.mul, other)
+
+    def __truediv__(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(operator.truediv, other)
+
+    def __floordiv__(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(operator.floordiv, other)
+
+    def __mod__(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(operator.mod, other)
+
+    def min(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(min, other)
+
+    def max(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(max, other)
+
+    def div_round_up(self, other: Shape4D | int) -> Shape4D:
+        return self._combine(lambda size, divisor: -(-size // divisor), other)
+
+    def round_up(self, other: Shape4D | int) -> Shape4D:
+        """Round each axis up to a multiple of ``other``'s."""
+        return self.div_round_up(other) * other
+
+    def elements(self) -> int:
+        return math.prod(self)
+
+    def elements_hw(self) -> int:
+        """Count the elements of one plane."""
+        return self.height * self.width
+
+    def dot(self, other: Shape4D) -> int:
+        """Sum the products. An offset's dot product with the strides is its place in memory."""
+        return sum(self * other)
+
+    def is_empty(self) -> bool:
+        """Tell whether some axis has no extent."""
+        return min(self) <= 0
+
+    def clip(self, offset: Shape4D, sub_shape: Shape4D) -> Shape4D:
+        """Return the shape of the part of ``sub_shape`` that lies inside this one when put at ``offset``."""
+        return (self.min(offset + sub_shape) - offset.max(0)).max(0)
+
+    def tiles(
+        self, sub_shape: Shape4D, step: Shape4D | None = None, start: Shape4D | None = None
+    ) -> Iterator[tuple[Shape4D, Shape4D]]:
+        """Yield ``(offset, clipped shape)`` for each tile, with depth fastest, then width, height and batch.
+
+        ``step`` is ``sub_shape`` unless given. Each axis runs from ``start``, which may be negative, to its end.
+        """
+        step = sub_shape if step is None else step
+        start = Shape4D(0, 0, 0, 0) if start is None else start
+        for name, shape in (('step', step), ('sub_shape', sub_shape)):
+            for axis, value in zip(_AXES, shape, strict=True):
+                if not isinstance(value, Integral) or value < 1:
+                    raise ValueError(
+                        f"Shape4D.tiles can't move: the {axis} of {name} is {value}. Give a whole number of 1 or more."
+                    )
+        offsets = itertools.starmap(Shape4D, itertools.product(*map(range, start, self, step)))
+        return ((offset, self.clip(offset, sub_shape)) for offset in offsets)
