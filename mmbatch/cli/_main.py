@@ -16,6 +16,7 @@ _COMMANDS = {
     'train': ('._train', 'Train a detector.'),
     'test': ('._test', 'Evaluate a checkpoint.'),
     'draw': ('._draw', 'Draw large scenes of small shapes, to try tiling on.'),
+    'convert': ('.convert', 'Write a config that inherits from yours and trains it with mmbatch.'),
     'bench': ('.bench', 'Time mmbatch beside its peers.'),
 }
 

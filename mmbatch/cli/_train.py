@@ -9,10 +9,12 @@ from mmengine.runner import find_latest_checkpoint
 from mmbatch._errors import InputError
 
 from ._runner import add_runner_arguments, build_runner, configure
+from .convert import make_fast
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_runner_arguments(parser)
+    parser.add_argument('--fast', action='store_true', help='convert the config in memory, as mmbatch convert does')
     parser.add_argument('--amp', action='store_true', help='train in mixed precision')
     parser.add_argument(
         '--auto-scale-lr', action='store_true', help='scale the learning rate with the total batch size'
@@ -48,4 +50,8 @@ def _apply_flags(cfg: Config, args: Namespace) -> None:
 def run(args: Namespace) -> None:
     cfg = configure(args)
     _apply_flags(cfg, args)
-    build_runner(cfg, ['train', 'val']).train()
+    report = make_fast(cfg) if args.fast else None
+    runner = build_runner(cfg, ['train', 'val'])
+    if report:
+        runner.logger.info(f'Converted by --fast:\n{report}')
+    runner.train()

@@ -1,0 +1,137 @@
+"""Work out the edits that put a config on mmbatch, and all that its owner should be told about them."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+from mmengine.config import Config
+
+from mmbatch._errors import InputError
+
+from ._edits import DELETE, Address, Edit, editable, settings_of, value_at
+from ._hand_over import convert_hand_over, find_preprocessor
+from ._multi_scale import multi_scale
+from ._names import label
+from ._schedule import Phase, Unreadable, read_schedule
+from ._tails import Cut, cut_phase, stages
+from ._twins import FROM_DATASET, MIXING, TWINS, dicts_in, names_in
+
+
+@dataclass
+class Conversion:
+    edits: list[Edit]
+    changes: list[str]
+    notes: list[str]
+    cuts: list[tuple[Phase, list[Cut]]] = field(default_factory=list)
+    inputs: list[Address] = field(default_factory=list)
+    """The settings that the edits copy or depend on. If one of them changes, the edits are out of date."""
+
+
+def convert(cfg: Config) -> Conversion:
+    """Leave ``cfg`` as it is. Raises an ``InputError`` with the reason if nothing in it can be converted."""
+    settings = settings_of(cfg)
+    for key in ('model', 'train_dataloader'):
+        if not isinstance(settings.get(key), dict):
+            raise InputError(f'it sets no {key}, so there is no training to speed up.')
+    hand_over = convert_hand_over(settings)
+    conversion = Conversion(hand_over.edits, hand_over.changes, hand_over.notes)
+    try:
+        _convert_pipelines(settings, conversion, hand_over.stays)
+    except Unreadable as reason:
+        conversion.changes.append(f'pipelines: stay as they are, as {reason}')
+    if conversion.edits:
+        edits = sorted(conversion.edits, key=lambda edit: 'data_preprocessor' in edit.address)
+        conversion.edits = editable(settings, [*_import_mmbatch(settings), *edits])
+    return conversion
+
+
+def _import_mmbatch(settings: dict[str, Any]) -> list[Edit]:
+    """mmbatch comes first: without compiled mmcv, the user's modules can import mmdet's models only after it."""
+    theirs = settings.get('custom_imports') or {}
+    imports = theirs.get('imports') or []
+    if 'mmbatch' in ([imports] if isinstance(imports, str) else imports):
+        return []
+    if not imports:
+        return [Edit(('custom_imports',), {'imports': ['mmbatch']})]
+    if isinstance(imports, str):
+        return [Edit(('custom_imports', 'imports'), ['mmbatch', imports])]
+    return [Edit(('custom_imports', 'imports', slice(None, 0)), ['mmbatch'])]
+
+
+def _convert_pipelines(settings: dict[str, Any], conversion: Conversion, no_moves: str) -> None:
+    address, scope = find_preprocessor(settings)
+    preprocessor = value_at(settings, address)
+    present = preprocessor.get('transforms') or []
+    if names_in(present) & set(FROM_DATASET):
+        no_moves = "the preprocessor's transforms take partners as the dataset gives them"
+    schedule = read_schedule(settings, settings.get('default_scope'))
+    barred = dict.fromkeys(TWINS.values(), no_moves) if no_moves else {}
+    conversion.cuts = [(phase, cut_phase(phase, barred)) for phase in schedule.phases]
+    edits = _shorten(conversion)
+
+    tails = [(phase.begin, list(cuts[0].running.values())) for phase, cuts in conversion.cuts]
+    if transforms := stages(tails):
+        conversion.notes += [*schedule.notes, *_differences(transforms)]
+        if not present and (resize := multi_scale(preprocessor, scope, [tail for _, tail in tails])):
+            transforms.append(resize)
+            edits.append(Edit((*address, 'batch_augments'), None))
+            conversion.changes.append(f'batch_augments: {label(preprocessor["batch_augments"][0])} -> {resize["type"]}')
+            conversion.notes.append(
+                'MultiScale uses the same sizes equally often, but in shuffled rounds, and from the first step on.'
+            )
+        edits.append(Edit((*address, 'transforms', *([slice(None, 0)] if present else [])), transforms))
+    if edits:
+        holders = [pipeline.address for pipeline in schedule.phases[0].pipelines]
+        conversion.inputs = list(dict.fromkeys([*holders, *schedule.inputs, address]))
+        conversion.edits += edits
+
+
+def _shorten(conversion: Conversion) -> list[Edit]:
+    """Take the tails off the pipelines, and remove each hook that would then switch to the pipeline already in use."""
+
+    def remainder(cut: Cut) -> str:
+        return repr([cut.pipeline.scope, list(cut.pipeline.steps[: cut.kept]), cut.packer or cut.pipeline.steps[-1:]])
+
+    idle = [
+        phase.hook
+        for (_, before), (phase, cuts) in itertools.pairwise(conversion.cuts)
+        if phase.hook and remainder(before[0]) == remainder(cuts[0])
+    ]
+    edits = {}
+    for phase, cuts in conversion.cuts:
+        if phase.hook in idle:
+            conversion.changes.append(
+                f'PipelineSwitchHook: removed, as Stage switches in its place at epoch {phase.begin}'
+            )
+            continue
+        for cut in cuts:
+            if cut.packer is not None and list(cut.pipeline.steps[cut.kept :]) != [cut.packer]:
+                edits[cut.pipeline.address] = Edit((*cut.pipeline.address, slice(cut.kept, None)), [cut.packer])
+    return [*edits.values(), *(Edit(hook, DELETE) for hook in sorted(idle, reverse=True))]
+
+
+def _differences(transforms: list[dict[str, Any]]) -> list[str]:
+    """The ways in which these twins differ from the steps that they replace."""
+    notes = [
+        'Twins draw from the same distributions, but not the same numbers. Their moves are joined into one resample, '
+        'so pixels differ slightly.'
+    ]
+    if names_in(transforms) & set(MIXING):
+        notes.append(
+            'Mosaic and mixup take their partners from the batch and from a cache of recent images, where mmdet takes '
+            "them from the whole dataset or from each worker's cache."
+        )
+    if any(
+        (twin['type'] == 'mmbatch.RandomCrop' and not twin.get('allow_negative_crop'))
+        or (twin['type'] == 'mmbatch.FilterAnnotations' and twin.get('keep_empty', True))
+        for twin in dicts_in(transforms)
+    ):
+        notes.append(
+            'If a crop or filter leaves no object, the same image is drawn again, and the tenth draw stands. mmdet '
+            'fetches another image.'
+        )
+    notes.append(
+        "The moved steps run on the model's device. If you train on a CPU, that is in the training process and no "
+        'longer in the workers, which can be slower: mmbatch profile tells.'
+    )
+    return notes
