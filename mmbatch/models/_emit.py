@@ -19,6 +19,7 @@ from ..structures._elements import Size, fields, is_box_type, is_polygons, round
 from ..structures._flat import FlatMasks, flatten
 from ..structures._masks import LazyMasks, lazy, mask_size
 from ..structures._pool import Pool
+from ._bits import as_bits
 
 _UNBOXED = ('gt_instances', 'pred_instances', 'ignored_instances')
 
@@ -46,7 +47,8 @@ class Emitter:
     def _shapes(self, scene: Scene, canvas: Size) -> dict[str, Size]:
         return {'batch_input_shape': canvas, 'pad_shape': round_up(scene.picture.size, self._multiple(scene))}
 
-    def samples(self, scenes: Sequence[Scene], canvas: Size, training: bool) -> list[BaseDataElement]:
+    def samples(self, scenes: Sequence[Scene], canvas: Size, training: bool, bits: bool) -> list[BaseDataElement]:
+        """With ``bits``, bitmap masks are left packed where they can be, for ``upload`` to finish."""
         samples = []
         unwritten: list[tuple[InstanceData, LazyMasks, Size]] = []
         for scene in scenes:
@@ -62,6 +64,8 @@ class Emitter:
                         size = _covering(mask_size(group.masks), scene, canvas) if pad else mask_size(group.masks)
                         if is_polygons(group.masks):
                             group.set_field(group.masks.pad(size), 'masks')
+                        elif bits and (packed := self._packed(lazy(group.masks), size)) is not None:
+                            group.set_field(packed, 'masks')
                         elif isinstance(group.masks, LazyMasks) or size != mask_size(group.masks):
                             unwritten.append((group, lazy(group.masks), size))
                 elif name == 'gt_sem_seg' and training and (self.pad_seg or scene.pads_targets):
@@ -79,6 +83,9 @@ class Emitter:
         self._write_masks(unwritten)
         return samples
 
+    def _packed(self, masks: LazyMasks, size: Size) -> LazyMasks | None:
+        return None if self.mask_pad_value else as_bits([masks], size, masks.dtype, masks.container, self._pool)
+
     def _write_masks(self, unwritten: Sequence[tuple[InstanceData, LazyMasks, Size]]) -> None:
         """Write all the bitmap masks of a batch, at their padded size, into one warm buffer."""
         lengths = [-(-len(masks) * math.prod(size) * masks.dtype.itemsize // 64) * 64 for _, masks, size in unwritten]
@@ -90,11 +97,14 @@ class Emitter:
                 out[:, masks.size[0] :] = out[:, :, masks.size[1] :] = self.mask_pad_value
             group.set_field(masks.wrap(out), 'masks')
 
-    def flat(self, scenes: Sequence[Scene], canvas: Size) -> dict[str, Any]:
+    def flat(self, scenes: Sequence[Scene], canvas: Size, bits: bool) -> dict[str, Any]:
         samples = [scene.to_sample() for scene in scenes]
         flat = flatten(samples)
         if masks := FlatMasks.of(samples, [scene.picture.size for scene in scenes], canvas):
-            flat['masks'] = masks.write(self._pool.empty(masks.shape, masks.dtype))
+            packed = None
+            if bits and masks.dtype == torch.bool:
+                packed = as_bits(masks.parts, masks.shape[1:], np.dtype(bool), torch.Tensor, self._pool)
+            flat['masks'] = masks.write(self._pool.empty(masks.shape, masks.dtype)) if packed is None else packed
         if any(scene.padding_mask for scene in scenes):
             flat['padding_mask'] = _padding_masks(scenes, canvas)
         flat['img_metas'] = [

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..structures._batch import Batch
 from ..structures._checks import check_images, check_targets
 from ..structures._flat import unflatten
+from ..structures._staging import send, send_all
 
 
 def read_batch(data: Any, device: torch.device, training: bool, output: str) -> tuple[list[Tensor], list[Any] | None]:
@@ -30,7 +31,7 @@ def read_batch(data: Any, device: torch.device, training: bool, output: str) -> 
         )
     inputs, samples = data['inputs'], data.get('data_samples')
     if isinstance(inputs, Tensor):
-        inputs = inputs.to(device, non_blocking=True)
+        inputs = send(inputs, device)
     if isinstance(samples, Mapping):
         if not training or 'bboxes_labels' not in samples:
             raise ValueError(
@@ -45,7 +46,7 @@ def read_batch(data: Any, device: torch.device, training: bool, output: str) -> 
         inputs = check_images(list(inputs), samples or [None] * len(inputs))
         if training and samples is not None:
             check_targets(inputs, samples)
-    return [image.to(device, non_blocking=True) for image in inputs], samples
+    return send_all(inputs, device), samples
 
 
 def _sample_type(output: str) -> type[BaseDataElement]:

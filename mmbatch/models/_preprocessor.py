@@ -44,6 +44,8 @@ class BatchPreprocessor(BaseDataPreprocessor):
         fixed_fields: Fields of your own that look like coordinates or maps, but needn't follow the image.
     """
 
+    _uploads_bits = True
+
     def __init__(
         self,
         mean: Sequence[float] | None = None,
@@ -163,8 +165,9 @@ class BatchPreprocessor(BaseDataPreprocessor):
         return out
 
     def _emit(self, scenes: Sequence[Scene], canvas: Size, training: bool) -> Any:
-        flat = training and self.output == 'flat'
-        targets = self._emitter.flat(scenes, canvas) if flat else self._emitter.samples(scenes, canvas, training)
+        flat, emitter = training and self.output == 'flat', self._emitter
+        bits = self._uploads_bits and training and self.device.type != 'cpu'
+        targets = emitter.flat(scenes, canvas, bits) if flat else emitter.samples(scenes, canvas, training, bits)
         return targets if self.device.type == 'cpu' else upload(targets, self.device)
 
 

@@ -93,6 +93,8 @@ class BatchTransforms(nn.Module):
 class _Engine(BatchPreprocessor):
     """A preprocessor whose targets move in evaluation too, since no metainfo leads back to the original image."""
 
+    _uploads_bits = False  # Masks go back into a typed batch, in the very type that they came in.
+
     def __init__(self, recipe: Compose, **options: Any) -> None:
         super().__init__(pad_mask=True, pad_seg=True, boxtype2tensor=False, **options)
         self.recipe = recipe

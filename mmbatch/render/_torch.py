@@ -14,6 +14,7 @@ from torch import Tensor
 from ..ops import grid_sample
 from ..plan._picture import Picture
 from ..plan._program import Bend, Fill, Mix, Paint, Region, Shift, Step, as_crop, compile_picture, footprint
+from ..structures._staging import send, send_all
 from ._finish import Finish
 
 
@@ -40,7 +41,7 @@ def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
 
 
 def _upload(values: Any, like: Tensor, dtype: type = np.float32) -> Tensor:
-    return torch.from_numpy(np.array(values, dtype)).to(like.device, non_blocking=True)
+    return send(torch.from_numpy(np.array(values, dtype)), like.device)
 
 
 def _run(programs: dict[int, list[Step]], all_x: Tensor, all_y: Tensor, layers: dict[int, Tensor]) -> None:
@@ -109,7 +110,7 @@ def _paint(steps: Sequence[Paint], x: Tensor, y: Tensor) -> Tensor:
 def _bend(steps: Sequence[Bend], x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     x, y = _project([step.matrix for step in steps], x, y)
     grids = [step.grid for step in steps]
-    fields = [_upload(grid.displacement, x).permute(2, 0, 1) for grid in grids]
+    fields = send_all([torch.from_numpy(grid.displacement).permute(2, 0, 1) for grid in grids], x.device)
     factors = [(*np.divide(grid.displacement.shape[:2], grid.size), *grid.scale) for grid in grids]
     rows, columns, x_scale, y_scale = _upload(factors, x).T[..., None, None]
     shift = _sample(fields, x * columns, y * rows)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ._elements import map_fields
 from ._masks import LazyMasks
+from ._staging import send
 
 
 class ImageLayout(NamedTuple):
@@ -63,7 +64,7 @@ class Batch(Mapping[str, Any]):
         """Return images on ``device``, after one copy at most, and new samples whose masks are still packed."""
         if '_opened' in self.__dict__:
             return self._opened
-        pixels = self._pixels.to(device, non_blocking=True)
+        pixels = send(self._pixels, device)
         return {
             'inputs': [layout.view(pixels) for layout in self._layouts],
             **pickle.loads(self._annotations.numpy().data),

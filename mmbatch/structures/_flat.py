@@ -89,7 +89,7 @@ class FlatMasks:
     """The ``masks`` of a flat batch: bool ``(N, h, w)``, or mmyolo's overlap masks as ``(B, h, w)`` row numbers."""
 
     def __init__(self, parts: Sequence[LazyMasks], dtype: np.dtype, size: Size) -> None:
-        self._parts = parts
+        self.parts = parts
         self.shape = (sum(len(part) for part in parts), *size)
         self.dtype = torch.from_numpy(np.empty(0, dtype)).dtype
 
@@ -121,7 +121,7 @@ class FlatMasks:
 
     def write(self, out: Tensor) -> Tensor:
         array, start = out.numpy(), 0
-        for part in self._parts:
+        for part in self.parts:
             rows = array[start : start + len(part)]
             if part.size[0] <= rows.shape[1] and part.size[1] <= rows.shape[2]:
                 part.write(rows)

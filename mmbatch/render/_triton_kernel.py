@@ -1,0 +1,178 @@
+"""The Triton kernel. Each program runs one picture's steps on one tile, for three channels, in registers.
+
+``_triton_table.py`` describes what it reads, and ``_torch.py`` is the reference for its arithmetic.
+"""
+
+import triton
+import triton.language as tl
+
+from . import _triton_table as table
+
+TILE_HEIGHT, TILE_WIDTH = tl.constexpr(16), tl.constexpr(32)  # Eight warps write two rows each.
+_FILL, _PAINT, _SHIFT = tl.constexpr(table.FILL), tl.constexpr(table.PAINT), tl.constexpr(table.SHIFT)
+_SAVE, _MIX, _BEND = tl.constexpr(table.SAVE), tl.constexpr(table.MIX), tl.constexpr(table.BEND)
+
+
+@triton.jit(do_not_specialize=range(14))  # Triton would compile anew for sizes of 1, and for each alignment.
+def draw(
+    out: tl.tensor,
+    like: tl.tensor,
+    pictures: tl.tensor,
+    steps: tl.tensor,
+    images: tl.tensor,
+    numbers: tl.tensor,
+    channels: tl.int32,
+    height: tl.int32,
+    width: tl.int32,
+    image_stride: tl.int64,
+    channel_stride: tl.int64,
+    row_stride: tl.int64,
+    column_stride: tl.int64,
+    pad_value: tl.float32,
+) -> None:
+    """The grid is (tiles, images, triples of channels). ``like`` has the dtype of the sources."""
+    across = (width + TILE_WIDTH - 1) // TILE_WIDTH
+    left, top = tl.program_id(0) % across * TILE_WIDTH, tl.program_id(0) // across * TILE_HEIGHT
+    pixel = tl.arange(0, TILE_HEIGHT * TILE_WIDTH)
+    column, row = left + pixel % TILE_WIDTH, top + pixel // TILE_WIDTH
+    first = tl.program_id(2) * 3
+    triple = (first, tl.minimum(first + 1, channels - 1), tl.minimum(first + 2, channels - 1))
+    picture = pictures + tl.program_id(1) * 4
+
+    x, y = column.to(tl.float32) + 0.5, row.to(tl.float32) + 0.5
+    zero = tl.full(x.shape, 0, tl.float32)
+    colour = (zero, zero, zero)
+    upper, middle, lower = colour, colour, colour  # The stack, of table.DEPTH entries.
+    for index in range(tl.load(picture), tl.load(picture + 1)):
+        step = steps + index * 8
+        meets_columns = (tl.load(step + 1) < left + TILE_WIDTH) & (tl.load(step + 3) > left)
+        if meets_columns & (tl.load(step + 2) < top + TILE_HEIGHT) & (tl.load(step + 4) > top):
+            kind, image = tl.load(step), images + tl.load(step + 7) * 7
+            inside, arguments = _inside(numbers + tl.load(step + 5), tl.load(step + 6), x, y)
+            if kind == _PAINT:
+                u, v = _project(arguments, x, y)
+                colour = _choose(inside, _sample(image, like, triple, u, v, inside), colour)
+            elif kind == _FILL:
+                fill = (tl.load(arguments + triple[0]), tl.load(arguments + triple[1]), tl.load(arguments + triple[2]))
+                colour = _choose(inside, fill, colour)
+            elif kind == _SHIFT:
+                colour = _choose(inside, _shift_hsv(colour, arguments), colour)
+            elif kind == _SAVE:
+                upper, middle, lower = colour, upper, middle
+            elif kind == _MIX:
+                mean = ((upper[0] + colour[0]) * 0.5, (upper[1] + colour[1]) * 0.5, (upper[2] + colour[2]) * 0.5)
+                colour = _choose(inside, mean, upper)
+                upper, middle = middle, lower
+            elif kind == _BEND:
+                upper, middle, lower = (x, y, zero), upper, middle
+                x, y = _bend(image, arguments, x, y, inside)
+            else:
+                x, y = upper[0], upper[1]
+                upper, middle = middle, lower
+
+    shown = (row < tl.load(picture + 2)) & (column < tl.load(picture + 3))
+    out += tl.program_id(1).to(tl.int64) * image_stride
+    places = out + row.to(tl.int64) * row_stride + column.to(tl.int64) * column_stride
+    for k in tl.static_range(3):
+        finish = numbers + triple[k] * 3
+        value = tl.where(shown, tl.div_rn(colour[k] - tl.load(finish + 1), tl.load(finish + 2)), pad_value)
+        mask = (row < height) & (column < width) & (first + k < channels)
+        tl.store(places + tl.load(finish).to(tl.int64) * channel_stride, value, mask)
+
+
+@triton.jit
+def _choose(condition: tl.tensor, new: tl.tuple, old: tl.tuple) -> tl.tuple:
+    return tl.where(condition, new[0], old[0]), tl.where(condition, new[1], old[1]), tl.where(condition, new[2], old[2])
+
+
+@triton.jit
+def _clamp(value: tl.tensor, low: tl.tensor, high: tl.tensor) -> tl.tensor:
+    return tl.minimum(tl.maximum(value, low), high)
+
+
+@triton.jit
+def _line(factors: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tensor:
+    return tl.load(factors) * x + tl.load(factors + 1) * y + tl.load(factors + 2)
+
+
+@triton.jit
+def _inside(region: tl.tensor, edges: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
+    """Return which points lie in a region, and the address of the numbers after it."""
+    inside = (x >= tl.load(region)) & (y >= tl.load(region + 1)) & (x < tl.load(region + 2)) & (y < tl.load(region + 3))
+    for edge in range(edges):
+        inside &= _line(region + 4 + edge * 3, x, y) >= 0
+    return inside, region + 4 + edges * 3
+
+
+@triton.jit
+def _project(matrix: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
+    depth = tl.maximum(_line(matrix + 6, x, y), 1e-9)
+    return _line(matrix, x, y) / depth, _line(matrix + 3, x, y) / depth
+
+
+@triton.jit
+def _sample(
+    image: tl.tensor, like: tl.tensor, triple: tl.tuple, x: tl.tensor, y: tl.tensor, inside: tl.tensor
+) -> tl.tuple:
+    """Sample three channels at positions in pixels, repeating the outermost pixels."""
+    x = _clamp(x - 0.5, 0.0, (tl.load(image + 3) - 1).to(tl.float32))
+    y = _clamp(y - 0.5, 0.0, (tl.load(image + 2) - 1).to(tl.float32))
+    column, row = tl.floor(x), tl.floor(y)
+    plane, down, across = tl.load(image + 4), tl.load(image + 5), tl.load(image + 6)
+    corner = tl.load(image).to(like.dtype) + row.to(tl.int64) * down + column.to(tl.int64) * across
+    taps = (across, down, x - column, y - row, inside)
+    return (
+        _bilinear(corner + triple[0] * plane, taps),
+        _bilinear(corner + triple[1] * plane, taps),
+        _bilinear(corner + triple[2] * plane, taps),
+    )
+
+
+@triton.jit
+def _bilinear(corner: tl.tensor, taps: tl.tuple) -> tl.tensor:
+    across, down, x, y, inside = taps
+    # A neighbour without weight isn't read. That keeps reads within the image, and makes a plain copy exact.
+    right, below = inside & (x > 0), inside & (y > 0)
+    upper = _read(corner, inside) * (1 - x) + _read(corner + across, right) * x
+    lower = _read(corner + down, below) * (1 - x) + _read(corner + down + across, below & right) * x
+    return upper * (1 - y) + lower * y
+
+
+@triton.jit
+def _read(places: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    return tl.load(places, mask, 0.0).to(tl.float32)
+
+
+@triton.jit
+def _bend(field: tl.tensor, arguments: tl.tensor, x: tl.tensor, y: tl.tensor, inside: tl.tensor) -> tl.tuple:
+    x, y = _project(arguments, x, y)
+    shift = _sample(field, arguments, (0, 1, 1), x * tl.load(arguments + 9), y * tl.load(arguments + 10), inside)
+    x, y = x * tl.load(arguments + 11) + shift[0], y * tl.load(arguments + 12) + shift[1]
+    return tl.where(inside, x, -1.0), y  # -1 is outside every region.
+
+
+@triton.jit
+def _round(value: tl.tensor) -> tl.tensor:
+    return (value + 12582912.0) - 12582912.0  # At 1.5 * 2**23 a float32 has no fraction. Ties go to even.
+
+
+@triton.jit
+def _shift_hsv(colour: tl.tuple, shift: tl.tensor) -> tl.tuple:
+    blue, green, red = _round(colour[0]), _round(colour[1]), _round(colour[2])
+    value = tl.maximum(tl.maximum(blue, green), red)
+    spread = value - tl.minimum(tl.minimum(blue, green), red)
+    sextants = tl.where(
+        value == red, green - blue, tl.where(value == green, blue - red + 2 * spread, red - green + 4 * spread)
+    )
+    # Triton's `/` is approximate, and would round some halves down.
+    hue = (tl.floor(tl.div_rn(30 * sextants, tl.maximum(spread, 1.0)) + 0.5) + tl.load(shift)) / 30
+    saturation = tl.floor(tl.div_rn(255 * spread, tl.maximum(value, 1.0)) + 0.5)
+    value = _clamp(value + tl.load(shift + 2), 0.0, 255.0)
+    chroma = value * _clamp(saturation + tl.load(shift + 1), 0.0, 255.0) / 255
+    return value - chroma * _ramp(hue + 1), value - chroma * _ramp(hue + 3), value - chroma * _ramp(hue + 5)
+
+
+@triton.jit
+def _ramp(turn: tl.tensor) -> tl.tensor:
+    turn -= 6 * tl.floor(turn / 6)
+    return _clamp(tl.minimum(turn, 4 - turn), 0.0, 1.0)
