@@ -10,6 +10,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
 from mmbatch._errors import InputError
+from mmbatch.compat._cpu_ranks import prepare_cpu_ranks
 
 from ._config import add_config_arguments, load_config
 from ._hand_over import check_hand_over
@@ -38,6 +39,7 @@ def build_runner(cfg: Config, splits: Sequence[str]) -> Runner:
     for key in ('model', f'{splits[0]}_dataloader'):
         if not cfg.get(key):
             raise InputError(f'{cfg.filename} sets no {key}.')
+    prepare_cpu_ranks(cfg)
     runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
     for split in splits:
         check_hand_over(cfg, runner.model, split)

@@ -1,0 +1,47 @@
+"""Real detectors, narrowed so that a step takes a moment."""
+
+from mmengine.registry import MODELS, DefaultScope
+
+from mmbatch.cli._config import load_config
+
+RESNET = {'backbone.base_channels': 4, 'backbone.stem_channels': 4, 'backbone.init_cfg': None}
+CSP = {
+    'backbone.widen_factor': 0.125,
+    'backbone.deepen_factor': 0.167,
+    'backbone.init_cfg': None,
+    'neck.in_channels': [32, 64, 128],
+    'neck.out_channels': 32,
+    'neck.num_csp_blocks': 1,
+    'bbox_head.in_channels': 32,
+    'bbox_head.feat_channels': 32,
+}
+RPN_AND_HEADS = [
+    'neck.out_channels',
+    'rpn_head.in_channels',
+    'rpn_head.feat_channels',
+    'roi_head.bbox_roi_extractor.out_channels',
+    'roi_head.mask_roi_extractor.out_channels',
+    'roi_head.bbox_head.in_channels',
+    'roi_head.bbox_head.fc_out_channels',
+    'roi_head.mask_head.in_channels',
+    'roi_head.mask_head.conv_out_channels',
+]
+YOLO = dict.fromkeys(['backbone.widen_factor', 'neck.widen_factor', 'bbox_head.head_module.widen_factor'], 0.125)
+MODEL_OPTIONS = {
+    'rtmdet': CSP,
+    'yolox': CSP,
+    'mask_rcnn': RESNET | {'neck.in_channels': [16, 32, 64, 128]} | dict.fromkeys(RPN_AND_HEADS, 8),
+    'detr': RESNET | {'neck.in_channels': [128], 'encoder.num_layers': 1, 'decoder.num_layers': 1},
+    'yolov': YOLO,
+}
+
+
+def narrow_config(name, options=None):
+    """Load a config by the name that ``mmbatch train`` takes."""
+    (model,) = (value for family, value in MODEL_OPTIONS.items() if name.split('::')[-1].startswith(family))
+    return load_config(name, {f'model.{key}': value for key, value in model.items()} | (options or {}))
+
+
+def build(config, scope='mmdet'):
+    with DefaultScope.overwrite_default_scope(scope):
+        return MODELS.build(config)

@@ -1,0 +1,36 @@
+"""A training process for the tests to starve, interrupt and kill: ``python -m tests.scale.trainer MODE``."""
+
+import itertools
+import resource
+import sys
+
+from torch.utils.data import DataLoader
+
+from mmbatch import BatchPreprocessor, flat_collate, packed_collate
+from tests.collate.plain_items import Numbered
+
+
+def listed(items):
+    return flat_collate(items, use_ms_training=True)
+
+
+def main(mode):
+    preprocessor = BatchPreprocessor(output='flat')
+    if mode == 'few descriptors':
+        resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+        for collate in (packed_collate, listed):
+            kept = list(DataLoader(Numbered(64 * 150, side=8, ragged=True), 64, num_workers=1, collate_fn=collate))
+            print(len(kept), len(preprocessor(kept[-1], True)['inputs']))
+    elif mode == 'large batches':
+        loader = DataLoader(Numbered(16 * 8, side=640), 16, num_workers=2, collate_fn=packed_collate)
+        print(sum(len(preprocessor(batch, True)['inputs']) for batch in loader))
+    else:
+        batches = iter(DataLoader(Numbered(10**7), 4, num_workers=2, collate_fn=packed_collate))
+        for step in itertools.count():
+            preprocessor(next(batches), True)
+            if step == 10:
+                print(*(worker.pid for worker in batches._workers), flush=True)
+
+
+if __name__ == '__main__':
+    main(sys.argv[1])
