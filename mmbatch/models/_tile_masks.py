@@ -16,7 +16,7 @@ Window = Sequence[int]
 
 
 class Patch(NamedTuple):
-    """The uint8 ``pixels`` within a mask's bounds. Their first corner is at ``(left, top)``, and each covers ``x`` by ``y``."""
+    """The uint8 ``pixels`` within a mask's bounds. They begin at ``(left, top)``, and each covers ``x`` by ``y``."""
 
     pixels: np.ndarray
     left: float = 0

@@ -134,7 +134,7 @@ def _ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def _compare_boxes(reach: np.ndarray, limits: np.ndarray, slack: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return the agreement and the IoU of pairs, given as ``(4, 2, P)``, after each box is clipped to the other's limits."""
+    """Return the agreement and the IoU of pairs, ``(4, 2, P)``, with each box clipped to the other's limits."""
     clipped = np.minimum(reach, limits[:, ::-1])
     lengths = np.maximum(clipped[:2] + clipped[2:], 0)  # (axis, box, pair)
     common = clipped.min(axis=1)

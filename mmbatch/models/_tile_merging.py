@@ -23,7 +23,7 @@ class Merged(NamedTuple):
 
 
 def merge(found: Detections, threshold: float) -> Merged:
-    """Join duplicates and pieces. An object takes the box of its best uncut detection, or else that of all its pieces."""
+    """Join duplicates and pieces. An object's box is that of its best uncut detection, or else of all its pieces."""
     count = len(found.scores)
     if not count:
         return Merged(found.boxes, found.scores, np.empty(0, int), np.empty(0, int))

@@ -25,7 +25,7 @@ def fitted(size: Size, within: Size) -> Size:
 
 
 def view(image: Tensor, window: Sequence[int], content: Size, size: Size, fill: float | Sequence[float]) -> Tensor:
-    """Return a window of a ``(C, H, W)`` image, resized to ``content`` and padded to ``size``. A plain tile is no copy."""
+    """Return a window of a ``(C, H, W)`` image, resized to ``content`` and padded to ``size`` if it must be."""
     left, top, right, bottom = window
     pixels = image[:, top:bottom, left:right]
     if pixels.shape[1:] != content:

@@ -10,7 +10,7 @@ import torch
 from mmengine.model import BaseModel
 from mmengine.registry import MODELS as ALL_MODELS
 from mmengine.structures import InstanceData
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..registry import MODELS
 from ..structures._elements import describe, fields, is_box_type, updated
@@ -22,11 +22,11 @@ _NAME = 'mmbatch.TiledDetector'
 
 
 @MODELS.register_module()
-class TiledDetector(BaseModel):
+class TiledDetector(nn.Module):
     """A detector that predicts tile by tile, and merges what it finds. It trains as it always did.
 
-    The result is an instance of the detector's own class too, with the same attributes and ``state_dict``. So checkpoints
-    pass between the two in both directions, and hooks find ``bbox_head`` where they expect it.
+    The result is an instance of the detector's own class too, with the same attributes and ``state_dict``. So
+    checkpoints pass between the two in both directions, and hooks find ``bbox_head`` where they expect it.
 
     Args:
         detector: The detector's type, or its config. Keywords not listed here are added to that config.
@@ -41,6 +41,8 @@ class TiledDetector(BaseModel):
         rle_masks: Return masks as a list in COCO's run-length encoding, and not as an ``(N, H, W)`` tensor.
         pad_val: Fills the input around a smaller image, before normalisation.
     """
+
+    data_preprocessor: nn.Module
 
     def __init__(
         self,
@@ -64,9 +66,7 @@ class TiledDetector(BaseModel):
             if not isinstance(count, int) or count < 1:
                 raise ValueError(f'{_NAME}: {name} must be a positive whole number, but got {count!r}.')
         if not (0 < match_thr <= 1 and 0 <= score_thr <= 1):
-            raise ValueError(
-                f'{_NAME} needs 0 < match_thr <= 1 and 0 <= score_thr <= 1, not {match_thr} and {score_thr}.'
-            )
+            raise ValueError(f'{_NAME} needs 0 < match_thr <= 1 and 0 <= score_thr <= 1: got {match_thr}, {score_thr}.')
         built = ALL_MODELS.build({**(detector if isinstance(detector, Mapping) else {'type': detector}), **settings})
         if not (isinstance(built, BaseModel) and hasattr(built, 'predict')) or isinstance(built, TiledDetector):
             raise TypeError(f'{_NAME}: detector must name a plain mmdet detector, but got a {type(built).__name__}.')
@@ -110,12 +110,13 @@ class TiledDetector(BaseModel):
 
     def _predict_raw_tiles(self, tiles: list[Tensor], samples: list[Any]) -> list[Any]:
         batch = self.data_preprocessor({'inputs': tiles, 'data_samples': samples}, False)
-        return super().predict(batch['inputs'], batch['data_samples'], rescale=True)
+        return super().predict(batch['inputs'], batch['data_samples'], rescale=True)  # type: ignore[misc]
 
     def _predict_normalised_tiles(self, tiles: list[Tensor], samples: list[Any]) -> list[Any]:
         inputs = torch.stack(tiles)
         shapes = dict.fromkeys(['batch_input_shape', 'pad_shape'], tuple(inputs.shape[2:]))
-        return super().predict(inputs, [updated(sample, None, shapes) for sample in samples], rescale=True)
+        samples = [updated(sample, None, shapes) for sample in samples]
+        return super().predict(inputs, samples, rescale=True)  # type: ignore[misc]
 
 
 @functools.cache

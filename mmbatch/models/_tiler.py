@@ -59,7 +59,7 @@ class Tiler:
     def detect(
         self, image: Tensor, sample: Any, name: str, detect: Detect, fill: float | Sequence[float], rescale: bool = True
     ) -> InstanceData:
-        """Return the instances in a ``(C, H, W)`` image, on the CPU. With ``rescale``, in the frame of ``ori_shape``."""
+        """Return the instances in a ``(C, H, W)`` image, on the CPU. ``rescale`` maps them to ``ori_shape``."""
         size = image.shape[1], image.shape[2]
         windows = self.grid.windows(size, name)
         self._check(sample, name, len(windows), len(image), fill)
@@ -106,8 +106,8 @@ class Tiler:
             raise ValueError(f'mmbatch.TiledDetector: {name} has {channels} channels, but pad_val is {fill}.')
         if tiles == 1 and max(sample.get('scale_factor', (1,))) < 1:
             warnings.warn(
-                'mmbatch.TiledDetector got an image that the pipeline has shrunk to a single tile. Remove Resize and Pad '
-                'from the pipelines of val_dataloader and test_dataloader.',
+                'mmbatch.TiledDetector got an image that the pipeline has shrunk to a single tile. Remove Resize and '
+                'Pad from the pipelines of val_dataloader and test_dataloader.',
                 stacklevel=1,
             )
 
@@ -138,8 +138,8 @@ class Tiler:
         if maps or not {'bboxes', 'scores', 'labels'} <= columns.keys() or columns['bboxes'].shape[1:] != (4,):
             shapes = {key: getattr(column, 'shape', 'a list') for key, column in columns.items()}
             raise ValueError(
-                'mmbatch.TiledDetector merges instances with upright bboxes, scores and labels, but no rotated boxes and '
-                f'no semantic or panoptic maps. For {name} the detector gave {maps or shapes}.'
+                'mmbatch.TiledDetector merges instances with upright bboxes, scores and labels, but no rotated boxes '
+                f'and no semantic or panoptic maps. For {name} the detector gave {maps or shapes}.'
             )
         if 'masks' in columns:
             columns['masks'] = [Patch.of(mask) for mask in np.ascontiguousarray(columns['masks'], bool)]
@@ -152,8 +152,8 @@ class Tiler:
             return [run_lengths(*joined(patches, size), size) for patches in objects]
         if (count := len(objects) * math.prod(size)) > MAX_MASK_BYTES:
             raise ValueError(
-                f'mmbatch.TiledDetector: the {len(objects)} masks of {name} would take {count / 2**30:.0f} GiB, and the '
-                f'limit is {MAX_MASK_BYTES / 2**30:.0f}. Set rle_masks=True, or keep fewer with score_thr or max_per_img.'
+                f'mmbatch.TiledDetector: the {len(objects)} masks of {name} would take {count / 2**30:.0f} GiB, and '
+                f'the limit is {MAX_MASK_BYTES / 2**30:.0f}. Set rle_masks=True, or score_thr or max_per_img.'
             )
         masks = np.zeros((len(objects), *size), bool)
         for mask, patches in zip(masks, objects, strict=True):

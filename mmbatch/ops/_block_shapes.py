@@ -38,8 +38,8 @@ def block_paddings(
                 after = missing
             elif missing != 0:
                 raise ValueError(
-                    f'Axis {axis} has the size {shape[axis]}, or {size} with its paddings ({before}, {after}), which is no '
-                    f'multiple of its block, {block}. Change the paddings, or leave one open with None.'
+                    f'Axis {axis} has the size {shape[axis]}, or {size} with its paddings ({before}, {after}), which '
+                    f'is no multiple of its block, {block}. Change the paddings, or leave one open with None.'
                 )
         solved.append((before, after))
     return solved

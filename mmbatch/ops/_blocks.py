@@ -53,7 +53,7 @@ def batch_to_space(
 
 
 def _split(shape: Sequence[int], blocks: dict[int, int]) -> tuple[list[int], list[int]]:
-    """Return ``shape`` with its block after each spatial axis, and the order of those axes that puts the blocks first."""
+    """Return ``shape`` with its block after each spatial axis, and the permutation that puts the blocks first."""
     split: list[int] = []
     inner, outer = [], []
     for axis, size in enumerate(shape):

@@ -17,7 +17,7 @@ MAX_TILES = 1_000_000
 class TileGrid:
     """Tiles of ``size`` that overlap by at least ``overlap``: a share of the tile below 1, or else whole pixels.
 
-    The last tile of a row or column moves back to end with the image, so only an image smaller than a tile needs padding.
+    The last tile of a row or column moves back to end with the image, so only a smaller image needs padding.
     """
 
     def __init__(self, owner: str, size: int | Sequence[int], overlap: float | Sequence[float]) -> None:
@@ -26,8 +26,8 @@ class TileGrid:
         steps = [_step(side, value) for side, value in zip(self.size, _pair(overlap), strict=False)]
         if len(_pair(overlap)) != 2 or min(steps) < 1:
             raise ValueError(
-                f'{owner}: overlap must be a share from 0 to below 1, or fewer whole pixels than the tile, {self.size}, '
-                f'or a pair of either. Got {overlap!r}.'
+                f'{owner}: overlap must be a share from 0 to below 1, or fewer whole pixels than the tile, '
+                f'{self.size}, or a pair of either. Got {overlap!r}.'
             )
         self._tile, self._step = Shape4D(1, *self.size), Shape4D(1, *steps)
 

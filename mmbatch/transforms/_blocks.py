@@ -96,7 +96,7 @@ class BatchToSpace(_BlockTransform):
         if not (isinstance(phase, _Phase) and untouched and phase.block_shape == self.block_shape):
             raise ValueError(
                 f"mmbatch.BatchToSpace: {scene.name} doesn't come straight from a SpaceToBatch with the block_shape "
-                f'{self.block_shape}, so interleaving it would scramble pixels and targets. Put other transforms before '
-                'or after the pair. For a tensor without targets, call mmbatch.ops.batch_to_space.'
+                f'{self.block_shape}, so interleaving it would scramble pixels and targets. Put other transforms '
+                'before or after the pair. For a tensor without targets, call mmbatch.ops.batch_to_space.'
             )
         return phase.whole

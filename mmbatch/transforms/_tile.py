@@ -83,7 +83,7 @@ class Tile(Transform):
         return tile.replaced(opened=tile.targets.each(self._refit))
 
     def _refit(self, group: Instances) -> Instances:
-        """Take the boxes at the edge from their masks: what is left of an object may be smaller than its clipped box."""
+        """Take the boxes at the edge from their masks: what is left of an object may not fill its clipped box."""
         boxes = group.columns.get('bboxes')
         if boxes is None or boxes.shape[1] != 4 or 'masks' not in group.columns:
             return group

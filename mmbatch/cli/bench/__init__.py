@@ -21,6 +21,7 @@ _SUITES = {
     'recipes': '._recipes',
     'affine': '._affine',
     'collates': '._collates',
+    'tiles': '._tiles',
 }
 
 
