@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test gpu lint install
 
 demo: $(BIN)/mmbatch
 	$(BIN)/mmbatch demo
 
 test: $(BIN)/mmbatch
 	$(BIN)/python -m pytest
+
+gpu: $(BIN)/mmbatch
+	$(BIN)/python tools/check_gpu.py
 
 lint: $(BIN)/mmbatch
 	$(BIN)/ruff check .

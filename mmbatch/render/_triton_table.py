@@ -28,8 +28,8 @@ class Table(NamedTuple):
     pictures: Tensor
     """int64 ``(B, 4)``: the first step, the one after the last, height and width."""
     steps: Tensor
-    """int64 ``(S, 8)``: the operation, the left, top, right and bottom of the output pixels that it may touch, the start
-    of its numbers, how many edges it has, and the row of its image."""
+    """int64 ``(S, 8)``: the operation, the left, top, right and bottom of the output pixels that it may touch, the
+    start of its numbers, how many edges it has, and the row of its image."""
     images: Tensor
     """int64 ``(I, 7)``, for sources and grids alike: the address, three sizes and three strides."""
     numbers: Tensor

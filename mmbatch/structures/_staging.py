@@ -21,7 +21,7 @@ def send(tensor: Tensor, device: torch.device | None) -> Tensor:
 
 
 def send_all(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
-    """Return the tensors on ``device``, as views of one buffer for each dtype. ``torch.save`` refuses a mixed buffer."""
+    """Return the tensors on ``device``, as views of one buffer for each dtype: ``torch.save`` refuses a mixed one."""
     moved = list(tensors)
     groups: dict[torch.dtype, list[int]] = {}
     for index, tensor in enumerate(tensors):

@@ -20,6 +20,8 @@ _SUITES = {
     'hand-over': '._hand_over',
     'recipes': '._recipes',
     'affine': '._affine',
+    'host': '._host',
+    'gpu': '._gpu',
     'collates': '._collates',
     'tiles': '._tiles',
 }

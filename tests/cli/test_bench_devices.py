@@ -1,0 +1,34 @@
+"""The benchmarks for a GPU run from end to end, at a tiny scale."""
+
+import math
+from argparse import Namespace
+
+import torch
+
+from mmbatch.cli.bench import _gpu, _host
+from mmbatch.cli.bench._workloads import Workload
+from tests.devices import triton_kernel
+
+
+def test_the_gpu_suite_runs_on_the_cpu():
+    setup = _gpu.Setup(torch.device('cpu'), 0, Workload(1, 16, (32, 32), 2), 32, batch_size=2, workers=(1,), calls=1)
+    with triton_kernel(interpreted=True):
+        hand_over, rendering, training = reports = _gpu.measure(setup)
+    assert [row['path'] for row in hand_over.rows][-2:] == ['mmbatch, torch', 'mmbatch, triton']
+    assert {'torch', 'triton', 'a copy of the output'} <= {row['renderer'] for row in rendering.rows}
+    assert {'stock', 'torch', 'triton'} <= training.rows[0].keys()
+    figures = [cell for report in reports for row in report.rows for cell in row.values() if isinstance(cell, float)]
+    assert all(0 < figure < math.inf for figure in figures)
+
+
+def test_the_gpu_suite_says_that_it_was_skipped(monkeypatch):
+    monkeypatch.setattr(torch.cuda, 'is_available', lambda: False)
+    (report,) = _gpu.run(Namespace(seconds=0))
+    assert report.rows == [{'result': 'skipped: there is no CUDA device, so nothing was measured'}]
+
+
+def test_the_hosts_share_adds_up():
+    (report,) = _host.run(Namespace(data=None, seconds=0))
+    times = {row['stage']: row['ms an image'] for row in report.rows}
+    assert list(times) == ['decoding alone', 'load', 'collate', 'pin', 'plan, table and emit', 'all but rendering']
+    assert math.isclose(sum(list(times.values())[1:-1]), times['all but rendering'])
