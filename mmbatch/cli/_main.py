@@ -17,6 +17,7 @@ _COMMANDS = {
     'test': ('._test', 'Evaluate a checkpoint.'),
     'draw': ('._draw', 'Draw large scenes of small shapes, to try tiling on.'),
     'convert': ('.convert', 'Write a config that inherits from yours and trains it with mmbatch.'),
+    'profile': ('.profile', 'Time each stage of your training step, stock beside converted.'),
     'bench': ('.bench', 'Time mmbatch beside its peers.'),
 }
 

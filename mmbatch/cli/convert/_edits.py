@@ -32,7 +32,7 @@ def settings_of(cfg: Config) -> dict[str, Any]:
     return _plain(cfg._cfg_dict)
 
 
-def value_at(settings: dict[str, Any], address: Address) -> Any:
+def value_at(settings: Any, address: Address) -> Any:
     return functools.reduce(operator.getitem, address, settings)
 
 

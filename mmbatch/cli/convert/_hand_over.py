@@ -40,9 +40,7 @@ def find_preprocessor(settings: dict[str, Any]) -> tuple[Address, str | None]:
     model = settings['model']
     address = ('model', 'data_preprocessor') if 'data_preprocessor' in model else ('data_preprocessor',)
     if not isinstance(value_at(settings, address[:-1]).get('data_preprocessor'), dict):
-        raise InputError(
-            f'the model {label(model)} has no data_preprocessor in the config, so it prepares its own input.'
-        )
+        raise InputError(f'the model {label(model)} has no data_preprocessor of its own in the config.')
     return address, scope_of(model, settings.get('default_scope'))
 
 

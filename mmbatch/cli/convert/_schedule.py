@@ -61,8 +61,8 @@ def _pipelines(dataset: Any, address: Address, scope: str | None) -> list[Pipeli
     if name in _CONCATS and dataset.get('datasets'):
         parts = enumerate(dataset['datasets'])
         return [found for index, part in parts for found in _pipelines(part, (*address, 'datasets', index), scope)]
-    owners = (getattr(kind, method, kind.__getitem__) for method in ('__getitem__', 'prepare_data'))  # type: ignore[attr-defined]
-    if not dataset.get('pipeline') or any(owner.__module__.partition('.')[0] not in _HOSTS for owner in owners):
+    methods = [getattr(kind, method) for method in ('__getitem__', 'prepare_data') if hasattr(kind, method)]
+    if not dataset.get('pipeline') or any(origin(method).partition('.')[0] not in _HOSTS for method in methods):
         raise Unreadable(f'the dataset {label(dataset)} prepares samples in a way of its own')
     wrapped, skipped = (dataset.get('dataset'), dataset.get('skip_type_keys')) if name == _MIX else (None, None)
     return [Pipeline((*address, 'pipeline'), dataset['pipeline'], scope, wrapped, skipped or ())]

@@ -164,7 +164,7 @@ def _choice(choice: Any, scope: str | None, barred: dict[str, str]) -> list[dict
         try:
             twins.append(_twin(step, scope, barred))
         except _Stays as stays:
-            raise _Stays(f'it holds {label(step)}, and {stays}') from None
+            raise _Stays(f'{label(step)} inside it stays: {stays}') from None
     return twins
 
 

@@ -1,0 +1,93 @@
+"""``mmbatch profile``: where the time of a training step goes, before and after ``mmbatch convert``."""
+
+import copy
+import functools
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+
+import torch
+from mmengine.config import Config
+from mmengine.logging import MessageHub, MMLogger
+from mmengine.registry import MODELS, DefaultScope
+from rich.console import Console
+from rich.progress import Progress, TaskID
+
+from mmbatch._errors import InputError
+
+from .._config import add_config_arguments, load_config
+from ..convert._conversion import convert
+from ..convert._edits import apply_edits, settings_of, value_at
+from ..convert._hand_over import find_preprocessor
+from ._data import Feed
+from ._model import build_model, time_step
+from ._summary import Machine, advice, table
+
+__all__: list[str] = []
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument(
+        '--seconds', type=float, default=45, help='how long to measure, besides loading the annotations (default: 45)'
+    )
+
+
+def _converted(cfg: Config) -> tuple[Config | None, str]:
+    """A converted copy of ``cfg``, or why there is none."""
+    try:
+        edits = convert(cfg).edits
+    except InputError as reason:
+        return None, f'The config cannot be converted: {reason}'
+    if not edits:
+        return None, 'The config is converted already. To compare, profile the one that it inherits from.'
+    fast = copy.deepcopy(cfg)
+    apply_edits(fast, edits)
+    return fast, ''
+
+
+def _preprocessor(cfg: Config, device: torch.device) -> torch.nn.Module:
+    address, scope = find_preprocessor(settings_of(cfg))
+    return MODELS.build({'_scope_': scope, **value_at(cfg, address)}).to(device)
+
+
+def run(args: Namespace) -> None:
+    if not args.seconds > 0:
+        raise InputError(f'--seconds must be positive, but is {args.seconds}.')
+    cfg = load_config(args.config, args.cfg_options)
+    for key in ('model', 'train_dataloader', 'optim_wrapper'):
+        if not cfg.get(key):
+            raise InputError(f'{args.config} sets no {key}, so there is no training to time.')
+    MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.
+    MessageHub.get_current_instance().update_info_dict({'iter': 0, 'epoch': 0})
+    fast, remark = _converted(cfg)
+    titles = ['stock', 'converted'] if fast else ['as it is']
+    seconds = args.seconds / (len(titles) + 1)
+
+    # Without auto_refresh, since a thread that draws could hold a lock while the worker is forked.
+    bar = Progress(console=Console(stderr=True), auto_refresh=False)
+    with DefaultScope.overwrite_default_scope(cfg.get('default_scope')), bar:
+        tasks = [bar.add_task(name, total=1) for name in (titles[0], 'model', *titles[1:])]
+
+        def show(task: TaskID, done: float) -> None:
+            bar.update(task, completed=done, refresh=True)
+
+        shows: list[Callable[[float], None]] = [functools.partial(show, task) for task in tasks]
+        feed, model = Feed(cfg), build_model(cfg)
+        device = model.data_preprocessor.device
+        timings = [feed.measure(model.data_preprocessor, seconds, shows[0])]
+        step = time_step(model, cfg, feed, seconds, shows[1])
+        if fast:
+            timings.append(Feed(fast).measure(_preprocessor(fast, device), seconds, shows[2]))
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count() or 1
+    machine = Machine(cfg.train_dataloader.get('num_workers', 0), cores, step.seconds)
+    lines = [
+        f'Means of {" and ".join(str(t.batches) for t in timings)} batches of {feed.batch_size}, from the first epoch. '
+        f'The estimate is for {machine.workers} workers, {machine.cores} cores and the model on {device.type}.',
+        'Steps that moved show as -, and count under preprocess.' if fast else remark,
+    ]
+    if step.images < feed.batch_size:
+        lines.append(f'To save time, the model step was measured on {step.images} images and scaled.')
+    console = Console(highlight=False, markup=False)
+    console.print(table(timings, titles, machine), *lines, '', advice(timings, machine), sep='\n')

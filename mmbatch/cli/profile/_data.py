@@ -1,0 +1,139 @@
+"""Time each stage from the files to the model's input, with the config's own data and one real worker."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.logging import MessageHub
+from mmengine.runner import Runner
+from torch import nn
+from torch.utils.data import DataLoader, Dataset
+
+from mmbatch._errors import InputError
+
+from ._clock import Stopwatch, device_time
+
+DATASET, COLLATE, SEND, RECEIVE, PREPROCESS = (
+    'dataset',
+    'collate',
+    'hand-over, sending',
+    'hand-over, receiving',
+    'preprocess',
+)
+_FEWEST, _MOST = 3, 200
+
+
+@dataclass
+class Timing:
+    """Mean seconds per batch."""
+
+    worker: dict[str, float]
+    trainer: dict[str, float]
+    batches: int
+
+
+class _Timed:
+    """Stands in for a step of a pipeline."""
+
+    def __init__(self, step: Any, stopwatch: Stopwatch) -> None:
+        self._step, self._stopwatch = step, stopwatch
+
+    def __call__(self, results: Any) -> Any:
+        with self._stopwatch(getattr(self._step, '__name__', type(self._step).__name__)):
+            return self._step(results)
+
+    def __getattr__(self, name: str) -> Any:  # MultiImageMixDataset asks its steps for get_indexes.
+        return getattr(object.__getattribute__(self, '_step'), name)
+
+
+def _time_steps(dataset: Any, stopwatch: Stopwatch) -> None:
+    attributes = vars(dataset)
+    for inner in attributes.get('datasets') or ([attributes['dataset']] if 'dataset' in attributes else ()):
+        _time_steps(inner, stopwatch)
+    pipeline = attributes.get('pipeline')
+    steps = getattr(pipeline, 'transforms', pipeline)
+    if isinstance(steps, list):
+        steps[:] = [_Timed(step, stopwatch) for step in steps]
+
+
+class _Worker(Dataset):
+    """Turns a list of indices into a batch, and sends along how long each stage took."""
+
+    def __init__(self, dataset: Any, collate: Callable[..., Any]) -> None:
+        self._dataset, self._collate = dataset, collate
+        self._stopwatch = Stopwatch()
+        self._done: float | None = None
+
+    def __getitem__(self, indices: Sequence[int]) -> tuple[Any, dict[str, float]]:
+        if self._done is None:
+            _time_steps(self._dataset, self._stopwatch)
+        # Since it returned the last batch, this process has pickled and sent it, and otherwise slept.
+        sending = 0 if self._done is None else time.process_time() - self._done
+        self._stopwatch.seconds.clear()
+        with self._stopwatch(DATASET):
+            samples = [self._dataset[index] for index in indices]
+        with self._stopwatch(COLLATE):
+            batch = self._collate(samples)
+        self._done = time.process_time()
+        return batch, {**self._stopwatch.seconds, SEND: sending}
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+class Feed:
+    """The training batches of a config."""
+
+    def __init__(self, cfg: Config) -> None:
+        self._loader = Runner.build_dataloader(cfg.train_dataloader, seed=0)
+        if not len(self._loader.dataset):  # type: ignore[arg-type]
+            raise InputError('the training set is empty. Check its ann_file, and the classes in its metainfo.')
+        if not len(self._loader):
+            raise InputError('the training set is smaller than one batch, and drop_last is set.')
+        self.batch_size = len(self._indices())
+
+    def _indices(self) -> list[int]:
+        return next(iter(self._loader.batch_sampler or ()))
+
+    def batch(self, size: int) -> Any:
+        """A batch of ``size`` samples, made in this process."""
+        return self._loader.collate_fn([self._loader.dataset[index] for index in self._indices()[:size]])
+
+    def _batches(self, pin: bool) -> Iterator[tuple[Any, dict[str, float]]]:
+        epochs = itertools.chain.from_iterable(itertools.repeat(self._loader.batch_sampler or ()))
+        order = (indices for indices in epochs if len(indices) >= self.batch_size)
+        worker = _Worker(self._loader.dataset, self._loader.collate_fn)
+        options: dict[str, Any] = {'num_workers': 1, 'prefetch_factor': 1, 'pin_memory': pin}
+        yield from DataLoader(worker, None, sampler=order, collate_fn=_unchanged, **options)
+
+    def measure(self, preprocessor: nn.Module, seconds: float, progress: Callable[[float], None]) -> Timing:
+        """Run for about ``seconds``, and tell ``progress`` the share that is done."""
+        device: Any = preprocessor.device
+        hub = MessageHub.get_current_instance()
+        worker, trainer = [], []
+        start = time.perf_counter()
+        before = time.process_time()  # It leaves out the wait for the worker, and takes in the thread that pins.
+        for count, (batch, stages) in enumerate(self._batches(self._loader.pin_memory and device.type == 'cuda'), 1):
+            receiving = time.process_time() - before
+            hub.update_info('iter', count - 1)
+            began = device_time(device)
+            preprocessor(batch, True)
+            trainer.append({RECEIVE: receiving, PREPROCESS: device_time(device) - began})
+            worker.append(stages)
+            del batch
+            done = min(count / _FEWEST, max((time.perf_counter() - start) / seconds, count / _MOST))
+            progress(min(done, 1))
+            if done >= 1:
+                break
+            before = time.process_time()
+        warm = len(worker) // 3  # Caches and buffers fill during the first batches.
+        return Timing(_means(worker[warm:]), _means(trainer[warm:]), len(worker) - warm)
+
+
+def _means(rows: list[dict[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: sum(row.get(name, 0) for row in rows) / len(rows) for name in names}
