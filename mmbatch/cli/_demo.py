@@ -31,7 +31,8 @@ SMALL_RTMDET: dict[str, Any] = {
     'model.bbox_head.in_channels': 32,
     'model.bbox_head.feat_channels': 32,
     'model.bbox_head.exp_on_reg': True,  # The first boxes then have a size, which a run from scratch needs.
-    'model.test_cfg.nms': dict(iou_threshold=0.5, class_agnostic=True),
+    'model.test_cfg.nms.iou_threshold': 0.5,
+    'model.test_cfg.nms.class_agnostic': True,
     'model.test_cfg.nms_pre': 300,
     'model.test_cfg.max_per_img': 100,
     'train_dataloader.num_workers': 1,

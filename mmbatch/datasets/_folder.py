@@ -31,10 +31,10 @@ def expand_coco_folder(cfg: Config) -> None:
     val_images = images if folder.get('val_images') is None else str(folder['val_images'])
 
     for split, ann_file, prefix in (('train', train, images), ('val', val, val_images), ('test', val, val_images)):
-        if loader := cfg.get(f'{split}_dataloader'):
-            dataset = loader.dataset
-            while 'dataset' in dataset:
-                dataset = dataset.dataset
+        dataset = cfg.get(f'{split}_dataloader') or {}
+        while 'dataset' in dataset:
+            dataset = dataset['dataset']
+        if dataset.get('type') == 'mmbatch.CocoFolderDataset':
             paths = dict(data_root=root, ann_file=ann_file, data_prefix=dict(img=prefix), classes_file=train)
             dataset.update({key: value for key, value in paths.items() if key not in dataset})
     cfg.model.bbox_head.num_classes = len(CocoFile(os.path.join(root, train)).classes)
