@@ -113,6 +113,11 @@ class _Engine(BatchPreprocessor):
         if epoch is not None:
             context.epoch = epoch
         scenes = self.recipe.run(super()._plan(images, samples, training), context)
+        if len(scenes) != len(images):
+            raise ValueError(
+                f'BatchTransforms returns one image for each that it gets, but its transforms made {len(scenes)} of '
+                f'{len(images)}. Use Tile and SpaceToBatch in BatchPreprocessor.'
+            )
         return [scene.replaced(padding_mask=padding_mask) for scene in scenes]
 
 
