@@ -32,6 +32,9 @@ class _Remote(torch.Tensor):
         tensor.values_on_host = values
         return tensor
 
+    def __reduce_ex__(self, protocol):
+        return _Remote, (self.values_on_host,)
+
     def __deepcopy__(self, memo):
         return _Remote(self.values_on_host.clone())
 

@@ -47,11 +47,11 @@ def launch(table: Table, pad_value: float, out: Tensor) -> None:
 def _kernel(device: torch.device) -> ModuleType:
     fix = 'Remove it from data_preprocessor, and the renderer is picked by device.'
     try:
-        import triton
+        from triton import knobs
     except ImportError as error:
-        raise ImportError(f"renderer='triton' needs Triton, which comes with torch for CUDA on Linux. {fix}") from error
+        raise ImportError(f"renderer='triton' needs Triton, and an old one won't do (3.8 is tested). {fix}") from error
     # The interpreter would read the addresses in the table as the host's.
-    if device.type != ('cpu' if triton.knobs.runtime.interpret else 'cuda'):
+    if device.type != ('cpu' if knobs.runtime.interpret else 'cuda'):
         raise ValueError(
             f"renderer='triton' draws on CUDA, or on the CPU under TRITON_INTERPRET=1, but not on {device}. {fix}"
         )

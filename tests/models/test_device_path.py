@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import io
 import pickle
 
 import numpy as np
@@ -168,6 +169,14 @@ def test_masks_go_up_as_bits(device, output, transforms):
     assert [upload.nbytes for upload in uploads if upload.element_size() == 1] == [3 * 64 * 64, 10 * 64 * 64 // 8]
 
 
+def test_the_targets_of_a_batch_can_be_saved_together(device):
+    truth = run(device, packed_collate(make_items(2)))[0]['data_samples'][0].gt_instances
+    file = io.BytesIO()
+    torch.save([truth.bboxes, truth.labels], file)
+    boxes, labels = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert_same([boxes.cpu(), labels.cpu()], [truth.bboxes.cpu(), truth.labels.cpu()])
+
+
 @pytest.fixture
 def masks(device):
     """Masks on the device, and the same on the host."""
@@ -196,7 +205,7 @@ def test_they_are_bitmap_masks_in_every_other_way(device, masks):
         lambda m: m.cat([m, m]).to_tensor(torch.uint8, 'cpu').numpy(),
         lambda m: m.flip().areas,
         lambda m: np.stack(list(m)),
-        lambda m: pickle.loads(pickle.dumps(m if device == 'cuda' else m[:])).to_ndarray(),
+        lambda m: pickle.loads(pickle.dumps(m)).to_ndarray(),
     ):
         assert_same(*(use(copy.deepcopy(each)) for each in masks))
 

@@ -77,7 +77,9 @@ def test_random_chains(device, chain, sizes, seed):
 
 
 def test_partners_come_from_earlier_batches(device):
-    assert_agree(*both(device, noise([(20, 30)]), MOSAIC, MIXUP, batches=3))
+    recipe = MOSAIC, step('YOLOXHSVRandomAug', hue_delta=60), MIXUP
+    ours, reference = both(device, noise([(20, 30)]), *recipe, batches=3)
+    assert ((ours - reference).abs() > 0.02).float().mean() < 0.01  # Colour rounds, and a near tie may go either way.
 
 
 @pytest.mark.parametrize('shift', [(5, 0, 0), (-70, 30, -30), (179, -200, 200)])
