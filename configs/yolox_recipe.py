@@ -2,9 +2,11 @@
 _base_ = 'mmdet::yolox/yolox_s_8xb8-300e_coco.py'
 
 custom_imports = dict(imports=['mmbatch'])
-# The dataset keeps its MultiImageMixDataset wrapper, which YOLOXModeSwitchHook talks to.
+# The dataset keeps its MultiImageMixDataset wrapper, which YOLOXModeSwitchHook talks to. It deep-copies each sample,
+# which is far cheaper after packing.
+pipeline = [*_base_.train_dataset.dataset.pipeline, dict(type='mmbatch.PackDetInputs')]
 train_dataloader = dict(
-    collate_fn=dict(type='packed_collate'), dataset=dict(pipeline=[dict(type='mmbatch.PackDetInputs')])
+    collate_fn=dict(type='packed_collate'), dataset=dict(pipeline=[], dataset=dict(pipeline=pipeline))
 )
 switch_epoch = _base_.max_epochs - _base_.num_last_epochs - 1  # When that hook turns the L1 loss on.
 mixing = [

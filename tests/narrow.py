@@ -45,3 +45,12 @@ def narrow_config(name, options=None):
 def build(config, scope='mmdet'):
     with DefaultScope.overwrite_default_scope(scope):
         return MODELS.build(config)
+
+
+def shrunk(value):
+    """A recipe with a tenth of every size, which switches stage after one epoch and size after each step."""
+    if isinstance(value, dict):
+        return {key: 1 if key in ('begin', 'end', 'interval') else shrunk(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(shrunk, value))
+    return value // 10 if isinstance(value, int) and abs(value) >= 320 else value

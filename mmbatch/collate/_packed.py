@@ -11,15 +11,13 @@ import numpy as np
 import torch
 from mmengine.dataset import COLLATE_FUNCTIONS, pseudo_collate
 from mmengine.structures import BaseDataElement
-from torch import Tensor
 
 from ..structures._batch import Batch, ImageLayout
 from ..structures._elements import fields, is_polygons, updated
 from ..structures._masks import PackedMasks
+from ._pickling import TensorPickler
 from ._samples import read_samples
 from ._transport import allocate
-
-_NUMPY_TYPES = {torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64}
 
 
 @COLLATE_FUNCTIONS.register_module()
@@ -70,19 +68,5 @@ def _with_packed_masks(sample: Any) -> Any:
 def _pickle(value: Any) -> list[np.ndarray]:
     """Return a pickle in pieces. Large arrays are pieces of their own, and aren't copied."""
     chunks: list[Any] = []
-    _Pickler(SimpleNamespace(write=chunks.append), protocol=5).dump(value)
+    TensorPickler(SimpleNamespace(write=chunks.append), protocol=5).dump(value)
     return [np.frombuffer(pickle.PickleBuffer(chunk).raw(), np.uint8) for chunk in chunks]
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
-        # torch pickles each tensor through `torch.save`, which is far slower.
-        plain = type(obj) is Tensor and obj.is_cpu and obj.layout == torch.strided and not obj.requires_grad
-        if plain and obj.dtype in _NUMPY_TYPES:
-            array = obj.numpy()
-            return _tensor, (array.tobytes(), array.shape, array.dtype.str)
-        return NotImplemented
-
-
-def _tensor(data: bytes, shape: tuple[int, ...], dtype: str) -> Tensor:
-    return torch.from_numpy(np.ndarray(shape, dtype, data).copy())

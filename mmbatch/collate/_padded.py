@@ -12,7 +12,8 @@ from torch import Tensor
 
 from ..ops._pad import check_block_size, pad_images, padded_size
 from ..structures._padded import PaddedImages
-from ._parcel import is_plain_data, parcel
+from ._parcel import parcel
+from ._pickling import is_plain_data
 from ._transport import allocate
 
 

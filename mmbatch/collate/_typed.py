@@ -16,7 +16,8 @@ from torch.utils.data import default_collate
 
 from ..structures._layouts import has_layout, lineage
 from ..structures._typed import Pieces, TypedBatch, concatenate
-from ._parcel import SMALL_BYTES, is_plain_data
+from ._parcel import SMALL_BYTES
+from ._pickling import is_plain_data
 from ._transport import allocate, small
 
 # A part of the result, to be called once the batch's buffer exists. Its size is known only after the whole walk.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import cv2
 import numpy as np
 
@@ -34,9 +36,14 @@ def _axes(angles: np.ndarray) -> np.ndarray:
     return np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
 
 
+@functools.lru_cache(maxsize=64)
+def _limits(size: Size) -> np.ndarray:
+    return np.array(size[::-1] * 2, np.float64)
+
+
 def clip_boxes(boxes: np.ndarray, size: Size) -> np.ndarray:
     """Clip upright boxes. The others would lose their shape, and stay whole, as in mmrotate."""
-    return np.minimum(np.maximum(boxes, 0), size[::-1] * 2) if boxes.shape[1] == 4 else boxes
+    return np.minimum(np.maximum(boxes, 0.0), _limits(size)) if boxes.shape[1] == 4 else boxes
 
 
 def seen(boxes: np.ndarray, size: Size) -> np.ndarray:

@@ -90,10 +90,7 @@ class Instances:
                     f"has the instance field '{name}', a {type(value).__name__}, whose rows transforms can't pick. "
                     'Make it a tensor, an array or a list.'
                 )
-        shell = updated(group)
-        for name in columns:
-            delattr(shell, name)
-        return cls(columns, np.zeros(count, bool), forms, shell)
+        return cls(columns, np.zeros(count, bool), forms, updated(type(group)(), meta=group.metainfo))
 
     def __len__(self) -> int:
         return len(self.loose)

@@ -8,10 +8,11 @@ on one of a few layers; layer 0 is the result.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from torch import Tensor
 
 from ..structures._elements import Size
 from ._grid import Grid
@@ -118,7 +119,7 @@ def _cut(corners: list[tuple[float, float]], distances: list[float]) -> list[tup
     return kept
 
 
-def pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
+def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
     """Return ``(x step, x offset, y step, y offset)`` if ``matrix`` only flips and shifts by whole pixels."""
     (a, b, c), (d, e, f), last = matrix.tolist()
     whole = round(a), round(c), round(e), round(f)
@@ -135,26 +136,25 @@ def compile_picture(
     """
     steps: list[Step] = []
 
-    def visit(node: Picture, matrix: np.ndarray, area: _Area, region: Region, layer: int) -> None:
+    def visit(
+        node: Picture, matrix: np.ndarray, area: _Area, region: Region, layer: int, ground: Colour | None
+    ) -> None:
+        """``matrix`` leads from the output to ``node``. ``ground`` is the colour that ``region`` is known to have."""
         if isinstance(node, Source):
             steps.append(Paint(layer, region, node, matrix))
         elif isinstance(node, Shared):
-            visit(
-                render_shared(node) if render_shared and pixel_moves(matrix) else node.child,
-                matrix,
-                area,
-                region,
-                layer,
-            )
+            child = render_shared(node) if render_shared and _pixel_moves(matrix) else node.child
+            visit(child, matrix, area, region, layer, ground)
         elif isinstance(node, Recolour):
-            visit(node.child, matrix, area, region, layer)
+            visit(node.child, matrix, area, region, layer, ground)
             steps.append(Shift(layer, region, node.shift))
         elif isinstance(node, Stack):
             for child in node.children:
-                visit(child, matrix, area, region, layer)
+                visit(child, matrix, area, region, layer, ground)
+                ground = None
         elif isinstance(node, Blend):
-            visit(node.children[0], matrix, area, region, layer)
-            visit(node.children[1], matrix, area, region, layer + 1)
+            visit(node.children[0], matrix, area, region, layer, ground)
+            visit(node.children[1], matrix, area, region, layer + 1, None)
             steps.append(Mix(layer, region))
         elif isinstance(node.move, Grid):
             if node.fill is not None:
@@ -163,45 +163,60 @@ def compile_picture(
         else:
             matrix = node.move.inverse @ matrix
             inner = area.clipped(matrix, node.child.size)
-            if inner is not area and node.fill is not None:
-                steps.append(Fill(layer, region, node.fill))
+            if inner is not area and node.fill is not None and node.fill != ground:
+                ground = node.fill
+                steps.append(Fill(layer, region, ground))
             if inner is not None:
                 region = region if inner is area else inner.region()
                 if region.left < region.right and region.top < region.bottom:
-                    visit(node.child, matrix, inner, region, layer)
+                    visit(node.child, matrix, inner, region, layer, ground)
 
     height, width = picture.size
     whole = _Area([(0, 0), (width, 0), (width, height), (0, height)], ())
-    visit(picture, np.eye(3), whole, Region(0, 0, width, height), layer)
+    visit(picture, np.eye(3), whole, Region(0, 0, width, height), layer, None)
     return steps
 
 
-def as_crop(steps: list[Step]) -> tuple[Source, slice, slice] | None:
-    """Return a source and its rows and columns, if the steps do no more than copy those."""
-    if len(steps) == 1 and isinstance(step := steps[0], Paint):
-        moves = pixel_moves(step.matrix)
-        if moves and moves[0] == moves[2] == 1:
-            return (
-                step.source,
-                slice(moves[3], moves[3] + step.region.bottom),
-                slice(moves[1], moves[1] + step.region.right),
-            )
-    return None
+class Window(NamedTuple):
+    """The rows and columns of a source that a step copies, and whether it mirrors each axis."""
+
+    source: Source
+    rows: slice
+    columns: slice
+    upside_down: bool
+    mirrored: bool
+
+    @property
+    def pixels(self) -> Tensor:
+        """The ``(C, H, W)`` view, before any mirroring."""
+        return self.source.pixels[:, self.rows, self.columns]
+
+
+def as_window(steps: Sequence[Step]) -> Window | None:
+    """Return what the steps copy, if they need no resampling and do nothing else."""
+    if len(steps) != 1 or not isinstance(step := steps[0], Paint) or not (moves := _pixel_moves(step.matrix)):
+        return None
+    (x_step, x, y_step, y), (left, top, right, bottom, _) = moves, step.region
+    rows = slice(y + top, y + bottom) if y_step > 0 else slice(y - bottom, y - top)
+    columns = slice(x + left, x + right) if x_step > 0 else slice(x - right, x - left)
+    return Window(step.source, rows, columns, y_step < 0, x_step < 0)
 
 
 def footprint(step: Paint) -> tuple[slice, slice]:
     """Return rows and columns of the source that include all that ``step`` reads."""
     left, top, right, bottom, _ = step.region
-    x, y, depth = step.matrix @ [[left, right, right, left], [top, top, bottom, bottom], [1, 1, 1, 1]]
+    corners = (left, top), (right, top), (left, bottom), (right, bottom)
+    xs, ys, depths = ([a * x + b * y + c for x, y in corners] for a, b, c in step.matrix.tolist())
     height, width = step.source.size
-    if depth.min() <= 0:
+    if min(depths) <= 0:
         return slice(0, height), slice(0, width)
 
-    def span(values: np.ndarray, extent: int) -> slice:
-        start = min(max(math.floor(values.min()) - 1, 0), extent - 1)
-        return slice(start, max(min(math.ceil(values.max()) + 1, extent), start + 1))
+    def span(values: list[float], extent: int) -> slice:
+        values = [value / depth for value, depth in zip(values, depths, strict=True)]
+        start = min(max(math.floor(min(values)) - 1, 0), extent - 1)
+        return slice(start, max(min(math.ceil(max(values)) + 1, extent), start + 1))
 
-    return span(y / depth, height), span(x / depth, width)
+    return span(ys, height), span(xs, width)
 
 
 def coverage(steps: list[Step]) -> list[Step]:

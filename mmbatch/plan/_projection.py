@@ -15,7 +15,7 @@ class Projection:
     def __init__(self, matrix: np.ndarray, size: Size) -> None:
         self.matrix = matrix
         self.size = size
-        (a, b, _), (c, d, _), last = matrix.tolist()
+        (a, b, _), (c, d, _), last = self._rows = matrix.tolist()
         self.affine = last == [0, 0, 1]
         self.upright = self.affine and b == c == 0
         """Whether a box stays a box."""
@@ -36,10 +36,12 @@ class Projection:
 
     @cached_property
     def inverse(self) -> np.ndarray:
-        inverse = np.linalg.inv(self.matrix)
-        if self.affine:
-            inverse[2] = 0, 0, 1
-        return inverse
+        if not self.affine:
+            return np.linalg.inv(self.matrix)
+        (a, b, x), (c, d, y), _ = self._rows  # By hand it is faster, and stays exactly affine.
+        area = a * d - b * c
+        a, b, c, d = d / area, -b / area, -c / area, a / area
+        return np.array([[a, b, -a * x - b * y], [c, d, -c * x - d * y], [0.0, 0.0, 1.0]])
 
     def points(self, points: np.ndarray) -> np.ndarray:
         """Move ``(..., 2)`` points."""
@@ -53,8 +55,9 @@ class Projection:
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
         """Return the upright boxes around moved ``(N, 4)`` boxes."""
         if self.upright:
-            moved = self.points(boxes.reshape(-1, 2, 2))
-            moved.sort(axis=1)
-            return moved.reshape(-1, 4)
+            (a, _, x), (_, d, y), _ = self._rows
+            if a < 0 or d < 0:
+                boxes = boxes.take((2 * (a < 0), 1 + 2 * (d < 0), 2 * (a > 0), 1 + 2 * (d > 0)), axis=1)
+            return boxes * (a, d, a, d) + (x, y, x, y)
         corners = self.points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
         return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)

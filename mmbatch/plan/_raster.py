@@ -10,7 +10,7 @@ import numpy as np
 
 from ..structures._elements import Size
 from ._picture import Colour
-from ._program import Bend, Fill, Mix, Paint, Region, Shift, Step, footprint, pixel_moves
+from ._program import Bend, Fill, Mix, Paint, Region, Shift, Step, as_window, footprint
 
 
 class _Pixels(NamedTuple):
@@ -58,30 +58,22 @@ class Raster:
         left, top, right, bottom, edges = region
         mask = None
         if edges:  # A convex region is one span in each row.
-            y = np.arange(top, bottom) + 0.5
-            starts, stops = np.full(len(y), float(left)), np.full(len(y), float(right))
-            for a, b, c in edges:
-                crossing = -(b * y + c) / a - 0.5
-                if a > 0:
-                    np.maximum(starts, np.ceil(crossing), out=starts)
-                else:
-                    np.minimum(stops, np.floor(crossing) + 1, out=stops)
-            x = np.arange(left, right, dtype=np.int16)
-            spans = np.clip([starts, stops], left, right).astype(np.int16)[:, :, None]
-            mask = ((x >= spans[0]) & (x < spans[1])).view(np.uint8)
+            width, (a, b, c) = right - left, np.array(edges).T[..., None]
+            crossings = np.ceil(-(b * np.arange(top + 0.5, bottom) + c) / a - (left + 0.5)).clip(0, width).astype(int)
+            starts, stops = crossings.max(0, where=a > 0, initial=0), crossings.min(0, where=a < 0, initial=width)
+            runs = np.column_stack([starts, np.maximum(stops - starts, 0), width - np.maximum(stops, starts)])
+            mask = np.tile(np.array([0, 1, 0], np.uint8), len(runs)).repeat(runs.ravel()).reshape(-1, width)
         return _Pixels(slice(top, bottom), slice(left, right), mask)
 
     def _sample(self, step: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
         source, (height, width) = step.source.array, out.shape[:2]
         left, top = pixels.columns.start, pixels.rows.start
-        if moves := pixel_moves(step.matrix):
-            x_step, x, y_step, y = moves
-            x, y = (x + left if x_step > 0 else x - left - width), (y + top if y_step > 0 else y - top - height)
-            part = source[y : y + height, x : x + width]
-            if x_step > 0:
-                out[:] = part[::y_step]
+        if window := as_window([step]):
+            part = source[window.rows, window.columns]
+            if window.mirrored:
+                cv2.flip(part, -1 if window.upside_down else 1, dst=out)
             else:
-                cv2.flip(part, 1 if y_step > 0 else -1, dst=out)
+                out[:] = part[::-1] if window.upside_down else part
             return
         rows, columns = footprint(step)
         # OpenCV puts pixel centres at whole numbers.

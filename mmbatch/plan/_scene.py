@@ -78,7 +78,7 @@ class Scene:
 
     @property
     def size(self) -> Size:
-        return round_up(self.picture.size, self.block)
+        return self.picture.size if self.block == (1, 1) else round_up(self.picture.size, self.block)
 
     def get(self, key: str, default: Any = None) -> Any:
         return self.meta[key] if key in self.meta else getattr(self.sample, key, default)
@@ -111,7 +111,9 @@ class Scene:
 
     def solid(self) -> Scene:
         """Make the padding to a block part of the picture, so that it can be moved or mixed."""
-        scene = self.replaced(block=(1, 1)) if self.block != (1, 1) else self
+        if self.block == (1, 1):
+            return self
+        scene = self.replaced(block=(1, 1))
         if self.size == self.picture.size:
             return scene
         padded = scene.moved(Projection.scaling(self.size), self.setting.blank, LOSSLESS, self.setting.seg_fill)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..plan._picture import Picture, Shared, Source, sources
-from ..plan._program import Step, as_crop, compile_picture
+from ..plan._picture import Blend, Picture, Shared, Source, sources
+from ..plan._program import Step, as_window, compile_picture
 from ..plan._raster import Raster
 from ._finish import Finish
 
@@ -24,7 +24,10 @@ def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
 
     def work(start: int) -> None:
         for index in range(start, len(pictures), threads):
-            _convert(_pixels(pictures[index]), finish, images[index])
+            picture = pictures[index]
+            # A blend at the very end costs nothing as part of the conversion.
+            parts = picture.children if isinstance(picture, Blend) else (picture,)
+            _convert([_planes(part) for part in parts], finish, images[index])
 
     with ThreadPoolExecutor(threads) as pool:  # OpenCV and numpy release the GIL.
         others = pool.map(work, range(1, threads))
@@ -34,17 +37,22 @@ def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
         out.copy_(floats)
 
 
-def _pixels(picture: Picture) -> np.ndarray:
-    """Return the picture as ``(C, H, W)``, with any strides."""
+def _planes(picture: Picture) -> Sequence[np.ndarray]:
+    """Return the picture's channels, which are views of its source where possible."""
     if isinstance(picture, Source):
-        pixels = picture.pixels
-    else:
-        steps = compile_picture(picture, _render_shared)
-        crop = as_crop(steps)
-        if crop is None:
-            return _draw(steps, picture).transpose(2, 0, 1)
-        pixels = crop[0].pixels[:, crop[1], crop[2]]
-    return (pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy(force=True)
+        return _split(picture.pixels)
+    steps = compile_picture(picture, _render_shared)
+    window = as_window(steps)
+    if window is None or window.upside_down or (window.mirrored and window.pixels.dtype != torch.uint8):
+        return cv2.split(_draw(steps, picture))
+    planes = _split(window.pixels)
+    return [cv2.flip(plane, 1) for plane in planes] if window.mirrored else planes
+
+
+def _split(pixels: Tensor) -> Sequence[np.ndarray]:
+    image = (pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy(force=True)
+    interleaved = image.dtype == np.uint8 and len(image) > 1 and image.strides[0] == 1
+    return cv2.split(image.transpose(1, 2, 0)) if interleaved else list(image)
 
 
 def _draw(steps: list[Step], picture: Picture) -> np.ndarray:
@@ -57,29 +65,28 @@ def _draw(steps: list[Step], picture: Picture) -> np.ndarray:
 def _render_shared(shared: Shared) -> Source:
     if shared.rendered is None:
         image = _draw(compile_picture(shared.child, _render_shared), shared)
-        shared.rendered = Source(torch.from_numpy(image).permute(2, 0, 1))
+        planes = np.empty((image.shape[2], *shared.size), image.dtype)
+        cv2.split(image, list(planes))
+        shared.rendered = Source(torch.from_numpy(planes))
     return shared.rendered
 
 
-def _convert(image: np.ndarray, finish: Finish, out: np.ndarray) -> None:
-    channels, height, width = image.shape
+def _convert(parts: Sequence[Sequence[np.ndarray]], finish: Finish, out: np.ndarray) -> None:
+    """Write the mean of one or two images, each given as planes, into ``(C, H, W)``."""
+    height, width = parts[0][0].shape
     if out.shape[1:] != (height, width):
         out[:, height:] = out[:, :height, width:] = finish.pad_value
     out = out[:, :height, :width]
-    planes: Sequence[np.ndarray] = list(image)
-    if image.dtype == np.uint8 and channels > 1 and image.strides[0] == 1:
-        planes = cv2.split(image.transpose(1, 2, 0))
-    planes = [planes[channel] for channel in finish.order]
-    if channels > 1 and out.strides[0] == out.itemsize:  # channels_last: treat each row as one long run.
-        rows = out.transpose(1, 2, 0).reshape(height, -1)
-        rows[:] = (cv2.merge(planes) if image.dtype == np.uint8 else np.dstack(planes)).reshape(height, -1)
-        rows -= np.tile(np.array(finish.mean, np.float32), width)
-        rows /= np.tile(np.array(finish.std, np.float32), width)
-        return
-    for plane, mean, std, target in zip(planes, finish.mean, finish.std, out, strict=True):
+    first, last = ([part[channel] for channel in finish.order] for part in (parts[0], parts[-1]))
+    channels_last = len(out) > 1 and out.strides[0] == out.itemsize
+    targets = np.empty(out.shape, np.float32) if channels_last else out
+    for one, other, mean, std, target in zip(first, last, finish.mean, finish.std, targets, strict=True):
         # OpenCV's one pass multiplies instead of dividing, which is within 1e-5 while results stay below 32.
-        if plane.dtype == np.uint8 and (max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1)):
-            cv2.addWeighted(plane, 1 / std, plane, 0, -mean / std, dst=target, dtype=cv2.CV_32F)
+        if one.dtype == np.uint8 and (max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1)):
+            cv2.addWeighted(one, 0.5 / std, other, 0.5 / std, -mean / std, dst=target, dtype=cv2.CV_32F)
         else:
-            np.subtract(plane, mean, out=target, dtype=np.float32, casting='unsafe')
+            values = one if one is other else np.add(one, other, dtype=np.float32) / 2
+            np.subtract(values, mean, out=target, dtype=np.float32, casting='unsafe')
             target /= std
+    if channels_last:
+        cv2.merge(list(targets), out.transpose(1, 2, 0))

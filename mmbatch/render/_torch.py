@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..ops import grid_sample
 from ..plan._picture import Picture
-from ..plan._program import Bend, Fill, Mix, Paint, Region, Shift, Step, as_crop, compile_picture, footprint
+from ..plan._program import Bend, Fill, Mix, Paint, Region, Shift, Step, as_window, compile_picture, footprint
 from ..structures._staging import send, send_all
 from ._finish import Finish
 
@@ -21,9 +21,9 @@ from ._finish import Finish
 def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
     """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     programs = [compile_picture(picture) for picture in pictures]
-    crops = [as_crop(steps) for steps in programs]
-    images = {i: crop[0].pixels[:, crop[1], crop[2]] for i, crop in enumerate(crops) if crop is not None}
-    drawn = [index for index, crop in enumerate(crops) if crop is None]
+    windows = enumerate(map(as_window, programs))
+    images = {index: w.pixels for index, w in windows if w and not (w.mirrored or w.upside_down)}
+    drawn = [index for index in range(len(programs)) if index not in images]
     with torch.autocast(out.device.type, enabled=False):
         if drawn:
             height, width = (max(pictures[index].size[axis] for index in drawn) for axis in (0, 1))

@@ -84,8 +84,9 @@ class PackedMasks(LazyMasks):
     def crop(self, index: int) -> tuple[np.ndarray, int, int]:
         """Return the part of one mask outside which it is zero, with its top and left."""
         mask = self.data[index]
-        rows = _extent(mask.any(axis=1))
-        columns = _extent(mask[rows].any(axis=0))
+        marks = mask if self.packed else mask != 0
+        rows = _extent(marks.max(axis=1, initial=0))
+        columns = _extent(marks[rows].max(axis=0, initial=0))
         if not self.packed:
             return mask[rows, columns], rows.start, columns.start
         left = columns.start * 8
@@ -104,7 +105,7 @@ class PackedMasks(LazyMasks):
 
 
 def _extent(values: np.ndarray) -> slice:
-    found = np.flatnonzero(values)
+    found = values.nonzero()[0]
     return slice(int(found[0]), int(found[-1]) + 1) if len(found) else slice(0, 0)
 
 

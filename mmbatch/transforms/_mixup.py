@@ -48,9 +48,9 @@ class CachedMixUp(Mixing):
         scale = min(height / partner.size[0], width / partner.size[1]) * ratio
         size = int(height * ratio), int(width * ratio)
         top, left = (int(rng.integers(max(full - own, 1))) for full, own in zip(size, scene.size, strict=True))
-        partner = partner.moved(
-            Projection.scaling(size, scale, scale), self.pad_val, Border(self.bbox_clip_border, drop=False)
-        )
+        if not (scale == 1 and size == partner.size == scene.size):
+            fit = Projection.scaling(size, scale, scale)
+            partner = partner.moved(fit, self.pad_val, Border(self.bbox_clip_border, drop=False))
         place = Projection.scaling(scene.size, -1 if flip else 1, 1, size[1] * flip - left, -top)
         return Scene.mixed([scene, partner.moved(place, self.pad_val, Border(self.bbox_clip_border))], blend=True)
 

@@ -48,6 +48,8 @@ class Pad(Transform):
         height, width = scene.size
         least = (max(height, width),) * 2 if self.pad_to_square else self.size or (0, 0)
         size = round_up((max(height, least[0]), max(width, least[1])), self.block)
+        if size == scene.picture.size and scene.has_moved:
+            return scene.replaced(content=None)
         padded = scene.moved(Projection.scaling(size), self.image_fill, LOSSLESS, self.seg_fill)
         return padded.replaced(content=None)  # mmdet's Pad counts its padding in `img_shape`.
 

@@ -8,16 +8,7 @@ from mmengine.hooks import Hook
 from mmbatch.cli._config import load_config
 from mmbatch.cli._runner import build_runner
 from mmbatch.cli._shapes import CLASSES, write_shapes
-from tests.narrow import narrow_config
-
-
-def shrunk(value):
-    """A tenth of every size in a recipe."""
-    if isinstance(value, dict):
-        return {key: 1 if key in ('begin', 'end', 'interval') else shrunk(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(shrunk, value))
-    return value // 10 if isinstance(value, int) and abs(value) >= 320 else value
+from tests.narrow import narrow_config, shrunk
 
 
 def train(cfg, folder, epochs):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,14 +20,13 @@ from mmengine.runner import set_random_seed
 
 from .._config import load_config
 from .._shapes import CLASSES, write_shapes
-from ._harness import Report, batches, isolated, milliseconds
+from ._harness import Report, batches, isolated
 
 RECIPES = {
     'RTMDet': ('mmdet::rtmdet/rtmdet_l_8xb32-300e_coco.py', 'rtmdet_recipe'),
     'RTMDet-Ins': ('mmdet::rtmdet/rtmdet-ins_l_8xb32-300e_coco.py', 'rtmdet_ins_recipe'),
     'YOLOX': ('mmdet::yolox/yolox_s_8xb8-300e_coco.py', 'yolox_recipe'),
 }
-_BATCH_SIZE = 8
 
 
 def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
@@ -60,43 +60,51 @@ def build(config: str, data: dict[str, Any]) -> tuple[Any, Callable[..., Any], A
     return DATASETS.build(dataset), collate, MODELS.build(preprocessor)
 
 
-def _measure(config: str, data: dict[str, Any], seconds: float) -> dict[str, Any]:
+class _Run:
+    """One side of a comparison. It keeps the boxes that the model would get."""
+
+    def __init__(self, config: str, data: dict[str, Any]) -> None:
+        dataset, collate, self._preprocessor = build(config, data)
+        self._loader = batches(dataset, load_config(config).train_dataloader.batch_size, collate, workers=0)
+        self.boxes: list[np.ndarray] = []
+        self.seconds = 0.0
+        self.advance(64)  # Fill the caches.
+        self.boxes, self.seconds = [], 0.0
+
+    def advance(self, images: int) -> None:
+        start, goal = time.perf_counter(), len(self.boxes) + images
+        while len(self.boxes) < goal:
+            samples = self._preprocessor(next(self._loader), True)['data_samples']
+            self.boxes += [sample.gt_instances.bboxes.numpy() for sample in samples]
+        self.seconds += time.perf_counter() - start
+
+    def row(self) -> dict[str, Any]:
+        counts, boxes = [len(image) for image in self.boxes], np.concatenate(self.boxes)
+        sides = np.sqrt(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1))
+        return {
+            'ms an image': self.seconds / len(counts) * 1e3,
+            'images': len(counts),
+            'mean boxes': float(np.mean(counts)),
+            'boxes, quartiles': ' '.join(f'{value:.0f}' for value in np.percentile(counts, (25, 50, 75))),
+            'box side, quartiles': ' '.join(f'{value:.0f}' for value in np.percentile(sides, (25, 50, 75))),
+        }
+
+
+def _compare(name: str, data: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
     set_random_seed(0)
-    dataset, collate, preprocessor = build(config, data)
-    loader = batches(dataset, _BATCH_SIZE, collate, workers=0)
-    boxes: list[np.ndarray] = []
-
-    def step() -> None:
-        samples: Any = preprocessor(next(loader), True)['data_samples']
-        boxes.extend(sample.gt_instances.bboxes.numpy() for sample in samples)
-
-    time = milliseconds(step, seconds, warm_up=6) / _BATCH_SIZE
-    counts = [len(image) for image in boxes[6 * _BATCH_SIZE :]]
-    sides = np.sqrt(
-        np.concatenate([np.prod(image[:, 2:] - image[:, :2], axis=1) for image in boxes[6 * _BATCH_SIZE :]])
-    )
-    return {
-        'ms an image': time,
-        'images': len(counts),
-        'mean boxes': float(np.mean(counts)),
-        'boxes, quartiles': ' '.join(f'{value:.0f}' for value in np.percentile(counts, (25, 50, 75))),
-        'box side, quartiles': ' '.join(f'{value:.0f}' for value in np.percentile(sides, (25, 50, 75))),
-    }
+    stock, ours = (_Run(config, data) for config in RECIPES[name])
+    while not ours.boxes or ours.seconds < seconds:  # In turns, so that a slow spell of the machine hits both.
+        stock.advance(64)
+        ours.advance(64)
+    return [
+        {'recipe': f'{name}, stock', **stock.row()},
+        {'recipe': f'{name}, mmbatch', **ours.row(), 'faster by': stock.seconds / ours.seconds},
+    ]
 
 
 def run(args: Namespace) -> Iterator[Report]:
     with tempfile.TemporaryDirectory() as scratch:
         data = data_options(args.data, Path(scratch))
-        rows = []
-        for name, configs in RECIPES.items():
-            # The stock path gets longer, to see a comparable number of images.
-            stock, ours = (
-                isolated(functools.partial(_measure, config, data, args.seconds * share))
-                for config, share in zip(configs, (4, 1), strict=True)
-            )
-            rows += [
-                {'recipe': f'{name}, stock', **stock},
-                {'recipe': f'{name}, mmbatch', **ours, 'faster by': stock['ms an image'] / ours['ms an image']},
-            ]
-    note = f"Batches of {_BATCH_SIZE} from {args.data or 'drawn JPEGs'}. A box's side is the root of its area."
+        rows = [row for name in RECIPES for row in isolated(functools.partial(_compare, name, data, args.seconds))]
+    note = f"Each recipe's own batch size, on {args.data or 'drawn JPEGs'}. A box's side is the root of its area."
     yield Report('Recipes: file to model input, on one thread', rows, note)
