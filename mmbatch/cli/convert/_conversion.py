@@ -8,7 +8,7 @@ from mmengine.config import Config
 
 from mmbatch._errors import InputError
 
-from ._edits import DELETE, Address, Edit, editable, settings_of, value_at
+from ._edits import Address, Edit, settings_of, value_at
 from ._hand_over import convert_hand_over, find_preprocessor
 from ._multi_scale import multi_scale
 from ._names import label
@@ -41,7 +41,7 @@ def convert(cfg: Config) -> Conversion:
         conversion.changes.append(f'pipelines: stay as they are, as {reason}')
     if conversion.edits:
         edits = sorted(conversion.edits, key=lambda edit: 'data_preprocessor' in edit.address)
-        conversion.edits = editable(settings, [*_import_mmbatch(settings), *edits])
+        conversion.edits = [*_import_mmbatch(settings), *edits]
     return conversion
 
 
@@ -53,9 +53,7 @@ def _import_mmbatch(settings: dict[str, Any]) -> list[Edit]:
         return []
     if not imports:
         return [Edit(('custom_imports',), {'imports': ['mmbatch']})]
-    if isinstance(imports, str):
-        return [Edit(('custom_imports', 'imports'), ['mmbatch', imports])]
-    return [Edit(('custom_imports', 'imports', slice(None, 0)), ['mmbatch'])]
+    return [Edit(('custom_imports', 'imports'), ['mmbatch', imports if isinstance(imports, str) else slice(None)])]
 
 
 def _convert_pipelines(settings: dict[str, Any], conversion: Conversion, no_moves: str) -> None:
@@ -79,7 +77,7 @@ def _convert_pipelines(settings: dict[str, Any], conversion: Conversion, no_move
             conversion.notes.append(
                 'MultiScale uses the same sizes equally often, but in shuffled rounds, and from the first step on.'
             )
-        edits.append(Edit((*address, 'transforms', *([slice(None, 0)] if present else [])), transforms))
+        edits.append(Edit((*address, 'transforms'), [*transforms, slice(None)] if present else transforms))
     if edits:
         holders = [pipeline.address for pipeline in schedule.phases[0].pipelines]
         conversion.inputs = list(dict.fromkeys([*holders, *schedule.inputs, address]))
@@ -106,8 +104,9 @@ def _shorten(conversion: Conversion) -> list[Edit]:
             continue
         for cut in cuts:
             if cut.packer is not None and list(cut.pipeline.steps[cut.kept :]) != [cut.packer]:
-                edits[cut.pipeline.address] = Edit((*cut.pipeline.address, slice(cut.kept, None)), [cut.packer])
-    return [*edits.values(), *(Edit(hook, DELETE) for hook in sorted(idle, reverse=True))]
+                edits[cut.pipeline.address] = [slice(cut.kept), cut.packer] if cut.kept else [cut.packer]
+    removals = [Edit((name,), [slice(index), slice(index + 1, None)]) for name, index in sorted(idle, reverse=True)]
+    return [*itertools.starmap(Edit, edits.items()), *removals]
 
 
 def _differences(transforms: list[dict[str, Any]]) -> list[str]:

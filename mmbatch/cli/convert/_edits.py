@@ -1,6 +1,5 @@
 """Changes to a config, as data: ``--fast`` applies them, and ``convert`` writes them down."""
 
-import copy
 import functools
 import operator
 from collections.abc import Iterable
@@ -9,13 +8,11 @@ from typing import Any, NamedTuple
 from mmengine.config import Config
 
 Address = tuple[Any, ...]
-"""Keys and indices from the top of a config. The last may be a slice."""
-
-DELETE, AS_LIST = object(), object()
+"""Keys and indices from the top of a config."""
 
 
 class Edit(NamedTuple):
-    """Assign ``value`` at ``address``. ``DELETE`` removes what is there, and ``AS_LIST`` makes a list of it."""
+    """Assign ``value`` at ``address``. In a list, a slice stands for that part of the list which is there now."""
 
     address: Address
     value: Any
@@ -36,22 +33,13 @@ def value_at(settings: Any, address: Address) -> Any:
     return functools.reduce(operator.getitem, address, settings)
 
 
-def editable(settings: dict[str, Any], edits: list[Edit]) -> list[Edit]:
-    """``edits``, after those that turn the tuples they change into lists."""
-    holders = dict.fromkeys(edit.address[:-1] for edit in edits)
-    tuples = [address for address in holders if isinstance(value_at(settings, address), tuple)]
-    return [*(Edit(address, AS_LIST) for address in tuples), *edits]
-
-
 def apply_edits(cfg: Config, edits: Iterable[Edit]) -> None:
     """Change ``cfg`` in place."""
     settings = settings_of(cfg)
     for address, value in edits:
         holder = value_at(settings, address[:-1])
-        if value is DELETE:
-            del holder[address[-1]]
-        elif value is AS_LIST:
-            holder[address[-1]] = list(holder[address[-1]])
-        else:
-            holder[address[-1]] = copy.deepcopy(value)
+        if isinstance(value, list):
+            parts = (holder[address[-1]][item] if isinstance(item, slice) else [item] for item in value)
+            value = [item for part in parts for item in part]
+        holder[address[-1]] = _plain(value)
         cfg[address[0]] = settings[address[0]]

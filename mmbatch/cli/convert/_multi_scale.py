@@ -25,7 +25,7 @@ def _square_side(tail: Twins) -> int | None:
 
 def multi_scale(preprocessor: dict[str, Any], scope: str | None, tails: Sequence[Twins]) -> dict[str, Any] | None:
     """The augment stretches the padded batch, and ``MultiScale`` each image, so the images must fill a square batch."""
-    augments = preprocessor.get('batch_augments') or ()
+    augments = preprocessor.get('batch_augments') or []
     if len(augments) != 1 or origin(resolve(MODELS, augments[0], scope_of(preprocessor, scope))) not in _RESIZERS:
         return None
     sides, padding = {_square_side(tail) for tail in tails}, preprocessor.get('pad_size_divisor', 1)

@@ -40,7 +40,7 @@ class Phase(NamedTuple):
     begin: int
     pipelines: list[Pipeline]
     hook: Address = ()
-    """The ``PipelineSwitchHook`` that starts it, which has no other job."""
+    """The ``PipelineSwitchHook`` in ``custom_hooks`` that starts it, which has no other job."""
 
 
 @dataclass
@@ -103,7 +103,9 @@ def read_schedule(settings: dict[str, Any], scope: str | None) -> Schedule:
         elif name == 'mmdet.PipelineSwitchHook' and not mixes:
             # The hook builds its pipeline during the run, when its own _scope_ no longer holds.
             pipeline = Pipeline((*address, 'switch_pipeline'), hook['switch_pipeline'], scope)
-            switches.append(Phase(max(hook['switch_epoch'], 0), [pipeline], address))
+            switches.append(
+                Phase(max(hook['switch_epoch'], 0), [pipeline], address if 'custom_hooks' in address else ())
+            )
         elif top is not None and (
             name == 'mmyolo.YOLOXModeSwitchHook' or (name == 'mmdet.YOLOXModeSwitchHook' and mixes)
         ):

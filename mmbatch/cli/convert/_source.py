@@ -10,11 +10,15 @@ from typing import Any
 from mmbatch._errors import InputError
 
 from ._conversion import Conversion
-from ._edits import AS_LIST, DELETE, Address, value_at
+from ._edits import Address, value_at
 
 _WIDTH = 120
 _MODULUS = 999_983
 _STALE = 'The recipe in the base config has changed. Run mmbatch convert --force on it.'
+
+
+class _Code(str):
+    """Text that is written as it is."""
 
 
 def _is_name(key: Any) -> bool:
@@ -23,6 +27,8 @@ def _is_name(key: Any) -> bool:
 
 def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) -> str:
     """``value`` as code that starts at column ``used``: on one line if it fits, and else with one item a line."""
+    if isinstance(value, _Code):
+        return value
     if isinstance(value, str):
         return repr(value).replace('{{', r'\x7b\x7b')  # mmengine fills in templates before it parses the file.
     if isinstance(value, float) and not math.isfinite(value):
@@ -56,13 +62,15 @@ def _filled(items: list[str], width: int) -> list[str]:
 
 def spell(address: Address) -> str:
     """``address`` as it is written in a config."""
-    text = ''
-    for key in address:
-        if isinstance(key, slice):
-            text += f'[:{key.stop}]' if key.start is None else f'[{key.start}:]'
-        else:
-            text += f'.{key}' if _is_name(key) else f'[{_literal(key)}]'
-    return text.removeprefix('.')
+    return ''.join(f'.{key}' if _is_name(key) else f'[{_literal(key)}]' for key in address).removeprefix('.')
+
+
+def _spliced(target: str, part: slice) -> _Code:
+    return _Code(
+        f'*{target}'
+        if part == slice(None)
+        else f'*{target}[{part.start or ""}:{"" if part.stop is None else part.stop}]'
+    )
 
 
 def inherit(base: str) -> str:
@@ -119,10 +127,7 @@ def config_text(header: str, settings: dict[str, Any], conversion: Conversion, l
         ]
     for address, value in conversion.edits:
         target = prefix + spell(address)
-        if value is DELETE:
-            lines.append(f'del {target}')
-        else:
-            lines.append(
-                f'{target} = ' + (f'list({target})' if value is AS_LIST else _literal(value, 0, len(target) + 2))
-            )
+        if isinstance(value, list):
+            value = [_spliced(target, item) if isinstance(item, slice) else item for item in value]
+        lines.append(f'{target} = {_literal(value, 0, len(target) + 2)}')
     return '\n'.join(lines) + '\n'

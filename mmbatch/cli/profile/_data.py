@@ -24,6 +24,7 @@ DATASET, COLLATE, SEND, RECEIVE, PREPROCESS = (
     'preprocess',
 )
 _FEWEST, _MOST = 3, 200
+_EMPTY = 'the training set gives no batch. Check its ann_file, and the classes in its metainfo.'
 
 
 @dataclass
@@ -89,11 +90,14 @@ class Feed:
     """The training batches of a config."""
 
     def __init__(self, cfg: Config) -> None:
-        self._loader = Runner.build_dataloader(cfg.train_dataloader, seed=0)
-        if not len(self._loader.dataset):  # type: ignore[arg-type]
-            raise InputError('the training set is empty. Check its ann_file, and the classes in its metainfo.')
+        try:
+            self._loader = Runner.build_dataloader(cfg.train_dataloader, seed=0)
+        except ValueError as error:
+            if 'need at least one array' not in str(error):  # numpy's words, when mmengine serialises no images.
+                raise
+            raise InputError(_EMPTY) from error
         if not len(self._loader):
-            raise InputError('the training set is smaller than one batch, and drop_last is set.')
+            raise InputError(_EMPTY)
         self.batch_size = len(self._indices())
 
     def _indices(self) -> list[int]:

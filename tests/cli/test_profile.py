@@ -1,0 +1,128 @@
+import re
+
+import pytest
+import torch.hub
+from mmengine.logging import MMLogger
+
+from mmbatch.cli import main
+from mmbatch.cli._shapes import CLASSES, write_shapes
+from mmbatch.cli.profile import _clock
+from mmbatch.cli.profile._data import Timing
+from mmbatch.cli.profile._model import without_weights
+from mmbatch.cli.profile._summary import Machine, advice
+from tests.narrow import CSP
+
+STEPS = """[
+    dict(type='Mosaic', img_scale=(64, 64)),
+    dict(type='Resize', scale=(64, 64)),
+    dict(type='PackDetInputs'),
+]"""
+
+
+@pytest.fixture
+def mine(tmp_path, monkeypatch):
+    """A narrow YOLOX whose config names weights on the web."""
+    write_shapes(tmp_path, 'train', 5, size=(64, 96), object_size=(24, 40))
+    data = dict(data_root='.', ann_file='train.json', data_prefix=dict(img='images'), metainfo=dict(classes=CLASSES))
+    (tmp_path / 'mine.py').write_text(
+        "_base_ = 'mmdet::yolox/yolox_s_8xb8-300e_coco.py'\n"
+        + ''.join(f'_base_.model.{key} = {value}\n' for key, value in CSP.items())
+        + "_base_.model.backbone.init_cfg = dict(type='Pretrained', checkpoint='torchvision://resnet18')\n"
+        f'train_dataloader = dict(batch_size=3, dataset=dict(dataset={data}, pipeline={STEPS}))'
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv('COLUMNS', '200')
+    monkeypatch.setenv('HF_HUB_OFFLINE', '0')
+    monkeypatch.setattr(torch.hub, 'download_url_to_file', lambda *args, **kwargs: pytest.fail('a download'))
+    logger = MMLogger.get_current_instance()
+    level = logger.level
+    yield 'mine.py'
+    logger.setLevel(level)
+
+
+def rows(output):
+    cells = ([cell.strip() for cell in re.split('[│┃]', line)[1:-1]] for line in output.splitlines())
+    return {row[0]: row[1:] for row in cells if row}
+
+
+def test_every_stage_is_timed_before_and_after(mine, tmp_path, capsys):
+    assert main(['profile', mine, '--seconds', '0.1']) == 0
+    output = capsys.readouterr()
+    table = rows(output.out)
+    assert table.pop('milliseconds per batch') == ['stock', 'converted']
+    assert {name for name, (_, converted) in table.items() if converted == '-'} == {'Mosaic', 'Resize'}
+    for name in ('LoadImageFromFile', 'hand-over, sending', 'hand-over, receiving', 'preprocess', 'model step'):
+        assert min(map(float, table[name])) > 0
+    in_worker = list(table)[: list(table).index('in one worker')]
+    assert sum(float(table[name][0]) for name in in_worker) == pytest.approx(float(table['in one worker'][0]), abs=0.6)
+    assert 'measured on 2 images and scaled' in output.out and '100%' in output.err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ['images', 'mine.py', 'train.json']
+
+
+def test_a_converted_config_is_timed_as_it_is(mine, capsys):
+    assert main(['convert', mine]) == main(['profile', 'mine_fast.py', '--seconds', '0.1']) == 0
+    output = capsys.readouterr().out
+    assert rows(output)['milliseconds per batch'] == ['as it is'] and 'converted already' in output
+
+
+@pytest.mark.parametrize(
+    ('arguments', 'message'),
+    [
+        (['--cfg-options', 'train_dataloader.dataset.dataset.ann_file=absent.json'], 'absent.json'),
+        (
+            [
+                '--cfg-options',
+                'train_dataloader.dataset.dataset.metainfo.classes=[cat]',
+                'train_dataloader.dataset.dataset.filter_cfg.filter_empty_gt=True',
+            ],
+            'gives no batch',
+        ),
+        (['--cfg-options', 'train_dataloader=None'], 'sets no train_dataloader'),
+        (['--seconds', '0'], 'must be positive'),
+    ],
+)
+def test_errors(mine, arguments, message, capsys):
+    assert main(['profile', mine, *arguments]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_no_setting_that_loads_weights_is_left():
+    normal = dict(type='Normal', std=0.1)
+    model = dict(
+        teacher_ckpt='teacher.pth',
+        parts=[dict(pretrained=True), dict(pretrained='a.pth', init_cfg=[dict(type='Pretrained', checkpoint='b.pth')])],
+        head=dict(init_cfg=normal),
+    )
+    assert without_weights(model) == dict(
+        teacher_ckpt=None,
+        parts=[dict(pretrained=False), dict(pretrained=None, init_cfg=None)],
+        head=dict(init_cfg=normal),
+    )
+
+
+def test_a_nested_stage_is_not_counted_twice(monkeypatch):
+    monkeypatch.setattr(_clock.time, 'perf_counter', iter([0, 1, 4, 10]).__next__)
+    stopwatch = _clock.Stopwatch()
+    with stopwatch('outer'), stopwatch('inner'):
+        pass
+    monkeypatch.undo()
+    assert list(stopwatch.seconds.items()) == [('outer', 7), ('inner', 3)]
+
+
+def timing(worker, trainer):
+    return Timing({'Albu': worker}, {'preprocess': trainer}, 3)
+
+
+@pytest.mark.parametrize(
+    ('machine', 'stock', 'converted', 'said'),
+    [
+        (Machine(4, 8, 100), timing(40, 2), timing(4, 1), 'The model is the bottleneck'),
+        (Machine(4, 8, 10), timing(400, 2), timing(4, 10), '5.00 times as fast'),
+        (Machine(16, 2, 10), timing(68, 2), timing(4, 10), '2.00 times as fast'),
+        (Machine(0, 8, 10), timing(20, 0), timing(5, 5), '1.50 times as fast'),
+        (Machine(4, 8, 10), timing(20, 0), timing(4, 10), '2.00 times as long'),
+        (Machine(4, 8, 10), timing(400, 2), timing(399, 1), 'The slowest stage before the model is Albu'),
+    ],
+)
+def test_advice(machine, stock, converted, said):
+    assert said in advice([stock, converted], machine)
