@@ -191,7 +191,7 @@ def _training(setup: Setup, data: dict[str, Any]) -> Report:
         rates = {renderer or 'stock': measure(renderer, workers) for renderer in (None, *_RENDERERS)}
         ratios = {f'{renderer} / stock': rates[renderer] / rates['stock'] for renderer in _RENDERERS}
         rows.append({'workers': workers, **rates, **ratios})
-    note = f"Batches of {setup.batch_size} in float32, on {os.cpu_count()} cores. torch and triton are our renderers."
+    note = f'Batches of {setup.batch_size} in float32, on {os.cpu_count()} cores. torch and triton are our renderers.'
     return Report('Training RTMDet-tiny: images a second', rows, note)
 
 
