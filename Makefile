@@ -1,14 +1,18 @@
 PYTHON ?= python3
+STACK ?= lite
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test gpu lint install
+.PHONY: demo test test-compiled test-onedl gpu lint install
 
 demo: $(BIN)/mmbatch
 	$(BIN)/mmbatch demo
 
 test: $(BIN)/mmbatch
 	$(BIN)/python -m pytest
+
+test-compiled test-onedl: test-%:
+	$(MAKE) test STACK=$* VENV=.venv-$*
 
 gpu: $(BIN)/mmbatch
 	$(BIN)/python tools/check_gpu.py
@@ -21,6 +25,6 @@ lint: $(BIN)/mmbatch
 # The command is installed last, so an install that was cut short is taken up again.
 install $(BIN)/mmbatch:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -r requirements/lite.txt -r requirements/dev.txt
-	$(BIN)/pip install --no-deps -r requirements/openmmlab.txt
+	$(BIN)/pip install -r requirements/$(STACK).txt -r requirements/dev.txt
+	$(BIN)/pip install --no-deps --no-build-isolation -r requirements/$(STACK)-openmmlab.txt
 	$(BIN)/pip install --no-deps --no-build-isolation -e .

@@ -5,7 +5,6 @@ import pytest
 from mmdet.registry import DATASETS
 from mmengine.registry import DefaultScope
 from mmengine.runner import set_random_seed
-from scipy.stats import ks_2samp
 
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.cli._config import load_config
@@ -36,12 +35,12 @@ def test_box_counts_and_sizes(recipe, tmp_path):
     write_shapes(tmp_path, 'shapes', IMAGES, size=(48, 64), objects=(1, 4), object_size=(8, 30))
     set_random_seed(0)
     runs = [boxes_of(name, tmp_path) for name in RECIPES[recipe]]
-    counts = [[len(image) for image in run] for run in runs]
-    # The boxes of one image aren't independent, so take one of each.
+    counts = [np.array([len(image) for image in run]) for run in runs]
     sizes = [
-        [np.diff(image[np.random.randint(len(image))].reshape(2, 2), axis=0)[0] for image in run if len(image)]
-        for run in runs
+        np.percentile(np.diff(np.concatenate(run).reshape(-1, 2, 2), axis=1), (25, 50, 75), axis=0) for run in runs
     ]
-    assert np.mean(counts[1]) == pytest.approx(np.mean(counts[0]), rel=0.1)
-    assert ks_2samp(*counts, method='asymp').pvalue > 0.01
-    assert ks_2samp(*sizes, method='asymp').pvalue.min() > 0.01
+    # Images that share cached partners aren't independent, which rules out the usual tests. The bounds are three times
+    # the standard deviation between two runs of mmdet's own pipeline: 4% for the count, and 6% for a quartile.
+    assert counts[1].mean() == pytest.approx(counts[0].mean(), rel=0.12)
+    assert counts[1].std() == pytest.approx(counts[0].std(), rel=0.18)
+    np.testing.assert_allclose(sizes[1], sizes[0], rtol=0.18)
