@@ -8,7 +8,9 @@ import numpy as np
 
 from ._tile_matching import OUTWARD, Detections, Matches, find_matches
 
-_TRUSTED = 0.5  # A detection with less than this share of another's score doesn't overrule it.
+# Shares of another detection's score.
+_CREDIBLE = 0.25  # Less is noise beside it. Detectors give hundreds of faint boxes, and some of them fit any piece.
+_TRUSTED = 0.5  # Less doesn't overrule it.
 
 
 class Merged(NamedTuple):
@@ -30,31 +32,25 @@ def merge(found: Detections, threshold: float) -> Merged:
     matches = find_matches(found, threshold)
     groups = _group(found, matches)
     scores = _largest(found.scores, groups)
-    trusted = found.scores >= _TRUSTED * scores[groups]
+    credible, trusted = (found.scores >= share * scores[groups] for share in (_CREDIBLE, _TRUSTED))
 
-    # The whole image is seen coarsely, so it gives the box only where the tiles don't make up the object.
-    coarse = (found.seams == np.inf).all(axis=0)
-    reach = np.stack([_largest(side, groups, ~coarse) for side in found.reach])
-    sides = found.cut_sides & (found.reach == reach.take(groups, axis=1))
-    incomplete = _any(sides.any(axis=0), groups) | ~_any(trusted & ~coarse, groups)
-    uncut = trusted & ~found.cut & (~coarse | (incomplete & ~_any(trusted & ~found.cut & ~coarse, groups))[groups])
+    coarse = (found.seams == np.inf).all(axis=0)  # From the pass over the whole image.
+    pieces = credible & ~coarse
+    reach = np.stack([_largest(side, groups, pieces) for side in found.reach])
+    loose_ends = pieces & (found.cut_sides & (found.reach == reach.take(groups, axis=1))).any(axis=0)
+    uncut = trusted & ~found.cut & ~coarse
+    complete = _any(uncut, groups) | (_any(trusted & ~coarse, groups) & ~_any(loose_ends, groups))
+    uncut |= trusted & coarse & ~complete[groups]
+
     has_uncut = _any(uncut, groups)
-    used = np.where(has_uncut[groups], uncut, ~coarse)
-    best = np.flatnonzero(used & (found.scores == _largest(found.scores, groups, used)[groups]))
+    candidates = np.where(has_uncut[groups], uncut, pieces)
+    best = np.flatnonzero(candidates & (found.scores == _largest(found.scores, groups, candidates)[groups]))
     leaders = np.full(count, -1)
     leaders[groups[best]] = best
     reach = np.where(has_uncut, found.reach.take(leaders, axis=1), reach)
-    used &= ~has_uncut[groups] | (leaders[groups] == np.arange(count))
+    used = np.where(has_uncut[groups], leaders[groups] == np.arange(count), pieces)
 
-    # A piece that found no sequel, and that another view shows as part of some object, was misread for lack of context.
-    explained = np.zeros(count, bool)
-    for piece, whole in (matches[:2], matches[1::-1]):
-        explained[
-            piece[found.cut[piece] & ~found.cut[whole] & (found.scores[whole] >= found.scores[piece] * _TRUSTED)]
-        ] = 1
-    stray = incomplete & ~_any(~explained, groups)
-
-    kept = np.flatnonzero((leaders >= 0) & ~stray)
+    kept = np.flatnonzero((leaders >= 0) & _any(~_explained(found, matches, ~complete[groups]), groups))
     kept = kept[np.argsort(-scores[kept])]
     numbers = np.full(count, -1)
     numbers[kept] = np.arange(len(kept))
@@ -62,13 +58,28 @@ def merge(found: Detections, threshold: float) -> Merged:
     return Merged(boxes, scores[kept], leaders[kept], np.where(used, numbers[groups], -1))
 
 
+def _explained(found: Detections, matches: Matches, incomplete: np.ndarray) -> np.ndarray:
+    """Tell which detections add nothing to one from another view."""
+    one, other = np.concatenate(matches[:2]), np.concatenate(matches[1::-1])
+    cut, other_cut, score, other_score = found.cut[one], found.cut[other], found.scores[one], found.scores[other]
+    echo = (found.labels[one] == found.labels[other]) & (score < _CREDIBLE * other_score) & (cut | ~other_cut)
+    # A sliver with no sequel, which another view shows as part of a whole object, was misread for lack of context.
+    sliver = cut & incomplete[one] & ~other_cut & (other_score >= _TRUSTED * score)
+    explained = np.zeros(len(found.scores), bool)
+    explained[one[echo | sliver]] = True
+    return explained
+
+
 def _group(found: Detections, matches: Matches) -> np.ndarray:
     """Return a group for each detection, joining the best matches first.
 
     What one view tells apart stays apart, and so do two uncut detections that only a piece would connect.
     """
-    same = found.labels[matches.first] == found.labels[matches.second]
-    first, second, iou, branching = (column[same] for column in matches)
+    one, other = found.scores[matches.first], found.scores[matches.second]
+    peers = (found.labels[matches.first] == found.labels[matches.second]) & (
+        np.minimum(one, other) >= _CREDIBLE * np.maximum(one, other)
+    )
+    first, second, iou, branching = (column[peers] for column in matches)
     parents = np.arange(len(found.scores))
     # Most pairs have no rival.
     partners = np.bincount(np.concatenate([first, second]))
@@ -76,7 +87,7 @@ def _group(found: Detections, matches: Matches) -> np.ndarray:
     parents[second[alone]] = first[alone]
 
     rest = np.flatnonzero(~alone)
-    rest = rest[np.lexsort((-(iou * np.sqrt(found.scores[first] * found.scores[second]))[rest], branching[rest]))]
+    rest = rest[np.lexsort((-(iou * np.sqrt(one * other)[peers])[rest], branching[rest]))]
     rows, pairs = np.unique(np.concatenate([first[rest], second[rest]]), return_inverse=True)
     roots, cut = list(range(len(rows))), found.cut[rows].tolist()
     only_cut, views = cut.copy(), [{view} for view in found.views[rows].tolist()]

@@ -65,8 +65,10 @@ class TiledDetector(nn.Module):
         for name, count in (('chunk_size', chunk_size), ('max_per_img', 1 if max_per_img is None else max_per_img)):
             if not isinstance(count, int) or count < 1:
                 raise ValueError(f'{_NAME}: {name} must be a positive whole number, but got {count!r}.')
-        if not (0 < match_thr <= 1 and 0 <= score_thr <= 1):
-            raise ValueError(f'{_NAME} needs 0 < match_thr <= 1 and 0 <= score_thr <= 1: got {match_thr}, {score_thr}.')
+        if not 0 < match_thr <= 1:
+            raise ValueError(f'{_NAME}: match_thr must be above 0 and at most 1, but got {match_thr!r}.')
+        if not 0 <= score_thr <= 1:
+            raise ValueError(f'{_NAME}: score_thr must be from 0 to 1, but got {score_thr!r}.')
         built = ALL_MODELS.build({**(detector if isinstance(detector, Mapping) else {'type': detector}), **settings})
         if not (isinstance(built, BaseModel) and hasattr(built, 'predict')) or isinstance(built, TiledDetector):
             raise TypeError(f'{_NAME}: detector must name a plain mmdet detector, but got a {type(built).__name__}.')
@@ -110,13 +112,13 @@ class TiledDetector(nn.Module):
 
     def _predict_raw_tiles(self, tiles: list[Tensor], samples: list[Any]) -> list[Any]:
         batch = self.data_preprocessor({'inputs': tiles, 'data_samples': samples}, False)
-        return super().predict(batch['inputs'], batch['data_samples'], rescale=True)  # type: ignore[misc]
+        return super().predict(batch['inputs'], batch['data_samples'])  # type: ignore[misc]
 
     def _predict_normalised_tiles(self, tiles: list[Tensor], samples: list[Any]) -> list[Any]:
         inputs = torch.stack(tiles)
         shapes = dict.fromkeys(['batch_input_shape', 'pad_shape'], tuple(inputs.shape[2:]))
         samples = [updated(sample, None, shapes) for sample in samples]
-        return super().predict(inputs, samples, rescale=True)  # type: ignore[misc]
+        return super().predict(inputs, samples)  # type: ignore[misc]
 
 
 @functools.cache

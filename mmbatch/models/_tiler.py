@@ -163,9 +163,9 @@ class Tiler:
 
 
 def _original_frame(sample: Any, size: Size) -> tuple[_Frame, Size]:
-    """Return the way back through the pipeline's resize and mmyolo's letterbox, and the size that it leads to."""
+    """Return the way back through the pipeline's resize and its padding above and to the left, and the size that it leads to."""
     x, y = map(float, sample.get('scale_factor', (1, 1))[:2])
-    top, _, left, _ = map(float, sample.get('pad_param', (0, 0, 0, 0)))
+    top, _, left, _ = map(float, sample.get('pad_param', sample.get('border', (0, 0, 0, 0))))
     height, width = sample.get('ori_shape', (round(size[0] / y), round(size[1] / x)))[:2]
     return _Frame(1 / x, 1 / y, -left / x, -top / y), (int(height), int(width))
 

@@ -16,7 +16,7 @@ from ..plan._targets import Targets
 from ..registry import MODELS
 from ._base import Transform
 from ._context import Context
-from ._tile import MAX_BATCH
+from ._tile import MAX_BATCH, require_plan
 
 
 @dataclass(eq=False)
@@ -33,13 +33,6 @@ class _BlockTransform(Transform):
         super().__init__()
         self.block_shape = self.require_size('block_shape', block_shape)
 
-    def _require_plan(self, scenes: object) -> None:
-        self.require(
-            isinstance(scenes, list),
-            'it belongs in the transforms of mmbatch.BatchPreprocessor, not in batch_augments. For a tensor, call '
-            'mmbatch.ops.space_to_batch or batch_to_space.',
-        )
-
 
 @MODELS.register_module()
 class SpaceToBatch(_BlockTransform):
@@ -52,7 +45,7 @@ class SpaceToBatch(_BlockTransform):
     """
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        self._require_plan(scenes)
+        require_plan(self, scenes)
         count = len(scenes) * math.prod(self.block_shape)
         self.require(
             count <= MAX_BATCH,
@@ -80,7 +73,7 @@ class BatchToSpace(_BlockTransform):
     """
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        self._require_plan(scenes)
+        require_plan(self, scenes)
         wholes = Counter(map(self._whole, scenes))
         for whole, count in wholes.items():
             self.require(

@@ -18,6 +18,14 @@ MAX_BATCH = 65_536
 """The most images that a transform may make of one batch."""
 
 
+def require_plan(transform: Transform, scenes: object) -> None:
+    transform.require(
+        isinstance(scenes, list),
+        'it belongs in the transforms of mmbatch.BatchPreprocessor, not in batch_augments. To rearrange a plain '
+        'tensor, use mmbatch.ops.',
+    )
+
+
 @MODELS.register_module()
 class Tile(Transform):
     """Cut each image into overlapping tiles of equal size, and make those the batch.
@@ -53,6 +61,7 @@ class Tile(Transform):
         self.max_tiles, self.pad_val = max_tiles, pad_val
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
+        require_plan(self, scenes)
         grids, count = [], 0
         for scene in scenes:
             grids.append(self._grid.windows(scene.size, scene.name))

@@ -149,11 +149,11 @@ def _time_blocks(shape: tuple[int, ...], dtype: torch.dtype, channels_first: boo
     for memory in ('fresh', 'reused'):
         if memory == 'reused':
             keep_freed_memory()
-        copy = row[f'{memory}: copy, ms'] = milliseconds(x.clone, seconds)
+        # The heap takes several rounds to settle.
+        time = functools.partial(milliseconds, seconds=seconds, warm_up=10 if memory == 'reused' else 1)
+        copy = row[f'{memory}: copy, ms'] = time(x.clone)
         for name, op in (('to batch', space_to_batch), ('to space', batch_to_space)):
-            row[f'{memory}: {name}'] = (
-                milliseconds(functools.partial(op, x, (2, 2), None, channels_first), seconds) / copy
-            )
+            row[f'{memory}: {name}'] = time(functools.partial(op, x, (2, 2), None, channels_first)) / copy
     return row
 
 

@@ -1,0 +1,125 @@
+import itertools
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmbatch.ops import batch_to_space, batch_to_space_shape, block_paddings, space_to_batch, space_to_batch_shape
+
+DTYPES = [torch.bool, torch.uint8, torch.uint16, torch.int64, torch.bfloat16, torch.float32, torch.complex64]
+
+
+@st.composite
+def cases(draw):
+    blocks = draw(st.lists(st.integers(1, 3), max_size=3))
+    channels_first = draw(st.booleans())
+    sizes = [draw(st.integers(0, 5)) for _ in blocks]
+    shape = [draw(st.integers(1, 2)), *[2] * channels_first, *sizes, *draw(st.lists(st.integers(1, 3), max_size=2))]
+    paddings = []
+    for size, block in zip(sizes, blocks, strict=True):
+        side = draw(st.integers(0, 2))
+        paddings.append(draw(st.sampled_from([(side, None), (None, side), (side, -(size + side) % block + block)])))
+    return torch.randint(100, shape).to(draw(st.sampled_from(DTYPES))), blocks, paddings, channels_first
+
+
+@given(cases())
+def test_entries_are_strided_slices_and_come_back(case):
+    x, blocks, paddings, channels_first = case
+    crops = block_paddings(x.shape, blocks, paddings, channels_first)
+    for asked, solved, block in zip(paddings, crops, blocks, strict=True):
+        assert all(s < block if a is None else s == a for a, s in zip(asked, solved, strict=True))
+    first = 1 + channels_first
+    padded = np.pad(x.to(torch.complex64).numpy(), [(0, 0)] * first + crops + [(0, 0)] * (x.ndim - first - len(crops)))
+    phases = itertools.product(*[[slice(start, None, block) for start in range(block)] for block in blocks])
+    expected = np.concatenate([padded[(*[slice(None)] * first, *phase)] for phase in phases])
+
+    y = space_to_batch(x, blocks, paddings, channels_first)
+    np.testing.assert_array_equal(y.to(torch.complex64).numpy(), expected, strict=True)
+    torch.testing.assert_close(batch_to_space(y, blocks, crops, channels_first), x, rtol=0, atol=0)
+    assert space_to_batch_shape(x.shape, blocks, paddings, channels_first) == y.shape
+    assert batch_to_space_shape(y.shape, blocks, crops, channels_first) == x.shape
+
+
+def test_tensorflows_order_with_arguments_as_arrays():
+    x = torch.arange(1, 17).view(2, 2, 4, 1)
+    y = space_to_batch(x, torch.tensor([2, 2]), np.array([[0, 0], [2, 0]]))
+    assert y.shape == (8, 1, 3, 1)
+    assert y[:, 0, 1:, 0].tolist() == [[1, 3], [9, 11], [2, 4], [10, 12], [5, 7], [13, 15], [6, 8], [14, 16]]
+
+
+@pytest.mark.parametrize('dilation', [(2, 2), (3, 2)])
+def test_a_dilated_convolution_is_a_plain_one_between_the_two(dilation):
+    x, weight = torch.randn(2, 3, 11, 14, requires_grad=True), torch.randn(4, 3, 3, 3)
+    crops = block_paddings(x.shape, dilation, channels_first=True)
+    plain = F.conv2d(space_to_batch(x, dilation, channels_first=True), weight, padding=1)
+    ours = batch_to_space(plain, dilation, crops, channels_first=True)
+    theirs = F.conv2d(x, weight, padding=dilation, dilation=dilation)
+    torch.testing.assert_close(ours, theirs)
+    upstream = torch.randn_like(theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, upstream) for y in (ours, theirs)))
+
+
+def test_one_copy_beyond_the_padding():
+    def allocated(function, *args):
+        with torch.profiler.profile(profile_memory=True) as profile:
+            function(*args)
+        return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+
+    x = torch.zeros(4, 8, 8, 3)
+    assert allocated(space_to_batch, x, (2, 2)) == x.nbytes
+    assert allocated(space_to_batch, x[:, 1:], (2, 2)) == 2 * x.nbytes
+    assert allocated(batch_to_space, x, (2, 2), [(1, 0), (2, 1)]) == x.nbytes
+
+
+def test_unknown_sizes():
+    assert space_to_batch_shape((None, 5, None, None), (2, 3)) == (None, 3, None, None)
+    assert space_to_batch_shape((2, None, 7), (2,), [(1, 1)]) == (4, None, 7)
+    assert batch_to_space_shape((None, 3, None, 8), (2, 3), [(0, 1), (5, 5)]) == (None, 5, None, 8)
+    assert block_paddings((1, None, 5), (2, 4), [(1, None), (None, 2)]) == [(1, None), (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ('op', 'blocks', 'margins', 'message'),
+    [
+        (space_to_batch, (2, 2, 2), None, 'no axis 3'),
+        (space_to_batch, 2, None, 'for each spatial axis'),
+        (space_to_batch, (2, 0), None, 'block of axis 2'),
+        (space_to_batch, (2, 2), [(0, 0), (0, 0)], 'Axis 2 has the size 5'),
+        (space_to_batch, (2, 2), [(0, 0)], r'spatial axes \[1, 2\]'),
+        (space_to_batch, (2, 2), [0, 1], 'paddings of axis 1'),
+        (space_to_batch, (2, 2), [(0, 0), (-1, 0)], 'paddings of axis 2'),
+        (space_to_batch, (2, 2), [(None, None), (0, 1)], 'axis 1 are open on both sides'),
+        (batch_to_space, (3, 1), None, 'Axis 0'),
+        (batch_to_space, (2, 2), [(0, 0), (6, 5)], 'crops of axis 2'),
+        (batch_to_space, (2, 2), [(0, None), (0, 0)], "axis 1 can't be left open"),
+    ],
+)
+def test_refusals_name_the_axis(op, blocks, margins, message):
+    infer = space_to_batch_shape if op is space_to_batch else batch_to_space_shape
+    with pytest.raises(ValueError, match=message):
+        op(torch.zeros(4, 6, 5), blocks, margins)
+    with pytest.raises(ValueError, match=message):
+        infer((4, 6, 5), blocks, margins)
+
+
+class ThereAndBack(torch.nn.Module):
+    def forward(self, x):
+        paddings = block_paddings(x.shape, (2, 3), [(None, 0), (0, None)], True)
+        y = space_to_batch(x, (2, 3), paddings, True)
+        return y, batch_to_space(y + 1, (2, 3), paddings, True), space_to_batch(x, (2, 2))
+
+
+@pytest.mark.filterwarnings('ignore')
+@pytest.mark.parametrize('dynamo', [True, False])
+def test_onnx_runtime_equals_eager_at_other_sizes(dynamo, tmp_path):
+    module, path, axes = ThereAndBack().eval(), str(tmp_path / 'blocks.onnx'), [0, 2, 3]
+    options = dict(dynamic_shapes=[dict.fromkeys(axes, torch.export.Dim.DYNAMIC)]) if dynamo else {}
+    options = options or dict(dynamic_axes={'x': axes})
+    torch.onnx.export(module, (torch.rand(2, 4, 8, 9),), path, input_names=['x'], dynamo=dynamo, **options)
+    session = onnxruntime.InferenceSession(path)
+    for x in (torch.rand(3, 4, 7, 11), torch.rand(1, 4, 12, 6)):
+        torch.testing.assert_close(tuple(map(torch.from_numpy, session.run(None, {'x': x.numpy()}))), module(x))
