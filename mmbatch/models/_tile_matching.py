@@ -57,7 +57,7 @@ class Detections:
 
     @cached_property
     def cut(self) -> np.ndarray:
-        return self.cut_sides.any(axis=0)
+        return np.logical_or.reduce(self.cut_sides)
 
 
 class Matches(NamedTuple):
@@ -80,7 +80,8 @@ def find_matches(found: Detections, threshold: float) -> Matches:
         related = (found.labels[first] == found.labels[second]) | (found.cut[first] != found.cut[second])
         related &= found.views[first] != found.views[second]
         first, second = first[related], second[related]
-        agreement, iou = _compare_boxes(*(sides.take([first, second], axis=1) for sides in (grown, limits)), slack)
+        pairs = np.array([first, second])
+        agreement, iou = _compare_boxes(grown.take(pairs, axis=1), limits.take(pairs, axis=1), slack)
         likely = agreement >= (threshold if found.patches is None else threshold / 4)
         kept.append((first[likely], second[likely], agreement[likely], iou[likely]))
     first, second, agreement, iou = map(np.concatenate, zip(*kept, strict=True))

@@ -72,7 +72,8 @@ class TiledDetector(nn.Module):
         built = ALL_MODELS.build({**(detector if isinstance(detector, Mapping) else {'type': detector}), **settings})
         if not (isinstance(built, BaseModel) and hasattr(built, 'predict')) or isinstance(built, TiledDetector):
             raise TypeError(f'{_NAME}: detector must name a plain mmdet detector, but got a {type(built).__name__}.')
-        self.__class__, self.__dict__ = _combined(type(self), type(built)), built.__dict__
+        bases: tuple[type, ...] = type(self), type(built)
+        self.__class__, self.__dict__ = _combined(*bases), built.__dict__
         self._tiler = Tiler(grid, input_size, chunk_size, whole_image, match_thr, score_thr, max_per_img, rle_masks)
         self._tile_fill = pad_val
 
@@ -80,7 +81,7 @@ class TiledDetector(nn.Module):
         return _new, type(self).__bases__, self.__dict__  # The combined class can't be found by its name.
 
     def test_step(self, data: Any) -> list[Any]:
-        """Predict on a batch from a loader. The images stay where they are, and only a chunk at a time is normalised."""
+        """Predict on a batch from a loader. The images stay on the host, and only a chunk at a time is normalised."""
         opened = dict(data) if isinstance(data, Mapping) else data
         images, samples = read_batch(opened, torch.device('cpu'), False, 'samples')
         return self._predict_images(images, samples, self._predict_raw_tiles, self._tile_fill, True)

@@ -26,8 +26,9 @@ Detect = Callable[[list[Tensor], list[Any]], Sequence[Any]]
 
 MAX_MASK_BYTES = 2**34
 
-# Metainfo that is true of the image, but not of its tiles.
-_OF_THE_IMAGE = ('instances', 'pad_param', 'homography_matrix', 'pad_shape', 'batch_input_shape', 'border')
+# Metainfo that is true of the image, but not of its tiles. CenterNet's head always reads `border`.
+_OF_THE_IMAGE = ('instances', 'pad_param', 'homography_matrix', 'pad_shape', 'batch_input_shape')
+_OF_A_TILE = {'scale_factor': (1.0, 1.0), 'border': (0, 0, 0, 0)}
 
 
 class _Frame(NamedTuple):
@@ -81,9 +82,9 @@ class Tiler:
             columns, views = _take(columns, np.flatnonzero(valid)), views[valid]
 
         pixel = max(self.grid.size[0] / self.input_size[0], self.grid.size[1] / self.input_size[1])
-        boxes, scores, labels, patches = (columns.get(key) for key in ('bboxes', 'scores', 'labels', 'masks'))
-        merged = merge(Detections(boxes, scores, labels, views, windows, pixel, patches), self.match_thr)
-        columns.pop('masks', None)
+        patches = columns.pop('masks', None)
+        found = Detections(columns['bboxes'], columns['scores'], columns['labels'], views, windows, pixel, patches)
+        merged = merge(found, self.match_thr)
         columns = _take(columns, merged.leaders) | {'bboxes': merged.boxes, 'scores': merged.scores}
         frame, size = _original_frame(sample, size) if rescale else (_Frame(), size)
         _move_(columns, frame)
@@ -121,20 +122,24 @@ class Tiler:
         fill: float | Sequence[float],
     ) -> Iterator[Any]:
         meta = {key: value for key, value in sample.metainfo_items() if key not in _OF_THE_IMAGE}
-        blank = updated(type(sample)(), None, meta | {'scale_factor': (1.0, 1.0)})
+        blanks = {
+            size: updated(type(sample)(), None, meta | _OF_A_TILE | {'ori_shape': size, 'img_shape': size})
+            for size in set(contents)
+        }
         for start in range(0, len(windows), self.chunk_size):
             stop = start + self.chunk_size
             chunk = list(zip(windows[start:stop].tolist(), contents[start:stop], strict=True))
             yield from detect(
                 [view(image, window, content, self.input_size, fill) for window, content in chunk],
-                [updated(blank, None, {'ori_shape': content, 'img_shape': content}) for _, content in chunk],
+                [updated(blanks[content]) for _, content in chunk],
             )
 
     def _read(self, result: BaseDataElement, name: str) -> dict[str, Any]:
         """Return the fields of a view's instances as arrays and lists, with patches for masks."""
         data = fields(result)
         maps = [key for key, value in data.items() if isinstance(value, PixelData)]
-        columns = {key: _on_host(value) for key, value in fields(data.get('pred_instances', InstanceData())).items()}
+        found = fields(data['pred_instances']) if 'pred_instances' in data else {}
+        columns = {key: _on_host(value) for key, value in found.items()}
         if maps or not {'bboxes', 'scores', 'labels'} <= columns.keys() or columns['bboxes'].shape[1:] != (4,):
             shapes = {key: getattr(column, 'shape', 'a list') for key, column in columns.items()}
             raise ValueError(
@@ -163,7 +168,7 @@ class Tiler:
 
 
 def _original_frame(sample: Any, size: Size) -> tuple[_Frame, Size]:
-    """Return the way back through the pipeline's resize and its padding above and to the left, and the size that it leads to."""
+    """Return the way back through the pipeline's resize and padding, and the size that it leads to."""
     x, y = map(float, sample.get('scale_factor', (1, 1))[:2])
     top, _, left, _ = map(float, sample.get('pad_param', sample.get('border', (0, 0, 0, 0))))
     height, width = sample.get('ori_shape', (round(size[0] / y), round(size[1] / x)))[:2]
@@ -171,10 +176,9 @@ def _original_frame(sample: Any, size: Size) -> tuple[_Frame, Size]:
 
 
 def _on_host(column: Any) -> Any:
-    column = column.tensor if is_box_type(column) else column
     if isinstance(column, Tensor):  # Half precision can't hold a position in a large image.
-        return (column.float() if column.is_floating_point() else column).numpy(force=True)
-    return column
+        return (column.float() if column.dtype in (torch.float16, torch.bfloat16) else column).numpy(force=True)
+    return _on_host(column.tensor) if is_box_type(column) else column
 
 
 def _cat(columns: list[Any]) -> Any:
@@ -201,5 +205,5 @@ def _move_(columns: dict[str, Any], frame: _Frame) -> None:
 def _clip_(boxes: np.ndarray, window: np.ndarray) -> np.ndarray:
     """Clip ``(N, 4)`` boxes to a ``(4,)`` or ``(4, N)`` window, and tell which of them still have an area."""
     for side, values in enumerate(boxes.T):
-        np.clip(values, window[side % 2], window[side % 2 + 2], out=values)
+        np.minimum(np.maximum(values, window[side % 2]), window[side % 2 + 2], out=values)
     return (boxes[:, 0] < boxes[:, 2]) & (boxes[:, 1] < boxes[:, 3])

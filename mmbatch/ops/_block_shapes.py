@@ -29,8 +29,8 @@ def block_paddings(
     for (axis, block), (before, after) in zip(blocks.items(), margins('paddings', paddings, blocks, None), strict=True):
         if before is None and after is None:
             raise ValueError(f'The paddings of axis {axis} are open on both sides. Give a number for one of them.')
-        if shape[axis] is not None:
-            size = shape[axis] + (before or 0) + (after or 0)
+        if (size := shape[axis]) is not None:
+            size = size + (0 if before is None else before) + (0 if after is None else after)
             missing = (size + block - 1) // block * block - size
             if before is None:
                 before = missing

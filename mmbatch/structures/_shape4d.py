@@ -61,7 +61,7 @@ class Shape4D:
         return replace(self, **axes)
 
     def _combine(self, function: Callable[[Any, Any], Any], other: Shape4D | int) -> Shape4D:
-        return Shape4D(*map(function, self, other if isinstance(other, Shape4D) else Shape4D(*(other,) * 4)))
+        return Shape4D(*map(function, self, other if isinstance(other, Shape4D) else (other,) * 4))
 
     def __add__(self, other: Shape4D | int) -> Shape4D:
         return self._combine(operator.add, other)
@@ -111,7 +111,8 @@ class Shape4D:
 
     def clip(self, offset: Shape4D, sub_shape: Shape4D) -> Shape4D:
         """Return the shape of the part of ``sub_shape`` that lies inside this one when put at ``offset``."""
-        return (self.min(offset + sub_shape) - offset.max(0)).max(0)
+        axes = zip(self, offset, sub_shape, strict=True)
+        return Shape4D(*[max(min(start + length, size) - max(start, 0), 0) for size, start, length in axes])
 
     def tiles(
         self, sub_shape: Shape4D, step: Shape4D | None = None, start: Shape4D | None = None

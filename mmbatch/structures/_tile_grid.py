@@ -43,7 +43,7 @@ class TileGrid:
             )
         tops = [min(offset.height, last.height) for offset, _ in starts.replace(width=1).tiles(self._step)]
         lefts = [min(offset.width, last.width) for offset, _ in starts.replace(height=1).tiles(self._step)]
-        corners = np.stack(np.meshgrid(lefts, tops), axis=-1).reshape(-1, 2)
+        corners = np.column_stack([lefts * len(tops), np.repeat(tops, len(lefts))])
         return np.hstack([corners, corners + np.minimum(self.size, size)[::-1]])
 
 

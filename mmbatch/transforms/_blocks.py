@@ -52,7 +52,7 @@ class SpaceToBatch(_BlockTransform):
             f'the batch would have {count:,} images, and the limit is {MAX_BATCH:,}. Lower block_shape.',
         )
         wholes = sorted(scenes, key=lambda scene: (scene.place, scene.index))
-        phases = itertools.product(*map(range, self.block_shape), wholes)
+        phases = itertools.product(range(self.block_shape[0]), range(self.block_shape[1]), wholes)
         return [self._phase(*phase).replaced(place=place) for place, phase in enumerate(phases)]
 
     def _phase(self, row: int, column: int, whole: Scene) -> Scene:

@@ -289,7 +289,7 @@ def test_one_tile_gives_what_the_stock_detector_gives(name):
     config = load_config(name, NARROW[name]).model
     config.data_preprocessor = STOCK
     stock, tiled = (
-        MODELS.build(config).eval(),
+        MODELS.build(copy.deepcopy(config)).eval(),
         MODELS.build(step('TiledDetector', detector=config, tile_size=64)).eval(),
     )
     tiled.load_state_dict(stock.state_dict())
