@@ -101,6 +101,8 @@ def install() -> None:
     ops = sys.modules[_NAME] = _TorchvisionOps(_NAME)
     # With no loader in the spec, mmengine's mmcv_full_available() goes on answering False.
     ops.__spec__ = ModuleSpec(_NAME, loader=None)
+    # A spawned worker unpickles its dataset, and so imports mmdet, before anything of ours, but after these settings.
+    multiprocessing.current_process()._config['mmbatch'] = install  # type: ignore[attr-defined]
     if multiprocessing.current_process().name == 'MainProcess' and os.environ.get('RANK', '0') == '0':
         logging.getLogger('mmbatch').warning(
             'mmcv has no compiled ops: mmbatch serves nms and roi_align from torchvision.'

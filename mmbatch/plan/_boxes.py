@@ -13,6 +13,7 @@ from ._picture import Move
 _OUTLINE = np.array(
     [(x, y) for x in np.linspace(-0.5, 0.5, 5) for y in np.linspace(-0.5, 0.5, 5) if 0.5 in (abs(x), abs(y))]
 )
+_NEAR_AND_FAR = np.array([1.0, 1.0, -1.0, -1.0])
 
 
 def move_boxes(boxes: np.ndarray, move: Move) -> np.ndarray:
@@ -49,7 +50,7 @@ def clip_boxes(boxes: np.ndarray, size: Size) -> np.ndarray:
 def seen(boxes: np.ndarray, size: Size) -> np.ndarray:
     """Tell which boxes overlap the image or, unless they are upright, have their centre in it."""
     if boxes.shape[1] == 4:
-        return (boxes[:, 0] < size[1]) & (boxes[:, 1] < size[0]) & (boxes[:, 2] > 0) & (boxes[:, 3] > 0)
+        return np.logical_and.reduce(boxes * _NEAR_AND_FAR < (size[1], size[0], 0, 0), axis=1)
     centres = boxes[:, :2] if boxes.shape[1] == 5 else boxes.reshape(-1, 4, 2).mean(axis=1)
     return np.all((centres >= 0) & (centres < size[::-1]), axis=1)
 

@@ -122,7 +122,7 @@ class Instances:
         return first.replaced(np.concatenate([part.loose for part in filled]), **columns)
 
     def moved(self, move: Move, border: Border, flip_indices: Sequence[int] | None) -> Instances:
-        if not len(self):
+        if not self.loose.size:
             return self
         moved = self
         if 'bboxes' in self.columns:
@@ -181,7 +181,7 @@ def bitmaps_of(masks: Any, size: Size) -> Bitmaps:
 def _take(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, list):
         return [column[row] for row in rows.tolist()]
-    return column[rows] if isinstance(column, np.ndarray) else column.take(rows)
+    return column.take(rows, axis=0) if isinstance(column, np.ndarray) else column.take(rows)
 
 
 def _cat(columns: list[Any]) -> Any:

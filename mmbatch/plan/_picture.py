@@ -99,8 +99,10 @@ Picture: TypeAlias = Source | Warp | Stack | Blend | Recolour | Shared
 
 
 def sources(picture: Picture) -> Iterator[Source]:
-    if isinstance(picture, Source):
-        yield picture
-    else:
-        for child in picture.children if isinstance(picture, Stack | Blend) else (picture.child,):
-            yield from sources(child)
+    pending = [picture]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Source):
+            yield node
+        else:
+            pending += node.children if isinstance(node, Stack | Blend) else (node.child,)

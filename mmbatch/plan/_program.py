@@ -14,24 +14,9 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from torch import Tensor
 
-from ..structures._elements import Size
 from ._grid import Grid
 from ._picture import Blend, Colour, Picture, Recolour, Shared, Source, Stack
-
-Edge: TypeAlias = tuple[float, float, float]
-"""The half-plane ``a * x + b * y + c >= 0``, with ``(a, b)`` of length 1."""
-
-_SLACK = 1e-3  # Pixels. Keeps rounding from opening a seam between neighbours.
-
-
-class Region(NamedTuple):
-    """A rectangle of whole pixels, less what its slanted ``edges`` cut off."""
-
-    left: int
-    top: int
-    right: int
-    bottom: int
-    edges: tuple[Edge, ...] = ()
+from ._region import Area, Region
 
 
 class Fill(NamedTuple):
@@ -77,48 +62,6 @@ class Bend(NamedTuple):
 Step: TypeAlias = Fill | Paint | Shift | Mix | Bend
 
 
-class _Area(NamedTuple):
-    corners: list[tuple[float, float]]
-    edges: tuple[Edge, ...]
-
-    def clipped(self, matrix: np.ndarray, size: Size) -> _Area | None:
-        """Return the part that ``matrix`` takes into an image of ``size``: this very object if that is all of it."""
-        area = self
-        *axes, depth = matrix.tolist()
-        for axis, extent in zip(axes, size[::-1], strict=True):
-            for a, b, c in (axis, [extent * w - v for v, w in zip(axis, depth, strict=True)]):
-                length = math.hypot(a, b) or 1e-12
-                edge = a / length, b / length, c / length
-                distances = [edge[0] * x + edge[1] * y + edge[2] for x, y in area.corners]
-                if max(distances) <= _SLACK:
-                    return None
-                if min(distances) < -_SLACK:
-                    slanted = min(abs(edge[0]), abs(edge[1])) > 1e-9
-                    area = _Area(_cut(area.corners, distances), (*area.edges, edge) if slanted else area.edges)
-        return area
-
-    def region(self) -> Region:
-        xs, ys = zip(*self.corners, strict=True)
-        touching = tuple(
-            (a, b, c + _SLACK) for a, b, c in self.edges if min(a * x + b * y + c for x, y in self.corners) < _SLACK
-        )
-        left, top, right, bottom = (math.ceil(v - 0.5 - _SLACK) for v in (min(xs), min(ys), max(xs), max(ys)))
-        return Region(left, top, right, bottom, touching)
-
-
-def _cut(corners: list[tuple[float, float]], distances: list[float]) -> list[tuple[float, float]]:
-    kept = []
-    (last_x, last_y), last = corners[-1], distances[-1]
-    for (x, y), distance in zip(corners, distances, strict=True):
-        if (distance < 0) != (last < 0):
-            share = last / (last - distance)
-            kept.append((last_x + share * (x - last_x), last_y + share * (y - last_y)))
-        if distance >= 0:
-            kept.append((x, y))
-        last_x, last_y, last = x, y, distance
-    return kept
-
-
 def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
     """Return ``(x step, x offset, y step, y offset)`` if ``matrix`` only flips and shifts by whole pixels."""
     (a, b, c), (d, e, f), last = matrix.tolist()
@@ -136,9 +79,7 @@ def compile_picture(
     """
     steps: list[Step] = []
 
-    def visit(
-        node: Picture, matrix: np.ndarray, area: _Area, region: Region, layer: int, ground: Colour | None
-    ) -> None:
+    def visit(node: Picture, matrix: np.ndarray, area: Area, region: Region, layer: int, ground: Colour | None) -> None:
         """``matrix`` leads from the output to ``node``. ``ground`` is the colour that ``region`` is known to have."""
         if isinstance(node, Source):
             steps.append(Paint(layer, region, node, matrix))
@@ -172,7 +113,7 @@ def compile_picture(
                     visit(node.child, matrix, inner, region, layer, ground)
 
     height, width = picture.size
-    whole = _Area([(0, 0), (width, 0), (width, height), (0, height)], ())
+    whole = Area(0, 0, width, height)
     visit(picture, np.eye(3), whole, Region(0, 0, width, height), layer, None)
     return steps
 

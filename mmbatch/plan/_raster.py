@@ -10,7 +10,8 @@ import numpy as np
 
 from ..structures._elements import Size
 from ._picture import Colour
-from ._program import Bend, Fill, Mix, Paint, Region, Shift, Step, as_window, footprint
+from ._program import Bend, Fill, Mix, Paint, Shift, Step, as_window, footprint
+from ._region import Region
 
 
 class _Pixels(NamedTuple):

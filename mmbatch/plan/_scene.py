@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -101,7 +102,9 @@ class Scene:
 
     def colour(self, value: float | Sequence[float]) -> Colour:
         """Return a transform's fill value with one number for each channel."""
-        values = tuple(value) if isinstance(value, Sequence) else (value,)
+        if isinstance(value, int | float):
+            return (value,) * self.channels
+        values = tuple(value)
         if len(values) != self.channels and len(set(values)) > 1:
             raise ValueError(
                 f'{self.name} has {self.channels} channels, but a transform pads it with {values}. Give one number, or '
@@ -197,9 +200,9 @@ class Scene:
         if matrix is None:
             return meta
         before = getattr(self.sample, 'scale_factor', (1.0, 1.0))
-        x_scale, y_scale = np.hypot(*matrix[:2, :2]).tolist()
+        x_scale, y_scale = map(math.hypot, *matrix[:2, :2].tolist())
         meta['scale_factor'] = (float(before[0]) * x_scale, float(before[1]) * y_scale)
-        top, _, left, _ = padding = getattr(self.sample, 'pad_param', np.zeros(4))
+        top, _, left, _ = padding = getattr(self.sample, 'pad_param', (0, 0, 0, 0))
         if 'pad_param' in self.sample:
             meta['pad_param'] = np.multiply(padding, (y_scale, y_scale, x_scale, x_scale), dtype=np.float32)
         earlier = getattr(self.sample, 'homography_matrix', None)

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ..ops import grid_sample
 from ..plan._picture import Picture
-from ..plan._program import Bend, Fill, Mix, Paint, Region, Shift, Step, as_window, compile_picture, footprint
+from ..plan._program import Bend, Fill, Mix, Paint, Shift, Step, as_window, compile_picture, footprint
+from ..plan._region import Region
 from ..structures._staging import send, send_all
 from ._finish import Finish
 

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from ..plan._grid import Grid
 from ..plan._picture import Picture, Source
-from ..plan._program import Bend, Fill, Mix, Paint, Region, Shift, Step, compile_picture
+from ..plan._program import Bend, Fill, Mix, Paint, Shift, Step, compile_picture
+from ..plan._region import Region
 from ..structures._staging import send_all
 from ._finish import Finish
 

@@ -109,3 +109,12 @@ def test_the_core_runs_without_the_detection_stack():
     assert (
         result.stderr == "mmbatch train: error: this needs mmdet, which is not installed: pip install 'mmbatch[lite]'\n"
     )
+
+
+def test_a_spawned_worker_can_unpickle_mmdets_types_first():
+    from tests.helpers import make_item
+
+    loader = torch.utils.data.DataLoader(
+        [make_item(masks='bitmap')], None, num_workers=1, collate_fn=len, multiprocessing_context='spawn'
+    )
+    assert list(loader) == [2]

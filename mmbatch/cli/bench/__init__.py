@@ -20,6 +20,7 @@ _SUITES = {
     'hand-over': '._hand_over',
     'recipes': '._recipes',
     'affine': '._affine',
+    'soak': '._soak',
     'host': '._host',
     'gpu': '._gpu',
     'collates': '._collates',

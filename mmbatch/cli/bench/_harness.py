@@ -53,7 +53,7 @@ def batches(
     dataset: Any, batch_size: int, collate: Callable[..., Any], workers: int = 1, **options: Any
 ) -> Iterator[Any]:
     """Go round and round ``dataset`` with a real ``DataLoader``."""
-    order: Iterable[int] = itertools.cycle(range(len(dataset)))
+    order: Iterable[int] = (step % len(dataset) for step in itertools.count())
     return iter(DataLoader(dataset, batch_size, sampler=order, num_workers=workers, collate_fn=collate, **options))
 
 
@@ -82,20 +82,20 @@ def isolated(job: Callable[[], Any]) -> Any:
 
 def peak_megabytes(job: Callable[[], object]) -> float:
     """Run ``job`` in a forked process, and return by how much it and its workers raised the memory in use."""
-    before = peak = _proportional_kilobytes(os.getpid())
+    before = peak = proportional_kilobytes(os.getpid())
     with _forked(job) as pool:
         result = pool.submit(_run_job)
         while wait([result], timeout=0.002).not_done:
-            peak = max(peak, _proportional_kilobytes(os.getpid()))
+            peak = max(peak, proportional_kilobytes(os.getpid()))
         result.result()
     return (peak - before) / 1024
 
 
-def _proportional_kilobytes(pid: int) -> int:
+def proportional_kilobytes(pid: int) -> int:
     """Sum PSS, which counts a shared page once, over a process and its descendants."""
     total = 0
     with contextlib.suppress(OSError, IndexError):  # The process has just ended.
         total = int(Path(f'/proc/{pid}/smaps_rollup').read_text().split('Pss:')[1].split()[0])
         for children in Path(f'/proc/{pid}/task').glob('*/children'):
-            total += sum(_proportional_kilobytes(int(child)) for child in children.read_text().split())
+            total += sum(proportional_kilobytes(int(child)) for child in children.read_text().split())
     return total

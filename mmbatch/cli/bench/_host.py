@@ -21,8 +21,8 @@ from ...structures._pool import Pool
 from ._harness import Report, isolated
 from ._recipes import build, data_options
 
-_BATCH_SIZE = 8
-_WARM_UP = 6  # Batches, which fill the caches of mosaic and mixup.
+_BATCH_SIZE = 32  # The recipe's own.
+_WARM_UP = 2  # Batches, which fill the caches of mosaic and mixup.
 _DECODE = 'decoding alone'
 
 
