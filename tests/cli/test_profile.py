@@ -28,6 +28,7 @@ def mine(tmp_path, monkeypatch):
         "_base_ = 'mmdet::yolox/yolox_s_8xb8-300e_coco.py'\n"
         + ''.join(f'_base_.model.{key} = {value}\n' for key, value in CSP.items())
         + "_base_.model.backbone.init_cfg = dict(type='Pretrained', checkpoint='torchvision://resnet18')\n"
+        "_base_.train_dataloader.collate_fn = dict(type='pseudo_collate', _scope_='mmdet')\n"
         f'train_dataloader = dict(batch_size=3, dataset=dict(dataset={data}, pipeline={STEPS}))'
     )
     monkeypatch.chdir(tmp_path)

@@ -66,11 +66,8 @@ def spell(address: Address) -> str:
 
 
 def _spliced(target: str, part: slice) -> _Code:
-    return _Code(
-        f'*{target}'
-        if part == slice(None)
-        else f'*{target}[{part.start or ""}:{"" if part.stop is None else part.stop}]'
-    )
+    start, stop = ('' if index is None else index for index in (part.start, part.stop))
+    return _Code(f'*{target}[{start}:{stop}]'.removesuffix('[:]'))
 
 
 def inherit(base: str) -> str:

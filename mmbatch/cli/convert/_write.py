@@ -51,11 +51,8 @@ def write_converted(name: str, output: Path) -> Conversion:
         loaded = settings_of(_load_text(text, output.parent, f'{name} converted'))
         apply_edits(cfg, conversion.edits)
         meant = settings_of(cfg)
-        if differing := [
-            key for key, *_ in (e.address for e in conversion.edits) if repr(loaded[key]) != repr(meant[key])
-        ]:
-            raise InputError(
-                f'cannot convert {name}: its {differing[0]} changes when inherited. Use mmbatch train --fast.'
-            )
+        for key in {edit.address[0] for edit in conversion.edits}:
+            if repr(loaded[key]) != repr(meant[key]):
+                raise InputError(f'cannot convert {name}: its {key} changes when inherited. Use mmbatch train --fast.')
         output.write_text(text, encoding='utf-8')
     return conversion

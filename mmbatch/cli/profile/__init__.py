@@ -10,6 +10,7 @@ import torch
 from mmengine.config import Config
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import MODELS, DefaultScope
+from mmengine.utils.dl_utils import set_multi_processing
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
@@ -58,6 +59,9 @@ def run(args: Namespace) -> None:
     for key in ('model', 'train_dataloader', 'optim_wrapper'):
         if not cfg.get(key):
             raise InputError(f'{args.config} sets no {key}, so there is no training to time.')
+    environment = cfg.get('env_cfg') or {}  # As a Runner applies it: OpenCV's threads change every figure.
+    set_multi_processing(**environment.get('mp_cfg', {}))
+    torch.backends.cudnn.benchmark = bool(environment.get('cudnn_benchmark'))
     MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.
     MessageHub.get_current_instance().update_info_dict({'iter': 0, 'epoch': 0})
     fast, remark = _converted(cfg)

@@ -1,5 +1,6 @@
 """Time each stage from the files to the model's input, with the config's own data and one real worker."""
 
+import copy
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -90,8 +91,10 @@ class Feed:
     """The training batches of a config."""
 
     def __init__(self, cfg: Config) -> None:
+        loader = copy.deepcopy(cfg.train_dataloader)
+        loader.get('collate_fn', {}).pop('_scope_', None)  # A base from a package adds it, and yolov5_collate fails.
         try:
-            self._loader = Runner.build_dataloader(cfg.train_dataloader, seed=0)
+            self._loader = Runner.build_dataloader(loader, seed=0)
         except ValueError as error:
             if 'need at least one array' not in str(error):  # numpy's words, when mmengine serialises no images.
                 raise
