@@ -15,4 +15,4 @@ def test_the_suite_runs_and_merges_without_a_fault(monkeypatch, tmp_path):
     merging, blocks, memory = json.loads((tmp_path / 'bench.json').read_text())['reports']
     assert (merging['rows'][0]['library'], merging['rows'][0]['wrong']) == ('mmbatch', 0)
     assert ('SAHI is not installed' in merging['note']) == (find_spec('sahi') is None)
-    assert blocks['rows'][0]['fresh: to batch'] > 0 and len(memory['rows']) == 2
+    assert blocks['rows'][0]['fresh: to batch'] > 0 and len(memory['rows']) == 3

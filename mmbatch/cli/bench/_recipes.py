@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import tempfile
 import time
 from argparse import Namespace
@@ -15,7 +16,7 @@ import numpy as np
 from mmdet.registry import DATASETS, MODELS
 from mmdet.utils import register_all_modules
 from mmengine.dataset import COLLATE_FUNCTIONS
-from mmengine.logging import MMLogger
+from mmengine.logging import MessageHub, MMLogger
 from mmengine.runner import set_random_seed
 
 from .._config import load_config
@@ -45,7 +46,7 @@ def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
     return {**options, 'data_root': str((folder or scratch).resolve())}
 
 
-def build(config: str, data: dict[str, Any]) -> tuple[Any, Callable[..., Any], Any]:
+def build(config: str, data: dict[str, Any], multi_scale: bool = True) -> tuple[Any, Callable[..., Any], Any]:
     """Return the training dataset, the collate and the preprocessor of a config, on other data."""
     register_all_modules()
     MMLogger.get_current_instance().setLevel('ERROR')
@@ -53,27 +54,31 @@ def build(config: str, data: dict[str, Any]) -> tuple[Any, Callable[..., Any], A
     dataset = cfg.train_dataloader.dataset
     dataset.get('dataset', dataset).update(data)
     collate = COLLATE_FUNCTIONS.get(cfg.train_dataloader.get('collate_fn', {'type': 'pseudo_collate'})['type'])
-    # YOLOX's multi-scale step is left out on both sides: a short run sees too few of its sizes.
-    preprocessor = {**cfg.model.data_preprocessor, 'batch_augments': None}
-    if 'transforms' in preprocessor:
-        preprocessor['transforms'] = [t for t in preprocessor['transforms'] if t['type'] != 'mmbatch.MultiScale']
+    preprocessor = cfg.model.data_preprocessor
+    for steps in (preprocessor.get('batch_augments'), preprocessor.get('transforms')):
+        if steps and 'interval' in steps[-1]:  # YOLOX's multi-scale step.
+            steps[-1].interval = 1  # It costs the same, and a short run sees all its sizes.
+            if not multi_scale:
+                steps.pop()
     return DATASETS.build(dataset), collate, MODELS.build(preprocessor)
 
 
 class _Run:
     """One side of a comparison. It keeps the boxes that the model would get."""
 
-    def __init__(self, config: str, data: dict[str, Any]) -> None:
-        dataset, collate, self._preprocessor = build(config, data)
+    def __init__(self, config: str, data: dict[str, Any], multi_scale: bool) -> None:
+        dataset, collate, self._preprocessor = build(config, data, multi_scale)
         self._loader = batches(dataset, load_config(config).train_dataloader.batch_size, collate, workers=0)
         self.boxes: list[np.ndarray] = []
         self.seconds = 0.0
+        self._iterations = itertools.count()
         self.advance(64)  # Fill the caches.
         self.boxes, self.seconds = [], 0.0
 
     def advance(self, images: int) -> None:
         start, goal = time.perf_counter(), len(self.boxes) + images
         while len(self.boxes) < goal:
+            MessageHub.get_current_instance().update_info('iter', next(self._iterations))
             samples = self._preprocessor(next(self._loader), True)['data_samples']
             self.boxes += [sample.gt_instances.bboxes.numpy() for sample in samples]
         self.seconds += time.perf_counter() - start
@@ -90,9 +95,10 @@ class _Run:
         }
 
 
-def _compare(name: str, data: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
+def _compare(name: str, multi_scale: bool, data: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
     set_random_seed(0)
-    stock, ours = (_Run(config, data) for config in RECIPES[name])
+    stock, ours = (_Run(config, data, multi_scale) for config in RECIPES[name])
+    name += '' if multi_scale else ' at one size'
     while not ours.boxes or ours.seconds < seconds:  # In turns, so that a slow spell of the machine hits both.
         stock.advance(64)
         ours.advance(64)
@@ -105,6 +111,7 @@ def _compare(name: str, data: dict[str, Any], seconds: float) -> list[dict[str, 
 def run(args: Namespace) -> Iterator[Report]:
     with tempfile.TemporaryDirectory() as scratch:
         data = data_options(args.data, Path(scratch))
-        rows = [row for name in RECIPES for row in isolated(functools.partial(_compare, name, data, args.seconds))]
+        cases = [*((name, True) for name in RECIPES), ('YOLOX', False)]
+        rows = [row for case in cases for row in isolated(functools.partial(_compare, *case, data, args.seconds))]
     note = f"Each recipe's own batch size, on {args.data or 'drawn JPEGs'}. A box's side is the root of its area."
     yield Report('Recipes: file to model input, on one thread', rows, note)

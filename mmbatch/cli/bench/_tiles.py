@@ -165,8 +165,10 @@ def _memory() -> Report:
     model.init_weights()
     image = torch.randint(256, (3, _HUGE, _HUGE), dtype=torch.uint8)
     batch = {'inputs': [image], 'data_samples': [DetDataSample()]}
+    corner = {**batch, 'inputs': [image[:, :1024, :1024]]}
     jobs = {
         'tiled detection, with a pass over the whole image': lambda: len(model.test_step(batch)),
+        'the same on a corner of 1024², which is what the model needs': lambda: len(model.test_step(corner)),
         'only normalising the whole image': lambda: len(model.data_preprocessor(batch)),
     }
     return Report(
