@@ -15,6 +15,7 @@ _COMMANDS = {
     'demo': ('._demo', 'Train a small detector on drawn shapes, and save a picture of its detections.'),
     'train': ('._train', 'Train a detector.'),
     'test': ('._test', 'Evaluate a checkpoint.'),
+    'preview': ('.preview', 'Save a contact sheet of the training images and targets that the model gets.'),
     'draw': ('._draw', 'Draw large scenes of small shapes, to try tiling on.'),
     'convert': ('.convert', 'Write a config that inherits from yours and trains it with mmbatch.'),
     'profile': ('.profile', 'Time each stage of your training step, stock beside converted.'),

@@ -26,7 +26,7 @@ class TensorPickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is Tensor and obj.dtype in _NUMPY_TYPES and is_plain_data(obj) and not vars(obj):
             array = obj.contiguous().numpy()  # The usual case, at a third of the cost of the general one.
-            return _array_tensor, (pickle.PickleBuffer(array), array.shape, array.dtype.str)
+            return _array_tensor, (pickle.PickleBuffer(array.data), array.shape, array.dtype.str)
         if not isinstance(obj, Tensor) or type(obj).__torch_dispatch__ is not Tensor.__torch_dispatch__:
             return NotImplemented
         with torch._C.DisableTorchFunctionSubclass():

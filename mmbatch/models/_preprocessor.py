@@ -96,7 +96,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
         self.output, self.channels_last, self.renderer = output, channels_last, renderer
         self.transforms = Compose(transforms or ())
         self.batch_augments = None if batch_augments is None else nn.ModuleList(map(_build_augment, batch_augments))
-        self._swap = bgr_to_rgb or rgb_to_bgr
+        self._channel_conversion = bgr_to_rgb or rgb_to_bgr
         self._dtype = _DTYPES[dtype]
         self._setting = Setting(
             False, seg_fill=seg_pad_value, flip_indices=flip_indices, fixed_fields=tuple(fixed_fields)
@@ -139,7 +139,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
         return self.transforms.run(scenes, self._clock.context(training)) if self.transforms.transforms else scenes
 
     def _finish(self, channels: int) -> Finish:
-        order = (2, 1, 0, *range(3, channels)) if self._swap and channels >= 3 else tuple(range(channels))
+        order = (2, 1, 0, *range(3, channels)) if self._channel_conversion and channels >= 3 else tuple(range(channels))
         mean, std = (values * (channels // len(values)) for values in self._statistics.values())
         return Finish(order, mean, std, self.pad_value)
 

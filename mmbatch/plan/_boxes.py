@@ -13,6 +13,7 @@ from ._picture import Move
 _OUTLINE = np.array(
     [(x, y) for x in np.linspace(-0.5, 0.5, 5) for y in np.linspace(-0.5, 0.5, 5) if 0.5 in (abs(x), abs(y))]
 )
+_SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 _NEAR_AND_FAR = np.array([1.0, 1.0, -1.0, -1.0])
 
 
@@ -60,13 +61,17 @@ def visible_shares(boxes: np.ndarray, size: Size) -> np.ndarray:
     if boxes.shape[1] == 4:
         inside, whole = box_sizes(clip_boxes(boxes, size)).prod(axis=1), box_sizes(boxes).prod(axis=1)
     else:
-        square = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
-        if boxes.shape[1] == 5:
-            boxes = square * boxes[:, None, 2:4] @ _axes(boxes[:, 4]) + boxes[:, None, :2]
-        image, outlines = ((square + 0.5) * size[::-1]).astype(np.float32), boxes.reshape(-1, 4, 2).astype(np.float32)
+        image, outlines = ((_SQUARE + 0.5) * size[::-1]).astype(np.float32), box_corners(boxes).astype(np.float32)
         inside = np.array([cv2.intersectConvexConvex(outline, image)[0] for outline in outlines])
         whole = np.array([cv2.contourArea(outline) for outline in outlines])
     return np.divide(inside, whole, out=np.ones(len(boxes)), where=whole > 0)
+
+
+def box_corners(boxes: np.ndarray) -> np.ndarray:
+    """Return ``(N, 4, 2)`` corners, in their order around each box."""
+    if boxes.shape[1] == 5:
+        return _SQUARE * boxes[:, None, 2:4] @ _axes(boxes[:, 4]) + boxes[:, None, :2]
+    return (boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]] if boxes.shape[1] == 4 else boxes).reshape(-1, 4, 2)
 
 
 def box_sizes(boxes: np.ndarray) -> np.ndarray:

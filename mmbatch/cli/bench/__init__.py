@@ -29,7 +29,9 @@ _SUITES = {
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument('suites', nargs='*', metavar='SUITE', help=f'any of {", ".join(_SUITES)} (default: all)')
+    parser.add_argument(
+        'suites', nargs='*', metavar='SUITE', help=f'any of {", ".join(_SUITES)} (default: all but soak)'
+    )
     parser.add_argument('--seconds', type=float, default=3.0, help='how long to time each case (default: 3)')
     parser.add_argument('--data', type=Path, help='a folder with images/ and instances.json (default: drawn images)')
     parser.add_argument('--json', type=Path, help='also write the results to this file')
@@ -48,7 +50,7 @@ def run(args: Namespace) -> None:
     }
     print(', '.join(f'{key}: {value}' for key, value in machine.items()))
     reports: list[Report] = []
-    for suite in args.suites or _SUITES:
+    for suite in args.suites or [name for name in _SUITES if name != 'soak']:
         for report in import_module(_SUITES[suite], __name__).run(args):
             report.show()
             reports.append(report)

@@ -42,7 +42,7 @@ class _Changing:
 
 
 def _steps(batch_size: int, boxes: int, workers: int, sizes: tuple[int, int]) -> Iterator[object]:
-    transforms = [
+    transforms: list[dict[str, Any]] = [
         {'type': 'mmbatch.CachedMosaic', 'img_scale': (128, 128)},
         {'type': 'mmbatch.CachedMixUp', 'img_scale': (256, 256), 'prob': 0.5},
         {'type': 'mmbatch.MultiScale', 'size_range': sizes, 'size_divisor': 4, 'interval': 1},

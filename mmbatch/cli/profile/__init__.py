@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from mmengine.config import Config
 from mmengine.logging import MessageHub, MMLogger
-from mmengine.registry import MODELS, DefaultScope
+from mmengine.registry import DefaultScope
 from mmengine.utils.dl_utils import set_multi_processing
 from rich.console import Console
 from rich.progress import Progress, TaskID
@@ -17,9 +17,9 @@ from rich.progress import Progress, TaskID
 from mmbatch._errors import InputError
 
 from .._config import add_config_arguments, load_config
+from .._parts import build_preprocessor
 from ..convert._conversion import convert
-from ..convert._edits import apply_edits, settings_of, value_at
-from ..convert._hand_over import find_preprocessor
+from ..convert._edits import apply_edits
 from ._data import Feed
 from ._model import build_model, time_step
 from ._summary import Machine, advice, table
@@ -45,11 +45,6 @@ def _converted(cfg: Config) -> tuple[Config | None, str]:
     fast = copy.deepcopy(cfg)
     apply_edits(fast, edits)
     return fast, ''
-
-
-def _preprocessor(cfg: Config, device: torch.device) -> torch.nn.Module:
-    address, scope = find_preprocessor(settings_of(cfg))
-    return MODELS.build({'_scope_': scope, **value_at(cfg, address)}).to(device)
 
 
 def run(args: Namespace) -> None:
@@ -82,7 +77,7 @@ def run(args: Namespace) -> None:
         timings = [feed.measure(model.data_preprocessor, seconds, shows[0])]
         step = time_step(model, cfg, feed, seconds, shows[1])
         if fast:
-            timings.append(Feed(fast).measure(_preprocessor(fast, device), seconds, shows[2]))
+            timings.append(Feed(fast).measure(build_preprocessor(fast).to(device), seconds, shows[2]))
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count() or 1
     machine = Machine(cfg.train_dataloader.get('num_workers', 0), cores, step.seconds)

@@ -1,6 +1,5 @@
 """Time each stage from the files to the model's input, with the config's own data and one real worker."""
 
-import copy
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,12 +8,10 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.logging import MessageHub
-from mmengine.runner import Runner
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from mmbatch._errors import InputError
-
+from .._parts import build_loader
 from ._clock import Stopwatch, device_time
 
 DATASET, COLLATE, SEND, RECEIVE, PREPROCESS = (
@@ -25,7 +22,6 @@ DATASET, COLLATE, SEND, RECEIVE, PREPROCESS = (
     'preprocess',
 )
 _FEWEST, _MOST = 3, 200
-_EMPTY = 'the training set gives no batch. Check its ann_file, and the classes in its metainfo.'
 
 
 @dataclass
@@ -91,16 +87,7 @@ class Feed:
     """The training batches of a config."""
 
     def __init__(self, cfg: Config) -> None:
-        loader = copy.deepcopy(cfg.train_dataloader)
-        loader.get('collate_fn', {}).pop('_scope_', None)  # A base from a package adds it, and yolov5_collate fails.
-        try:
-            self._loader = Runner.build_dataloader(loader, seed=0)
-        except ValueError as error:
-            if 'need at least one array' not in str(error):  # numpy's words, when mmengine serialises no images.
-                raise
-            raise InputError(_EMPTY) from error
-        if not len(self._loader):
-            raise InputError(_EMPTY)
+        self._loader = build_loader(cfg)
         self.batch_size = len(self._indices())
 
     def _indices(self) -> list[int]:

@@ -1,0 +1,64 @@
+"""``mmbatch preview``: a contact sheet of what the model gets."""
+
+import itertools
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from mmengine.config import Config
+from mmengine.logging import MessageHub, MMLogger
+from mmengine.registry import DefaultScope
+from mmengine.runner import set_random_seed
+
+from mmbatch._errors import InputError
+
+from .._config import add_config_arguments, load_config
+from .._parts import build_loader, build_preprocessor
+from ..convert import make_fast
+from ._cells import Cell, read_cells
+from ._sheet import draw_sheet
+
+__all__: list[str] = []
+
+_MOST_IMAGES = 100
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument('-o', '--output', type=Path, help="a .png or .jpg file (default: in the config's work folder)")
+    parser.add_argument('--images', type=int, default=12, help='how many to show (default: %(default)s)')
+    parser.add_argument('--epoch', type=int, default=0, help='from 0. mmbatch.Stage follows it, but no hook runs')
+    parser.add_argument('--seed', type=int, default=0, help='default: %(default)s')
+    parser.add_argument('--fast', action='store_true', help='convert the config in memory, as mmbatch convert does')
+
+
+def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
+    """The images of one epoch, made in this process."""
+    set_random_seed(seed)
+    loader, preprocessor = build_loader(cfg, seed), build_preprocessor(cfg)
+    classes = getattr(loader.dataset, 'metainfo', {}).get('classes') or ()
+    hub = MessageHub.get_current_instance()
+    for iteration, indices in enumerate(loader.batch_sampler or (), epoch * len(loader)):
+        hub.update_info_dict({'seed': seed, 'epoch': epoch, 'iter': iteration})
+        batch = loader.collate_fn([loader.dataset[index] for index in indices])
+        yield from read_cells(preprocessor(batch, True), preprocessor, classes)
+
+
+def run(args: Namespace) -> None:
+    if not 0 < args.images <= _MOST_IMAGES or min(args.epoch, args.seed) < 0:
+        raise InputError(f'--images must be from 1 to {_MOST_IMAGES}, and --epoch and --seed 0 or more.')
+    cfg = load_config(args.config, args.cfg_options)
+    for key in ('model', 'train_dataloader'):
+        if not cfg.get(key):
+            raise InputError(f'{args.config} sets no {key}, so there is nothing to show.')
+    output = args.output or Path(cfg.get('work_dir') or Path('work_dirs', Path(cfg.filename).stem), 'preview.png')
+    if output.suffix.lower() not in ('.png', '.jpg', '.jpeg'):
+        raise InputError(f'{output} must end in .png or .jpg.')
+    if args.fast:
+        make_fast(cfg)
+    MMLogger.get_current_instance().setLevel('WARNING')
+    with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
+        cells = list(itertools.islice(_cells(cfg, args.epoch, args.seed), args.images))
+    output.parent.mkdir(parents=True, exist_ok=True)
+    draw_sheet(cells).savefig(output)
+    print(f'{len(cells)} images: {output}')

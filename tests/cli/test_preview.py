@@ -1,0 +1,68 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from mmdet.models import DetDataPreprocessor
+from mmengine.dataset import pseudo_collate
+from mmengine.structures import InstanceData
+
+from mmbatch import BatchPreprocessor, packed_collate
+from mmbatch.cli import main
+from mmbatch.cli._config import load_config
+from mmbatch.cli.preview._cells import read_cells
+from mmbatch.cli.preview._sheet import draw_sheet
+from tests.helpers import NORMALISE, box_masks, make_item, step
+
+BOX = [4, 8, 20, 24]
+
+
+def item(masks='bitmap', **options):
+    """A blue box on black, with one visible keypoint."""
+    image = torch.zeros(3, 32, 48, dtype=torch.uint8)
+    image[0, 8:24, 4:20] = 255
+    points = dict(keypoints=torch.tensor([[[6.0, 10], [0, 0]]]), keypoints_visible=torch.tensor([[1, 0]]))
+    return make_item(boxes=[BOX], masks=masks, image=image, **points, **options)
+
+
+@pytest.mark.parametrize('output', ['samples', 'flat'])
+@pytest.mark.parametrize('masks', ['bitmap', 'polygon', box_masks([[1, 2, 5, 6]], (8, 12))])
+@pytest.mark.parametrize('padding_mask', [False, True])
+def test_a_cell_shows_what_the_model_gets(output, masks, padding_mask):
+    transforms = [step('Resize', scale=(96, 64)), step('PadToBlock', block_size=128, padding_mask=padding_mask)]
+    preprocessor = BatchPreprocessor(**NORMALISE, output=output, transforms=transforms)
+    data = preprocessor(packed_collate([item(masks, meta=dict(texts=['a $x$', 'b']))]), True)
+    (cell,) = read_cells(data, preprocessor, ['class'])
+    np.testing.assert_allclose(cell.picture[17:47, 9:39], np.broadcast_to([0, 0, 1], (30, 30, 3)), atol=1e-5)
+    assert cell.boxes.tolist() == [[[8, 16], [40, 16], [40, 48], [8, 48]]]
+    assert cv2.boundingRect((cell.regions == 0).view(np.uint8)) == (8, 16, 32, 32)
+    assert cv2.boundingRect((~cell.padding).view(np.uint8)) == (0, 0, 96, 64)
+    assert (cell.keypoints.tolist(), cell.labels, cell.prompts) == ([[12, 20]], ['a $x$'], 'a $x$, b')
+
+
+def test_a_stock_preprocessor_and_names_that_look_like_formulas(tmp_path):
+    preprocessor = DetDataPreprocessor(**NORMALISE | dict(bgr_to_rgb=False))
+    ignored = InstanceData(bboxes=torch.tensor([[10.0, 10, 8, 4, np.pi / 2]]))
+    data = preprocessor(pseudo_collate([item(data=dict(ignored_instances=ignored))]), True)
+    (cell,) = read_cells(data, preprocessor, [r'$\nonsense_$'])
+    np.testing.assert_allclose(cell.picture[16, 12], [0, 0, 1], atol=1e-5)
+    np.testing.assert_allclose(cell.ignored, [[[12, 6], [12, 14], [8, 14], [8, 6]]], atol=1e-5)
+    figure = draw_sheet([cell])
+    figure.savefig(tmp_path / 'sheet.png')
+    assert [text.get_text() for text in figure.axes[0].texts] == [r'$\nonsense_$']
+
+
+@pytest.mark.filterwarnings('ignore:Glyph')
+def test_the_command_follows_the_seed_and_the_epoch(small_options, tmp_path, capsys):
+    cfg = load_config('coco_folder', small_options)
+    cfg.model.data_preprocessor.transforms = [step('Stage', begin=1, transforms=[step('Mosaic', img_scale=(64, 32))])]
+    cfg.dump(config := tmp_path / 'mine.py')
+
+    def sheet(*options):
+        assert main(['preview', str(config), '--images', '3', '-o', str(tmp_path / 'new' / 'sheet.png'), *options]) == 0
+        return cv2.imread(tmp_path / 'new' / 'sheet.png')
+
+    first = sheet()
+    assert np.array_equal(sheet(), first) and not np.array_equal(sheet('--seed', '1'), first)
+    assert len(sheet('--epoch', '1')) < len(first)
+    assert main(['preview', str(config), '-o', 'sheet.txt']) == 1
+    assert 'must end in .png or .jpg' in capsys.readouterr().err
