@@ -2,6 +2,7 @@ PYTHON ?= python3
 STACK ?= lite
 VENV ?= .venv
 BIN := $(VENV)/bin
+WITH_OPS := $(if $(filter compiled,$(STACK)),1,0)
 
 .PHONY: demo test test-compiled test-onedl gpu lint install
 
@@ -26,5 +27,5 @@ lint: $(BIN)/mmbatch
 install $(BIN)/mmbatch:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -r requirements/$(STACK).txt -r requirements/dev.txt
-	$(BIN)/pip install --no-deps --no-build-isolation -r requirements/$(STACK)-openmmlab.txt
+	MMCV_WITH_OPS=$(WITH_OPS) $(BIN)/pip install --no-deps --no-build-isolation -r requirements/$(STACK)-openmmlab.txt
 	$(BIN)/pip install --no-deps --no-build-isolation -e .
