@@ -2,7 +2,8 @@ PYTHON ?= python3
 STACK ?= lite
 VENV ?= .venv
 BIN := $(VENV)/bin
-WITH_OPS := $(if $(filter compiled,$(STACK)),1,0)
+# mmcv builds its ops if its build sees torch.
+ISOLATION := $(if $(filter compiled,$(STACK)),--no-build-isolation)
 
 .PHONY: demo test test-compiled test-onedl gpu lint install
 
@@ -27,5 +28,5 @@ lint: $(BIN)/mmbatch
 install $(BIN)/mmbatch:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -r requirements/$(STACK).txt -r requirements/dev.txt
-	MMCV_WITH_OPS=$(WITH_OPS) $(BIN)/pip install --no-deps --no-build-isolation -r requirements/$(STACK)-openmmlab.txt
+	$(BIN)/pip install --no-deps $(ISOLATION) -r requirements/$(STACK)-openmmlab.txt
 	$(BIN)/pip install --no-deps --no-build-isolation -e .
