@@ -36,7 +36,7 @@ class Bitmaps(LazyMasks):
 
     @classmethod
     def of(cls, masks: PackedMasks, image_size: Size, stride: int) -> Bitmaps:
-        moves = () if masks.size == image_size else (Projection.resize(masks.size, image_size),)
+        moves = () if masks.size == image_size or not len(masks) else (Projection.resize(masks.size, image_size),)
         return cls(
             [_Row(masks, row, moves) for row in range(len(masks))], image_size, stride, masks.dtype, masks.container
         )
@@ -62,6 +62,20 @@ class Bitmaps(LazyMasks):
     def on_canvas(self, size: Size) -> Bitmaps:
         """Say how large the image is. Masks with no rows aren't moved along with it."""
         return replace(self, image_size=size)
+
+    def filled(self) -> np.ndarray:
+        """Tell which masks came with a pixel set."""
+        return np.array([row.masks.data[row.position].max(initial=0) != 0 for row in self.rows], bool)
+
+    def span(self, boxes: np.ndarray) -> np.ndarray:
+        """Tell which masks, as they came, reach all four sides of their box as nearly as their stride allows."""
+        bounds = np.full((len(self), 4), np.nan)
+        for row, out in zip(self.rows, bounds, strict=True):
+            part, top, left = row.masks.crop(row.position)
+            if part.size:
+                x, y, width, height = cv2.boundingRect((part != 0).view(np.uint8))
+                out[:] = left + x, top + y, left + x + width, top + y + height
+        return ((bounds * self.stride - boxes) * (1, 1, -1, -1) <= self.stride + 1).all(axis=1)
 
     def measure(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the ``(N, 4)`` bounds and ``(N,)`` areas, in the image's pixels."""

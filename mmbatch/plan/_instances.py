@@ -62,10 +62,12 @@ class Instances:
     """Columns are arrays, lists, :class:`Bitmaps` or :class:`Polygons`.
 
     A ``loose`` row's box only encloses its object, as after a rotation, and becomes its mask's bounds at the end.
+    That takes a ``traced`` row: one whose mask showed its whole object to begin with.
     """
 
     columns: dict[str, Any]
     loose: np.ndarray
+    traced: np.ndarray
     forms: dict[str, _Form]
     shell: InstanceData  # The original without its fields.
 
@@ -90,20 +92,33 @@ class Instances:
                     f"has the instance field '{name}', a {type(value).__name__}, whose rows transforms can't pick. "
                     'Make it a tensor, an array or a list.'
                 )
-        return cls(columns, np.zeros(count, bool), forms, updated(type(group)(), meta=group.metainfo))
+        loose = np.zeros(count, bool)
+        instances = cls(columns, loose, loose, forms, updated(type(group)(), meta=group.metainfo))
+        return instances.with_masks(columns['masks']) if count and 'masks' in columns else instances
+
+    def with_masks(self, masks: Bitmaps | Polygons, hidden: bool = False) -> Instances:
+        """Add masks that haven't moved yet. With ``hidden``, each lacks what other objects cover."""
+        boxes = self.columns.get('bboxes')
+        if isinstance(masks, Bitmaps) and (hidden or masks.stride > 1) and boxes is not None and boxes.shape[1] == 4:
+            traced = masks.span(clip_boxes(boxes, masks.image_size))
+        else:  # mmdet gives an empty mask to a box whose annotation has no usable one.
+            traced = masks.filled()
+        return Instances({**self.columns, 'masks': masks}, self.loose, traced, self.forms, self.shell)
 
     def __len__(self) -> int:
         return len(self.loose)
 
     def replaced(self, loose: np.ndarray | None = None, **columns: Any) -> Instances:
-        return Instances({**self.columns, **columns}, self.loose if loose is None else loose, self.forms, self.shell)
+        loose = self.loose if loose is None else loose
+        return Instances({**self.columns, **columns}, loose, self.traced, self.forms, self.shell)
 
     def keep(self, kept: np.ndarray) -> Instances:
         """Keep the rows where ``kept`` is true, in every column."""
         rows = kept.nonzero()[0]
         if len(rows) == len(self):
             return self
-        return self.replaced(self.loose[rows], **{name: _take(column, rows) for name, column in self.columns.items()})
+        columns = {name: _take(column, rows) for name, column in self.columns.items()}
+        return Instances(columns, self.loose[rows], self.traced[rows], self.forms, self.shell)
 
     @staticmethod
     def cat(parts: Sequence[Instances]) -> Instances:
@@ -119,7 +134,8 @@ class Instances:
                     'type or shape there. Load the same fields in the same way for all datasets.'
                 )
         columns = {name: _cat([part.columns[name] for part in filled]) for name in first.columns}
-        return first.replaced(np.concatenate([part.loose for part in filled]), **columns)
+        loose, traced = _cat([part.loose for part in filled]), _cat([part.traced for part in filled])
+        return Instances(columns, loose, traced, first.forms, first.shell)
 
     def moved(self, move: Move, border: Border, flip_indices: Sequence[int] | None) -> Instances:
         if not self.loose.size:
@@ -148,15 +164,18 @@ class Instances:
     def tightened(self) -> Instances:
         """Give loose rows the bounds of their masks, and drop those of which nothing is left."""
         boxes = self.columns.get('bboxes')
-        if boxes is None or boxes.shape[1] != 4 or 'masks' not in self.columns or not self.loose.any():
+        if boxes is None or boxes.shape[1] != 4 or 'masks' not in self.columns:
             return self
-        rows, masks = self.loose.nonzero()[0], self.columns['masks']
+        fitted = self.loose & self.traced
+        if not fitted.any():
+            return self
+        rows, masks = fitted.nonzero()[0], self.columns['masks']
         bounds, _ = masks.take(rows).measure()
         if getattr(masks, 'stride', 1) > 1:  # A coarse mask overshoots.
             bounds = np.clip(bounds, np.tile(boxes[rows, :2], 2), np.tile(boxes[rows, 2:], 2))
         boxes = boxes.copy()
         boxes[rows] = bounds
-        return self.replaced(bboxes=boxes).keep(~self.loose | (box_sizes(boxes) > 0).all(axis=1))
+        return self.replaced(bboxes=boxes).keep(~fitted | (box_sizes(boxes) > 0).all(axis=1))
 
     def restore(self, size: Size) -> InstanceData:
         """Return the instances as they came, for an image of ``size``. Bitmap masks stay lazy."""

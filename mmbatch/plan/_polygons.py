@@ -95,6 +95,11 @@ class Polygons:
         ]
         return self._from_rings(rings, self.count, self.container)
 
+    def filled(self) -> np.ndarray:
+        """Tell which masks have a ring with some width and height."""
+        low, high = self._ring_bounds()
+        return np.bincount(self.owners, (high > low).all(axis=1), self.count) > 0
+
     def measure(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the ``(N, 4)`` bounds and ``(N,)`` areas. Both are zero for a mask with no ring."""
         low, high = np.full((self.count, 2), np.inf), np.full((self.count, 2), -np.inf)

@@ -46,8 +46,8 @@ class Targets:
                     f"has a gt_panoptic_seg that isn't an overlap mask of its {len(truth)} instances, so transforms "
                     "can't renumber it. Give masks in gt_instances.masks, and stuff in gt_sem_seg."
                 )
-            groups['gt_instances'] = truth.replaced(
-                masks=bitmaps_of(numbers == np.arange(1, len(truth) + 1)[:, None, None], size)
+            groups['gt_instances'] = truth.with_masks(
+                bitmaps_of(numbers == np.arange(1, len(truth) + 1)[:, None, None], size), hidden=True
             )
         semantic: Picture | None = None
         if 'gt_sem_seg' in data:

@@ -232,6 +232,34 @@ def test_overlap_masks_are_renumbered():
     np.testing.assert_array_equal(flat['masks'].numpy(), expected[None], strict=True)
 
 
+STILL = step('GridSample', displacement=np.zeros((2, 2, 2)))  # Like a rotation, it takes boxes from their masks.
+
+
+@pytest.mark.parametrize('kind', ['bitmap', 'polygon'])
+def test_a_box_that_came_without_a_mask_is_kept(kind):
+    masks = box_masks([[0, 0, 0, 0], [44, 8, 60, 28]], (32, 64), kind)
+    _, (sample,) = transform([make_item((32, 64), BOXES[:2], masks)], STILL)
+    np.testing.assert_allclose(sample.gt_instances.bboxes, [BOXES[0], [44, 8, 60, 28]], atol=0.1)
+
+
+@pytest.mark.parametrize(('overlap', 'stride'), [(True, 1), (True, 4), (False, 4)])
+def test_a_box_does_not_shrink_to_a_mask_that_shows_only_part_of_it(overlap, stride):
+    boxes = [[8, 8, 56, 28], [4, 4, 60, 16], [29, 20, 31, 24]]  # Half covered, whole, and too thin to be sampled.
+    masks = box_masks(boxes, (32, 64), 'array')[:, ::stride, ::stride]
+    numbers = (masks * np.array([1, 2, 3], np.uint8)[:, None, None]).max(0, keepdims=True)
+    targets = dict(data=dict(gt_panoptic_seg=PixelData(pan_seg=numbers))) if overlap else dict(masks=masks)
+    _, flat = transform([make_item((32, 64), boxes, **targets)], STILL, output='flat')
+    np.testing.assert_allclose(flat['bboxes_labels'][:, 2:], boxes, atol=0.1)
+
+
+def test_a_downsampled_mask_still_tightens_its_box():
+    y, x = np.indices((16, 16)) - 7.5
+    item = make_item((64, 64), [[12, 12, 52, 52]], torch.from_numpy(np.hypot(x, y) < 5)[None])
+    grid = torch.nn.functional.affine_grid(torch.tensor([[[0.8, -0.6, 0], [0.6, 0.8, 0]]]), [1, 1, 64, 64], False)
+    _, flat = transform([item], step('GridSample', grid=grid[0]), output='flat')
+    np.testing.assert_allclose(flat['bboxes_labels'][0, 2:], [12, 12, 52, 52], atol=3)
+
+
 def test_keypoints_swap_sides_and_hide_when_cut_off():
     keypoints = torch.tensor([[[40.0, 5], [50, 6], [10, 7]]])
     item = make_item((32, 64), [[8, 4, 60, 28]], keypoints=keypoints, keypoints_visible=torch.tensor([[2.0, 1, 2]]))
