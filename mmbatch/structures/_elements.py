@@ -78,7 +78,9 @@ def round_up(size: Size, block: Size) -> Size:
 
 def stride_of(size: Size, image_size: Size) -> int | None:
     """Return by how much a map of ``size`` is evenly downsampled from its image, or None if it isn't."""
-    nearest = round(max(image_size) / max(*size, 1))
+    if 0 in size:
+        return None
+    nearest = round(max(image_size) / max(size))
     for stride in (nearest, nearest + 1, nearest - 1):
         if stride > 0 and all(abs(full / stride - small) < 1 for small, full in zip(size, image_size, strict=True)):
             return stride

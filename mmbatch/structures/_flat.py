@@ -131,6 +131,13 @@ class FlatMasks:
         return out
 
 
+def _is_overlap(masks: Tensor, counts: np.ndarray) -> bool:
+    """Tell a mask for each image from one for each row, which mmyolo's own collate gives as uint8 too."""
+    if masks.dtype == torch.bool or len(masks) != len(counts):
+        return False
+    return len(masks) != counts.sum() or not any(masks[index].any() for index in np.flatnonzero(counts == 0))
+
+
 def unflatten(flat: Mapping[str, Any], sizes: Sequence[Size], sample_type: type[BaseDataElement]) -> list[Any]:
     """Split flat targets into one sample for each image of ``sizes``. A key of the user's own becomes metainfo."""
     table = as_array(flat['bboxes_labels'])
@@ -140,7 +147,7 @@ def unflatten(flat: Mapping[str, Any], sizes: Sequence[Size], sample_type: type[
     others = {key: value for key, value in flat.items() if key not in _OWN_KEYS}
     by_row = {key: value for key, value in others.items() if hasattr(value, '__len__') and len(value) == len(table)}
     masks = flat.get('masks')
-    overlap = masks is not None and masks.dtype != torch.bool and len(masks) == len(sizes)
+    overlap = masks is not None and _is_overlap(masks, np.bincount(owners, minlength=len(sizes)))
     canvas = max(size[0] for size in sizes), max(size[1] for size in sizes)
     samples = []
     for index, size in enumerate(sizes):

@@ -62,7 +62,8 @@ class PackedMasks(LazyMasks):
         if is_polygons(masks):
             masks = masks.to_bitmap()
         array = as_array(masks)
-        return cls(array, False, (array.shape[1], array.shape[2]), array.dtype, type(masks))
+        size = mask_size(array)
+        return cls(array if len(array) else array.reshape(0, *size), False, size, array.dtype, type(masks))
 
     def pack(self) -> PackedMasks:
         """Pack the masks to bits, unless they hold more than zeros and ones."""
@@ -113,7 +114,8 @@ def mask_size(masks: Any) -> Size:
     """Return the height and width of masks in any container."""
     if isinstance(masks, LazyMasks):
         return masks.size
-    height, width = (masks.height, masks.width) if hasattr(masks, 'height') else masks.shape[-2:]
+    # For an image without objects, mmyolo's Polygon2Mask gives an array of shape (0,).
+    height, width = (masks.height, masks.width) if hasattr(masks, 'height') else (0, *masks.shape)[-2:]
     return int(height), int(width)
 
 

@@ -8,8 +8,8 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmengine.structures import InstanceData, PixelData
 from torch.utils.data import DataLoader
 
-from mmbatch import BatchPreprocessor, flat_collate
-from tests.helpers import NORMALISE, assert_same, box_masks, make_item
+from mmbatch import BatchPreprocessor, flat_collate, packed_collate
+from tests.helpers import NORMALISE, assert_same, box_masks, make_item, step
 
 
 def pose_items():
@@ -126,3 +126,21 @@ print(*(registry.get(name).__name__ for name in ('yolov5_collate', 'yolow_collat
 """
     result = subprocess.run([sys.executable, '-c', script], capture_output=True, text=True, check=True)
     assert result.stdout.splitlines()[-1] == 'flat_collate flat_collate pseudo_collate'
+
+
+@pytest.mark.parametrize('collate', [flat_collate, packed_collate])
+@pytest.mark.parametrize('chain', [[], [step('RandomFlip', prob=1.0)]])
+def test_a_background_image_whose_masks_have_no_size(collate, chain):
+    """mmyolo's ``Polygon2Mask(mask_overlap=False)`` makes them from an empty list."""
+    items = [make_item(boxes=0, masks=torch.from_numpy(np.array([]))), make_item(masks=torch.ones(2, 8, 12).byte())]
+    preprocessor = BatchPreprocessor(output='flat', transforms=chain)
+    assert_same(preprocessor(collate(items), True)['data_samples']['masks'], torch.ones(2, 8, 12, dtype=torch.bool))
+    assert preprocessor(collate(items[:1]), True)['data_samples']['masks'].shape == (0, 32, 48)
+
+
+def test_as_many_uint8_masks_as_images_are_not_taken_for_overlap_masks():
+    masks = box_masks([[4, 4, 12, 12], [20, 2, 30, 9]], (32, 48), 'tensor')
+    batch = flat_collate([make_item(masks=masks), make_item(boxes=0, masks='tensor')])
+    batch['data_samples']['masks'] = masks.byte()
+    preprocessor = BatchPreprocessor(output='flat', transforms=[step('RandomFlip', prob=1.0)])
+    assert_same(preprocessor(batch, True)['data_samples']['masks'], masks.flip(2))
