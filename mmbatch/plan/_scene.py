@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-from mmengine.structures import BaseDataElement
+from mmengine.structures import BaseDataElement, InstanceData
 from torch import Tensor
 
 from ..structures._elements import Size, describe, round_up, updated
-from ._instances import LOSSLESS, Border, TargetError
+from ._instances import LOSSLESS, Border, Instances, TargetError
 from ._picture import Blend, Colour, Move, Picture, Shared, Source, Stack, Warp, sources
 from ._projection import Projection
 from ._targets import Targets
@@ -152,6 +152,7 @@ class Scene:
     def kept(self) -> Scene:
         """Return the scene in a form that a cache can hold beyond this batch."""
         scene = self.solid()
+        scene.opened = scene.targets  # A copy: heads and batch_augments edit the sample's own tensors in place.
         for source in sources(scene.picture):
             source.detach()
         if not isinstance(scene.picture, Source | Shared):
@@ -177,12 +178,21 @@ class Scene:
         """Return the sample that goes with the picture. Its bitmap masks may still be lazy."""
         meta = {**self._geometry(), **self.meta} if self.has_moved else self.meta
         if self.opened is None:
-            return updated(self.sample, None, meta) if meta else self.sample
+            return updated(self.sample, self._proposals(), meta) if meta else self.sample
         data = self.opened.restore(self.sample, self.source_size, self.picture.size)
         sample = updated(self.sample, data, {**meta, **self.opened.prompts})
         if self.has_moved and self.matrix is None:
             sample.pop('homography_matrix', None)
         return sample
+
+    def _proposals(self) -> dict[str, Any]:
+        """Proposals are an input of the model, so they follow the image in evaluation too."""
+        proposals = getattr(self.sample, 'proposals', None)
+        if self.matrix is None or not isinstance(proposals, InstanceData):
+            return {}
+        move = Projection(self.matrix, self.picture.size)
+        group = self._named(Instances.of, proposals, self.source_size)
+        return {'proposals': group.moved(move, LOSSLESS, None).restore(move.size)}
 
     def _geometry(self) -> dict[str, Any]:
         """Return the metainfo that leads back to the original image."""

@@ -30,7 +30,8 @@ def _fitted(scene: Scene, size: Size, pad_val: float | Sequence[float], centre: 
 class Letterbox(Transform):
     """Scale each image to fit in ``size``, ``(height, width)``, and pad the rest with ``pad_val``.
 
-    It runs in evaluation too. There the image always lies at the top left, so that any head maps its predictions back.
+    It runs in evaluation too. There the image always lies at the top left, so that ``scale_factor`` alone maps
+    predictions back.
     """
 
     training_only = False

@@ -214,3 +214,9 @@ def test_evaluation_maps_back_and_leaves_the_targets():
     assert images.shape == (1, 3, 40, 40) and (images[:, :, 20:] == 114).all()
     assert (sample.scale_factor, sample.img_shape, sample.pad_param.tolist()) == ((1, 1), (20, 40), [0.5, 1, 1.5, 2])
     assert torch.equal(sample.gt_instances.bboxes, item['data_samples'].gt_instances.bboxes.tensor)
+
+
+def test_proposals_follow_the_image_in_evaluation():
+    proposals = InstanceData(bboxes=torch.tensor([[1.0, 2, 8, 9]]), scores=torch.tensor([0.5]))
+    _, (sample,) = transform([make_item(data=dict(proposals=proposals))], step('Resize', scale=96), training=False)
+    assert (sample.proposals.bboxes.tolist(), sample.proposals.scores.tolist()) == ([[2, 6, 16, 27]], [0.5])

@@ -82,3 +82,13 @@ SEMANTIC = dict(data=dict(gt_sem_seg=PixelData(sem_seg=torch.zeros(1, 32, 48))))
 def test_what_cannot_be_merged_is_an_error(mix, first, second, message):
     with pytest.raises(ValueError, match=rf'images/0.jpg.*images/1.jpg.*{message}'):
         transform([make_item(**first), make_item(seed=1, **second)], mix)
+
+
+@pytest.mark.parametrize('name', ['MixUp', 'CachedMixUp'])
+def test_the_cache_does_not_see_what_a_head_does_to_the_boxes(name):
+    preprocessor = BatchPreprocessor(transforms=[MIXUP | step(name, flip_ratio=1, prob=0)])
+    (unmixed,) = preprocessor(packed_collate([make_item(boxes=[[1, 2, 8, 9]])]), True)['data_samples']
+    unmixed.gt_instances.bboxes.mul_(2)  # As BatchSyncRandomResize does.
+    preprocessor.transforms.transforms[0].prob = 1
+    (mixed,) = preprocessor(packed_collate([make_item(boxes=0, seed=1)]), True)['data_samples']
+    assert mixed.gt_instances.bboxes.tolist() == [[1, 2, 8, 9]]
