@@ -188,8 +188,8 @@ def _read_images(images: TypedBatch | PaddedImages) -> list[Tensor]:
     return images.to_samples()
 
 
-def _read_targets(targets: Mapping[str, Any], count: int) -> tuple[list[_Field], dict[str, Tensor]]:
-    """Return the fields that follow the images, and the plain tensors, which must not look as if they should."""
+def _read_targets(targets: Mapping[str, Any], count: int) -> tuple[list[_Field], dict[str, Any]]:
+    """Return the fields that follow the images, and the plain values, which must not look as if they should."""
     if not isinstance(targets, Mapping):
         raise TypeError(
             f'BatchTransforms takes its targets as one dict, but got a {type(targets).__name__}. If you have a dict '
@@ -201,7 +201,7 @@ def _read_targets(targets: Mapping[str, Any], count: int) -> tuple[list[_Field],
         if not isinstance(value, TypedBatch):
             if any(isinstance(leaf, TypedBatch) for leaf in tree_leaves(value)):
                 raise ValueError(f'targets[{name!r}] has typed batches inside. Put each at the top level of targets.')
-            if isinstance(value, Tensor) and value.shape[:1] == (count,):
+            if (isinstance(value, list | tuple) or (isinstance(value, Tensor) and value.ndim)) and len(value) == count:
                 others[name] = value
             continue
         if len(value) != count:
@@ -219,9 +219,9 @@ def _read_targets(targets: Mapping[str, Any], count: int) -> tuple[list[_Field],
     return list(fields.values()), others
 
 
-def _sample(index: int, image: Tensor, fields: Sequence[_Field], others: Mapping[str, Tensor]) -> BaseDataElement:
+def _sample(index: int, image: Tensor, fields: Sequence[_Field], others: Mapping[str, Any]) -> BaseDataElement:
     columns = {field.column: field.read(index, (image.shape[-2], image.shape[-1])) for field in fields}
-    data: dict[str, Any] = {name: value[index] for name, value in others.items() if value.ndim > 2}
+    data = {name: value[index] for name, value in others.items() if getattr(value[index], 'ndim', 0) > 1}
     if _SEMANTIC in columns:
         data[_SEMANTIC] = PixelData(sem_seg=columns.pop(_SEMANTIC)[None])
     counts = {field.name: len(columns[field.column]) for field in fields if field.column in columns}

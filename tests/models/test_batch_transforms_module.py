@@ -162,3 +162,9 @@ def test_wrong_arguments():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             module(*arguments)
+
+
+def test_a_list_of_plain_boxes_is_refused():
+    images, _ = typed_collate([sample(1), sample(2)])
+    with pytest.raises(ValueError, match="'boxes', which looks like coordinates"):
+        BatchTransforms([FLIP])(images, dict(boxes=[torch.ones(1, 4), torch.ones(2, 4)]))
