@@ -122,16 +122,16 @@ class Tiler:
         fill: float | Sequence[float],
     ) -> Iterator[Any]:
         meta = {key: value for key, value in sample.metainfo_items() if key not in _OF_THE_IMAGE}
-        blanks = {
-            size: updated(type(sample)(), None, meta | _OF_A_TILE | {'ori_shape': size, 'img_shape': size})
-            for size in set(contents)
-        }
+        # Padding counts as image, since the heads of YOLOv5-Ins and YOLACT stretch their whole input to `ori_shape`.
+        blank = updated(
+            type(sample)(), None, meta | _OF_A_TILE | dict.fromkeys(['ori_shape', 'img_shape'], self.input_size)
+        )
         for start in range(0, len(windows), self.chunk_size):
             stop = start + self.chunk_size
             chunk = list(zip(windows[start:stop].tolist(), contents[start:stop], strict=True))
             yield from detect(
                 [view(image, window, content, self.input_size, fill) for window, content in chunk],
-                [updated(blanks[content]) for _, content in chunk],
+                [updated(blank) for _ in chunk],
             )
 
     def _read(self, result: BaseDataElement, name: str) -> dict[str, Any]:

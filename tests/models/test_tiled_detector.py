@@ -148,6 +148,22 @@ def test_small_images_and_bounded_chunks(size, shapes):
     assert model.shapes == [(count, 3, 64, 64) for count in shapes]
 
 
+class Stretching(Blobs):
+    """Takes all of its input for the image, as the heads of YOLOv5-Ins and YOLACT do."""
+
+    def predict(self, inputs, samples, rescale=True):
+        for sample in samples:
+            sample.set_metainfo(dict(img_shape=inputs.shape[2:]))
+        return super().predict(inputs, samples)
+
+
+@pytest.mark.parametrize('size', [(30, 50), (32, 128)])
+def test_padding_misleads_no_detector(size):
+    image, masks = picture(size, [(8, 12, 32, 28)])
+    model = TiledDetector(Stretching, 64, whole_image=True, masks=True)
+    assert_found(model.test_step(batch(image))[0].pred_instances, masks)
+
+
 def test_nothing_found():
     found = detect(np.zeros((70, 90), np.uint8), masks=True, whole_image=True)
     assert (found.bboxes.shape, found.masks.shape, found.labels.dtype) == ((0, 4), (0, 70, 90), torch.int64)

@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from mmdet.structures.mask import PolygonMasks
 from mmengine.structures import InstanceData, PixelData
 from torchvision import tv_tensors
 
@@ -87,6 +88,14 @@ def test_boxes_are_kept_by_visible_share_but_regions_to_ignore_always():
         _, (left, right) = transform([item], step('Tile', tile_size=32, overlap=0, min_visible=share))
         assert (left.gt_instances.ids, boxes_of([right])) == (ids, [[[0, 0, 14, 10]]])
         assert right.ignored_instances.bboxes.tolist() == [[0, 0, 2, 30]]
+
+
+def test_a_crowd_without_a_mask_stays():
+    """``LoadAnnotations(poly2mask=False)`` gives each crowd this stand-in."""
+    crowd = InstanceData(bboxes=torch.tensor([[20.0, 4, 44, 30]]), masks=PolygonMasks([[np.zeros(6)]], 32, 64))
+    item = make_item((32, 64), 1, 'polygon', data=dict(ignored_instances=crowd))
+    _, samples = transform([item], step('Tile', tile_size=32, overlap=0))
+    assert [sample.ignored_instances.bboxes.tolist() for sample in samples] == [[[20, 4, 32, 30]], [[0, 4, 12, 30]]]
 
 
 @pytest.mark.parametrize('box', [[34, 16, 10, 8, -np.pi / 2], [30, 11, 38, 11, 38, 21, 30, 21]])
