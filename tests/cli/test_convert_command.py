@@ -133,6 +133,32 @@ def test_a_later_change_to_the_recipe_is_not_undone_in_silence(text):
             Config.fromfile('mine_fast.py')
 
 
+DATASET = "coco = train_dataloader['dataset']\ntrain_dataloader['dataset'] = "
+
+
+@pytest.mark.parametrize('text', [SETTINGS, LAZY], ids=['plain', 'lazy'])
+@pytest.mark.parametrize(
+    ('before', 'change'),
+    [
+        ('', "train_dataloader['collate_fn'] = dict(type='default_collate')"),
+        ('', "custom_imports = dict(imports=['json'])"),
+        ('', DATASET + "dict(type='RepeatDataset', times=2, dataset=coco)"),
+        (DATASET + "dict(type='ConcatDataset', datasets=[coco])", "train_dataloader['dataset']['datasets'] *= 2"),
+        (
+            DATASET + "dict(type='MultiImageMixDataset', dataset=dict(coco, pipeline=[]), pipeline=pipeline)",
+            "train_dataloader['dataset']['skip_type_keys'] = ['RandomFlip']",
+        ),
+        (SWITCH + 'default_hooks = dict(switch=custom_hooks[0])\ncustom_hooks = []', 'default_hooks["switch"].clear()'),
+        ("custom_hooks = [dict(type='Unknown')]", "model['data_preprocessor']['type'] = 'BoxInstDataPreprocessor'"),
+    ],
+)
+def test_it_refuses_to_load_after_a_change_that_its_edits_would_undo_or_miss(text, before, change):
+    assert main(['convert', write('mine.py', text + before)]) == 0
+    write('mine.py', f'{text}{before}\n{change}')
+    with pytest.raises(ValueError, match='convert --force'):
+        Config.fromfile('mine_fast.py')
+
+
 @pytest.mark.parametrize(
     ('arguments', 'message'),
     [

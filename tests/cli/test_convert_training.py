@@ -21,7 +21,7 @@ from mmbatch.cli._config import find_config
 from mmbatch.cli._runner import build_runner
 from mmbatch.cli._shapes import CLASSES, write_shapes
 from mmbatch.cli.convert._twins import dicts_in
-from tests.narrow import CSP
+from tests.narrow import CSP, shrunk
 
 
 @MODELS.register_module()
@@ -121,8 +121,10 @@ def test_the_model_sees_what_it_saw_before_in_every_epoch(name, data, tmp_path):
 
 
 def small_rtmdet(data):
-    """mmdet's RTMDet, mosaic and switch and all, for two epochs of one step."""
+    """mmdet's RTMDet, mosaic and switch and all, at a tenth of its size, for two epochs of one step."""
     base = find_config('mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py')
+    stock = Config.fromfile(base).to_dict()
+    data = data | dict(pipeline=shrunk(stock['train_pipeline']))
     return (
         f'_base_ = {str(base)!r}\n'
         + ''.join(f'_base_.model.{key} = {value}\n' for key, value in CSP.items())
@@ -131,7 +133,7 @@ def small_rtmdet(data):
         'val_dataloader = val_cfg = val_evaluator = param_scheduler = None\n'
         'train_cfg = dict(max_epochs=2, dynamic_intervals=None)\n'
         'default_hooks = dict(checkpoint=None, logger=dict(interval=1))\n'
-        '_base_.custom_hooks[1].switch_epoch = 1\n'
+        f'_base_.custom_hooks[1].update(switch_epoch=1, switch_pipeline={shrunk(stock["train_pipeline_stage2"])})\n'
     )
 
 

@@ -24,7 +24,7 @@ class Conversion:
     notes: list[str]
     cuts: list[tuple[Phase, list[Cut]]] = field(default_factory=list)
     inputs: list[Address] = field(default_factory=list)
-    """The settings that the edits copy or depend on. If one of them changes, the edits are out of date."""
+    """The settings that the edits replace or depend on. If one of them changes, the edits are out of date."""
 
 
 def convert(cfg: Config) -> Conversion:
@@ -42,7 +42,17 @@ def convert(cfg: Config) -> Conversion:
     if conversion.edits:
         edits = sorted(conversion.edits, key=lambda edit: 'data_preprocessor' in edit.address)
         conversion.edits = [*_import_mmbatch(settings), *edits]
+        conversion.inputs = _outermost([*conversion.inputs, *(edit.address for edit in conversion.edits)])
     return conversion
+
+
+def _outermost(addresses: list[Address]) -> list[Address]:
+    """Each of ``addresses`` once, without those that lie inside another."""
+    return [
+        address
+        for index, address in enumerate(addresses)
+        if address not in addresses[:index] and not any(address[:n] in addresses for n in range(len(address)))
+    ]
 
 
 def _import_mmbatch(settings: dict[str, Any]) -> list[Edit]:
@@ -79,8 +89,7 @@ def _convert_pipelines(settings: dict[str, Any], conversion: Conversion, no_move
             )
         edits.append(Edit((*address, 'transforms'), [*transforms, slice(None)] if present else transforms))
     if edits:
-        holders = [pipeline.address for pipeline in schedule.phases[0].pipelines]
-        conversion.inputs = list(dict.fromkeys([*holders, *schedule.inputs, address]))
+        conversion.inputs = [*schedule.inputs, address]
         conversion.edits += edits
 
 
@@ -127,7 +136,7 @@ def _differences(transforms: list[dict[str, Any]]) -> list[str]:
     ):
         notes.append(
             'If a crop or filter leaves no object, the same image is drawn again, and the tenth draw stands. mmdet '
-            'fetches another image.'
+            'fetches another image, or in a MultiImageMixDataset repeats that step.'
         )
     notes.append(
         "The moved steps run on the model's device. If you train on a CPU, that is in the training process and no "

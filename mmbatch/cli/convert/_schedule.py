@@ -48,23 +48,26 @@ class Schedule:
     phases: list[Phase]
     notes: list[str] = field(default_factory=list)
     inputs: list[Address] = field(default_factory=list)
-    """The settings besides the pipelines that the phases follow from."""
+    """The settings that the phases follow from."""
 
 
-def _pipelines(dataset: Any, address: Address, scope: str | None) -> list[Pipeline]:
+def _pipelines(dataset: Any, address: Address, scope: str | None, inputs: list[Address]) -> list[Pipeline]:
+    """Adds the settings that it goes by to ``inputs``."""
     kind = resolve(DATASETS, dataset, scope) if isinstance(dataset, dict) else None
     if not isinstance(kind, type):
         raise Unreadable(f'the dataset {label(dataset)} is not registered here')
     name, scope = origin(kind), scope_of(dataset, scope)
     if name in _WRAPPERS:
-        return _pipelines(dataset.get('dataset'), (*address, 'dataset'), scope)
+        return _pipelines(dataset.get('dataset'), (*address, 'dataset'), scope, inputs)
     if name in _CONCATS and dataset.get('datasets'):
-        parts = enumerate(dataset['datasets'])
-        return [found for index, part in parts for found in _pipelines(part, (*address, 'datasets', index), scope)]
+        parts, address = dataset['datasets'], (*address, 'datasets')
+        inputs.append((*address, slice(len(parts), None)))  # A further dataset would get the moved steps twice.
+        return [found for i, part in enumerate(parts) for found in _pipelines(part, (*address, i), scope, inputs)]
     methods = [getattr(kind, method) for method in ('__getitem__', 'prepare_data') if hasattr(kind, method)]
     if not dataset.get('pipeline') or any(origin(method).partition('.')[0] not in _HOSTS for method in methods):
         raise Unreadable(f'the dataset {label(dataset)} prepares samples in a way of its own')
     wrapped, skipped = (dataset.get('dataset'), dataset.get('skip_type_keys')) if name == _MIX else (None, None)
+    inputs += [(*address, key) for key in (('pipeline', 'skip_type_keys') if name == _MIX else ('pipeline',))]
     return [Pipeline((*address, 'pipeline'), dataset['pipeline'], scope, wrapped, skipped or ())]
 
 
@@ -88,10 +91,11 @@ def _may_change_pipelines(kind: Any) -> bool:
 
 def read_schedule(settings: dict[str, Any], scope: str | None) -> Schedule:
     """Follow the stock hooks' own arithmetic, so that each phase begins in the very epoch in which they switch."""
-    first = _pipelines(settings['train_dataloader'].get('dataset'), _TOP, scope)
+    inputs: list[Address] = [('custom_hooks',)]
+    first = _pipelines(settings['train_dataloader'].get('dataset'), _TOP, scope, inputs)
     top = first[0] if first[0].address[:-1] == _TOP else None
     mixes = top is not None and top.wrapped is not None
-    schedule = Schedule([Phase(0, first)], inputs=[('custom_hooks',)])
+    schedule = Schedule([Phase(0, first)], inputs=inputs)
     switches = []
     for address, hook in _hooks(settings):
         kind = resolve(HOOKS, hook, scope)
@@ -103,6 +107,7 @@ def read_schedule(settings: dict[str, Any], scope: str | None) -> Schedule:
         elif name == 'mmdet.PipelineSwitchHook' and not mixes:
             # The hook builds its pipeline during the run, when its own _scope_ no longer holds.
             pipeline = Pipeline((*address, 'switch_pipeline'), hook['switch_pipeline'], scope)
+            inputs.append(address)
             switches.append(
                 Phase(max(hook['switch_epoch'], 0), [pipeline], address if 'custom_hooks' in address else ())
             )
@@ -111,7 +116,7 @@ def read_schedule(settings: dict[str, Any], scope: str | None) -> Schedule:
         ):
             max_epochs = (settings.get('train_cfg') or {}).get('max_epochs')
             begin = (max_epochs or 1) - hook.get('num_last_epochs', 15) - 1
-            schedule.inputs += [] if max_epochs is None else [('train_cfg', 'max_epochs')]
+            inputs += [address] if max_epochs is None else [address, ('train_cfg', 'max_epochs')]
             schedule.notes.append(
                 f'{label(hook)} stays, for its extra loss. The moved steps switch with it for max_epochs={max_epochs}. '
                 'To set another length with --cfg-options, train the original config with --fast.'

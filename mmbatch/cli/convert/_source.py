@@ -103,25 +103,31 @@ def inherit_file(source: Path, folder: Path, lazy: bool) -> str:
     )
 
 
+def _read(address: Address, settings: dict[str, Any], prefix: str) -> tuple[str, Any]:
+    """The code that reads a setting, which may be absent now or later, and what that gives now."""
+    holder, key = value_at(settings, address[:-1]), address[-1]
+    code = (prefix + spell(address[:-1])).removesuffix('.') or 'globals()'
+    if isinstance(key, slice):
+        return _spliced(code, key).removeprefix('*'), holder[key]
+    return f'{code}.get({_literal(key)})', holder.get(key)
+
+
 def config_text(header: str, settings: dict[str, Any], conversion: Conversion, lazy: bool) -> str:
     """The config that starts with ``header``, which gives it ``settings``, and then makes the edits."""
     prefix = '' if lazy else '_base_.'
-    lines = ['# Written by mmbatch convert.', header, '']
-    if conversion.inputs:
-        absent = f'{"globals()" if lazy else "_base_"}.get'
-        inputs = {
-            prefix + spell(address) if address[0] in settings else f'{absent}({address[0]!r})': address
-            for address in conversion.inputs
-        }
-        values = repr([value_at(settings, address) if address[0] in settings else None for address in inputs.values()])
-        lines += [
-            '# The edits below were made for these settings, and would undo a later change to them.',
-            'if int.from_bytes(repr([',
-            *(f'    {code},' for code in inputs),
-            f"]).encode(), 'big') % {_MODULUS} != {int.from_bytes(values.encode(), 'big') % _MODULUS}:",
-            f'    raise ValueError({_STALE!r})',
-            '',
-        ]
+    codes, values = zip(*(_read(address, settings, prefix) for address in conversion.inputs), strict=True)
+    checksum = int.from_bytes(repr(list(values)).encode(), 'big') % _MODULUS
+    lines = [
+        '# Written by mmbatch convert.',
+        header,
+        '',
+        '# The edits below were made for these settings, and would undo a later change to them.',
+        'if int.from_bytes(repr([',
+        *(f'    {code},' for code in codes),
+        f"]).encode(), 'big') % {_MODULUS} != {checksum}:",
+        f'    raise ValueError({_STALE!r})',
+        '',
+    ]
     for address, value in conversion.edits:
         target = prefix + spell(address)
         if isinstance(value, list):
