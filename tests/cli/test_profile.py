@@ -87,6 +87,12 @@ def test_errors(mine, arguments, message, capsys):
     assert message in capsys.readouterr().err
 
 
+def test_mixed_precision_without_a_gpu_is_refused_at_once(mine, monkeypatch, capsys):
+    monkeypatch.setattr('mmbatch.cli.profile.get_device', lambda: 'cpu')
+    assert main(['profile', mine, '--cfg-options', 'optim_wrapper.type=AmpOptimWrapper']) == 1
+    assert 'trains in mixed precision' in capsys.readouterr().err
+
+
 def test_no_setting_that_loads_weights_is_left():
     normal = dict(type='Normal', std=0.1)
     model = dict(
@@ -122,6 +128,8 @@ def timing(worker, trainer):
         (Machine(16, 2, 10), timing(68, 2), timing(4, 10), '2.00 times as fast'),
         (Machine(0, 8, 10), timing(20, 0), timing(5, 5), '1.50 times as fast'),
         (Machine(4, 8, 10), timing(20, 0), timing(4, 10), '2.00 times as long'),
+        (Machine(4, 8, 10), timing(20, 0), timing(4, 10), 'nothing to gain'),
+        (Machine(4, 8, 10), timing(20, 2), timing(4, 14), '2.00 times as long. Keep your pipeline'),
         (Machine(4, 8, 10), timing(400, 2), timing(399, 1), 'The slowest stage before the model is Albu'),
     ],
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import torch
 from mmengine.config import Config
+from mmengine.device import get_device
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import DefaultScope
 from mmengine.utils.dl_utils import set_multi_processing
@@ -20,6 +21,7 @@ from .._config import add_config_arguments, load_config
 from .._parts import build_preprocessor
 from ..convert._conversion import convert
 from ..convert._edits import apply_edits
+from ..convert._names import label
 from ._data import Feed
 from ._model import build_model, time_step
 from ._summary import Machine, advice, table
@@ -54,6 +56,11 @@ def run(args: Namespace) -> None:
     for key in ('model', 'train_dataloader', 'optim_wrapper'):
         if not cfg.get(key):
             raise InputError(f'{args.config} sets no {key}, so there is no training to time.')
+    if label(cfg.optim_wrapper).endswith('AmpOptimWrapper') and get_device() in ('cpu', 'mps'):
+        raise InputError(
+            f'{args.config} trains in mixed precision, which mmengine cannot do on {get_device()}. Profile on the '
+            "machine that you train on, or set optim_wrapper.type='OptimWrapper' and remove its loss_scale."
+        )
     environment = cfg.get('env_cfg') or {}  # As a Runner applies it: OpenCV's threads change every figure.
     set_multi_processing(**environment.get('mp_cfg', {}))
     torch.backends.cudnn.benchmark = bool(environment.get('cudnn_benchmark'))

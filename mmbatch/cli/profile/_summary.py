@@ -51,13 +51,14 @@ def advice(timings: Sequence[Timing], machine: Machine) -> str:
     """What the times mean for a user who has the first config and may take the last."""
     before, after = machine.iteration(timings[0]), machine.iteration(timings[-1])
     share = f'its step takes {machine.model / before:.0%} of an iteration'
-    if after > before * _WORTHWHILE:
-        return (
-            f'Converted, an iteration takes {after / before:.2f} times as long here, since the moved steps run in the '
-            'training process. Keep your pipeline, and take only packed_collate and BatchPreprocessor.'
-        )
+    slower = f' Converted, an iteration takes {after / before:.2f} times as long.' * (after > before * _WORTHWHILE)
     if before < machine.model * _WORTHWHILE:
-        return f'The model is the bottleneck: {share}. There is nothing to gain from mmbatch on this machine.'
+        return f'The model is the bottleneck: {share}. There is nothing to gain from mmbatch on this machine.{slower}'
+    if slower:
+        return (
+            f'The moved steps run in the training process.{slower} Keep your pipeline, and take only packed_collate '
+            'and BatchPreprocessor.'
+        )
     if before > after * _WORTHWHILE:
         return f'Converted, training is about {before / after:.2f} times as fast here. Switch with mmbatch convert.'
     stages = timings[-1].worker | timings[-1].trainer
