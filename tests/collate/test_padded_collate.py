@@ -3,10 +3,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torchvision import tv_tensors as tv
 
 from mmbatch import PaddedImages, make_padded_collate, padded_collate
 from mmbatch.ops import pad_images
+
+tv = pytest.importorskip('torchvision.tv_tensors')
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

@@ -12,10 +12,11 @@ import torch
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 from torch.utils.data._utils.pin_memory import pin_memory
-from torchvision import tv_tensors as tv
 
 import mmbatch
 from mmbatch import Labels, PaddedImages, padded_collate, typed_collate
+
+tv = pytest.importorskip('torchvision.tv_tensors')
 
 
 def sample(index, size=(64, 64)):

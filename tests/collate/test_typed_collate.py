@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import default_collate
-from torchvision import tv_tensors as tv
 
 from mmbatch import Labels, register_collate_rule, typed_collate
+
+tv = pytest.importorskip('torchvision.tv_tensors')
 
 
 class Pair(typing.NamedTuple):

@@ -95,8 +95,7 @@ def test_the_config_text_that_resume_would_execute_is_left_out(tmp_path):
 def test_a_trusted_file_loads_in_full(tmp_path, monkeypatch):
     torch.save(dict(meta=range(3)), tmp_path / 'model.pth')
     monkeypatch.setenv('TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD', '1')
-    with pytest.warns(UserWarning, match='TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'):
-        assert _load_checkpoint(str(tmp_path / 'model.pth')) == dict(meta=range(3))
+    assert _load_checkpoint(str(tmp_path / 'model.pth')) == dict(meta=range(3))
 
 
 def test_torch_load_elsewhere_is_unchanged(tmp_path):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import distributions
 
 import pytest
 import torch
@@ -76,6 +77,10 @@ def test_other_ops_name_themselves_and_the_fix():
 
 
 @stand_in_only
+@pytest.mark.skipif(
+    any(distributions(name='onedl-mmengine')),
+    reason='the fork takes the stand-in for ops, and only imports their classes',
+)
 def test_mmengine_still_knows_that_the_ops_are_missing():
     from mmengine.utils.dl_utils import mmcv_full_available
 

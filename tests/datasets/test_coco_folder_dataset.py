@@ -14,7 +14,7 @@ from mmbatch.cli._shapes import CLASSES, write_shapes
 from mmbatch.datasets import CocoFolderDataset
 
 PIPELINE = [
-    dict(type='mmdet.LoadImageFromFile'),
+    dict(type='LoadImageFromFile'),
     dict(type='mmdet.LoadAnnotations', with_mask=True),
     dict(type='mmdet.PackDetInputs', meta_keys=('img_id', 'ori_shape', 'instances')),
 ]

@@ -5,12 +5,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torchvision import tv_tensors as tv
-from torchvision.ops import masks_to_boxes
-from torchvision.transforms.v2 import functional as F
 
 from mmbatch import BatchTransforms, Labels, PaddedImages, padded_collate, typed_collate
 from mmbatch.transforms import RandomFlip
+
+tv = pytest.importorskip('torchvision.tv_tensors')
+masks_to_boxes = pytest.importorskip('torchvision.ops').masks_to_boxes
+F = pytest.importorskip('torchvision.transforms.v2.functional')
 
 FLIP = dict(type='RandomFlip', prob=1.0)
 RESIZE = dict(type='Resize', scale=(128, 120), keep_ratio=False)

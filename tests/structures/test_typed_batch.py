@@ -6,11 +6,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torchvision import tv_tensors as tv
-from torchvision.transforms import v2
 
 from mmbatch import Labels, typed_collate
 from mmbatch.structures import TypedBatch
+
+tv = pytest.importorskip('torchvision.tv_tensors')
+v2 = pytest.importorskip('torchvision.transforms.v2')
 
 
 def boxes(rows, canvas=(8, 8), format='XYXY', **options):

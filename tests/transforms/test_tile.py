@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mmdet.structures.mask import PolygonMasks
 from mmengine.structures import InstanceData, PixelData
-from torchvision import tv_tensors
 
 from mmbatch import BatchTransforms, typed_collate
 from mmbatch.ops import batch_to_space, space_to_batch
@@ -192,6 +191,7 @@ def test_refusals(config, message):
 
 
 def test_typed_batches_refuse_a_new_batch_size():
+    tv_tensors = pytest.importorskip('torchvision.tv_tensors')
     images = typed_collate([tv_tensors.Image(torch.zeros(3, 40, 40))])
     with pytest.raises(ValueError, match='BatchPreprocessor'):
         BatchTransforms([step('Tile', tile_size=32)])(images)
