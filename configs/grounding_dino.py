@@ -1,4 +1,5 @@
-# Grounding DINO (Swin-T, bert-base-uncased) on COCO, prompted with the class names. It needs transformers.
+# Grounding DINO (Swin-T, bert-base-uncased) on COCO, prompted with the class names.
+# As mmdet's config, it needs: pip install 'transformers<5' fairscale
 _base_ = 'mmdet::grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco.py'
 
 custom_imports = dict(imports=['mmbatch'])

@@ -22,8 +22,9 @@ _COMMANDS = {
     'bench': ('.bench', 'Time mmbatch beside its peers.'),
 }
 
-_INSTALL = dict.fromkeys(['mmcv', 'mmdet', 'torchvision'], "pip install 'mmbatch[lite]'") | {
-    'mmyolo': 'pip install prettytable && pip install --no-deps mmyolo'
+_INSTALL = dict.fromkeys(['mmcv', 'mmdet'], "pip install '.[lite]' in mmbatch's checkout") | {
+    'torchvision': 'pip install torchvision',
+    'mmyolo': 'pip install prettytable && pip install --no-deps mmyolo',
 }
 
 

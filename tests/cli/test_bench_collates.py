@@ -1,8 +1,9 @@
 """The benchmark's contenders do the same work."""
 
+import pytest
 import torch
 
-from mmbatch.cli.bench import _collates
+_collates = pytest.importorskip('mmbatch.cli.bench._collates', reason='needs torchvision')
 
 
 def test_the_padded_baseline_gives_the_same_batch():

@@ -79,7 +79,7 @@ def test_other_ops_name_themselves_and_the_fix():
 @stand_in_only
 @pytest.mark.skipif(
     any(distributions(name='onedl-mmengine')),
-    reason='the fork takes the stand-in for ops, and only imports their classes',
+    reason='the fork takes the stand-in for ops, harmlessly',
 )
 def test_mmengine_still_knows_that_the_ops_are_missing():
     from mmengine.utils.dl_utils import mmcv_full_available
@@ -111,9 +111,8 @@ def test_the_core_runs_without_the_detection_stack():
     )
     result = subprocess.run([sys.executable, '-c', script], capture_output=True, text=True)
     assert result.returncode == 1
-    assert (
-        result.stderr == "mmbatch train: error: this needs mmdet, which is not installed: pip install 'mmbatch[lite]'\n"
-    )
+    fix = "pip install '.[lite]' in mmbatch's checkout"
+    assert result.stderr == f'mmbatch train: error: this needs mmdet, which is not installed: {fix}\n'
 
 
 def test_a_spawned_worker_can_unpickle_mmdets_types_first():

@@ -63,5 +63,6 @@ def test_yolov8_changes_size_each_step_with_persistent_workers(tmp_path):
 def test_grounding_dino_takes_real_steps(tmp_path):
     """It downloads bert-base-uncased."""
     pytest.importorskip('transformers')
+    pytest.importorskip('fairscale')
     steps = train(load_config('grounding_dino', {'model.num_queries': 30}), tmp_path, 1)
     assert max(step['boxes'] for step in steps) == 2
