@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cv2
 import torch
+from mmengine.logging import MMLogger
 
 from ..._errors import InputError
 from ._harness import Report
@@ -42,6 +43,7 @@ def run(args: Namespace) -> None:
         raise InputError(f'there is no suite {min(unknown)}. Choose from {", ".join(_SUITES)}.')
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
+    MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.
     machine = {
         'system': f'{platform.system()} {platform.machine()}, {os.cpu_count()} cores',
         'python': platform.python_version(),

@@ -16,7 +16,7 @@ import numpy as np
 from mmdet.registry import DATASETS, MODELS
 from mmdet.utils import register_all_modules
 from mmengine.dataset import COLLATE_FUNCTIONS
-from mmengine.logging import MessageHub, MMLogger
+from mmengine.logging import MessageHub
 from mmengine.runner import set_random_seed
 
 from .._config import load_config
@@ -49,7 +49,6 @@ def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
 def build(config: str, data: dict[str, Any], multi_scale: bool = True) -> tuple[Any, Callable[..., Any], Any]:
     """Return the training dataset, the collate and the preprocessor of a config, on other data."""
     register_all_modules()
-    MMLogger.get_current_instance().setLevel('ERROR')
     cfg = load_config(config)
     dataset = cfg.train_dataloader.dataset
     dataset.get('dataset', dataset).update(data)
