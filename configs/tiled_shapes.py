@@ -1,5 +1,5 @@
 # The detector of `mmbatch demo`, trained and tested on tiles of the large scenes that `mmbatch draw` writes:
-#     mmbatch test tiled_shapes work_dirs/demo/epoch_7.pth
+#     mmbatch test tiled_shapes work_dirs/demo/epoch_12.pth
 _base_ = './coco_folder.py'
 
 coco_folder = dict(root='work_dirs/scenes')
@@ -7,11 +7,11 @@ coco_folder = dict(root='work_dirs/scenes')
 model = dict(
     type='mmbatch.TiledDetector',
     detector=_base_.model.type,
-    tile_size=256,
-    overlap=64,
+    tile_size=128,
+    overlap=48,
     data_preprocessor=dict(
         transforms=[
-            dict(type='mmbatch.Tile', tile_size=256, overlap=64, keep_empty=0.1, max_tiles=8),
+            dict(type='mmbatch.Tile', tile_size=128, overlap=48, keep_empty=0.1, max_tiles=16),
             dict(type='mmbatch.RandomFlip', prob=0.5),
         ]
     ),

@@ -62,7 +62,7 @@ def _positive(text: str) -> int:
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/demo'), help='default: %(default)s')
-    parser.add_argument('--epochs', type=_positive, default=7, help='default: %(default)s')
+    parser.add_argument('--epochs', type=_positive, default=12, help='default: %(default)s')
     parser.add_argument('--images', type=_positive, default=400, help='training images to draw (default: %(default)s)')
     add_options_argument(parser)
 

@@ -350,7 +350,7 @@ def test_one_config_trains_validates_tests_and_infers(tmp_path, capsys):
         lambda module, args: shapes.add((module.training, args[0].shape[2:]))
     )
     runner.train()
-    assert shapes == {(True, (256, 256)), (False, (256, 256))}
+    assert shapes == {(True, (128, 128)), (False, (128, 128))}
     assert 'val/coco/bbox_mAP' in runner.message_hub.log_scalars
 
     config, checkpoint = str(tmp_path / 'tiled_shapes.py'), str(tmp_path / 'epoch_2.pth')
