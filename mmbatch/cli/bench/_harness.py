@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor, wait
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -65,6 +66,7 @@ def keep_freed_memory() -> None:
 
 
 def _run_job() -> Any:
+    torch.set_num_threads(1)  # OpenMP's threads don't survive a fork, and torch would wait for them for ever.
     return _job()
 
 
