@@ -11,12 +11,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
+from mmengine.runner import checkpoint as stock_module
 from mmengine.utils import digit_version
 
 _TRUST = 'TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'
@@ -48,11 +50,16 @@ def _scalar(dtype: np.dtype, data: bytes) -> Any:
     return np.frombuffer(data, dtype)[0] if data else dtype.type()
 
 
-def _allowed() -> list[Any]:
-    """Pairs of an object and the name by which a file may ask for it."""
-    named = {
+def _allowed(listed: list[Any]) -> list[Any]:
+    """Pair each object with the name by which a file may ask for it. Ours replace what is ``listed`` under their names.
+
+    Of two objects with one name, torch would take either, by chance.
+    """
+    pairs = [item if isinstance(item, tuple) else (item, f'{item.__module__}.{item.__qualname__}') for item in listed]
+    named = {name: value for value, name in pairs} | {
         'builtins.getattr': _statistic,
         'builtins.bytes': bytes,
+        'builtins.slice': slice,
         'mmengine.logging.history_buffer.HistoryBuffer': HistoryBuffer,
         'mmengine.config.config.ConfigDict': ConfigDict,
         'numpy.dtype': _plain_dtype,
@@ -70,10 +77,15 @@ def _weights_only() -> Iterator[None]:
     # The variable reaches every torch.load behind mmengine's schemes, whatever arguments the caller gives it.
     before = os.environ.get(_RESTRICT)
     os.environ[_RESTRICT] = '1'
+    listed = torch.serialization.get_safe_globals()
     try:
-        with torch.serialization.safe_globals(_allowed()):
+        torch.serialization.clear_safe_globals()
+        torch.serialization.add_safe_globals(_allowed(listed))
+        with patch.object(stock_module, 'get_torch_safe_globals', list, create=True):  # OneDL's has the real getattr.
             yield
     finally:
+        torch.serialization.clear_safe_globals()
+        torch.serialization.add_safe_globals(listed)
         del os.environ[_RESTRICT]
         if before is not None:
             os.environ[_RESTRICT] = before

@@ -87,6 +87,20 @@ def test_the_allowed_names_serve_only_their_purpose(content, tmp_path):
         _load_checkpoint(str(tmp_path / 'model.pth'))
 
 
+def test_a_users_own_list_adds_names_and_is_left_as_it_was(tmp_path):
+    """The usual way around torch's refusal lists numpy's functions and ``getattr``, which have stand-ins here."""
+    torch.save(dict(meta=dict(span=range(3), sigmas=np.ones(2))), tmp_path / 'good.pth')
+    torch.save(dict(meta=Call(getattr, HistoryBuffer, '__init__')), tmp_path / 'bad.pth')
+    with torch.serialization.safe_globals([range, getattr, np.ndarray, np.dtype, np.ones(1).__reduce__()[0]]):
+        listed = set(torch.serialization.get_safe_globals())
+        meta = _load_checkpoint(str(tmp_path / 'good.pth'))['meta']
+        with pytest.raises(pickle.UnpicklingError, match='could run code'):
+            _load_checkpoint(str(tmp_path / 'bad.pth'))
+        assert set(torch.serialization.get_safe_globals()) == listed
+    assert meta['span'] == range(3)
+    assert meta['sigmas'].tolist() == [1, 1]
+
+
 def test_the_config_text_that_resume_would_execute_is_left_out(tmp_path):
     torch.save(dict(meta=dict(config='print(1)', cfg='a = 1')), tmp_path / 'model.pth')
     assert _load_checkpoint(str(tmp_path / 'model.pth')) == dict(meta=dict(cfg='a = 1'))
