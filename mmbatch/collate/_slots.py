@@ -7,6 +7,7 @@ byte at its head says whose turn it is, so a slot comes back without any message
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 import time
@@ -67,7 +68,8 @@ class Slot(Block):
 
 
 _mappings: dict[Address, np.ndarray] = {}
-_janitor: threading.Thread | None = None
+_janitor = threading.Thread()
+_exiting = False
 
 
 def receive(address: Address, nbytes: int) -> np.ndarray:
@@ -79,7 +81,7 @@ def receive(address: Address, nbytes: int) -> np.ndarray:
             if os.fstat(file.fileno()).st_ino != address.inode:
                 raise FileNotFoundError(f'the worker that sent this batch is gone: {address.path}')
             mapping = _mappings[address] = _map(file.fileno())
-    if _janitor is None or not _janitor.is_alive():
+    if not _janitor.is_alive():
         _janitor = threading.Thread(target=_forget_closed_slots, name='mmbatch-slots', daemon=True)
         _janitor.start()
     mapping[0] = _HELD
@@ -94,11 +96,20 @@ def _release(mapping: np.ndarray, reader: int) -> None:
 
 
 def _forget_closed_slots() -> None:
-    while _mappings:
+    while _mappings and not _exiting:
         time.sleep(0.25)
         for address in list(_mappings):
             if not address.exists():
                 del _mappings[address]
+
+
+@atexit.register
+def _stop_janitor() -> None:
+    """Python ends a daemon thread wherever it is, and inside torch's unmapping that aborts the whole process."""
+    global _exiting
+    _exiting = True
+    if _janitor.is_alive():
+        _janitor.join()
 
 
 if hasattr(os, 'register_at_fork'):

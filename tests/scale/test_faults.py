@@ -73,6 +73,10 @@ def output(*command):
     return [line for line in result.stdout.splitlines() if line[:1].isdigit()]
 
 
+def test_a_trainer_that_ends_while_a_slot_is_unmapped_exits_cleanly():
+    assert output(*TRAINER, 'exit while unmapping') == ['1']
+
+
 def test_more_batches_kept_than_there_are_file_descriptors():
     assert output(*TRAINER, 'few descriptors') == ['150 64'] * 2
 

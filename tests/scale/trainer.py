@@ -3,10 +3,12 @@
 import itertools
 import resource
 import sys
+import time
 
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
+from mmbatch.collate import _slots
 from tests.collate.plain_items import Numbered
 
 
@@ -24,6 +26,11 @@ def main(mode):
     elif mode == 'large batches':
         loader = DataLoader(Numbered(16 * 8, side=640), 16, num_workers=2, collate_fn=packed_collate)
         print(sum(len(preprocessor(batch, True)['inputs']) for batch in loader))
+    elif mode == 'exit while unmapping':
+        loader = DataLoader(Numbered(32, side=2048), 32, num_workers=1, collate_fn=packed_collate)
+        print(sum(1 for _ in loader))
+        while _slots._mappings:  # The slot leaves this table first, and its 400 MB then take a while to unmap.
+            time.sleep(0.001)
     else:
         batches = iter(DataLoader(Numbered(10**7), 4, num_workers=2, collate_fn=packed_collate))
         for step in itertools.count():
