@@ -1,0 +1,32 @@
+"""Run the Python examples of a page, in order. A block with a ``title`` is saved as that file."""
+
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from mmbatch.registry import MODELS
+
+BLOCK = re.compile(r'^```python(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+
+
+def run_examples(page, folder, monkeypatch):
+    text, module = page.read_text('utf-8'), ModuleType('example')
+    if 'from torchvision' in text:
+        pytest.importorskip('torchvision')
+    monkeypatch.chdir(folder)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    # Several versions of a page define the same modules, and register the same names.
+    monkeypatch.setattr(MODELS, '_module_dict', dict(MODELS.module_dict))
+    for block in BLOCK.finditer(text):
+        file, code = block.groups()
+        # The blank lines make a traceback count the lines of the page.
+        compiled = compile('\n' * text.count('\n', 0, block.start(2)) + code, page, 'exec')
+        if file:
+            Path(file).write_text(code)
+            sys.modules.pop(Path(file).stem, None)
+        else:
+            exec(compiled, vars(module))
