@@ -23,6 +23,7 @@ lint: $(BIN)/mmbatch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy mmbatch
+	$(BIN)/lint-imports --no-logo
 
 # The command is installed last, so an install that was cut short is taken up again.
 install $(BIN)/mmbatch:

@@ -1,6 +1,9 @@
-"""Fast batching for OpenMMLab detectors."""
+"""Fast batching for OpenMMLab detectors. What a config spells ``mmbatch.X`` is ``mmbatch.X`` here too."""
 
-from . import compat  # noqa: F401  (applies the work-arounds)
+from importlib import import_module
+from typing import Any
+
+from . import compat, transforms
 from .collate import (
     flat_collate,
     make_padded_collate,
@@ -9,21 +12,19 @@ from .collate import (
     register_collate_rule,
     typed_collate,
 )
-from .models import BatchPreprocessor, BatchTransforms
+from .models import BatchPreprocessor, BatchTransforms, TiledDetector
 from .structures import Batch, Labels, PaddedImages, TypedBatch
-from .transforms import GeometricTransform, GridSample, PadToBlock
+from .transforms import GeometricTransform
 
-__version__ = '0.1.0'
+__version__ = '0.2.0'
 
 __all__ = [
     'Batch',
     'BatchPreprocessor',
     'BatchTransforms',
-    'GeometricTransform',
-    'GridSample',
     'Labels',
-    'PadToBlock',
     'PaddedImages',
+    'TiledDetector',
     'TypedBatch',
     'flat_collate',
     'make_padded_collate',
@@ -32,3 +33,12 @@ __all__ = [
     'register_collate_rule',
     'typed_collate',
 ]
+__all__ += transforms.__all__
+
+
+def __getattr__(name: str) -> Any:
+    if name in transforms.__all__:
+        return getattr(transforms, name)
+    if name in ('CocoFolderDataset', 'CocoFolderRunner'):  # They need mmdet.
+        return getattr(import_module('.datasets', __name__), name)
+    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from mmbatch.structures import _staging
+from mmbatch.transport import _staging
 
 aten = torch.ops.aten
 DEVICES = ['meta', pytest.param('cuda', marks=pytest.mark.cuda)]

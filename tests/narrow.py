@@ -2,7 +2,7 @@
 
 from mmengine.registry import MODELS, DefaultScope
 
-from mmbatch.cli._config import load_config
+from mmbatch.config._load import load_config
 
 RESNET = {'backbone.base_channels': 4, 'backbone.stem_channels': 4, 'backbone.init_cfg': None}
 CSP = {

@@ -16,9 +16,9 @@ from rich.console import Console
 from rich.progress import track
 
 from mmbatch._errors import InputError
-from mmbatch.cli._config import load_config
-from mmbatch.cli.convert import make_fast
-from mmbatch.cli.convert._write import write_converted
+from mmbatch.config._load import load_config
+from mmbatch.convert._fast import make_fast
+from mmbatch.convert._write import write_converted
 
 PACKAGES = ('mmdet', 'mmyolo')
 CONVERTED, REFUSED, NO_TRAINING = 'converted', 'refused', 'refused, and not a detection config'

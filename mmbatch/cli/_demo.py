@@ -11,41 +11,17 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from ._config import SHIPPED_CONFIGS, add_options_argument, load_config
+from .._shapes import CLASSES, write_shapes
+from ..compat import SHIPPED_CONFIGS
+from ..config import SMALL_RTMDET, load_config
+from ._arguments import add_options_argument
 from ._runner import build_runner
-from ._shapes import CLASSES, write_shapes
 
-_SIDE = 128
+_SIDE = 128  # That of SMALL_RTMDET.
 _ZOOM = 2
 _SHEET = (3, 4)  # rows, columns
 _MIN_SCORE = 0.35
 _COLOURS = ((255, 255, 120), (120, 255, 255), (255, 255, 255))
-
-# On top of the config for a user's own data.
-SMALL_RTMDET: dict[str, Any] = {
-    'model.backbone.widen_factor': 0.125,
-    'model.backbone.channel_attention': False,
-    'model.backbone.init_cfg': None,
-    'model.neck.in_channels': [32, 64, 128],
-    'model.neck.out_channels': 32,
-    'model.bbox_head.in_channels': 32,
-    'model.bbox_head.feat_channels': 32,
-    'model.bbox_head.exp_on_reg': True,  # The first boxes then have a size, which a run from scratch needs.
-    'model.test_cfg.nms.iou_threshold': 0.5,
-    'model.test_cfg.nms.class_agnostic': True,
-    'model.test_cfg.nms_pre': 300,
-    'model.test_cfg.max_per_img': 100,
-    'train_dataloader.num_workers': 1,
-    'train_dataloader.pin_memory': False,
-    'train_dataloader.dataset.pipeline.2.scale': (_SIDE, _SIDE),
-    'train_dataloader.dataset.pipeline.3.crop_size': (_SIDE, _SIDE),
-    'val_dataloader.num_workers': 1,
-    'val_dataloader.dataset.pipeline.1.scale': (_SIDE, _SIDE),
-    'test_dataloader.num_workers': 1,
-    'test_dataloader.dataset.pipeline.1.scale': (_SIDE, _SIDE),
-    'optim_wrapper.optimizer.lr': 0.012,
-    'randomness.seed': 0,
-}
 
 
 class _Progress(Hook):

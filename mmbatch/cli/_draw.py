@@ -3,9 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from mmbatch._errors import InputError
-
-from ._shapes import write_shapes
+from .._errors import InputError
+from .._shapes import write_shapes
 
 _SIDES = range(64, 8193)
 _PIXELS_FOR_A_SHAPE = 150**2

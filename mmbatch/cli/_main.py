@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from urllib.error import URLError
 
-from mmbatch import __version__
-from mmbatch._errors import InputError
+from .. import __version__
+from .._errors import InputError
 
 # Each module has add_arguments(parser) and run(args), and is imported only when its command is given.
 _COMMANDS = {
@@ -17,9 +17,9 @@ _COMMANDS = {
     'test': ('._test', 'Evaluate a checkpoint.'),
     'preview': ('.preview', 'Save a contact sheet of the training images and targets that the model gets.'),
     'draw': ('._draw', 'Draw large scenes of small shapes, to try tiling on.'),
-    'convert': ('.convert', 'Write a config that inherits from yours and trains it with mmbatch.'),
+    'convert': ('._convert', 'Write a config that inherits from yours and trains it with mmbatch.'),
     'profile': ('.profile', 'Time each stage of your training step, stock beside converted.'),
-    'bench': ('.bench', 'Time mmbatch beside its peers.'),
+    'bench': ('._bench', 'Time mmbatch beside its peers.'),
 }
 
 _INSTALL = dict.fromkeys(['mmcv', 'mmdet'], "pip install '.[lite]' in mmbatch's checkout") | {

@@ -9,11 +9,11 @@ from mmengine.config import Config
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
-from mmbatch._errors import InputError
-from mmbatch.compat._cpu_ranks import prepare_cpu_ranks
-
-from ._config import add_config_arguments, load_config
-from ._hand_over import check_hand_over
+from .._errors import InputError
+from ..compat import prepare_cpu_ranks
+from ..config import load_config
+from ._arguments import add_config_arguments
+from ._collate_check import check_collate
 
 
 def add_runner_arguments(parser: ArgumentParser) -> None:
@@ -42,5 +42,5 @@ def build_runner(cfg: Config, splits: Sequence[str]) -> Runner:
     prepare_cpu_ranks(cfg)
     runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
     for split in splits:
-        check_hand_over(cfg, runner.model, split)
+        check_collate(cfg, runner.model, split)
     return runner

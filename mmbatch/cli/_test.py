@@ -4,8 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from mmengine.config import Config
 
-from mmbatch._errors import InputError
-
+from .._errors import InputError
 from ._runner import add_runner_arguments, build_runner, configure
 
 

@@ -6,10 +6,9 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.runner import find_latest_checkpoint
 
-from mmbatch._errors import InputError
-
+from .._errors import InputError
+from ..convert import make_fast
 from ._runner import add_runner_arguments, build_runner, configure
-from .convert import make_fast
 
 
 def add_arguments(parser: ArgumentParser) -> None:

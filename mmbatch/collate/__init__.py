@@ -3,6 +3,7 @@
 from ._flat import flat_collate
 from ._packed import packed_collate
 from ._padded import make_padded_collate, padded_collate
+from ._reading import read_batch
 from ._typed import register_collate_rule, typed_collate
 
 __all__ = [

@@ -10,10 +10,9 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 
-from ..structures._elements import describe
-from ..structures._flat import FlatMasks, flatten
+from ..structures import FlatMasks, describe, flatten
+from ..transport import Spec, allocate, small
 from ._samples import read_samples
-from ._transport import Spec, allocate, small
 
 
 @COLLATE_FUNCTIONS.register_module()

@@ -12,12 +12,9 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS, pseudo_collate
 from mmengine.structures import BaseDataElement
 
-from ..structures._batch import Batch, ImageLayout
-from ..structures._elements import fields, is_polygons, updated
-from ..structures._masks import PackedMasks
-from ._pickling import TensorPickler
+from ..structures import Batch, ImageLayout, PackedMasks, fields, is_polygons, updated
+from ..transport import TensorPickler, allocate
 from ._samples import read_samples
-from ._transport import allocate
 
 
 @COLLATE_FUNCTIONS.register_module()

@@ -10,11 +10,9 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 
-from ..ops._pad import check_block_size, pad_images, padded_size
-from ..structures._padded import PaddedImages
-from ._parcel import parcel
-from ._pickling import is_plain_data
-from ._transport import allocate
+from ..ops import check_block_size, pad_images, padded_size
+from ..structures import PaddedImages
+from ..transport import allocate, is_plain_data, parcel
 
 
 @COLLATE_FUNCTIONS.register_module()

@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..structures._checks import check_images, check_targets
-from ..structures._elements import describe
+from ..structures import check_images, check_targets, describe
 
 
 def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Tensor], dict[str, list[Any]]]:

@@ -14,11 +14,8 @@ from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from ..structures._layouts import has_layout, lineage
-from ..structures._typed import Pieces, TypedBatch, concatenate
-from ._parcel import SMALL_BYTES
-from ._pickling import is_plain_data
-from ._transport import allocate, small
+from ..structures import Pieces, TypedBatch, concatenate, has_layout, lineage
+from ..transport import SMALL_BYTES, allocate, is_plain_data, small
 
 # A part of the result, to be called once the batch's buffer exists. Its size is known only after the whole walk.
 Later = Callable[[], Any]

@@ -1,6 +1,6 @@
 """A user's own COCO-format data. This package needs mmdet, and is imported when a config names one of its types."""
 
 from ._dataset import CocoFolderDataset
-from ._folder import CocoFolderRunner
+from ._folder import CocoFolderRunner, expand_coco_folder
 
 __all__ = ['CocoFolderDataset', 'CocoFolderRunner']

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mmbatch._errors import InputError
+from .._errors import InputError
 
 
 @dataclass

@@ -8,9 +8,8 @@ from mmdet.datasets import BaseDetDataset
 from mmengine.logging import print_log
 from PIL.Image import DecompressionBombError
 
-from mmbatch._errors import InputError
-from mmbatch.registry import DATASETS
-
+from .._errors import InputError
+from ..registry import DATASETS
 from ._coco_file import CocoFile, CocoImage
 from ._orientation import Orientation
 

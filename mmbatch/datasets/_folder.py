@@ -5,9 +5,8 @@ import os.path
 from mmengine.config import Config
 from mmengine.runner import Runner
 
-from mmbatch._errors import InputError
-from mmbatch.registry import RUNNERS
-
+from .._errors import InputError
+from ..registry import RUNNERS
 from ._coco_file import CocoFile
 
 _KEYS = ('root', 'train', 'val', 'images', 'val_images')

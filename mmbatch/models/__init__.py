@@ -1,7 +1,7 @@
 """Modules that are part of a model."""
 
+from ..tiling import TiledDetector
+from ._batch_transforms import BatchTransforms
 from ._preprocessor import BatchPreprocessor
-from ._tiled_detector import TiledDetector
-from ._typed import BatchTransforms
 
 __all__ = ['BatchPreprocessor', 'BatchTransforms', 'TiledDetector']

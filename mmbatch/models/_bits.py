@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..structures._elements import Size
-from ..structures._masks import LazyMasks, PackedMasks
-from ..structures._pool import Pool
+from ..structures import LazyMasks, PackedMasks, Size
+from ..transport import Pool
 
 
 def as_bits(parts: Sequence[LazyMasks], size: Size, dtype: np.dtype, container: Any, pool: Pool) -> PackedMasks | None:
@@ -43,12 +42,3 @@ def unpack(bits: Tensor, width: int, dtype: torch.dtype) -> Tensor:
     """Return ``(N, H, width)`` masks from ``(N, H, ceil(width / 8))`` bytes, on their device."""
     shifts = torch.arange(8, dtype=torch.uint8, device=bits.device)
     return ((bits[..., None] << shifts).flatten(2)[..., :width] >= 128).to(dtype).contiguous()
-
-
-def on_device(masks: PackedMasks, bits: Tensor) -> Any:
-    """Return ``masks`` in their container, given a copy of their data on the device."""
-    if masks.container is Tensor:
-        return unpack(bits, masks.size[1], torch.bool if masks.dtype == np.bool_ else torch.uint8)
-    from ._device_masks import DeviceMasks
-
-    return DeviceMasks.of(masks, bits)

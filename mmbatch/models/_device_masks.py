@@ -9,7 +9,7 @@ import torch
 from mmdet.structures.mask import BitmapMasks
 from torch import Tensor
 
-from ..structures._masks import PackedMasks
+from ..structures import PackedMasks
 from ._bits import unpack
 
 

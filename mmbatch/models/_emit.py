@@ -12,13 +12,24 @@ import torch
 import torch.nn.functional as F
 from mmengine.structures import BaseDataElement, InstanceData
 
-from ..plan._program import compile_picture, coverage
-from ..plan._raster import Raster
-from ..plan._scene import Scene
-from ..structures._elements import Size, fields, is_box_type, is_polygons, round_up, stride_of, updated
-from ..structures._flat import FlatMasks, flatten
-from ..structures._masks import LazyMasks, lazy, mask_size
-from ..structures._pool import Pool
+from ..plan import compile_picture, coverage
+from ..render import Raster
+from ..structures import (
+    FlatMasks,
+    LazyMasks,
+    Size,
+    fields,
+    flatten,
+    is_box_type,
+    is_polygons,
+    lazy,
+    mask_size,
+    round_up,
+    stride_of,
+    updated,
+)
+from ..targets import Scene
+from ..transport import Pool
 from ._bits import as_bits
 
 _UNBOXED = ('gt_instances', 'pred_instances', 'ignored_instances')
@@ -47,8 +58,8 @@ class Emitter:
     def _shapes(self, scene: Scene, canvas: Size) -> dict[str, Size]:
         return {'batch_input_shape': canvas, 'pad_shape': round_up(scene.picture.size, self._multiple(scene))}
 
-    def samples(self, scenes: Sequence[Scene], canvas: Size, training: bool, bits: bool) -> list[BaseDataElement]:
-        """With ``bits``, bitmap masks are left packed where they can be, for ``upload`` to finish."""
+    def samples(self, scenes: Sequence[Scene], canvas: Size, pad: bool, bits: bool) -> list[BaseDataElement]:
+        """``pad`` allows padding masks and maps. With ``bits``, bitmap masks stay packed for ``upload`` to finish."""
         samples = []
         unwritten: list[tuple[InstanceData, LazyMasks, Size]] = []
         for scene in scenes:
@@ -60,23 +71,23 @@ class Emitter:
                     if self.boxtype2tensor and name in _UNBOXED and is_box_type(getattr(group, 'bboxes', None)):
                         group.set_field(group.bboxes.tensor, 'bboxes')
                     if 'masks' in group:
-                        pad = training and (scene.pads_targets or (self.pad_mask and name == 'gt_instances'))
-                        size = _covering(mask_size(group.masks), scene, canvas) if pad else mask_size(group.masks)
+                        padded = pad and (scene.pads_targets or (self.pad_mask and name == 'gt_instances'))
+                        size = _covering(mask_size(group.masks), scene, canvas) if padded else mask_size(group.masks)
                         if is_polygons(group.masks):
                             group.set_field(group.masks.pad(size), 'masks')
                         elif bits and (packed := self._packed(lazy(group.masks), size)) is not None:
                             group.set_field(packed, 'masks')
                         elif isinstance(group.masks, LazyMasks) or size != mask_size(group.masks):
                             unwritten.append((group, lazy(group.masks), size))
-                elif name == 'gt_sem_seg' and training and (self.pad_seg or scene.pads_targets):
+                elif name == 'gt_sem_seg' and pad and (self.pad_seg or scene.pads_targets):
                     height, width = own = value.sem_seg.shape[-2:]
                     size = _covering(own, scene, canvas)
-                    padded = F.pad(
+                    classes = F.pad(
                         torch.as_tensor(value.sem_seg),
                         (0, size[1] - width, 0, size[0] - height),
                         value=self.seg_pad_value,
                     )
-                    data[name] = updated(value, {'sem_seg': padded})
+                    data[name] = updated(value, {'sem_seg': classes})
             if scene.padding_mask:
                 data['padding_mask'] = _padding_masks([scene], canvas)[0]
             samples.append(updated(sample, data, self._shapes(scene, canvas)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,20 +10,15 @@ from mmengine.model import BaseDataPreprocessor
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
-from ..plan._scene import MAX_SIDE, Scene, Setting
+from ..collate import read_batch
 from ..registry import MODELS
-from ..render import RENDERERS, render
-from ..render._finish import Finish
-from ..structures._elements import Size, describe
-from ..structures._pool import Pool
-from ..transforms._base import Compose, TransformConfig
-from ..transforms._context import Clock
+from ..render import RENDERERS, Normalization
+from ..structures import Size
+from ..targets import Scene, SceneOptions
+from ..transforms import Clock, Recipe, TransformConfig
 from ._emit import Emitter
-from ._inputs import read_batch
+from ._images import ImageWriter, require_choice
 from ._upload import upload
-
-_MAX_VALUES = 2**32
-_DTYPES = {'float32': torch.float32, 'float16': torch.float16, 'bfloat16': torch.bfloat16}
 
 
 @MODELS.register_module()
@@ -43,8 +37,6 @@ class BatchPreprocessor(BaseDataPreprocessor):
         flip_indices: The mirror image of each keypoint, for samples whose metainfo doesn't say.
         fixed_fields: Fields of your own that look like coordinates or maps, but needn't follow the image.
     """
-
-    _uploads_bits = True
 
     def __init__(
         self,
@@ -71,46 +63,32 @@ class BatchPreprocessor(BaseDataPreprocessor):
         fixed_fields: Sequence[str] = (),
     ) -> None:
         super().__init__(non_blocking)
-        for name, value, allowed in (
-            ('output', output, ('samples', 'flat')),
-            ('dtype', dtype, tuple(_DTYPES)),
-            ('renderer', renderer, RENDERERS),
-        ):
-            if value not in allowed:
-                raise ValueError(f'data_preprocessor: {name} must be one of {allowed}, but got {value!r}.')
-        if (mean is None) != (std is None) or (std is not None and not all(std)):
-            raise ValueError(
-                f'data_preprocessor: give both mean and a std without zeros, or neither. Got {mean} and {std}.'
-            )
         if bgr_to_rgb and rgb_to_bgr:
             raise ValueError('data_preprocessor: set only one of bgr_to_rgb and rgb_to_bgr.')
         if pad_size_divisor < 1:
             raise ValueError(f'data_preprocessor: pad_size_divisor must be 1 or more, but got {pad_size_divisor}.')
-        # Renderers read these, and not the buffers, which may be on a device.
-        self._statistics: dict[str, tuple[float, ...]] = {'mean': (0.0,), 'std': (1.0,)}
-        for name, values in (('mean', mean), ('std', std)):
-            if values is not None:
-                self._statistics[name] = tuple(map(float, values))
-                self.register_buffer(name, torch.tensor(self._statistics[name]).view(-1, 1, 1), persistent=False)
-        self.pad_size_divisor, self.pad_value = pad_size_divisor, pad_value
-        self.output, self.channels_last, self.renderer = output, channels_last, renderer
-        self.transforms = Compose(transforms or ())
-        self.batch_augments = None if batch_augments is None else nn.ModuleList(map(_build_augment, batch_augments))
         self._channel_conversion = bgr_to_rgb or rgb_to_bgr
-        self._dtype = _DTYPES[dtype]
-        self._setting = Setting(
+        self._images = ImageWriter(mean, std, self._channel_conversion, dtype)
+        if mean is not None:  # For hooks and tools that read them. The renderers don't.
+            for name, values in (('mean', self._images.mean), ('std', self._images.std)):
+                self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
+        self.pad_size_divisor, self.pad_value, self.channels_last = pad_size_divisor, pad_value, channels_last
+        self.output = require_choice('output', output, ('samples', 'flat'))
+        self.renderer = require_choice('renderer', renderer, RENDERERS)
+        self.transforms = Recipe(transforms or ())
+        self.batch_augments = None if batch_augments is None else nn.ModuleList(map(_build_augment, batch_augments))
+        self._options = SceneOptions(
             False, seg_fill=seg_pad_value, flip_indices=flip_indices, fixed_fields=tuple(fixed_fields)
         )
         self._emitter = Emitter(pad_size_divisor, pad_mask, mask_pad_value, pad_seg, seg_pad_value, boxtype2tensor)
         self._clock = Clock()
-        self._pool = Pool()
 
     def forward(self, data: Any, training: bool = False) -> dict[str, Any]:
         """Return ``inputs``, ``(B, C, H, W)``, and ``data_samples``, both on the model's device."""
         images, samples = read_batch(data, self.device, training, self.output)
-        scenes = self._plan(images, samples, training)
+        scenes, normalization = self._plan(images, samples, training)
         canvas = self._emitter.canvas(scenes)
-        inputs = self._render(scenes, canvas)
+        inputs = self._images.write(scenes, canvas, normalization, self.device, self.renderer, self.channels_last)
         targets = None if samples is None else self._emit(scenes, canvas, training)
         if training:
             for augment in self.batch_augments or ():
@@ -125,48 +103,20 @@ class BatchPreprocessor(BaseDataPreprocessor):
                 meta['batch_input_shape'] = tuple(inputs.shape[-2:])
         return {'inputs': inputs, 'data_samples': targets}
 
-    def _plan(self, images: Sequence[Tensor], samples: Sequence[Any] | None, training: bool) -> list[Scene]:
+    def _plan(
+        self, images: Sequence[Tensor], samples: Sequence[Any] | None, training: bool
+    ) -> tuple[list[Scene], Normalization]:
         samples = samples or [BaseDataElement() for _ in images]
-        channels = len(images[0])
-        for name, values in self._statistics.items():
-            if len(values) not in (1, channels):
-                raise ValueError(
-                    f"{describe(0, samples[0])}: 'inputs' has {channels} channels, but data_preprocessor.{name} has "
-                    f'{len(values)} values. Give one for each channel.'
-                )
-        setting = self._setting._replace(training=training, blank=self._finish(channels).blank())
-        scenes = [Scene.of(image, samples[index], index, setting) for index, image in enumerate(images)]
-        return self.transforms.run(scenes, self._clock.context(training)) if self.transforms.transforms else scenes
-
-    def _finish(self, channels: int) -> Finish:
-        order = (2, 1, 0, *range(3, channels)) if self._channel_conversion and channels >= 3 else tuple(range(channels))
-        mean, std = (values * (channels // len(values)) for values in self._statistics.values())
-        return Finish(order, mean, std, self.pad_value)
-
-    def _render(self, scenes: Sequence[Scene], canvas: Size) -> Tensor:
-        count, channels = len(scenes), scenes[0].channels
-        shape = (count, *canvas, channels) if self.channels_last else (count, channels, *canvas)
-        if max(canvas) > MAX_SIDE or math.prod(shape) > _MAX_VALUES:
-            largest = max(scenes, key=lambda scene: math.prod(scene.size))
-            raise ValueError(
-                f'A batch of {count} images of {channels}x{canvas[0]}x{canvas[1]} is past the limits of {MAX_SIDE} '
-                f'pixels a side and {_MAX_VALUES} values. The largest is {largest.name}. '
-                'Resize or tile the images, or check the sizes in transforms.'
-            )
-        on_host = self.device.type == 'cpu'
-        out = (
-            self._pool.empty(shape, self._dtype)
-            if on_host
-            else torch.empty(shape, dtype=self._dtype, device=self.device)
-        )
-        if self.channels_last:
-            out = out.permute(0, 3, 1, 2)
-        render([scene.picture for scene in scenes], self._finish(channels), out, self.renderer)
-        return out
+        normalization = self._images.normalization(len(images[0]), samples[0], self.pad_value)
+        options = self._options._replace(move_targets=training, blank=normalization.blank())
+        scenes = [Scene.of(image, samples[index], index, options) for index, image in enumerate(images)]
+        if self.transforms.transforms:
+            scenes = self.transforms.run(scenes, self._clock.context(training))
+        return scenes, normalization
 
     def _emit(self, scenes: Sequence[Scene], canvas: Size, training: bool) -> Any:
         flat, emitter = training and self.output == 'flat', self._emitter
-        bits = self._uploads_bits and training and self.device.type != 'cpu'
+        bits = training and self.device.type != 'cpu'
         targets = emitter.flat(scenes, canvas, bits) if flat else emitter.samples(scenes, canvas, training, bits)
         return targets if self.device.type == 'cpu' else upload(targets, self.device)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
-from ..structures._elements import is_box_type, map_fields
-from ..structures._masks import PackedMasks
-from ..structures._staging import send_all
-from ._bits import on_device
+from ..structures import PackedMasks, is_box_type, map_fields
+from ..transport import send_all
+from ._bits import unpack
 
 
 def upload(targets: Any, device: torch.device) -> Any:
@@ -33,7 +33,7 @@ def upload(targets: Any, device: torch.device) -> Any:
             return value.to(device) if hasattr(value, 'to') else value
         tensor = moved[id(value)]
         if isinstance(value, PackedMasks):
-            return on_device(value, tensor)
+            return _on_device(value, tensor)
         return tensor if isinstance(value, Tensor) else type(value)(tensor, clone=False)
 
     _map_values(targets, gather)
@@ -45,3 +45,12 @@ def _map_values(targets: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(targets, dict):
         return {key: function(value) for key, value in targets.items()}
     return [map_fields(sample, function) if isinstance(sample, BaseDataElement) else sample for sample in targets]
+
+
+def _on_device(masks: PackedMasks, bits: Tensor) -> Any:
+    """Return ``masks`` in their container, given a copy of their data on the device."""
+    if masks.container is Tensor:
+        return unpack(bits, masks.size[1], torch.bool if masks.dtype == np.bool_ else torch.uint8)
+    from ._device_masks import DeviceMasks
+
+    return DeviceMasks.of(masks, bits)

@@ -3,7 +3,7 @@
 from ._block_shapes import batch_to_space_shape, block_paddings, space_to_batch_shape
 from ._blocks import batch_to_space, space_to_batch
 from ._grid_sample import grid_sample
-from ._pad import pad_images
+from ._pad import check_block_size, pad_images, padded_size
 
 __all__ = [
     'batch_to_space',

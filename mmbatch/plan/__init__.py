@@ -1,7 +1,14 @@
-"""What the transforms build and the renderers carry out. Private.
+"""Pictures and moves, and their compilation to the steps that the renderers run.
 
 Coordinates are continuous pixels, ``(x, y)``: an image spans ``[0, W] x [0, H]`` and its first pixel's centre is at
-``(0.5, 0.5)``. Sizes are ``(height, width)``. Everything here is immutable, so a cache may simply keep a reference.
+``(0.5, 0.5)``. Sizes are ``(height, width)``. A picture's meaning never changes, so a cache may keep a reference.
 """
+
+from ._grid import Grid
+from ._picture import Blend, Colour, Move, Picture, Recolour, Shared, Source, Stack, Warp, sources
+from ._program import Bend, Fill, Mix, Paint, Shift, Step, as_window, compile_picture, coverage, footprint, unknown_step
+from ._projection import Projection
+from ._region import Region
+from ._tile_grid import TileGrid, size_pair
 
 __all__: list[str] = []

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..structures._elements import Size
+from ..structures import Size
 
 _SEEDS = 24  # Starting points for the search, along each axis.
 _MOST_STEPS = 30

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..structures._elements import Size
+from ..structures import Size
 from ._grid import Grid
 from ._projection import Projection
 

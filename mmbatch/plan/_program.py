@@ -62,6 +62,11 @@ class Bend(NamedTuple):
 Step: TypeAlias = Fill | Paint | Shift | Mix | Bend
 
 
+def unknown_step(step: object) -> TypeError:
+    """Return the error for a renderer to raise. Skipping a step would give a wrong picture without a message."""
+    return TypeError(f'the renderer has no code for the step {type(step).__name__}.')
+
+
 def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
     """Return ``(x step, x offset, y step, y offset)`` if ``matrix`` only flips and shifts by whole pixels."""
     (a, b, c), (d, e, f), last = matrix.tolist()

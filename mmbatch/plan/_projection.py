@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..structures._elements import Size
+from ..structures import Size
 
 
 class Projection:
@@ -53,11 +53,11 @@ class Projection:
         return moved.reshape(points.shape)
 
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
-        """Return the upright boxes around moved ``(N, 4)`` boxes."""
+        """Return the upright boxes around moved ``(N, 4)`` boxes of floats."""
         if self.upright:
             (a, _, x), (_, d, y), _ = self._rows
             if a < 0 or d < 0:
                 boxes = boxes.take((2 * (a < 0), 1 + 2 * (d < 0), 2 * (a > 0), 1 + 2 * (d > 0)), axis=1)
-            return boxes * (a, d, a, d) + (x, y, x, y)
+            return boxes * np.array((a, d, a, d), boxes.dtype) + np.array((x, y, x, y), boxes.dtype)
         corners = self.points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
         return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..structures._elements import Size
+from ..structures import Size
 
 Edge: TypeAlias = tuple[float, float, float]
 """The half-plane ``a * x + b * y + c >= 0``, with ``(a, b)`` of length 1."""

@@ -10,13 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..plan._picture import Blend, Picture, Shared, Source, sources
-from ..plan._program import Step, as_window, compile_picture
-from ..plan._raster import Raster
-from ._finish import Finish
+from ..plan import Blend, Picture, Shared, Source, Step, as_window, compile_picture, sources
+from ._normalization import Normalization
+from ._raster import Raster
 
 
-def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
+def render(pictures: Sequence[Picture], normalization: Normalization, out: Tensor) -> None:
     """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     floats = out if out.dtype == torch.float32 else torch.empty_like(out, dtype=torch.float32)
     images = floats.numpy()
@@ -27,7 +26,7 @@ def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
             picture = pictures[index]
             # A blend at the very end costs nothing as part of the conversion.
             parts = picture.children if isinstance(picture, Blend) else (picture,)
-            _convert([_planes(part) for part in parts], finish, images[index])
+            _convert([_planes(part) for part in parts], normalization, images[index])
 
     with ThreadPoolExecutor(threads) as pool:  # OpenCV and numpy release the GIL.
         others = pool.map(work, range(1, threads))
@@ -71,16 +70,16 @@ def _render_shared(shared: Shared) -> Source:
     return shared.rendered
 
 
-def _convert(parts: Sequence[Sequence[np.ndarray]], finish: Finish, out: np.ndarray) -> None:
+def _convert(parts: Sequence[Sequence[np.ndarray]], normalization: Normalization, out: np.ndarray) -> None:
     """Write the mean of one or two images, each given as planes, into ``(C, H, W)``."""
     height, width = parts[0][0].shape
     if out.shape[1:] != (height, width):
-        out[:, height:] = out[:, :height, width:] = finish.pad_value
+        out[:, height:] = out[:, :height, width:] = normalization.pad_value
     out = out[:, :height, :width]
-    first, last = ([part[channel] for channel in finish.order] for part in (parts[0], parts[-1]))
+    first, last = ([part[channel] for channel in normalization.order] for part in (parts[0], parts[-1]))
     channels_last = len(out) > 1 and out.strides[0] == out.itemsize
     targets = np.empty(out.shape, np.float32) if channels_last else out
-    for one, other, mean, std, target in zip(first, last, finish.mean, finish.std, targets, strict=True):
+    for one, other, mean, std, target in zip(first, last, normalization.mean, normalization.std, targets, strict=True):
         # OpenCV's one pass multiplies instead of dividing, which is within 1e-5 while results stay below 32.
         if one.dtype == np.uint8 and (max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1)):
             cv2.addWeighted(one, 0.5 / std, other, 0.5 / std, -mean / std, dst=target, dtype=cv2.CV_32F)

@@ -12,14 +12,25 @@ import torch
 from torch import Tensor
 
 from ..ops import grid_sample
-from ..plan._picture import Picture
-from ..plan._program import Bend, Fill, Mix, Paint, Shift, Step, as_window, compile_picture, footprint
-from ..plan._region import Region
-from ..structures._staging import send, send_all
-from ._finish import Finish
+from ..plan import (
+    Bend,
+    Fill,
+    Mix,
+    Paint,
+    Picture,
+    Region,
+    Shift,
+    Step,
+    as_window,
+    compile_picture,
+    footprint,
+    unknown_step,
+)
+from ..transport import send, send_all
+from ._normalization import Normalization
 
 
-def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
+def render(pictures: Sequence[Picture], normalization: Normalization, out: Tensor) -> None:
     """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     programs = [compile_picture(picture) for picture in pictures]
     windows = enumerate(map(as_window, programs))
@@ -33,9 +44,9 @@ def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
             layers: dict[int, Tensor] = defaultdict(lambda: x.new_zeros(len(drawn), out.shape[1], height, width))
             _run({row: programs[index] for row, index in enumerate(drawn)}, x, y, layers)
             images.update(zip(drawn, layers[0], strict=True))
-        mean, std = _upload([finish.mean, finish.std], out)[..., None, None]
-        order = _upload(finish.order, out, np.int64)
-        out.fill_(finish.pad_value)
+        mean, std = _upload([normalization.mean, normalization.std], out)[..., None, None]
+        order = _upload(normalization.order, out, np.int64)
+        out.fill_(normalization.pad_value)
         for index, image in images.items():
             height, width = pictures[index].size
             out[index, :, :height, :width] = (image[:, :height, :width].float().index_select(0, order) - mean) / std
@@ -70,6 +81,8 @@ def _run(programs: dict[int, list[Step]], all_x: Tensor, all_y: Tensor, layers: 
                 new = _shift_hsv(old, _upload([step.shift for step in steps], x)[..., None, None])
             elif kind is Mix:
                 new = (old + layers[layer + 1].index_select(0, rows)) / 2
+            else:
+                raise unknown_step(steps[0])
             layers[layer].index_copy_(0, rows, torch.where(inside[:, None], new, old))
 
 

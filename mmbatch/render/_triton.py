@@ -10,24 +10,24 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from ..plan._picture import Picture
+from ..plan import Picture
 from . import _torch
-from ._finish import Finish
+from ._normalization import Normalization
 from ._triton_table import DEPTH, Table, tabulate
 
 
-def render(pictures: Sequence[Picture], finish: Finish, out: Tensor) -> None:
+def render(pictures: Sequence[Picture], normalization: Normalization, out: Tensor) -> None:
     """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
-    table = tabulate(pictures, finish, out.device)
+    table = tabulate(pictures, normalization, out.device)
     if table is None:
         warnings.warn(
             f"renderer='triton' leaves a batch to the slower torch renderer if it nests more than {DEPTH} mixups and "
             'grids, has images of several dtypes, or shows no image at all.',
             stacklevel=1,
         )
-        _torch.render(pictures, finish, out)
+        _torch.render(pictures, normalization, out)
     elif not out.is_meta:
-        launch(table, finish.pad_value, out)
+        launch(table, normalization.pad_value, out)
 
 
 def launch(table: Table, pad_value: float, out: Tensor) -> None:

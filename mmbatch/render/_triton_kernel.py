@@ -74,10 +74,12 @@ def draw(
     out += tl.program_id(1).to(tl.int64) * image_stride
     places = out + row.to(tl.int64) * row_stride + column.to(tl.int64) * column_stride
     for k in tl.static_range(3):
-        finish = numbers + triple[k] * 3
-        value = tl.where(shown, tl.div_rn(colour[k] - tl.load(finish + 1), tl.load(finish + 2)), pad_value)
+        normalization = numbers + triple[k] * 3
+        value = tl.where(
+            shown, tl.div_rn(colour[k] - tl.load(normalization + 1), tl.load(normalization + 2)), pad_value
+        )
         mask = (row < height) & (column < width) & (first + k < channels)
-        tl.store(places + tl.load(finish).to(tl.int64) * channel_stride, value, mask)
+        tl.store(places + tl.load(normalization).to(tl.int64) * channel_stride, value, mask)
 
 
 @triton.jit

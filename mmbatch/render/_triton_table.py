@@ -13,12 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..plan._grid import Grid
-from ..plan._picture import Picture, Source
-from ..plan._program import Bend, Fill, Mix, Paint, Shift, Step, compile_picture
-from ..plan._region import Region
-from ..structures._staging import send_all
-from ._finish import Finish
+from ..plan import Bend, Fill, Grid, Mix, Paint, Picture, Region, Shift, Source, Step, compile_picture, unknown_step
+from ..transport import send_all
+from ._normalization import Normalization
 
 FILL, PAINT, SHIFT, SAVE, MIX, BEND, UNBEND = range(7)
 DEPTH = 3
@@ -40,10 +37,12 @@ class Table(NamedTuple):
     """What the addresses point to. The first is a source."""
 
 
-def tabulate(pictures: Sequence[Picture], finish: Finish, device: torch.device) -> Table | None:
+def tabulate(pictures: Sequence[Picture], normalization: Normalization, device: torch.device) -> Table | None:
     """Return the table on ``device``, or None if the pictures nest too deeply or their sources aren't alike."""
     writer = _Writer()
-    for _, *channel in sorted(zip(finish.order, range(len(finish.order)), finish.mean, finish.std, strict=True)):
+    for _, *channel in sorted(
+        zip(normalization.order, range(len(normalization.order)), normalization.mean, normalization.std, strict=True)
+    ):
         writer.numbers += channel
     spans = []
     for picture in pictures:
@@ -53,7 +52,7 @@ def tabulate(pictures: Sequence[Picture], finish: Finish, device: torch.device) 
 
     sources = [source.pixels for source in writer.sources]
     kinds = {(pixels.device, pixels.shape[0], pixels.dtype) for pixels in sources}
-    if writer.depth > DEPTH or not sources or kinds != {(device, len(finish.order), sources[0].dtype)}:
+    if writer.depth > DEPTH or not sources or kinds != {(device, len(normalization.order), sources[0].dtype)}:
         return None
     fields = send_all([torch.from_numpy(grid.displacement).permute(2, 0, 1) for grid in writer.grids], device)
     held = [*sources, *fields]
@@ -99,6 +98,8 @@ class _Writer:
                 self._add(BEND, reach, region, arguments, self.grids.setdefault(grid, len(self.grids)))
                 self.write(step.steps, reach, layer, bends + 1)
                 self._add(UNBEND, reach, region)
+            else:
+                raise unknown_step(step)
 
     def _add(self, kind: int, reach: Region, region: Region, arguments: Sequence[float] = (), image: int = 0) -> None:
         self.steps.append((kind, *reach[:4], len(self.numbers), len(region.edges), image))

@@ -1,9 +1,26 @@
 """The types that batches are made of."""
 
-from ._batch import Batch
+from ._batch import Batch, ImageLayout
+from ._checks import check_images, check_targets
+from ._elements import (
+    Size,
+    as_array,
+    describe,
+    fields,
+    is_bitmaps,
+    is_box_type,
+    is_polygons,
+    map_fields,
+    round_up,
+    stride_of,
+    updated,
+)
+from ._flat import FlatMasks, flatten, unflatten
 from ._labels import Labels
+from ._layouts import Piece, has_layout, lineage
+from ._masks import LazyMasks, PackedMasks, lazy, mask_size
 from ._padded import PaddedImages
 from ._shape4d import Shape4D
-from ._typed import TypedBatch
+from ._typed import Pieces, TypedBatch, concatenate
 
 __all__ = ['Batch', 'Labels', 'PaddedImages', 'Shape4D', 'TypedBatch']

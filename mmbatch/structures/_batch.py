@@ -12,9 +12,9 @@ import torch
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
+from ..transport import send
 from ._elements import map_fields
 from ._masks import LazyMasks
-from ._staging import send
 
 
 class ImageLayout(NamedTuple):
@@ -50,20 +50,20 @@ class Batch(Mapping[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A wrapper around the collate may have edited what it read, and then only the plain form is up to date.
-        if '_opened' in self.__dict__:
-            return dict, (self._opened,)
+        if '_unpacked' in self.__dict__:
+            return dict, (self._unpacked,)
         return Batch, (self._pixels, self._layouts, self._annotations)
 
     def pin_memory(self) -> Batch:
         """Return a copy with its pixels in page-locked memory. It doesn't refer to the worker's slot."""
-        if '_opened' in self.__dict__:
+        if '_unpacked' in self.__dict__:
             return self
         return Batch(self._pixels.pin_memory(), self._layouts, self._annotations.clone())
 
-    def _open(self, device: torch.device | None = None) -> dict[str, Any]:
+    def _unpack(self, device: torch.device | None = None) -> dict[str, Any]:
         """Return images on ``device``, after one copy at most, and new samples whose masks are still packed."""
-        if '_opened' in self.__dict__:
-            return self._opened
+        if '_unpacked' in self.__dict__:
+            return self._unpacked
         pixels = send(self._pixels, device)
         return {
             'inputs': [layout.view(pixels) for layout in self._layouts],
@@ -71,11 +71,11 @@ class Batch(Mapping[str, Any]):
         }
 
     @cached_property
-    def _opened(self) -> dict[str, Any]:
+    def _unpacked(self) -> dict[str, Any]:
         def restore(value: Any) -> Any:
             return value.restore() if isinstance(value, LazyMasks) else value
 
-        batch = self._open()
+        batch = self._unpack()
         if 'data_samples' in batch:
             batch['data_samples'] = [
                 map_fields(sample, restore) if isinstance(sample, BaseDataElement) else sample
@@ -84,13 +84,13 @@ class Batch(Mapping[str, Any]):
         return batch
 
     def __getitem__(self, key: str) -> Any:
-        return self._opened[key]
+        return self._unpacked[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._opened)
+        return iter(self._unpacked)
 
     def __len__(self) -> int:
-        return len(self._opened)
+        return len(self._unpacked)
 
     def __repr__(self) -> str:
         return f'Batch({len(self._layouts)} images, {len(self._pixels)} bytes of pixels)'

@@ -1,50 +1,40 @@
-"""Batch transforms, for ``BatchPreprocessor(transforms=[...])``.
+"""The transforms, for ``BatchPreprocessor(transforms=[...])`` and ``BatchTransforms``.
 
-Their constructors and :class:`GeometricTransform`'s ``draw`` and ``output_size`` are public, and nothing else is.
+Their constructors and :class:`GeometricTransform`'s ``draw`` and ``output_size`` are public, and nothing else is. Every
+module of this folder is imported, and what it registers is exported, so a new transform is one new file.
 """
 
-from ._annotations import FilterAnnotations, PadTexts
-from ._blocks import BatchToSpace, SpaceToBatch
-from ._colour import YOLOXHSVRandomAug
-from ._control import RandomChoice, Stage
-from ._crop import RandomCrop
-from ._fit import Letterbox, MultiScale
-from ._flip import RandomFlip
-from ._grid_sample import ElasticDistortion, GridSample
-from ._mixup import CachedMixUp, MixUp
-from ._mosaic import CachedMosaic, Mosaic
-from ._pack import PackDetInputs
-from ._pad import Pad, PadToBlock
-from ._resize import RandomChoiceResize, RandomResize, Resize
-from ._tile import Tile
-from ._warp import GeometricTransform, RandomAffine, RandomPerspective
+import pkgutil
+from importlib import import_module
+from typing import Any
 
-__all__ = [
-    'BatchToSpace',
-    'CachedMixUp',
-    'CachedMosaic',
-    'ElasticDistortion',
-    'FilterAnnotations',
-    'GeometricTransform',
-    'GridSample',
-    'Letterbox',
-    'MixUp',
-    'Mosaic',
-    'MultiScale',
-    'PackDetInputs',
-    'Pad',
-    'PadTexts',
-    'PadToBlock',
-    'RandomAffine',
-    'RandomChoice',
-    'RandomChoiceResize',
-    'RandomCrop',
-    'RandomFlip',
-    'RandomPerspective',
-    'RandomResize',
-    'Resize',
-    'SpaceToBatch',
-    'Stage',
-    'Tile',
-    'YOLOXHSVRandomAug',
-]
+from ..registry import MODELS, TRANSFORMS
+from ._base import Compose, Transform, TransformConfig
+from ._context import Clock
+from ._mixing import Mixing
+from ._recipe import Recipe
+from ._twin import Data, NoTwin, Twin
+from ._warp import GeometricTransform
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f'.{_module.name}', __name__)
+
+_REGISTERED = {
+    name: cls
+    for registry in (MODELS, TRANSFORMS)
+    for name, cls in registry.module_dict.items()
+    if cls.__module__.startswith(__name__)
+}
+__all__ = ['GeometricTransform']
+__all__ += sorted(_REGISTERED)
+
+TWINS: dict[str, type[Transform]] = {
+    original: cls for cls in _REGISTERED.values() if (twin := vars(cls).get('twin')) for original in twin.of
+}
+"""By the package and class of their originals."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _REGISTERED:
+        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+    return _REGISTERED[name]

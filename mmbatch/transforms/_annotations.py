@@ -7,13 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..plan._boxes import box_sizes
-from ..plan._instances import Instances
-from ..plan._scene import Scene
-from ..plan._targets import ANNOTATED
 from ..registry import MODELS
+from ..targets import ANNOTATED, Instances, Scene, box_sizes
 from ._base import Transform
 from ._context import Context
+from ._twin import GEOMETRY, Twin
 
 
 @MODELS.register_module()
@@ -22,6 +20,8 @@ class FilterAnnotations(Transform):
 
     As in mmdet, ``keep_empty=True`` rejects an image that loses all its instances.
     """
+
+    twin = Twin(('mmdet.FilterAnnotations',), GEOMETRY, keeps_size=True)
 
     def __init__(
         self,
@@ -46,15 +46,15 @@ class FilterAnnotations(Transform):
                 )
         group = group.tightened()
         if self.by_box:
-            group = group.keep(np.all(box_sizes(group.columns['bboxes']) > self.min_gt_bbox_wh, axis=1))
+            group = group.select(np.all(box_sizes(group.columns['bboxes']) > self.min_gt_bbox_wh, axis=1))
         if self.by_mask:
-            group = group.keep(group.columns['masks'].measure()[1] >= self.min_gt_mask_area)
+            group = group.select(group.columns['masks'].measure()[1] >= self.min_gt_mask_area)
         return group
 
     def edit(self, scene: Scene, context: Context) -> Scene | None:
         before = scene.targets
         groups = {name: self._filter(g, scene) if name in ANNOTATED else g for name, g in before.groups.items()}
-        filtered = scene.replaced(opened=replace(before, groups=groups))
+        filtered = scene.replaced(loaded_targets=replace(before, groups=groups))
         emptied = filtered.targets.is_background and not before.is_background
         return context.reject(filtered) if emptied and self.keep_empty else filtered
 
@@ -92,4 +92,4 @@ class PadTexts(Transform):
             targets = targets.relabelled(np.searchsorted(kept, np.arange(len(texts))))
             texts = [texts[index] for index in kept]
         texts = [*texts, *[self.padding_value] * (self.count - len(texts))]
-        return scene.replaced(opened=replace(targets, prompts={**targets.prompts, 'texts': texts}))
+        return scene.replaced(loaded_targets=replace(targets, prompts={**targets.prompts, 'texts': texts}))

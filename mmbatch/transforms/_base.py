@@ -1,26 +1,50 @@
-"""The base of all batch transforms, and the loop that runs them."""
+"""The base of all batch transforms."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import nn
 
-from ..plan._scene import Scene
 from ..registry import MODELS
+from ..targets import Scene
 from ._context import Context
-
-_TRIES = 10
+from ._twin import Nested, Twin
 
 
 class Transform(nn.Module):
-    """Edits the plans and targets of a batch, and touches no pixels.
+    """Edits the plans and targets of a batch. The pixels are drawn afterwards.
 
     Most transforms override :meth:`edit`. One that needs the whole batch, or changes its size, overrides ``forward``.
     """
 
     training_only = True
+    twin: ClassVar[Twin | None] = None
+    """Set it to let ``mmbatch convert`` put this class in the place of a stock step."""
+    _arguments: dict[str, Any]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        transform = super().__new__(cls)
+        transform._arguments = {'args': args, 'kwargs': kwargs}
+        return transform
+
+    def __repr__(self) -> str:
+        args, kwargs = self._arguments.values()
+        bound = inspect.signature(self.__init__).bind(*args, **kwargs)  # type: ignore[misc]
+        bound.apply_defaults()
+        named: dict[str, Any] = {}
+        for name, value in bound.arguments.items():
+            kind = bound.signature.parameters[name].kind
+            if kind is not inspect.Parameter.VAR_POSITIONAL or value:
+                named |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+        return f'{type(self).__name__}({", ".join(f"{name}={value!r}" for name, value in named.items())})'
+
+    @classmethod
+    def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
+        """Return the arguments with which this class acts as its original does with ``arguments``, or raise NoTwin."""
+        return arguments
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         return [result for scene in scenes if (result := self.edit(scene, context)) is not None]
@@ -67,19 +91,6 @@ class Compose(Transform):
             if scenes and (context.training or not transform.training_only):
                 scenes = transform(scenes, context)
         return scenes
-
-    def run(self, originals: list[Scene], context: Context) -> list[Scene]:
-        """Transform a batch. Where mmdet would fetch another sample, the same image gets new draws."""
-        context.originals = pending = originals
-        done: list[Scene] = []
-        for attempt in range(1, _TRIES + 1):
-            context.rejected, context.last_try = set(), attempt == _TRIES
-            done += self(pending, context)
-            missing = context.rejected - {scene.index for scene in done}
-            pending = [scene for scene in pending if scene.index in missing]
-            if not pending:
-                break
-        return sorted(done, key=lambda scene: (scene.place, scene.index))
 
 
 def _build(config: TransformConfig) -> Transform:

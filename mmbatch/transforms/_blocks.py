@@ -9,11 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..ops import space_to_batch_shape
-from ..plan._picture import Warp
-from ..plan._projection import Projection
-from ..plan._scene import Scene
-from ..plan._targets import Targets
+from ..plan import Projection, Warp
 from ..registry import MODELS
+from ..targets import Scene, Targets
 from ._base import Transform
 from ._context import Context
 from ._tile import MAX_BATCH, require_plan
@@ -60,7 +58,7 @@ class SpaceToBatch(_BlockTransform):
         size = space_to_batch_shape((1, *whole.size), self.block_shape)[1:]
         # Pixel centres land on pixel centres, so nothing is interpolated.
         move = Projection.scaling(size, 1 / columns, 1 / rows, 0.5 - (column + 0.5) / columns, 0.5 - (row + 0.5) / rows)
-        part = whole.moved(move, whole.setting.blank)
+        part = whole.moved(move, whole.options.blank)
         picture = _Phase(**vars(part.picture), whole=whole, block_shape=self.block_shape, targets=part.targets)
         return part.replaced(picture=picture)
 
@@ -85,7 +83,7 @@ class BatchToSpace(_BlockTransform):
 
     def _whole(self, scene: Scene) -> Scene:
         phase = scene.picture
-        untouched = isinstance(phase, _Phase) and phase.targets is scene.opened and scene.block == (1, 1)
+        untouched = isinstance(phase, _Phase) and phase.targets is scene.loaded_targets and scene.block == (1, 1)
         if not (isinstance(phase, _Phase) and untouched and phase.block_shape == self.block_shape):
             raise ValueError(
                 f"mmbatch.BatchToSpace: {scene.name} doesn't come straight from a SpaceToBatch with the block_shape "

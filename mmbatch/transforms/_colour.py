@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import torch
 
-from ..plan._picture import Recolour
-from ..plan._scene import Scene
+from ..plan import Recolour
 from ..registry import MODELS
+from ..targets import Scene
 from ._base import Transform
 from ._context import Context
+from ._twin import Data, Twin
 
 
 @MODELS.register_module()
 class YOLOXHSVRandomAug(Transform):
     """Shift each of hue, saturation and value, half of the time, by up to its delta. Images are uint8 BGR."""
+
+    twin = Twin(('mmdet.YOLOXHSVRandomAug',), Data.OTHER_PIXELS, keeps_size=True)
 
     def __init__(self, hue_delta: int = 5, saturation_delta: int = 30, value_delta: int = 30) -> None:
         super().__init__()

@@ -10,7 +10,7 @@ import torch
 from mmengine.dist import get_rank
 from mmengine.logging import MessageHub
 
-from ..plan._scene import Scene
+from ..targets import Scene
 
 
 @dataclass

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import nn
 
-from ..plan._scene import Scene
 from ..registry import MODELS
+from ..targets import Scene
 from ._base import Compose, Transform, TransformConfig
 from ._context import Context
+from ._twin import Nested, Twin
 
 
 @MODELS.register_module()
@@ -42,6 +44,8 @@ class Stage(Compose):
 class RandomChoice(Transform):
     """Twin of mmcv's: send each image through one of ``transforms``, each a transform or a list of them."""
 
+    twin = Twin(('mmcv.RandomChoice',))
+
     def __init__(
         self, transforms: Sequence[TransformConfig | Sequence[TransformConfig]], prob: Sequence[float] | None = None
     ) -> None:
@@ -53,6 +57,11 @@ class RandomChoice(Transform):
         )
         self.choices = nn.ModuleList(Compose(t if isinstance(t, Sequence) else [t]) for t in transforms)
         self.prob = prob
+
+    @classmethod
+    def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
+        choices = (each if isinstance(each, list | tuple) else [each] for each in arguments.get('transforms', ()))
+        return arguments | {'transforms': [list(map(nested.twin, choice)) for choice in choices]}
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         picks = context.rng.choice(len(self.choices), len(scenes), p=self.prob)

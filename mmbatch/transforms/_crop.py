@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..plan._instances import Border
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Projection
 from ..registry import MODELS
-from ..structures._elements import Size
+from ..structures import Size
+from ..targets import Border, Scene
 from ._base import Transform
 from ._context import Context
 from ._resize import scaled
+from ._twin import GEOMETRY, Twin
 
 _CROP_TYPES = ('absolute', 'absolute_range', 'relative', 'relative_range')
 
@@ -22,6 +22,8 @@ _CROP_TYPES = ('absolute', 'absolute_range', 'relative', 'relative_range')
 @MODELS.register_module()
 class RandomCrop(Transform):
     """Crop at a random place. ``crop_size`` is ``(width, height)``, or a range, as ``crop_type`` says."""
+
+    twin = Twin(('mmdet.RandomCrop',), GEOMETRY, writes=('homography_matrix',))
 
     def __init__(
         self,

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..plan._instances import LOSSLESS
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Projection
 from ..registry import MODELS
-from ..structures._elements import Size
+from ..structures import Size
+from ..targets import LOSSLESS, Scene
 from ._base import Transform
 from ._context import Context
 from ._resize import scaled

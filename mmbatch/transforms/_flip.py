@@ -6,12 +6,12 @@ import bisect
 import itertools
 from collections.abc import Sequence
 
-from ..plan._instances import LOSSLESS
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Projection
 from ..registry import MODELS
+from ..targets import LOSSLESS, Scene
 from ._base import Transform
 from ._context import Context
+from ._twin import GEOMETRY, Twin
 
 _DIRECTIONS = (None, 'horizontal', 'vertical', 'diagonal')  # Bit 0 mirrors x, and bit 1 mirrors y.
 
@@ -19,6 +19,8 @@ _DIRECTIONS = (None, 'horizontal', 'vertical', 'diagonal')  # Bit 0 mirrors x, a
 @MODELS.register_module()
 class RandomFlip(Transform):
     """Flip with probability ``prob``, shared among the directions, or with one ``prob`` for each."""
+
+    twin = Twin(('mmdet.RandomFlip',), GEOMETRY, ('flip', 'flip_direction', 'homography_matrix'), keeps_size=True)
 
     def __init__(
         self,

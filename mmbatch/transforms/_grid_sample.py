@@ -9,10 +9,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..plan._grid import Grid
-from ..plan._picture import Move
+from ..plan import Grid, Move
 from ..registry import MODELS
-from ..structures._elements import Size, as_array
+from ..structures import Size, as_array
 from ._warp import GeometricTransform
 
 _ELASTIC_DETAIL = 16  # Cells of the field between two of its random points.

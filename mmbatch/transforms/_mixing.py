@@ -5,9 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..plan._scene import Scene
+from ..targets import Scene
 from ._base import Transform
 from ._context import Context
+from ._twin import GEOMETRY, Data
+
+MIXED_DATA = GEOMETRY | Data.SEMANTIC_MAPS | Data.PROMPTS
+"""mmdet's mosaic and mixup leave all of these as the first image had them."""
 
 
 class _Cache(list[Scene]):
@@ -32,8 +36,8 @@ class Mixing(Transform):
         raise NotImplementedError
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        arrivals = [(context.originals[scene.index] if self.from_dataset else scene).kept() for scene in scenes]
-        scenes = [scene.solid() for scene in scenes] if self.from_dataset else arrivals
+        arrivals = [(context.originals[scene.index] if self.from_dataset else scene).detached() for scene in scenes]
+        scenes = [scene.with_padding() for scene in scenes] if self.from_dataset else arrivals
         pool = [*self._cache, *arrivals]
         mixed = []
         for scene in scenes:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..plan._instances import Border
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Projection
 from ..registry import MODELS
+from ..targets import Border, Scene
 from ._context import Context
-from ._mixing import Mixing
+from ._mixing import MIXED_DATA, Mixing
+from ._twin import Twin
 
 
 @MODELS.register_module()
@@ -18,6 +18,8 @@ class CachedMixUp(Mixing):
 
     As in mmdet, the partner is flipped with probability ``1 - flip_ratio``.
     """
+
+    twin = Twin(('mmdet.CachedMixUp',), MIXED_DATA)
 
     def __init__(
         self,
@@ -52,11 +54,13 @@ class CachedMixUp(Mixing):
             fit = Projection.scaling(size, scale, scale)
             partner = partner.moved(fit, self.pad_val, Border(self.bbox_clip_border, drop=False))
         place = Projection.scaling(scene.size, -1 if flip else 1, 1, size[1] * flip - left, -top)
-        return Scene.mixed([scene, partner.moved(place, self.pad_val, Border(self.bbox_clip_border))], blend=True)
+        return Scene.cat([scene, partner.moved(place, self.pad_val, Border(self.bbox_clip_border))], blend=True)
 
 
 @MODELS.register_module()
 class MixUp(CachedMixUp):
     """:class:`CachedMixUp` with a partner as it was loaded, whatever transforms come before it."""
+
+    twin = Twin(('mmdet.MixUp',), MIXED_DATA)
 
     from_dataset = True

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..plan._instances import Border
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Projection
 from ..registry import MODELS
+from ..targets import Border, Scene
 from ._context import Context
-from ._mixing import Mixing
+from ._mixing import MIXED_DATA, Mixing
+from ._twin import Twin
 
 
 @MODELS.register_module()
 class CachedMosaic(Mixing):
     """Put four images, each fitted to ``img_scale`` ``(width, height)``, around a point of a canvas twice as large."""
+
+    twin = Twin(('mmdet.CachedMosaic',), MIXED_DATA)
 
     def __init__(
         self,
@@ -43,11 +45,13 @@ class CachedMosaic(Mixing):
             top = y if quarter // 2 else y - int(part_height * scale)
             move = Projection.scaling((2 * height, 2 * width), scale, scale, left, top)
             placed.append(part.moved(move, None if quarter else self.pad_val, Border(self.bbox_clip_border)))
-        return Scene.mixed(placed, blend=False)
+        return Scene.cat(placed, blend=False)
 
 
 @MODELS.register_module()
 class Mosaic(CachedMosaic):
     """:class:`CachedMosaic` with partners as they were loaded, whatever transforms come before it."""
+
+    twin = Twin(('mmdet.Mosaic',), MIXED_DATA)
 
     from_dataset = True

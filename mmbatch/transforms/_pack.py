@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ..registry import TRANSFORMS
-from ..structures._pool import Pool
+from ..transport import Pool
 
 _LARGEST_BATCH = 256  # Beyond it, some images of a batch go to fresh memory.
 

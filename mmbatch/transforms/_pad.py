@@ -6,18 +6,20 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..plan._instances import LOSSLESS
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Projection
 from ..registry import MODELS
-from ..structures._elements import round_up
+from ..structures import round_up
+from ..targets import LOSSLESS, Scene
 from ._base import Transform
 from ._context import Context
+from ._twin import GEOMETRY, Nested, Twin, refuse_single_fill
 
 
 @MODELS.register_module()
 class Pad(Transform):
     """Twin of mmdet's: pad to ``size``, ``(width, height)``, to a multiple of ``size_divisor``, or to a square."""
+
+    twin = Twin(('mmdet.Pad',), GEOMETRY, writes=('pad_shape',), omits=('pad_fixed_size', 'pad_size_divisor'))
 
     training_only = False
 
@@ -43,6 +45,13 @@ class Pad(Transform):
         self.block = self.require_size('size_divisor', 1 if size_divisor is None else size_divisor)
         self.pad_to_square = pad_to_square
         self.image_fill, self.seg_fill = values.get('img', 0), values.get('seg', 255)
+
+    @classmethod
+    def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
+        values = arguments.get('pad_val')
+        if isinstance(values, dict) and isinstance(values.get('img'), float):  # mmcv repeats only a whole number.
+            refuse_single_fill(values['img'])
+        return arguments
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         height, width = scene.size

@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..plan._instances import Border
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Projection
 from ..registry import MODELS
-from ..structures._elements import Size
+from ..structures import Size
+from ..targets import Border, Scene
 from ._base import Transform
 from ._context import Context
+from ._twin import GEOMETRY, Nested, NoTwin, Twin
+
+_WRITES, _OMITS = ('scale_factor', 'homography_matrix'), ('scale', 'keep_ratio')
 
 
 def scaled(size: Size, y_factor: float, x_factor: float) -> Size:
@@ -55,6 +57,8 @@ class _Resize(Transform):
 class Resize(_Resize):
     """Resize to ``scale`` or by ``scale_factor``. It runs in evaluation too."""
 
+    twin = Twin(('mmdet.Resize',), GEOMETRY, _WRITES, _OMITS)
+
     training_only = False
 
     def __init__(
@@ -76,9 +80,20 @@ class Resize(_Resize):
         return self.scale or scaled(size, *self.scale_factor[::-1])[::-1]
 
 
+class _RandomResize(_Resize):
+    @classmethod
+    def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
+        # mmcv's own Resize doesn't move masks.
+        if (found := nested.origin({'type': arguments.pop('resize_type', 'Resize')})) != 'mmdet.Resize':
+            raise NoTwin(f"it resizes with {found}, and only mmdet's Resize has a twin")
+        return arguments
+
+
 @MODELS.register_module()
-class RandomResize(_Resize):
+class RandomResize(_RandomResize):
     """Resize to ``scale`` times a ratio from ``ratio_range``, or to a size between two scales."""
+
+    twin = Twin(('mmcv.RandomResize',), GEOMETRY, _WRITES, _OMITS)
 
     def __init__(self, scale: Sequence[Any], ratio_range: Sequence[float] | None = None, **resize_kwargs: Any) -> None:
         super().__init__(**resize_kwargs)
@@ -95,8 +110,10 @@ class RandomResize(_Resize):
 
 
 @MODELS.register_module()
-class RandomChoiceResize(_Resize):
+class RandomChoiceResize(_RandomResize):
     """Resize to one of ``scales``."""
+
+    twin = Twin(('mmcv.RandomChoiceResize',), GEOMETRY, _WRITES, (*_OMITS, 'scale_idx'))
 
     def __init__(self, scales: Sequence[Any], **resize_kwargs: Any) -> None:
         super().__init__(**resize_kwargs)

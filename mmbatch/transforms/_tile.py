@@ -6,11 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..plan._instances import Border, Instances
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Projection, TileGrid
 from ..registry import MODELS
-from ..structures._tile_grid import TileGrid
+from ..targets import Border, Instances, Scene
 from ._base import Transform
 from ._context import Context
 
@@ -74,8 +72,8 @@ class Tile(Transform):
         return [tile for pair in zip(scenes, grids, strict=True) for tile in self._pick(*pair, context.rng)]
 
     def _pick(self, scene: Scene, windows: np.ndarray, rng: np.random.Generator) -> list[Scene]:
-        scene = scene.solid()
-        scene = scene.replaced(content=scene.content or scene.size, opened=scene.targets)
+        scene = scene.with_padding()
+        scene = scene.replaced(content=scene.content or scene.size, loaded_targets=scene.targets)
         picked = {}
         for number in rng.permutation(len(windows)).tolist():
             tile = self._cut(scene, *windows[number, :2].tolist())
@@ -87,9 +85,9 @@ class Tile(Transform):
         return [picked[number] for number in sorted(picked)] or [tile]
 
     def _cut(self, scene: Scene, left: int, top: int) -> Scene:
-        fill = scene.setting.blank if self.pad_val is None else self.pad_val
+        fill = scene.options.blank if self.pad_val is None else self.pad_val
         tile = scene.moved(Projection.scaling(self._grid.size, left=-left, top=-top), fill, self._border)
-        return tile.replaced(opened=tile.targets.each(self._refit))
+        return tile.replaced(loaded_targets=tile.targets.each(self._refit))
 
     def _refit(self, group: Instances) -> Instances:
         """Take the boxes at the edge from their masks: what is left of an object may not fill its clipped box."""

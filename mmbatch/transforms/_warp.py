@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 from torch import Tensor
 
-from ..plan._grid import Grid
-from ..plan._instances import Border
-from ..plan._picture import Move
-from ..plan._projection import Projection
-from ..plan._scene import Scene
+from ..plan import Grid, Move, Projection
 from ..registry import MODELS
-from ..structures._elements import Size, as_array
+from ..structures import Size, as_array
+from ..targets import Border, Scene
 from ._base import Transform
 from ._context import Context
+from ._twin import GEOMETRY, Data, Nested, Twin, refuse_single_fill
 
 
 class GeometricTransform(Transform):
@@ -94,6 +93,8 @@ class RandomAffine(GeometricTransform):
     ``border``, ``(width, height)``, is added to each side of the output.
     """
 
+    twin = Twin(('mmdet.RandomAffine',), GEOMETRY | Data.SEMANTIC_MAPS)
+
     def __init__(
         self,
         max_rotate_degree: float = 10.0,
@@ -108,6 +109,11 @@ class RandomAffine(GeometricTransform):
         self.max_translate_ratio = self.require_probability('max_translate_ratio', max_translate_ratio)
         self.scaling_ratio_range = self.require_range('scaling_ratio_range', scaling_ratio_range)
         self.max_rotate_degree, self.max_shear_degree, self.border = max_rotate_degree, max_shear_degree, border
+
+    @classmethod
+    def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
+        refuse_single_fill(arguments.get('border_val'))
+        return arguments
 
     def output_size(self, size: tuple[int, int]) -> tuple[int, int]:
         return size[0] + 2 * self.border[1], size[1] + 2 * self.border[0]

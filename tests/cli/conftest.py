@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from mmbatch.cli._demo import SMALL_RTMDET
-from mmbatch.cli._shapes import write_shapes
+from mmbatch._shapes import write_shapes
+from mmbatch.config import SMALL_RTMDET
 
 
 @pytest.fixture(scope='session')

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-_collates = pytest.importorskip('mmbatch.cli.bench._collates', reason='needs torchvision')
+_collates = pytest.importorskip('mmbatch.bench._collates', reason='needs torchvision')
 
 
 def test_the_padded_baseline_gives_the_same_batch():

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 import torch
 
-from mmbatch.cli.bench import _gpu, _host
-from mmbatch.cli.bench._workloads import Workload
+from mmbatch.bench import _gpu, _host
+from mmbatch.bench._workloads import Workload
 from tests.devices import triton_kernel
 
 

@@ -1,6 +1,6 @@
 import torch
 
-from mmbatch.cli.bench._harness import isolated
+from mmbatch.bench._harness import isolated
 
 
 def test_a_forked_job_has_one_thread_whatever_its_parent_has():

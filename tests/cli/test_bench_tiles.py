@@ -3,8 +3,8 @@ from importlib.util import find_spec
 
 import torch
 
+from mmbatch.bench import _tiles
 from mmbatch.cli import main
-from mmbatch.cli.bench import _tiles
 
 
 def test_the_suite_runs_and_merges_without_a_fault(monkeypatch, tmp_path):

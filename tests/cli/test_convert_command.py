@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from mmengine.config import Config
 
 from mmbatch.cli import main
-from mmbatch.cli._config import load_config
-from mmbatch.cli.convert import make_fast
-from mmbatch.cli.convert._source import _literal
+from mmbatch.config._load import load_config
+from mmbatch.convert._fast import make_fast
+from mmbatch.convert._source import _literal
 
 AWKWARD = ["it's", '"细胞"', 'C:\\new\\table', '{{$HOME:x}}', '{{fileDirname}}', '{{_base_.model}}', '{{{', 'a\nb']
 

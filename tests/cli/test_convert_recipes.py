@@ -10,8 +10,8 @@ from mmengine.config import Config
 from mmengine.hooks import Hook
 
 from mmbatch._errors import InputError
-from mmbatch.cli._config import load_config
-from mmbatch.cli.convert import make_fast
+from mmbatch.config._load import load_config
+from mmbatch.convert._fast import make_fast
 from mmbatch.transforms._base import Compose, Transform
 from tests.helpers import make_item, transform
 

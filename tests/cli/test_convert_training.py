@@ -16,11 +16,11 @@ from mmengine.registry import MODELS, DefaultScope
 from mmengine.runner import Runner
 
 from mmbatch import BatchPreprocessor
+from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.cli import main
-from mmbatch.cli._config import find_config
 from mmbatch.cli._runner import build_runner
-from mmbatch.cli._shapes import CLASSES, write_shapes
-from mmbatch.cli.convert._twins import dicts_in
+from mmbatch.config._load import find_config
+from mmbatch.convert._twins import dicts_in
 from tests.narrow import CSP, shrunk
 
 

@@ -8,9 +8,9 @@ from mmengine.structures import InstanceData
 
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.cli import main
-from mmbatch.cli._config import load_config
 from mmbatch.cli.preview._cells import read_cells
 from mmbatch.cli.preview._sheet import draw_sheet
+from mmbatch.config._load import load_config
 from tests.helpers import NORMALISE, box_masks, make_item, step
 
 BOX = [4, 8, 20, 24]

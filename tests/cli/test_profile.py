@@ -4,8 +4,8 @@ import pytest
 import torch.hub
 from mmengine.logging import MMLogger
 
+from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.cli import main
-from mmbatch.cli._shapes import CLASSES, write_shapes
 from mmbatch.cli.profile import _clock
 from mmbatch.cli.profile._data import Timing
 from mmbatch.cli.profile._model import without_weights

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmbatch.cli._shapes import draw_scene
+from mmbatch._shapes import draw_scene
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)

@@ -3,10 +3,10 @@ import math
 import pytest
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch.cli._config import load_config
-from mmbatch.cli._demo import SMALL_RTMDET
+from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.cli._runner import build_runner
-from mmbatch.cli._shapes import CLASSES, write_shapes
+from mmbatch.config import SMALL_RTMDET
+from mmbatch.config._load import load_config
 
 NARROW_RESNET = {'model.backbone.base_channels': 4, 'model.backbone.stem_channels': 4, 'model.backbone.init_cfg': None}
 NARROW = {

@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as run_length
 
 from mmbatch._errors import InputError
-from mmbatch.cli._shapes import CLASSES, write_shapes
+from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.datasets import CocoFolderDataset
 
 PIPELINE = [

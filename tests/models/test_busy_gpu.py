@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
-from mmbatch.cli.bench._gpu import clean_processes
+from mmbatch.bench._gpu import clean_processes
 from tests.helpers import NORMALISE, make_item, step
 
 pytestmark = [pytest.mark.cuda, pytest.mark.parametrize('renderer', ['torch', 'triton'])]

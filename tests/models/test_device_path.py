@@ -14,7 +14,7 @@ from mmengine.structures import BaseDataElement, PixelData
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
-from mmbatch.cli.bench._gpu import clean_processes
+from mmbatch.bench._gpu import clean_processes
 from mmbatch.structures._elements import is_box_type, map_fields
 from tests.devices import DEVICES, watched
 from tests.helpers import NORMALISE, assert_same, make_item, step

@@ -180,7 +180,7 @@ def test_it_builds_under_any_scope_and_adds_nothing_to_checkpoints(scope):
     visited = []
     twin = copy.deepcopy(preprocessor).apply(visited.append)  # As EMA and weight initialisers do.
     assert twin in visited and not twin.state_dict()
-    assert not twin.transforms.transforms[0]._cache and not twin._pool._blocks
+    assert not twin.transforms.transforms[0]._cache and not twin._images._pool._blocks
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,11 @@ from pycocotools import mask as coco_masks
 
 from mmbatch import packed_collate
 from mmbatch.cli import main
-from mmbatch.cli._config import find_config, load_config
-from mmbatch.cli._demo import SMALL_RTMDET
-from mmbatch.models import TiledDetector, _tile_views, _tiler
+from mmbatch.config import SMALL_RTMDET
+from mmbatch.config._load import find_config, load_config
+from mmbatch.models import TiledDetector
+from mmbatch.tiling import _tiler
+from mmbatch.tiling import _views as _tile_views
 from tests.cli.test_shipped_configs import NARROW
 from tests.helpers import make_item, step
 

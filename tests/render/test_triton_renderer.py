@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.plan._picture import Blend, Recolour, Source
 from mmbatch.render import render
-from mmbatch.render._finish import Finish
+from mmbatch.render._normalization import Normalization
 from tests.devices import triton_kernel
 from tests.helpers import NORMALISE, make_item, step
 
@@ -95,7 +95,7 @@ def test_colour_rounds_as_the_reference_does(device, shift, mixed):
 def drawn(device, picture):
     outs = torch.full((2, 1, 3, *picture.size), torch.nan, device=device)
     for out, renderer in zip(outs, ('triton', 'torch'), strict=True):
-        render([picture], Finish((0, 1, 2), (0, 0, 0), (1, 1, 1)), out, renderer)
+        render([picture], Normalization((0, 1, 2), (0, 0, 0), (1, 1, 1)), out, renderer)
     return outs
 
 
@@ -157,7 +157,7 @@ def test_offsets_beyond_32_bits(device):
     source = torch.empty(2**31 + 64, dtype=torch.uint8, device=device).as_strided((3, 4, 8), (2**30, 8, 1))
     source.copy_(pixels)
     out = torch.empty(2**31 + 128, dtype=torch.float16, device=device).as_strided((3, 3, 4, 8), (2**30, 32, 8, 1))
-    render([Source(source)] * 3, Finish((0, 1, 2), (0, 0, 0), (1, 1, 1)), out, 'triton')
+    render([Source(source)] * 3, Normalization((0, 1, 2), (0, 0, 0), (1, 1, 1)), out, 'triton')
     assert torch.equal(out, pixels.half().expand_as(out))
 
 

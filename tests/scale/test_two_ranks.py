@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from mmbatch.cli._shapes import CLASSES, write_shapes
+from mmbatch._shapes import CLASSES, write_shapes
 from tests.helpers import step
 from tests.narrow import narrow_config
 

@@ -8,7 +8,7 @@ import time
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
-from mmbatch.collate import _slots
+from mmbatch.transport import _slots
 from tests.collate.plain_items import Numbered
 
 

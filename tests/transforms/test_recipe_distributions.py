@@ -7,9 +7,9 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import set_random_seed
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch.cli._config import load_config
-from mmbatch.cli._shapes import CLASSES, write_shapes
-from mmbatch.cli.bench._recipes import RECIPES
+from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch.bench._recipes import RECIPES
+from mmbatch.config._load import load_config
 from tests.narrow import shrunk
 
 IMAGES = 48

@@ -10,11 +10,10 @@ from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import DefaultScope
 from mmengine.runner import set_random_seed
 
-from mmbatch._errors import InputError
-
-from .._config import add_config_arguments, load_config
-from .._parts import build_loader, build_preprocessor
-from ..convert import make_fast
+from ..._errors import InputError
+from ...config import build_loader, build_preprocessor, load_config
+from ...convert import make_fast
+from .._arguments import add_config_arguments
 from ._cells import Cell, read_cells
 from ._sheet import draw_sheet
 

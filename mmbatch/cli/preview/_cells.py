@@ -9,10 +9,9 @@ import numpy as np
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
-from mmbatch._errors import InputError
-from mmbatch.plan._boxes import box_corners
-from mmbatch.structures._elements import Size, as_array, is_polygons, stride_of
-from mmbatch.structures._flat import unflatten
+from ..._errors import InputError
+from ...structures import Size, as_array, is_polygons, stride_of, unflatten
+from ...targets import box_corners
 
 
 @dataclass

@@ -15,13 +15,10 @@ from mmengine.utils.dl_utils import set_multi_processing
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
-from mmbatch._errors import InputError
-
-from .._config import add_config_arguments, load_config
-from .._parts import build_preprocessor
-from ..convert._conversion import convert
-from ..convert._edits import apply_edits
-from ..convert._names import label
+from ..._errors import InputError
+from ...config import apply_edits, build_preprocessor, label, load_config
+from ...convert import convert
+from .._arguments import add_config_arguments
 from ._data import Feed
 from ._model import build_model, time_step
 from ._summary import Machine, advice, table

@@ -11,7 +11,7 @@ from mmengine.logging import MessageHub
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from .._parts import build_loader
+from ...config import build_loader
 from ._clock import Stopwatch, device_time
 
 DATASET, COLLATE, SEND, RECEIVE, PREPROCESS = (

@@ -1,0 +1,35 @@
+"""Time mmbatch beside its peers, in one run."""
+
+import os
+import platform
+from argparse import Namespace
+from collections.abc import Iterator
+from importlib import import_module
+
+import cv2
+import torch
+from mmengine.logging import MMLogger
+
+from ._harness import Report
+
+__all__: list[str] = []
+
+SUITES = ('hand-over', 'recipes', 'affine', 'soak', 'host', 'gpu', 'collates', 'tiles')
+"""Each is a module of this folder, with ``run(options) -> Iterator[Report]``."""
+
+
+def describe_machine() -> dict[str, str]:
+    return {
+        'system': f'{platform.system()} {platform.machine()}, {os.cpu_count()} cores',
+        'python': platform.python_version(),
+        'torch': str(torch.__version__),
+        'opencv': cv2.__version__,
+    }
+
+
+def run_suite(name: str, options: Namespace) -> Iterator[Report]:
+    """Run a suite on one thread. ``options`` has ``seconds`` for each case, and ``data``, a folder or None."""
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.
+    return import_module(f'._{name.replace("-", "_")}', __name__).run(options)

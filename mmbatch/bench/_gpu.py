@@ -1,0 +1,217 @@
+"""On a CUDA device: the hand-over, the renderers, and training RTMDet-tiny. All of it runs on drawn images."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import multiprocessing
+import os
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from importlib.util import find_spec
+from multiprocessing.context import BaseContext
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import torch
+from mmdet.models import DetDataPreprocessor
+from mmdet.registry import DATASETS, MODELS
+from mmdet.utils import register_all_modules
+from mmengine.config import Config
+from mmengine.dataset import pseudo_collate
+from mmengine.logging import MMLogger
+from mmengine.model import revert_sync_batchnorm
+from mmengine.optim import build_optim_wrapper
+from mmengine.runner import set_random_seed
+
+from ..collate import packed_collate, read_batch
+from ..config import load_config
+from ..models import BatchPreprocessor
+from ..plan import Paint, compile_picture, footprint
+from ..render import launch, render, tabulate
+from ._hand_over import NORMALISE
+from ._harness import Report, batches
+from ._recipes import data_options
+from ._workloads import WORKLOADS, Samples, Workload
+
+_RENDERERS = ('torch', 'triton')
+_PREFETCH = 2  # Batches that each worker of a DataLoader has ready.
+
+
+class Setup(NamedTuple):
+    device: torch.device
+    seconds: float
+    workload: Workload = WORKLOADS['A']
+    side: int = 640
+    batch_size: int = 16
+    workers: tuple[int, ...] = (2, 4, 8)
+    calls: int = 5
+    """The fewest calls that warm a case up, and the fewest that are timed."""
+
+    def milliseconds(self, step: Callable[[], object], workers: int = 0, length: int = 1) -> float:
+        """Time ``step`` until the device has finished it, once what ``workers`` had prepared beforehand is used up."""
+        device = torch.get_device_module(self.device)
+        for _ in range(self.calls + _PREFETCH * workers):
+            step()
+        device.synchronize()
+        start, calls = time.perf_counter(), 0
+        # Workers tend to deliver together, so only whole rounds of them count.
+        while calls < self.calls or calls % max(workers, 1) or time.perf_counter() - start < self.seconds * length:
+            step()
+            calls += 1
+        device.synchronize()
+        return (time.perf_counter() - start) / calls * 1e3
+
+    def loader(self, dataset: Any, batch_size: int, collate: Callable[..., Any], workers: int) -> Iterator[Any]:
+        options = {'multiprocessing_context': clean_processes(), 'worker_init_fn': _one_thread}
+        return batches(dataset, batch_size, collate, workers, pin_memory=self.device.type == 'cuda', **options)
+
+
+def clean_processes() -> BaseContext:
+    """Start workers from a process that has imported everything, and has never used the device."""
+    context = multiprocessing.get_context('forkserver')
+    context.set_forkserver_preload([__name__])
+    return context
+
+
+def _one_thread(worker: int = 0) -> None:
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+
+
+def _hand_over(setup: Setup) -> Report:
+    samples, options = Samples(setup.workload), {**NORMALISE, 'pad_size_divisor': 32}
+
+    def measure(collate: Callable[..., Any], preprocessor: Any) -> float:
+        loader, preprocessor = (
+            setup.loader(samples, setup.workload.batch_size, collate, 1),
+            preprocessor.to(setup.device),
+        )
+        return setup.milliseconds(lambda: preprocessor(next(loader), True), workers=1)
+
+    times = {
+        'mmdet': measure(pseudo_collate, DetDataPreprocessor(**options)),
+        'mmdet, non_blocking': measure(pseudo_collate, DetDataPreprocessor(**options, non_blocking=True)),
+    }
+    stock = min(times.values())
+    for renderer in _RENDERERS:
+        times[f'mmbatch, {renderer}'] = measure(packed_collate, BatchPreprocessor(**options, renderer=renderer))
+    rows = [{'path': path, 'ms a batch': ms, 'faster than mmdet by': stock / ms} for path, ms in times.items()]
+    return Report(f'Hand-over: {setup.workload}', rows, "One worker, pinned. Ratios are to the faster of mmdet's rows.")
+
+
+def _config(setup: Setup, data: dict[str, Any], renderer: str | None) -> Config:
+    """Return RTMDet-tiny as mmdet has it or, with a renderer, with each step of its recipe replaced by its twin."""
+    cfg = load_config('mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py', {'model.backbone.init_cfg': None})
+    dataset = cfg.train_dataloader.dataset
+    dataset.update(data)
+    recipe = dataset.pipeline[2:-1]
+    for step, key in itertools.product(recipe, ('img_scale', 'scale', 'crop_size', 'size')):
+        if key in step:
+            step[key] = tuple(side * setup.side // 640 for side in step[key])
+    if renderer is not None:
+        dataset.pipeline = [*dataset.pipeline[:2], {'type': 'mmbatch.PackDetInputs'}]
+        twins = [{**step, 'type': f'mmbatch.{step["type"]}'} for step in recipe]
+        cfg.model.data_preprocessor.update(type='mmbatch.BatchPreprocessor', transforms=twins, renderer=renderer)
+    return cfg
+
+
+def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
+    cfg = _config(setup, data, 'triton')
+    dataset = DATASETS.build(cfg.train_dataloader.dataset)
+    preprocessor = MODELS.build(cfg.model.data_preprocessor)
+    for batch in itertools.islice(batches(dataset, setup.batch_size, packed_collate, workers=0), 3):
+        scenes, normalization = preprocessor._plan(*read_batch(batch, setup.device, True, 'samples'), True)
+    pictures = [scene.picture for scene in scenes]
+    out = torch.empty(setup.batch_size, 3, setup.side, setup.side, device=setup.device)
+    table = tabulate(pictures, normalization, out.device)
+    if table is None:
+        raise RuntimeError('the kernel refused the RTMDet recipe.')
+    cases: dict[str, Callable[[], object]] = {
+        'torch': lambda: render(pictures, normalization, out, 'torch'),
+        **({'kornia': _kornia(out)} if find_spec('kornia') else {}),
+        'triton': lambda: render(pictures, normalization, out, 'triton'),
+        'triton, the launch alone': lambda: launch(table, normalization.pad_value, out),
+    }
+    times = {name: setup.milliseconds(case) for name, case in cases.items()}
+    peer = min(ms for name, ms in times.items() if not name.startswith('triton'))
+    paints = [step for picture in pictures for step in compile_picture(picture) if isinstance(step, Paint)]
+    moved = out.nbytes + sum(step.source.pixels[(slice(None), *footprint(step))].nbytes for step in paints)
+    rows = [
+        {'renderer': name, 'ms a batch': ms, 'GB/s': moved / ms / 1e6, 'faster than the best peer by': peer / ms}
+        for name, ms in times.items()
+    ]
+    other = torch.empty_like(out)
+    ms = setup.milliseconds(lambda: other.copy_(out))
+    rows.append({'renderer': 'a copy of the output', 'ms a batch': ms, 'GB/s': 2 * out.nbytes / ms / 1e6})
+    note = 'Bytes count what must be read and written once. kornia does like steps, on images of one size.'
+    return Report(
+        f"Rendering RTMDet-tiny's recipe: {setup.batch_size} images of {setup.side} x {setup.side}", rows, note
+    )
+
+
+def _kornia(like: torch.Tensor) -> Callable[[], object]:
+    from kornia import augmentation
+
+    images = torch.randint_like(like, 256, dtype=torch.uint8)
+    size = like.shape[2], like.shape[3]
+    steps = torch.nn.Sequential(
+        augmentation.RandomMosaic(size, p=1.0),
+        augmentation.RandomResizedCrop(size, (0.25, 1.0), (1.0, 1.0), cropping_mode='resample'),
+        augmentation.ColorJiggle(brightness=0.12, saturation=0.12, hue=0.03),
+        augmentation.RandomHorizontalFlip(),
+        augmentation.RandomMixUpV2(lambda_val=(0.5, 0.5), p=0.5),
+        augmentation.Normalize((0.4, 0.45, 0.48), (0.22, 0.22, 0.23)),
+    )
+    return lambda: steps(images / 255)
+
+
+def _training(setup: Setup, data: dict[str, Any]) -> Report:
+    def measure(renderer: str | None, workers: int) -> float:
+        set_random_seed(0)
+        cfg = _config(setup, data, renderer)
+        collate = pseudo_collate if renderer is None else packed_collate
+        loader = setup.loader(DATASETS.build(cfg.train_dataloader.dataset), setup.batch_size, collate, workers)
+        model = revert_sync_batchnorm(MODELS.build(cfg.model)).to(setup.device)
+        model.init_weights()
+        optimiser = copy.deepcopy(cfg.optim_wrapper)
+        optimiser.optimizer.lr = 1e-5  # Without the schedule's warm-up, the loss could diverge.
+        wrapper = build_optim_wrapper(model, optimiser)
+        ms = setup.milliseconds(lambda: model.train_step(next(loader), wrapper), workers, length=3)
+        return setup.batch_size / ms * 1e3
+
+    rows = []
+    for workers in setup.workers:
+        rates = {renderer or 'stock': measure(renderer, workers) for renderer in (None, *_RENDERERS)}
+        ratios = {f'{renderer} / stock': rates[renderer] / rates['stock'] for renderer in _RENDERERS}
+        rows.append({'workers': workers, **rates, **ratios})
+    note = f'Batches of {setup.batch_size} in float32, on {os.cpu_count()} cores. torch and triton are our renderers.'
+    return Report('Training RTMDet-tiny: images a second', rows, note)
+
+
+def measure(setup: Setup) -> list[Report]:
+    register_all_modules()
+    MMLogger.get_current_instance().setLevel('ERROR')
+    set_random_seed(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        data = data_options(None, Path(scratch))
+        return [_hand_over(setup), _rendering(setup, data), _training(setup, data)]
+
+
+def _measure_on_cuda(seconds: float) -> list[Report]:
+    card = {'device': torch.cuda.get_device_name(), 'CUDA': torch.version.cuda, 'Triton': version('triton')}
+    return [Report('GPU', [card]), *measure(Setup(torch.device('cuda', 0), seconds))]
+
+
+def run(args: Namespace) -> Iterator[Report]:
+    if not torch.cuda.is_available():
+        yield Report('GPU', [{'result': 'skipped: there is no CUDA device, so nothing was measured'}])
+        return
+    # The other suites fork this process, so CUDA is used in another.
+    with ProcessPoolExecutor(1, multiprocessing.get_context('spawn'), _one_thread) as pool:
+        yield from pool.submit(_measure_on_cuda, args.seconds).result()

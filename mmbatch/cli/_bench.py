@@ -1,0 +1,33 @@
+"""``mmbatch bench``: time mmbatch beside its peers, in one run."""
+
+from __future__ import annotations
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from .._errors import InputError
+from ..bench import SUITES, describe_machine, run_suite
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        'suites', nargs='*', metavar='SUITE', help=f'any of {", ".join(SUITES)} (default: all but soak)'
+    )
+    parser.add_argument('--seconds', type=float, default=3.0, help='how long to time each case (default: 3)')
+    parser.add_argument('--data', type=Path, help='a folder with images/ and instances.json (default: drawn images)')
+    parser.add_argument('--json', type=Path, help='also write the results to this file')
+
+
+def run(args: Namespace) -> None:
+    if unknown := set(args.suites) - set(SUITES):
+        raise InputError(f'there is no suite {min(unknown)}. Choose from {", ".join(SUITES)}.')
+    machine = describe_machine()
+    print(', '.join(f'{key}: {value}' for key, value in machine.items()))
+    reports = []
+    for suite in args.suites or [name for name in SUITES if name != 'soak']:
+        for report in run_suite(suite, args):
+            report.show()
+            reports.append(report._asdict())
+    if args.json:
+        args.json.write_text(json.dumps({'machine': machine, 'reports': reports}, indent=1))

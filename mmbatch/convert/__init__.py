@@ -1,0 +1,8 @@
+"""Put a stock config on mmbatch, in memory or as a new file, and report what changed."""
+
+from ._conversion import convert
+from ._fast import make_fast
+from ._report import report
+from ._write import write_converted
+
+__all__: list[str] = []

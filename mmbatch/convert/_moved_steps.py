@@ -1,0 +1,95 @@
+"""Cut the pipelines in two, and join the parts that move into stages."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..config import label
+from ._schedule import Phase, Pipeline
+from ._twins import FROM_DATASET, MIXING, Barred, Verdict, judge, packer_twin, twins_in
+
+Twins = list[dict[str, Any]]
+
+
+@dataclass
+class Cut:
+    """A pipeline and the fate of each step before its last. The steps that move are its last."""
+
+    pipeline: Pipeline
+    verdicts: list[Verdict]
+
+    @property
+    def kept(self) -> int:
+        """How many steps stay."""
+        return sum(verdict.twin is None for verdict in self.verdicts)
+
+    @property
+    def packer(self) -> dict[str, Any] | None:
+        return packer_twin(self.pipeline, [verdict.twin for verdict in self.verdicts])
+
+    @property
+    def running(self) -> dict[int, dict[str, Any]]:
+        """The twins of the steps that move and aren't skipped, by their place in the pipeline."""
+        steps, skipped = self.pipeline.steps, self.pipeline.skipped
+        return {i: twin for i, (twin, _) in enumerate(self.verdicts) if twin and steps[i]['type'] not in skipped}
+
+    def keep(self, index: int, reason: str) -> None:
+        """Let a step stay, and with it all before it."""
+        self.verdicts[index] = Verdict(None, reason)
+        self.settle()
+
+    def settle(self) -> None:
+        """Let every step stay that cannot move because of the others."""
+        # The partners of these twins are the samples as they leave the dataset, so nothing may have been done to them.
+        partners = 'its partners come from the wrapped dataset, which is possible only if all steps before it move'
+        stayer = None
+        for index, (twin, _) in reversed(list(enumerate(self.verdicts))):
+            if twin is None:
+                stayer = index
+            elif stayer is not None:
+                self.verdicts[index] = Verdict(
+                    None, f'it comes before {label(self.pipeline.steps[stayer])}, which stays'
+                )
+            elif twins_in(twin) & FROM_DATASET and self.kept:
+                self.verdicts[index], stayer = Verdict(None, partners), index
+
+
+def _common_end(lists: Iterable[Sequence[Any]]) -> int:
+    """The length of the longest ending that all lists have."""
+    rows = list(zip(*map(reversed, lists), strict=False))
+    return next((count for count, row in enumerate(rows) if any(item != row[0] for item in row)), len(rows))
+
+
+def cut_phase(phase: Phase, barred: Barred) -> list[Cut]:
+    """Cut the pipelines of ``phase`` so that all give up the same steps, since their samples share batches."""
+    if len(phase.pipelines) > 1:
+        barred = dict.fromkeys(MIXING, 'it mixes within one dataset, and its twin would mix across them') | barred
+    cuts = [Cut(pipeline, judge(pipeline, barred)) for pipeline in phase.pipelines]
+    for cut in cuts:
+        cut.settle()
+    shared = _common_end([list(cut.running.values()) for cut in cuts])
+    for cut in cuts:
+        if len(cut.running) > shared:
+            cut.keep(list(cut.running)[-shared - 1], 'the concatenated datasets differ in this step')
+    return cuts
+
+
+def stages(moved: Sequence[tuple[int, Twins]]) -> Twins:
+    """The transforms that run each list of twins from its epoch until the next one's, and never in evaluation."""
+    ends = [*(begin for begin, _ in moved[1:]), None]
+    spans = [(begin, end, twins) for (begin, twins), end in zip(moved, ends, strict=True) if begin != end]
+    shared = _common_end([twins for _, _, twins in spans])
+    last = spans[-1][2]
+    parts = [
+        *((begin, end, twins[: len(twins) - shared]) for begin, end, twins in spans),
+        (0, None, last[len(last) - shared :]),
+    ]
+    return [
+        {
+            'type': 'mmbatch.Stage',
+            **{key: at for key, at in (('begin', begin), ('end', end)) if at},
+            'transforms': twins,
+        }
+        for begin, end, twins in parts
+        if twins
+    ]

@@ -1,0 +1,135 @@
+"""Write edits as the text of a config that inherits from the user's."""
+
+import keyword
+import math
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from .._errors import InputError
+from ..config import Address, value_at
+from ._conversion import Conversion
+
+_WIDTH = 120
+_MODULUS = 999_983
+_STALE = 'The recipe in the base config has changed. Run mmbatch convert --force on it.'
+
+
+class _Code(str):
+    """Text that is written as it is."""
+
+
+def _is_name(key: Any) -> bool:
+    return isinstance(key, str) and key.isidentifier() and key.isascii() and not keyword.iskeyword(key)
+
+
+def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) -> str:
+    """``value`` as code that starts at column ``used``: on one line if it fits, and else with one item a line."""
+    if isinstance(value, _Code):
+        return value
+    if isinstance(value, str):
+        return repr(value).replace('{{', r'\x7b\x7b')  # mmengine fills in templates before it parses the file.
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"float('{value}')"
+    if isinstance(value, dict):
+        named = all(map(_is_name, value))
+        opening, closing = ('dict(', ')') if named else '{}'
+        items = [(f'{key}=' if named else f'{_literal(key)}: ', item) for key, item in value.items()]
+    elif isinstance(value, list | tuple):
+        opening, closing = '[]' if isinstance(value, list) else '()'
+        items = [('', item) for item in value]
+    else:
+        return repr(value)
+    parts = [key + _literal(item, width=math.inf) for key, item in items]
+    line = opening + ', '.join(parts) + ',' * (opening == '(' and len(items) == 1) + closing
+    if used + len(line) < width:
+        return line
+    inner = indent + 4
+    rows = [f'{key}{_literal(item, inner, inner + len(key))},' for key, item in items]
+    if not any(isinstance(item, dict | list) or key for key, item in items):
+        rows = _filled(rows, _WIDTH - inner)
+    return '\n'.join([opening, *(' ' * inner + row for row in rows), ' ' * indent + closing])
+
+
+def _filled(items: list[str], width: int) -> list[str]:
+    rows = items[:1]
+    for item in items[1:]:
+        rows[-1:] = [f'{rows[-1]} {item}'] if len(rows[-1]) + len(item) < width else [rows[-1], item]
+    return rows
+
+
+def spell(address: Address) -> str:
+    """``address`` as it is written in a config."""
+    return ''.join(f'.{key}' if _is_name(key) else f'[{_literal(key)}]' for key in address).removeprefix('.')
+
+
+def _spliced(target: str, part: slice) -> _Code:
+    start, stop = ('' if index is None else index for index in (part.start, part.stop))
+    return _Code(f'*{target}[{start}:{stop}]'.removesuffix('[:]'))
+
+
+def inherit(base: str) -> str:
+    """The line that makes a config inherit from ``base``, a path or ``package::path``."""
+    return f'_base_ = {_literal(base)}'
+
+
+def inherit_file(source: Path, folder: Path, lazy: bool) -> str:
+    """The lines that make a config in ``folder`` inherit from the file ``source``, whatever the working folder."""
+    source = source.parent.resolve() / source.name
+    relative = Path(os.path.relpath(source, folder.resolve()))
+    levels = relative.parts.count('..')
+    if not lazy:
+        # mmengine takes '..' literally, which goes astray behind a link to a folder.
+        astray = levels and folder.resolve() != Path(os.path.abspath(folder))
+        return inherit((source if astray or levels == len(folder.resolve().parents) > 0 else relative).as_posix())
+    choices = [('.' * (levels + 1), relative.with_suffix('').parts[levels:])]
+    choices += [
+        ('', source.relative_to(root).with_suffix('').parts)
+        for root in map(Path, sys.path)
+        if root.name in ('site-packages', 'dist-packages') and source.is_relative_to(root)
+    ]
+    for dots, parts in reversed(choices):
+        if all(part.isidentifier() and not keyword.iskeyword(part) for part in parts):
+            return (
+                'from mmengine.config import read_base\n\n'
+                f'with read_base():\n    from {dots}{".".join(parts)} import *\n\n'
+                "__import__('mmbatch')  # Lazy configs skip custom_imports."
+            )
+    raise InputError(
+        f'a lazy config inherits by import, and {relative} is no module path. Rename it, write the new config beside '
+        'it, or use mmbatch train --fast.'
+    )
+
+
+def _read(address: Address, settings: dict[str, Any], prefix: str) -> tuple[str, Any]:
+    """The code that reads a setting, which may be absent now or later, and what that gives now."""
+    holder, key = value_at(settings, address[:-1]), address[-1]
+    code = (prefix + spell(address[:-1])).removesuffix('.') or 'globals()'
+    if isinstance(key, slice):
+        return _spliced(code, key).removeprefix('*'), holder[key]
+    return f'{code}.get({_literal(key)})', holder.get(key)
+
+
+def config_text(header: str, settings: dict[str, Any], conversion: Conversion, lazy: bool) -> str:
+    """The config that starts with ``header``, which gives it ``settings``, and then makes the edits."""
+    prefix = '' if lazy else '_base_.'
+    codes, values = zip(*(_read(address, settings, prefix) for address in conversion.inputs), strict=True)
+    checksum = int.from_bytes(repr(list(values)).encode(), 'big') % _MODULUS
+    lines = [
+        '# Written by mmbatch convert.',
+        header,
+        '',
+        '# The edits below were made for these settings, and would undo a later change to them.',
+        'if int.from_bytes(repr([',
+        *(f'    {code},' for code in codes),
+        f"]).encode(), 'big') % {_MODULUS} != {checksum}:",
+        f'    raise ValueError({_STALE!r})',
+        '',
+    ]
+    for address, value in conversion.edits:
+        target = prefix + spell(address)
+        if isinstance(value, list):
+            value = [_spliced(target, item) if isinstance(item, slice) else item for item in value]
+        lines.append(f'{target} = {_literal(value, 0, len(target) + 2)}')
+    return '\n'.join(lines) + '\n'

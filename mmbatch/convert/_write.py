@@ -1,0 +1,56 @@
+"""Save a conversion as a config file, and only if that file loads as what was meant."""
+
+import uuid
+from pathlib import Path
+
+from mmengine.config import Config
+
+from .._errors import InputError
+from ..config import apply_edits, find_config, settings_of
+from ._conversion import Conversion, convert
+from ._source import config_text, inherit, inherit_file
+
+
+def _load(path: Path, name: str) -> Config:
+    try:
+        return Config.fromfile(path)
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:  # A config is a program, and may raise anything.
+        raise InputError(f'cannot read {name}: {type(error).__name__}: {error}') from error
+
+
+def _load_text(text: str, folder: Path, name: str) -> Config:
+    path = folder / f'mmbatch_{uuid.uuid4().hex}.py'
+    try:
+        path.write_text(text, encoding='utf-8')
+        return _load(path, name)
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def write_converted(name: str, output: Path) -> Conversion:
+    """Convert the config ``name``, as the command takes it, into ``output``. Without edits, nothing is written."""
+    source = find_config(name)
+    if output.exists() and output.samefile(source):
+        raise InputError(f'{output} is the config that the new one inherits from. Choose another --output.')
+    output.parent.mkdir(parents=True, exist_ok=True)
+    from_package = '::' in name and not name.startswith('mmbatch::')  # mmdet's own scripts can't find the latter.
+    # Inheriting from a package adds scopes to the settings, so see them as the new config will.
+    cfg = _load_text(inherit(name), output.parent, name) if from_package else _load(source, name)
+    try:
+        conversion = convert(cfg)
+    except InputError as reason:
+        raise InputError(f'cannot convert {name}: {reason}') from reason
+    if conversion.edits:
+        lazy = Config._is_lazy_import(str(source))
+        header = inherit(name) if from_package else inherit_file(source, output.parent, lazy)
+        text = config_text(header, settings_of(cfg), conversion, lazy)
+        loaded = settings_of(_load_text(text, output.parent, f'{name} converted'))
+        apply_edits(cfg, conversion.edits)
+        meant = settings_of(cfg)
+        for key in {edit.address[0] for edit in conversion.edits}:
+            if repr(loaded[key]) != repr(meant[key]):
+                raise InputError(f'cannot convert {name}: its {key} changes when inherited. Use mmbatch train --fast.')
+        output.write_text(text, encoding='utf-8')
+    return conversion

@@ -1,0 +1,80 @@
+"""Draw planned scenes into the normalised batch of images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..render import Normalization, render
+from ..structures import Size, describe
+from ..targets import MAX_SIDE, Scene
+from ..transport import Pool
+
+_MAX_VALUES = 2**32
+_DTYPES = {'float32': torch.float32, 'float16': torch.float16, 'bfloat16': torch.bfloat16}
+
+
+def require_choice(name: str, value: str, allowed: Sequence[str]) -> str:
+    if value not in allowed:
+        raise ValueError(f'data_preprocessor: {name} must be one of {tuple(allowed)}, but got {value!r}.')
+    return value
+
+
+class ImageWriter:
+    """Does for the pixels what ``DetDataPreprocessor`` does. The arguments are those of ``BatchPreprocessor``."""
+
+    def __init__(
+        self, mean: Sequence[float] | None, std: Sequence[float] | None, swap: bool = False, dtype: str = 'float32'
+    ) -> None:
+        if (mean is None) != (std is None) or (std is not None and not all(std)):
+            raise ValueError(
+                f'data_preprocessor: give both mean and a std without zeros, or neither. Got {mean} and {std}.'
+            )
+        self.mean = (0.0,) if mean is None else tuple(map(float, mean))
+        self.std = (1.0,) if std is None else tuple(map(float, std))
+        self._swap, self._dtype = swap, _DTYPES[require_choice('dtype', dtype, tuple(_DTYPES))]
+        self._pool = Pool()
+
+    def normalization(self, channels: int, first_sample: Any, pad_value: float = 0) -> Normalization:
+        for name, values in (('mean', self.mean), ('std', self.std)):
+            if len(values) not in (1, channels):
+                raise ValueError(
+                    f"{describe(0, first_sample)}: 'inputs' has {channels} channels, but data_preprocessor.{name} has "
+                    f'{len(values)} values. Give one for each channel.'
+                )
+        order = (2, 1, 0, *range(3, channels)) if self._swap and channels >= 3 else tuple(range(channels))
+        mean, std = (values * (channels // len(values)) for values in (self.mean, self.std))
+        return Normalization(order, mean, std, pad_value)
+
+    def write(
+        self,
+        scenes: Sequence[Scene],
+        canvas: Size,
+        normalization: Normalization,
+        device: torch.device,
+        renderer: str,
+        channels_last: bool = False,
+    ) -> Tensor:
+        """Return ``(B, C, H, W)`` images of the size ``canvas``."""
+        count, channels = len(scenes), scenes[0].channels
+        shape = (count, *canvas, channels) if channels_last else (count, channels, *canvas)
+        if max(canvas) > MAX_SIDE or math.prod(shape) > _MAX_VALUES:
+            largest = max(scenes, key=lambda scene: math.prod(scene.size))
+            raise ValueError(
+                f'A batch of {count} images of {channels}x{canvas[0]}x{canvas[1]} is past the limits of {MAX_SIDE} '
+                f'pixels a side and {_MAX_VALUES} values. The largest is {largest.name}. '
+                'Resize or tile the images, or check the sizes in transforms.'
+            )
+        out = (
+            self._pool.empty(shape, self._dtype)
+            if device.type == 'cpu'
+            else torch.empty(shape, dtype=self._dtype, device=device)
+        )
+        if channels_last:
+            out = out.permute(0, 3, 1, 2)
+        render([scene.picture for scene in scenes], normalization, out, renderer)
+        return out

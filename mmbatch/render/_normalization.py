@@ -1,0 +1,19 @@
+"""What every renderer does to a pixel last."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Normalization(NamedTuple):
+    """Output channel ``c`` is ``(source[order[c]] - mean[c]) / std[c]``, and ``pad_value`` beyond the picture."""
+
+    order: tuple[int, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    pad_value: float = 0.0
+
+    def blank(self) -> tuple[float, ...]:
+        """Return the source colour that becomes ``pad_value``."""
+        colour = dict(zip(self.order, zip(self.mean, self.std, strict=True), strict=True))
+        return tuple(self.pad_value * std + mean for _, (mean, std) in sorted(colour.items()))

@@ -1,0 +1,167 @@
+"""Run steps with OpenCV, on ``(H, W, C)`` arrays of the sources' own dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from ..plan import Bend, Colour, Fill, Mix, Paint, Region, Shift, Step, as_window, footprint, unknown_step
+from ..structures import Size
+
+
+class _Pixels(NamedTuple):
+    """The output pixels in a region: a window, and a uint8 mask of it unless they fill it."""
+
+    rows: slice
+    columns: slice
+    mask: np.ndarray | None
+
+
+class Raster:
+    """The pixels of an output of ``size``, each at its own centre."""
+
+    def __init__(self, size: Size) -> None:
+        self._size = size
+        self._bends: dict[tuple[object, ...], _BentRaster] = {}  # All the masks of an image share theirs.
+
+    def draw(self, steps: Sequence[Step], out: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> None:
+        self._run(steps, {0: out}, interpolation)
+
+    def _run(self, steps: Sequence[Step], layers: dict[int, np.ndarray], interpolation: int) -> None:
+        for step in steps:
+            if isinstance(step, Bend):
+                self._bend(step)._run(step.steps, layers, interpolation)
+                continue
+            pixels = self._select(step.region)
+            if pixels is None:
+                continue
+            if step.layer not in layers:
+                layers[step.layer] = np.empty_like(layers[0])
+            window = layers[step.layer][pixels.rows, pixels.columns]
+            result = window if pixels.mask is None else np.empty_like(window)
+            if isinstance(step, Fill):
+                result[:] = _row(step.colour, window)
+            elif isinstance(step, Paint):
+                self._sample(step, pixels, result, interpolation)
+            elif isinstance(step, Shift):
+                _shift_hsv(window, step.shift, result)
+            elif isinstance(step, Mix):
+                cv2.addWeighted(window, 0.5, layers[step.layer + 1][pixels.rows, pixels.columns], 0.5, 0, dst=result)
+            else:
+                raise unknown_step(step)
+            if pixels.mask is not None:
+                cv2.copyTo(result, pixels.mask, window)
+
+    def _select(self, region: Region) -> _Pixels | None:
+        left, top, right, bottom, edges = region
+        mask = None
+        if edges:  # A convex region is one span in each row.
+            width, (a, b, c) = right - left, np.array(edges).T[..., None]
+            crossings = np.ceil(-(b * np.arange(top + 0.5, bottom) + c) / a - (left + 0.5)).clip(0, width).astype(int)
+            starts, stops = crossings.max(0, where=a > 0, initial=0), crossings.min(0, where=a < 0, initial=width)
+            runs = np.column_stack([starts, np.maximum(stops - starts, 0), width - np.maximum(stops, starts)])
+            mask = np.tile(np.array([0, 1, 0], np.uint8), len(runs)).repeat(runs.ravel()).reshape(-1, width)
+        return _Pixels(slice(top, bottom), slice(left, right), mask)
+
+    def _sample(self, step: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
+        source, (height, width) = step.source.array, out.shape[:2]
+        left, top = pixels.columns.start, pixels.rows.start
+        if window := as_window([step]):
+            part = source[window.rows, window.columns]
+            if window.mirrored:
+                cv2.flip(part, -1 if window.upside_down else 1, dst=out)
+            else:
+                out[:] = part[::-1] if window.upside_down else part
+            return
+        rows, columns = footprint(step)
+        # OpenCV puts pixel centres at whole numbers.
+        matrix = (
+            _translation(-0.5 - columns.start, -0.5 - rows.start) @ step.matrix @ _translation(left + 0.5, top + 0.5)
+        )
+        flags = interpolation | cv2.WARP_INVERSE_MAP
+        if matrix[2].tolist() == [0, 0, 1]:
+            cv2.warpAffine(source[rows, columns], matrix[:2], (width, height), out, flags, cv2.BORDER_REPLICATE)
+        else:
+            cv2.warpPerspective(source[rows, columns], matrix, (width, height), out, flags, cv2.BORDER_REPLICATE)
+
+    def _positions(self) -> tuple[np.ndarray, np.ndarray]:
+        height, width = self._size
+        return np.arange(width, dtype=np.float32)[None] + 0.5, np.arange(height, dtype=np.float32)[:, None] + 0.5
+
+    def _inside(self, region: Region) -> np.ndarray:
+        x, y = self._positions()
+        inside = ((x >= region.left) & (x < region.right)) & ((y >= region.top) & (y < region.bottom))
+        for a, b, c in region.edges:
+            inside &= a * x + b * y + c >= 0
+        return inside
+
+    def _bend(self, step: Bend) -> _BentRaster:
+        key = step.grid, step.region, step.matrix.tobytes()
+        if key not in self._bends:
+            x, y = _project(step.matrix, *self._positions())
+            field, (height, width) = step.grid.displacement, step.grid.size
+            cells = x * (field.shape[1] / width) - 0.5, y * (field.shape[0] / height) - 0.5
+            shift = cv2.remap(field, *cells, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+            x_scale, y_scale = step.grid.scale.tolist()
+            x, y = x * x_scale + shift[..., 0], y * y_scale + shift[..., 1]
+            x[~self._inside(step.region)] = -1  # Outside every region.
+            self._bends[key] = _BentRaster(x, y)
+        return self._bends[key]
+
+
+class _BentRaster(Raster):
+    """The same pixels, each at the point ``(x, y)`` that a grid sends it to."""
+
+    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        super().__init__((x.shape[0], x.shape[1]))
+        self._x, self._y = x, y
+
+    def _positions(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._x, self._y
+
+    def _select(self, region: Region) -> _Pixels | None:
+        mask = self._inside(region).view(np.uint8)
+        left, top, width, height = cv2.boundingRect(mask)
+        rows, columns = slice(top, top + height), slice(left, left + width)
+        return _Pixels(rows, columns, mask[rows, columns]) if width else None
+
+    def _sample(self, step: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
+        window = pixels.rows, pixels.columns
+        x, y = _project(_translation(-0.5, -0.5) @ step.matrix, self._x[window], self._y[window])
+        cv2.remap(step.source.array, x, y, interpolation, out, cv2.BORDER_REPLICATE)
+
+
+def _translation(x: float, y: float) -> np.ndarray:
+    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]])
+
+
+def _project(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    across, down, depth = matrix.tolist()
+    moved = [a * x + (b * y + c) for a, b, c in (across, down)]
+    if depth == [0, 0, 1]:
+        return moved[0], moved[1]
+    w = np.maximum(depth[0] * x + (depth[1] * y + depth[2]), 1e-9)
+    return moved[0] / w, moved[1] / w
+
+
+def _row(colour: Colour, window: np.ndarray) -> np.ndarray:
+    """Return one row of ``colour``. numpy repeats a row far faster than a pixel."""
+    pixel = np.array(colour)
+    if window.dtype.kind == 'u':
+        pixel = np.clip(pixel.round(), 0, np.iinfo(window.dtype).max)
+    return np.tile(pixel.astype(window.dtype), (window.shape[1], 1))
+
+
+def _shift_hsv(image: np.ndarray, shift: tuple[int, int, int], out: np.ndarray) -> None:
+    hue, saturation, value = planes = cv2.split(cv2.cvtColor(image, cv2.COLOR_BGR2HSV))
+    if turn := shift[0] % 180:
+        wrapped = (hue >= 180 - turn).view(np.uint8)
+        hue += turn
+        hue -= wrapped * np.uint8(180)
+    for plane, amount in ((saturation, shift[1]), (value, shift[2])):
+        if amount:  # Much faster than a look-up table, or than adding a scalar.
+            (cv2.add if amount > 0 else cv2.subtract)(plane, np.full_like(plane, min(abs(amount), 255)), dst=plane)
+    cv2.cvtColor(cv2.merge(planes), cv2.COLOR_HSV2BGR, dst=out)

@@ -1,0 +1,41 @@
+"""Merge the text prompts of images that are mixed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ._instances import TargetError
+
+PROMPT_KEYS = ('texts', 'text', 'tokens_positive')
+
+
+def cat_prompts(parts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[np.ndarray | None]]:
+    """Return the prompts of the mixed image, and for each part a table from its labels to the new ones.
+
+    Lists of names are joined. The first part keeps its labels.
+    """
+    first = parts[0]
+    if all(part == first for part in parts[1:]):
+        return dict(first), [None] * len(parts)
+    key = next(iter(first), '')
+    if (
+        not all(list(part) == [key] and isinstance(part[key], list | tuple) for part in parts)
+        or key == 'tokens_positive'
+    ):
+        raise TargetError(
+            f"can't be mixed: their prompts differ, and only lists of names in 'texts' or 'text' can be merged. They "
+            f'have {[dict(part) for part in parts]}. Remove mosaic and mixup for data with captions.'
+        )
+    names = list(first[key])
+    tables: list[np.ndarray | None] = [None]
+    for part in parts[1:]:
+        table = []
+        for name in part[key]:
+            if name not in names:
+                names.append(name)
+            table.append(names.index(name))
+        tables.append(np.array(table, int))
+    return {key: type(first[key])(names)}, tables

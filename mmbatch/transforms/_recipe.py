@@ -1,0 +1,26 @@
+"""Run a list of transforms on a batch."""
+
+from __future__ import annotations
+
+from ..targets import Scene
+from ._base import Compose
+from ._context import Context
+
+_TRIES = 10
+
+
+class Recipe(Compose):
+    """A whole list of transforms. Whoever runs it gives it the time and the random numbers, in a ``Context``."""
+
+    def run(self, originals: list[Scene], context: Context) -> list[Scene]:
+        """Transform a batch. Where mmdet would fetch another sample, the same image gets new draws."""
+        context.originals = pending = originals
+        done: list[Scene] = []
+        for attempt in range(1, _TRIES + 1):
+            context.rejected, context.last_try = set(), attempt == _TRIES
+            done += self(pending, context)
+            missing = context.rejected - {scene.index for scene in done}
+            pending = [scene for scene in pending if scene.index in missing]
+            if not pending:
+                break
+        return sorted(done, key=lambda scene: (scene.place, scene.index))

@@ -1,0 +1,51 @@
+"""Objects of any kind that cross from a worker together, where torch would spend a descriptor on each tensor."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Iterable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from ._outbound import allocate
+from ._pickling import TensorPickler
+
+SMALL_BYTES = 1 << 15  # Up to this size a tensor travels inside the message.
+
+
+class _Parcel(tuple):
+    """Packed only when it is sent, so that code around the collate still sees and edits the real objects."""
+
+
+def parcel(items: Iterable[Any]) -> tuple[Any, ...]:
+    """Return a tuple whose large tensors and arrays, however deep they lie, will share one buffer."""
+    return tuple(items) if get_worker_info() is None else _Parcel(items)
+
+
+def _pack(items: _Parcel) -> tuple[Any, ...]:
+    large: list[memoryview] = []
+
+    def stays_in_message(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes <= SMALL_BYTES:
+            return True
+        large.append(buffer.raw())
+        return False
+
+    message = io.BytesIO()
+    TensorPickler(message, protocol=5, buffer_callback=stays_in_message).dump(tuple(items))
+    buffers = allocate([((len(source),), torch.uint8) for source in large]) if large else []
+    for buffer, source in zip(buffers, large, strict=True):
+        buffer.numpy()[:] = source
+    return _unpack, (message.getvalue(), buffers)
+
+
+def _unpack(message: bytes, buffers: list[Tensor]) -> tuple[Any, ...]:
+    return pickle.loads(message, buffers=[buffer.numpy() for buffer in buffers])
+
+
+ForkingPickler.register(_Parcel, _pack)
