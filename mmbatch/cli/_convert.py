@@ -1,11 +1,53 @@
-"""``mmbatch convert``."""
+"""``mmbatch convert``, and the flags that it shares with ``--fast``."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from mmengine.config import Config
+
 from .._errors import InputError
 from ..config import find_config
-from ..convert import report, write_converted
+from ..convert import Options, make_fast, report, write_converted
+
+
+def _add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
+    group = parser.add_argument_group('conversion')
+    group.add_argument(
+        '--to',
+        choices=['workers', 'device'],
+        help=f"run the recipe fused in the loader's workers, or on the model's device (default: {default})",
+    )
+    group.add_argument(
+        '--keep', action='append', default=[], metavar='STEP', help='leave this step, such as RandomFlip, as it is'
+    )
+    group.add_argument('--keep-pipeline', action='store_true', help='replace only the collate and the preprocessor')
+    group.add_argument(
+        '--partners',
+        choices=['cache', 'dataset'],
+        default='cache',
+        help='mosaic and mixup in the workers take other images from a cache of recent ones (the default), or load '
+        'them from the whole dataset, which is slower',
+    )
+
+
+def _options(args: Namespace) -> Options:
+    return Options(args.to, tuple(args.keep), args.keep_pipeline, args.partners)
+
+
+def add_fast_arguments(parser: ArgumentParser) -> None:
+    """Add ``--fast`` and the flags that go with it, for :func:`convert_if_fast`."""
+    parser.add_argument(
+        '--fast', action='store_true', help='convert the config in memory. Each conversion flag implies it'
+    )
+    _add_conversion_arguments(parser, 'workers')
+
+
+def convert_if_fast(cfg: Config, args: Namespace) -> str | None:
+    """Convert ``cfg`` in place if the arguments ask for it, and return the report."""
+    options = _options(args)
+    if not args.fast and options == Options():
+        return None
+    return make_fast(cfg, options._replace(to=options.to or 'workers'))
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -17,6 +59,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the file to write (default: NAME_fast.py, beside a file of yours, or here for a package's config)",
     )
     parser.add_argument('--force', action='store_true', help='overwrite that file if it exists')
+    _add_conversion_arguments(parser, 'the device, with the twins of mmbatch 0.1.0')
 
 
 def run(args: Namespace) -> None:
@@ -27,7 +70,7 @@ def run(args: Namespace) -> None:
         raise InputError(f'--output must name a .py file, but is {output}.')
     if output.exists() and not args.force:
         raise InputError(f'{output} exists. Pass --force to overwrite it, or choose another --output.')
-    conversion = write_converted(args.config, output)
+    conversion = write_converted(args.config, output, _options(args))
     print(report(conversion))
     if conversion.edits:
         print(f'\nWrote {output}. Train with it as with the original.')

@@ -7,13 +7,13 @@ from mmengine.device import get_device
 from mmengine.runner import find_latest_checkpoint
 
 from .._errors import InputError
-from ..convert import make_fast
+from ._convert import add_fast_arguments, convert_if_fast
 from ._runner import add_runner_arguments, build_runner, configure
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_runner_arguments(parser)
-    parser.add_argument('--fast', action='store_true', help='convert the config in memory, as mmbatch convert does')
+    add_fast_arguments(parser)
     parser.add_argument('--amp', action='store_true', help='train in mixed precision')
     parser.add_argument(
         '--auto-scale-lr', action='store_true', help='scale the learning rate with the total batch size'
@@ -49,7 +49,7 @@ def _apply_flags(cfg: Config, args: Namespace) -> None:
 def run(args: Namespace) -> None:
     cfg = configure(args)
     _apply_flags(cfg, args)
-    report = make_fast(cfg) if args.fast else None
+    report = convert_if_fast(cfg, args)
     runner = build_runner(cfg, ['train', 'val'])
     if report:
         runner.logger.info(f'Converted by --fast:\n{report}')

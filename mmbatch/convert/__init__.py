@@ -2,6 +2,7 @@
 
 from ._conversion import convert
 from ._fast import make_fast
+from ._options import Options
 from ._report import report
 from ._write import write_converted
 

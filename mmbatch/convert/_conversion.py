@@ -11,6 +11,7 @@ from ..config import Address, Edit, find_preprocessor, label, settings_of, value
 from ..transforms import TWINS
 from ._moved_steps import Cut, cut_phase, stages
 from ._multi_scale import multi_scale
+from ._options import BARE, Options
 from ._preprocessor import replace_preprocessor
 from ._schedule import Phase, Unreadable, read_schedule
 from ._twins import FROM_DATASET, MIXING, dicts_in, twins_in
@@ -26,7 +27,7 @@ class Conversion:
     """The settings that the edits replace or depend on. If one of them changes, the edits are out of date."""
 
 
-def convert(cfg: Config) -> Conversion:
+def convert(cfg: Config, options: Options = BARE) -> Conversion:
     """Leave ``cfg`` as it is. Raises an ``InputError`` with the reason if nothing in it can be converted."""
     settings = settings_of(cfg)
     for key in ('model', 'train_dataloader'):

@@ -5,13 +5,14 @@ from mmengine.config import Config
 from .._errors import InputError
 from ..config import apply_edits
 from ._conversion import convert
+from ._options import BARE, Options
 from ._report import report
 
 
-def make_fast(cfg: Config) -> str:
+def make_fast(cfg: Config, options: Options = BARE) -> str:
     """Convert ``cfg`` in place, and return the report."""
     try:
-        conversion = convert(cfg)
+        conversion = convert(cfg, options)
     except InputError as reason:
         raise InputError(f'cannot convert {cfg.filename}: {reason}') from reason
     apply_edits(cfg, conversion.edits)

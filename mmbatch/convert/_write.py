@@ -8,6 +8,7 @@ from mmengine.config import Config
 from .._errors import InputError
 from ..config import apply_edits, find_config, settings_of
 from ._conversion import Conversion, convert
+from ._options import BARE, Options
 from ._source import config_text, inherit, inherit_file
 
 
@@ -29,7 +30,7 @@ def _load_text(text: str, folder: Path, name: str) -> Config:
         path.unlink(missing_ok=True)
 
 
-def write_converted(name: str, output: Path) -> Conversion:
+def write_converted(name: str, output: Path, options: Options = BARE) -> Conversion:
     """Convert the config ``name``, as the command takes it, into ``output``. Without edits, nothing is written."""
     source = find_config(name)
     if output.exists() and output.samefile(source):
@@ -39,7 +40,7 @@ def write_converted(name: str, output: Path) -> Conversion:
     # Inheriting from a package adds scopes to the settings, so see them as the new config will.
     cfg = _load_text(inherit(name), output.parent, name) if from_package else _load(source, name)
     try:
-        conversion = convert(cfg)
+        conversion = convert(cfg, options)
     except InputError as reason:
         raise InputError(f'cannot convert {name}: {reason}') from reason
     if conversion.edits:

@@ -12,8 +12,8 @@ from mmengine.runner import set_random_seed
 
 from ..._errors import InputError
 from ...config import build_loader, build_preprocessor, load_config
-from ...convert import make_fast
 from .._arguments import add_config_arguments
+from .._convert import add_fast_arguments, convert_if_fast
 from ._cells import Cell, read_cells
 from ._sheet import draw_sheet
 
@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('--images', type=int, default=12, help='how many to show (default: %(default)s)')
     parser.add_argument('--epoch', type=int, default=0, help='from 0. mmbatch.Stage follows it, but no hook runs')
     parser.add_argument('--seed', type=int, default=0, help='default: %(default)s')
-    parser.add_argument('--fast', action='store_true', help='convert the config in memory, as mmbatch convert does')
+    add_fast_arguments(parser)
 
 
 def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
@@ -53,8 +53,7 @@ def run(args: Namespace) -> None:
     output = args.output or Path(cfg.get('work_dir') or Path('work_dirs', Path(cfg.filename).stem), 'preview.png')
     if output.suffix.lower() not in ('.png', '.jpg', '.jpeg'):
         raise InputError(f'{output} must end in .png or .jpg.')
-    if args.fast:
-        make_fast(cfg)
+    convert_if_fast(cfg, args)
     MMLogger.get_current_instance().setLevel('WARNING')
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         cells = list(itertools.islice(_cells(cfg, args.epoch, args.seed), args.images))
