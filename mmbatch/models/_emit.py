@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from mmengine.structures import BaseDataElement, InstanceData
 
-from ..plan import compile_picture, coverage
+from ..plan import coverage
 from ..render import Raster
 from ..structures import (
     FlatMasks,
@@ -134,5 +134,5 @@ def _padding_masks(scenes: Sequence[Scene], canvas: Size) -> torch.Tensor:
     masks = np.ones((len(scenes), *canvas), np.uint8)
     for scene, mask in zip(scenes, masks, strict=True):
         height, width = scene.picture.size
-        Raster((height, width)).draw(coverage(compile_picture(scene.picture)), mask[:height, :width, None])
+        Raster((height, width)).draw(coverage(scene.picture), mask[:height, :width, None])
     return torch.from_numpy(masks.view(bool))

@@ -4,9 +4,22 @@ Coordinates are continuous pixels, ``(x, y)``: an image spans ``[0, W] x [0, H]`
 ``(0.5, 0.5)``. Sizes are ``(height, width)``. A picture's meaning never changes, so a cache may keep a reference.
 """
 
+from ._colour_table import LEVELS, ColourTable
 from ._grid import Grid
-from ._picture import Blend, Colour, Move, Picture, Recolour, Shared, Source, Stack, Warp, sources
-from ._program import Bend, Fill, Mix, Paint, Shift, Step, as_window, compile_picture, coverage, footprint, unknown_step
+from ._picture import Blend, Colour, Computed, Move, Picture, Recolour, Shared, Source, Stack, Warp, compute, sources
+from ._program import (
+    Bend,
+    Fill,
+    LookUp,
+    Mix,
+    Paint,
+    Step,
+    as_window,
+    compile_picture,
+    coverage,
+    footprint,
+    unknown_step,
+)
 from ._projection import Projection
 from ._region import Region
 from ._tile_grid import TileGrid, size_pair

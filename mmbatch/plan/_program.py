@@ -14,8 +14,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from torch import Tensor
 
+from ._colour_table import ColourTable
 from ._grid import Grid
-from ._picture import Blend, Colour, Picture, Recolour, Shared, Source, Stack
+from ._picture import Blend, Colour, Computed, Picture, Recolour, Shared, Source, Stack, Warp
+from ._projection import Projection
 from ._region import Area, Region
 
 
@@ -34,19 +36,20 @@ class Paint(NamedTuple):
     matrix: np.ndarray
 
 
-class Shift(NamedTuple):
-    """Add to hue, saturation and value, as :class:`Recolour` does."""
+class LookUp(NamedTuple):
+    """Round the colours, and replace them as ``table`` says."""
 
     layer: int
     region: Region
-    shift: tuple[int, int, int]
+    table: ColourTable
 
 
 class Mix(NamedTuple):
-    """Replace ``layer`` with its mean with the next layer."""
+    """Replace ``layer`` with its mean with the next layer, which counts for ``weight``."""
 
     layer: int
     region: Region
+    weight: float
 
 
 class Bend(NamedTuple):
@@ -59,7 +62,7 @@ class Bend(NamedTuple):
     steps: list[Step]
 
 
-Step: TypeAlias = Fill | Paint | Shift | Mix | Bend
+Step: TypeAlias = Fill | Paint | LookUp | Mix | Bend
 
 
 def unknown_step(step: object) -> TypeError:
@@ -76,11 +79,12 @@ def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
 
 
 def compile_picture(
-    picture: Picture, render_shared: Callable[[Shared], Source] | None = None, layer: int = 0
+    picture: Picture, render_shared: Callable[[Shared], Source] | None = None, layer: int = 0, outline: bool = False
 ) -> list[Step]:
     """Return the steps that draw ``picture``.
 
-    With ``render_shared``, a shared part that needs no resampling is copied from what that function returns.
+    With ``render_shared``, a shared part that needs no resampling is copied from what that function returns. A
+    ``Computed`` node needs its result by now, unless only the ``outline`` of the content matters.
     """
     steps: list[Step] = []
 
@@ -91,9 +95,17 @@ def compile_picture(
         elif isinstance(node, Shared):
             child = render_shared(node) if render_shared and _pixel_moves(matrix) else node.child
             visit(child, matrix, area, region, layer, ground)
+        elif isinstance(node, Computed):
+            if outline:
+                first = node.children[0]
+                visit(Warp(first, Projection.resize(first.size, node.size), None), matrix, area, region, layer, ground)
+            elif node.result is None:
+                raise RuntimeError('compute() must come before compile_picture().')
+            else:
+                steps.append(Paint(layer, region, node.result, matrix))
         elif isinstance(node, Recolour):
             visit(node.child, matrix, area, region, layer, ground)
-            steps.append(Shift(layer, region, node.shift))
+            steps.append(LookUp(layer, region, node.table))
         elif isinstance(node, Stack):
             for child in node.children:
                 visit(child, matrix, area, region, layer, ground)
@@ -101,11 +113,11 @@ def compile_picture(
         elif isinstance(node, Blend):
             visit(node.children[0], matrix, area, region, layer, ground)
             visit(node.children[1], matrix, area, region, layer + 1, None)
-            steps.append(Mix(layer, region))
+            steps.append(Mix(layer, region, node.weight))
         elif isinstance(node.move, Grid):
             if node.fill is not None:
                 steps.append(Fill(layer, region, node.fill))
-            steps.append(Bend(layer, region, node.move, matrix, compile_picture(node.child, None, layer)))
+            steps.append(Bend(layer, region, node.move, matrix, compile_picture(node.child, None, layer, outline)))
         else:
             matrix = node.move.inverse @ matrix
             inner = area.clipped(matrix, node.child.size)
@@ -165,12 +177,16 @@ def footprint(step: Paint) -> tuple[slice, slice]:
     return span(ys, height), span(xs, width)
 
 
-def coverage(steps: list[Step]) -> list[Step]:
-    """Return steps that write 0 wherever ``steps`` show a source."""
+def coverage(picture: Picture) -> list[Step]:
+    """Return steps that write 0 wherever the picture shows a source."""
+    return _covered(compile_picture(picture, outline=True))
+
+
+def _covered(steps: list[Step]) -> list[Step]:
     covered: list[Step] = []
     for step in steps:
         if isinstance(step, Paint):
             covered.append(Fill(0, step.region, (0,)))
         elif isinstance(step, Bend):
-            covered.append(step._replace(layer=0, steps=coverage(step.steps)))
+            covered.append(step._replace(layer=0, steps=_covered(step.steps)))
     return covered

@@ -1,5 +1,6 @@
 """The renderers, one file for each back end."""
 
+from ._cpu import draw
 from ._normalization import Normalization
 from ._raster import Raster
 from ._renderers import RENDERERS, render

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..plan import Blend, Picture, Shared, Source, Step, as_window, compile_picture, sources
+from ..plan import Blend, Picture, Shared, Source, Step, as_window, compile_picture, compute, sources
 from ._normalization import Normalization
 from ._raster import Raster
 
@@ -24,8 +24,9 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
     def work(start: int) -> None:
         for index in range(start, len(pictures), threads):
             picture = pictures[index]
-            # A blend at the very end costs nothing as part of the conversion.
-            parts = picture.children if isinstance(picture, Blend) else (picture,)
+            compute(picture, _pixels)
+            # A plain mean at the very end costs nothing as part of the conversion.
+            parts = picture.children if isinstance(picture, Blend) and picture.weight == 0.5 else (picture,)
             _convert([_planes(part) for part in parts], normalization, images[index])
 
     with ThreadPoolExecutor(threads) as pool:  # OpenCV and numpy release the GIL.
@@ -36,6 +37,17 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
         out.copy_(floats)
 
 
+def draw(picture: Picture, allocate: Callable[[tuple[int, ...], np.dtype], np.ndarray] = np.empty) -> np.ndarray:
+    """Return a picture whose sources are on the host as a new ``(H, W, C)`` array, in their dtype."""
+    compute(picture, _pixels)
+    return _draw(compile_picture(picture), picture, allocate)
+
+
+def _pixels(picture: Picture) -> Tensor:
+    source = picture if isinstance(picture, Source) else Source(draw(picture))
+    return torch.from_numpy(np.require(source.array, requirements='W')).permute(2, 0, 1)
+
+
 def _planes(picture: Picture) -> Sequence[np.ndarray]:
     """Return the picture's channels, which are views of its source where possible."""
     if isinstance(picture, Source):
@@ -43,20 +55,20 @@ def _planes(picture: Picture) -> Sequence[np.ndarray]:
     steps = compile_picture(picture, _render_shared)
     window = as_window(steps)
     if window is None or window.upside_down or (window.mirrored and window.pixels.dtype != torch.uint8):
-        return cv2.split(_draw(steps, picture))
+        return _split(Source(_draw(steps, picture)).pixels)
     planes = _split(window.pixels)
     return [cv2.flip(plane, 1) for plane in planes] if window.mirrored else planes
 
 
 def _split(pixels: Tensor) -> Sequence[np.ndarray]:
     image = (pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy(force=True)
-    interleaved = image.dtype == np.uint8 and len(image) > 1 and image.strides[0] == 1
+    interleaved = image.dtype == np.uint8 and 1 < len(image) <= 4 and image.strides[0] == 1
     return cv2.split(image.transpose(1, 2, 0)) if interleaved else list(image)
 
 
-def _draw(steps: list[Step], picture: Picture) -> np.ndarray:
+def _draw(steps: list[Step], picture: Picture, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
     like = next(sources(picture)).array
-    image = np.empty((*picture.size, like.shape[2]), like.dtype)
+    image = allocate((*picture.size, like.shape[2]), like.dtype)
     Raster(picture.size).draw(steps, image)
     return image
 
@@ -88,4 +100,7 @@ def _convert(parts: Sequence[Sequence[np.ndarray]], normalization: Normalization
             np.subtract(values, mean, out=target, dtype=np.float32, casting='unsafe')
             target /= std
     if channels_last:
-        cv2.merge(list(targets), out.transpose(1, 2, 0))
+        if len(out) <= 4:
+            cv2.merge(list(targets), out.transpose(1, 2, 0))
+        else:
+            out[:] = targets

@@ -8,8 +8,11 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..plan import Bend, Colour, Fill, Mix, Paint, Region, Shift, Step, as_window, footprint, unknown_step
+from ..plan import Bend, Colour, ColourTable, Fill, LookUp, Mix, Paint, Region, Step, as_window, footprint, unknown_step
 from ..structures import Size
+
+_BAND = 64
+_MAX_SOURCE = 32_000  # OpenCV's warps count the pixels of a source in 16 bits.
 
 
 class _Pixels(NamedTuple):
@@ -46,10 +49,11 @@ class Raster:
                 result[:] = _row(step.colour, window)
             elif isinstance(step, Paint):
                 self._sample(step, pixels, result, interpolation)
-            elif isinstance(step, Shift):
-                _shift_hsv(window, step.shift, result)
+            elif isinstance(step, LookUp):
+                _look_up(window, step.table, result)
             elif isinstance(step, Mix):
-                cv2.addWeighted(window, 0.5, layers[step.layer + 1][pixels.rows, pixels.columns], 0.5, 0, dst=result)
+                other = layers[step.layer + 1][pixels.rows, pixels.columns]
+                cv2.addWeighted(window, 1 - step.weight, other, step.weight, 0, dst=result)
             else:
                 raise unknown_step(step)
             if pixels.mask is not None:
@@ -77,6 +81,20 @@ class Raster:
                 out[:] = part[::-1] if window.upside_down else part
             return
         rows, columns = footprint(step)
+        if max(rows.stop - rows.start, columns.stop - columns.start) > _MAX_SOURCE and height * width > 1:
+            x, y = (width // 2, 0) if width > height else (0, height // 2)
+            for region in (
+                Region(left, top, left + (x or width), top + (y or height)),
+                Region(left + x, top + y, left + width, top + height),
+            ):
+                half = out[region.top - top : region.bottom - top, region.left - left : region.right - left]
+                self._sample(
+                    step._replace(region=region),
+                    _Pixels(slice(region.top, region.bottom), slice(region.left, region.right), None),
+                    half,
+                    interpolation,
+                )
+            return
         # OpenCV puts pixel centres at whole numbers.
         matrix = (
             _translation(-0.5 - columns.start, -0.5 - rows.start) @ step.matrix @ _translation(left + 0.5, top + 0.5)
@@ -155,13 +173,12 @@ def _row(colour: Colour, window: np.ndarray) -> np.ndarray:
     return np.tile(pixel.astype(window.dtype), (window.shape[1], 1))
 
 
-def _shift_hsv(image: np.ndarray, shift: tuple[int, int, int], out: np.ndarray) -> None:
-    hue, saturation, value = planes = cv2.split(cv2.cvtColor(image, cv2.COLOR_BGR2HSV))
-    if turn := shift[0] % 180:
-        wrapped = (hue >= 180 - turn).view(np.uint8)
-        hue += turn
-        hue -= wrapped * np.uint8(180)
-    for plane, amount in ((saturation, shift[1]), (value, shift[2])):
-        if amount:  # Much faster than a look-up table, or than adding a scalar.
-            (cv2.add if amount > 0 else cv2.subtract)(plane, np.full_like(plane, min(abs(amount), 255)), dst=plane)
-    cv2.cvtColor(cv2.merge(planes), cv2.COLOR_HSV2BGR, dst=out)
+def _look_up(image: np.ndarray, table: ColourTable, out: np.ndarray) -> None:
+    values = np.ascontiguousarray(table.values.T)[None]
+    for top in range(0, len(image), _BAND):  # A band stays in the processor's cache from one pass to the next.
+        part, result = image[top : top + _BAND], out[top : top + _BAND]
+        if table.hsv:
+            part = cv2.cvtColor(part, cv2.COLOR_BGR2HSV)
+            cv2.cvtColor(cv2.LUT(part, values, dst=part), cv2.COLOR_HSV2BGR, dst=result)
+        else:
+            cv2.LUT(part, values, dst=result)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from ..plan import Picture
+from ..plan import Picture, Source, compute, sources
 from . import _cpu, _torch, _triton
 from ._normalization import Normalization
 
@@ -20,4 +22,18 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
         renderer = 'cpu' if out.is_cpu else 'torch'
     if renderer == 'cpu' and not out.is_cpu:
         raise ValueError(f"renderer='cpu' can't draw on {out.device}. Remove it from data_preprocessor.")
+    if renderer != 'cpu':  # That one computes them on its threads.
+        for picture in pictures:
+            compute(picture, functools.partial(_pixels, renderer=renderer))
     _BACK_ENDS[renderer](pictures, normalization, out)
+
+
+def _pixels(picture: Picture, renderer: str) -> Tensor:
+    """Return a picture as ``(C, H, W)``, in the dtype of its sources and on their device."""
+    like = next(sources(picture)).pixels
+    if isinstance(picture, Source):
+        return like
+    channels = len(like)
+    out = torch.empty(1, channels, *picture.size, dtype=torch.float32, device=like.device)
+    _BACK_ENDS[renderer]([picture], Normalization(tuple(range(channels)), (0.0,) * channels, (1.0,) * channels), out)
+    return (out[0] if like.is_floating_point() else out[0].round_()).to(like.dtype)

@@ -14,12 +14,13 @@ from torch import Tensor
 from ..ops import grid_sample
 from ..plan import (
     Bend,
+    ColourTable,
     Fill,
+    LookUp,
     Mix,
     Paint,
     Picture,
     Region,
-    Shift,
     Step,
     as_window,
     compile_picture,
@@ -77,10 +78,11 @@ def _run(programs: dict[int, list[Step]], all_x: Tensor, all_y: Tensor, layers: 
                 new = _upload([step.colour for step in steps], x)[..., None, None]
             elif kind is Paint:
                 new = _paint(steps, x, y)
-            elif kind is Shift:
-                new = _shift_hsv(old, _upload([step.shift for step in steps], x)[..., None, None])
+            elif kind is LookUp:
+                new = _look_up(old, [step.table for step in steps])
             elif kind is Mix:
-                new = (old + layers[layer + 1].index_select(0, rows)) / 2
+                weights = _upload([step.weight for step in steps], x)[:, None, None, None]
+                new = old * (1 - weights) + layers[layer + 1].index_select(0, rows) * weights
             else:
                 raise unknown_step(steps[0])
             layers[layer].index_copy_(0, rows, torch.where(inside[:, None], new, old))
@@ -131,9 +133,16 @@ def _bend(steps: Sequence[Bend], x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x * x_scale + shift[:, 0], y * y_scale + shift[:, 1]
 
 
-def _shift_hsv(images: Tensor, shift: Tensor) -> Tensor:
+def _look_up(images: Tensor, tables: Sequence[ColourTable]) -> Tensor:
+    images = images.round().clamp(0, 255)
+    in_hsv = _upload([table.hsv for table in tables], images, np.bool_)[:, None, None, None]
+    levels = torch.where(in_hsv, _to_hsv(images), images).long()
+    images = _upload([table.values for table in tables], images).gather(2, levels.flatten(2)).view_as(images)
+    return torch.where(in_hsv, _from_hsv(images), images)
+
+
+def _to_hsv(images: Tensor) -> Tensor:
     """Follow OpenCV's 8-bit HSV, which rounds hue to 180 steps."""
-    images = images.round()
     blue, green, red = images.unbind(1)
     value = images.amax(1)
     spread = value - images.amin(1)
@@ -141,8 +150,10 @@ def _shift_hsv(images: Tensor, shift: Tensor) -> Tensor:
     sextants = torch.where(
         value == red, green - blue, torch.where(value == green, blue - red + 2 * spread, red - green + 4 * spread)
     )
-    hue = ((30 * sextants / spread.clamp(min=1) + 0.5).floor() + shift[:, 0]) / 30
-    saturation = (saturation + shift[:, 1]).clamp(0, 255) / 255
-    value = (value + shift[:, 2]).clamp(0, 255)
-    turns = torch.stack([hue + 1, hue + 3, hue + 5], dim=1) % 6
-    return value[:, None] * (1 - saturation[:, None] * turns.minimum(4 - turns).clamp(0, 1))
+    return torch.stack([(30 * sextants / spread.clamp(min=1) + 0.5).floor() % 180, saturation, value], dim=1)
+
+
+def _from_hsv(images: Tensor) -> Tensor:
+    hue, saturation, value = images.unbind(1)
+    turns = torch.stack([hue / 30 + 1, hue / 30 + 3, hue / 30 + 5], dim=1) % 6
+    return value[:, None] * (1 - saturation[:, None] / 255 * turns.minimum(4 - turns).clamp(0, 1))

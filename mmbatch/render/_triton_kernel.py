@@ -9,7 +9,7 @@ import triton.language as tl
 from . import _triton_table as table
 
 TILE_HEIGHT, TILE_WIDTH = tl.constexpr(16), tl.constexpr(32)  # Eight warps write two rows each.
-_FILL, _PAINT, _SHIFT = tl.constexpr(table.FILL), tl.constexpr(table.PAINT), tl.constexpr(table.SHIFT)
+_FILL, _PAINT, _LOOK_UP = tl.constexpr(table.FILL), tl.constexpr(table.PAINT), tl.constexpr(table.LOOK_UP)
 _SAVE, _MIX, _BEND = tl.constexpr(table.SAVE), tl.constexpr(table.MIX), tl.constexpr(table.BEND)
 
 
@@ -55,12 +55,18 @@ def draw(
             elif kind == _FILL:
                 fill = (tl.load(arguments + triple[0]), tl.load(arguments + triple[1]), tl.load(arguments + triple[2]))
                 colour = _choose(inside, fill, colour)
-            elif kind == _SHIFT:
-                colour = _choose(inside, _shift_hsv(colour, arguments), colour)
+            elif kind == _LOOK_UP:
+                colour = _choose(inside, _look_up(colour, arguments), colour)
             elif kind == _SAVE:
                 upper, middle, lower = colour, upper, middle
             elif kind == _MIX:
-                mean = ((upper[0] + colour[0]) * 0.5, (upper[1] + colour[1]) * 0.5, (upper[2] + colour[2]) * 0.5)
+                weight = tl.load(arguments)
+                rest = 1 - weight
+                mean = (
+                    upper[0] * rest + colour[0] * weight,
+                    upper[1] * rest + colour[1] * weight,
+                    upper[2] * rest + colour[2] * weight,
+                )
                 colour = _choose(inside, mean, upper)
                 upper, middle = middle, lower
             elif kind == _BEND:
@@ -159,18 +165,45 @@ def _round(value: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _shift_hsv(colour: tl.tuple, shift: tl.tensor) -> tl.tuple:
-    blue, green, red = _round(colour[0]), _round(colour[1]), _round(colour[2])
+def _look_up(colour: tl.tuple, table: tl.tensor) -> tl.tuple:
+    """``table`` holds whether it is in HSV, and then the 256 levels of each channel."""
+    colour = (_level(colour[0]), _level(colour[1]), _level(colour[2]))
+    in_hsv = tl.load(table) > 0
+    if in_hsv:
+        colour = _to_hsv(colour)
+    colour = (
+        tl.load(table + 1 + colour[0].to(tl.int32)),
+        tl.load(table + 257 + colour[1].to(tl.int32)),
+        tl.load(table + 513 + colour[2].to(tl.int32)),
+    )
+    if in_hsv:
+        colour = _from_hsv(colour)
+    return colour
+
+
+@triton.jit
+def _level(value: tl.tensor) -> tl.tensor:
+    return _clamp(_round(value), 0.0, 255.0)
+
+
+@triton.jit
+def _to_hsv(colour: tl.tuple) -> tl.tuple:
+    blue, green, red = colour
     value = tl.maximum(tl.maximum(blue, green), red)
     spread = value - tl.minimum(tl.minimum(blue, green), red)
     sextants = tl.where(
         value == red, green - blue, tl.where(value == green, blue - red + 2 * spread, red - green + 4 * spread)
     )
     # Triton's `/` is approximate, and would round some halves down.
-    hue = (tl.floor(tl.div_rn(30 * sextants, tl.maximum(spread, 1.0)) + 0.5) + tl.load(shift)) / 30
+    hue = tl.floor(tl.div_rn(30 * sextants, tl.maximum(spread, 1.0)) + 0.5)
     saturation = tl.floor(tl.div_rn(255 * spread, tl.maximum(value, 1.0)) + 0.5)
-    value = _clamp(value + tl.load(shift + 2), 0.0, 255.0)
-    chroma = value * _clamp(saturation + tl.load(shift + 1), 0.0, 255.0) / 255
+    return tl.where(hue < 0, hue + 180, hue), saturation, value
+
+
+@triton.jit
+def _from_hsv(colour: tl.tuple) -> tl.tuple:
+    hue, value = colour[0] / 30, colour[2]
+    chroma = value * colour[1] / 255
     return value - chroma * _ramp(hue + 1), value - chroma * _ramp(hue + 3), value - chroma * _ramp(hue + 5)
 
 

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..plan import Bend, Fill, Grid, Mix, Paint, Picture, Region, Shift, Source, Step, compile_picture, unknown_step
+from ..plan import Bend, Fill, Grid, LookUp, Mix, Paint, Picture, Region, Source, Step, compile_picture, unknown_step
 from ..transport import send_all
 from ._normalization import Normalization
 
-FILL, PAINT, SHIFT, SAVE, MIX, BEND, UNBEND = range(7)
+FILL, PAINT, LOOK_UP, SAVE, MIX, BEND, UNBEND = range(7)
 DEPTH = 3
 """Of the stack: how many mixups and grids may lie within one another."""
 
@@ -86,10 +86,10 @@ class _Writer:
                 self._add(PAINT, reach, region, step.matrix.ravel().tolist(), image)
             elif isinstance(step, Fill):
                 self._add(FILL, reach, region, step.colour)
-            elif isinstance(step, Shift):
-                self._add(SHIFT, reach, region, step.shift)
+            elif isinstance(step, LookUp):
+                self._add(LOOK_UP, reach, region, [step.table.hsv, *step.table.values.ravel().tolist()])
             elif isinstance(step, Mix):
-                self._add(MIX, outer, region)  # It pops the stack, so it runs wherever its SAVE did.
+                self._add(MIX, outer, region, [step.weight])  # It pops the stack, so it runs wherever its SAVE did.
                 layer -= 1
             elif isinstance(step, Bend):
                 grid = step.grid

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from ..plan import Recolour
+from ..plan import ColourTable, Recolour
 from ..registry import MODELS
 from ..targets import Scene
 from ._base import Transform
@@ -33,4 +33,6 @@ class YOLOXHSVRandomAug(Transform):
         if not (hue or saturation or value):
             return scene
         # Padding to a block is not part of the image, and keeps its value.
-        return scene.replaced(picture=Recolour(scene.picture, (hue, saturation, value), scene.picture.size))
+        return scene.replaced(
+            picture=Recolour(scene.picture, ColourTable.hsv_shift((hue, saturation, value)), scene.picture.size)
+        )

@@ -9,6 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mmbatch import BatchPreprocessor, packed_collate
+from mmbatch.plan import ColourTable
 from mmbatch.plan._picture import Blend, Recolour, Source
 from mmbatch.render import render
 from mmbatch.render._normalization import Normalization
@@ -87,7 +88,7 @@ def test_partners_come_from_earlier_batches(device):
 def test_colour_rounds_as_the_reference_does(device, shift, mixed):
     first, second = (Source(item['inputs'].to(device)) for item in noise([(32, 32)] * 2))
     first.pixels[:, 0] = torch.arange(0, 256, 8, device=device)  # Greys, which have no hue.
-    picture = Recolour(Blend((first, second), (32, 32)) if mixed else first, shift, (32, 32))
+    picture = Recolour(Blend((first, second), (32, 32)) if mixed else first, ColourTable.hsv_shift(shift), (32, 32))
     # A mixup of whole pixels has exact halves, which `grid_sample` keeps only at sizes that are powers of two.
     torch.testing.assert_close(*drawn(device, picture), atol=2e-3, rtol=0)
 
