@@ -13,6 +13,7 @@ from ..registry import MODELS
 from ..targets import Scene
 from ._base import Compose, Transform, TransformConfig
 from ._context import Context
+from ._switches import Span, check_stages
 from ._twin import Nested, Twin
 
 
@@ -34,7 +35,13 @@ class Stage(Compose):
         )
         self.begin, self.end, self.by_epoch = begin, end, by_epoch
 
+    def _span(self) -> Span:
+        return Span(self.begin, self.end, frozenset(type(transform).__name__ for transform in self.transforms))
+
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
+        if context.starting:
+            stages = {self, *(module for module in context.starting.model.modules() if isinstance(module, Stage))}
+            check_stages(context.starting, [stage._span() for stage in stages if stage.by_epoch])
         now = context.epoch if self.by_epoch else context.iteration
         active = self.begin <= now < (math.inf if self.end is None else self.end)
         return super().forward(scenes, context) if active else scenes

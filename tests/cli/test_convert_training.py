@@ -11,40 +11,21 @@ import pytest
 import torch
 from mmengine.config import Config
 from mmengine.logging import MessageHub
-from mmengine.model import BaseModel
-from mmengine.registry import MODELS, DefaultScope
+from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
 from mmbatch import BatchPreprocessor
-from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.cli import main
 from mmbatch.cli._runner import build_runner
 from mmbatch.config._load import find_config
 from mmbatch.convert._twins import dicts_in
 from tests.narrow import CSP, shrunk
-
-
-@MODELS.register_module()
-class InputRecorder(BaseModel):
-    def __init__(self, data_preprocessor):
-        super().__init__(data_preprocessor)
-        self.bbox_head = torch.nn.Linear(1, 1)
-        self.seen = []
-
-    def forward(self, inputs, data_samples, mode):
-        flat = isinstance(data_samples, dict)
-        boxes = data_samples['bboxes_labels'] if flat else torch.cat([s.gt_instances.bboxes for s in data_samples])
-        self.seen.append((inputs.clone(), boxes.clone()))
-        return dict(loss=self.bbox_head.bias.sum())
+from tests.recorder import draw
 
 
 @pytest.fixture(scope='module')
 def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp('data')
-    write_shapes(root, 'train', 2, size=(64, 96), object_size=(24, 40))
-    return dict(
-        data_root=str(root), ann_file='train.json', data_prefix=dict(img='images'), metainfo=dict(classes=CLASSES)
-    )
+    return draw(tmp_path_factory.mktemp('data'))
 
 
 COMMON = """

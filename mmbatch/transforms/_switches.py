@@ -1,0 +1,93 @@
+"""Hold the ``Stage``s of a run against its hooks and its loop, since a config sets them apart."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from mmengine.runner import IterBasedTrainLoop
+
+from .._errors import InputError
+
+_BETTER = 'Or train the original config with --fast, or convert it with --to workers: then the hooks alone decide.'
+
+
+class Span(NamedTuple):
+    """A ``Stage`` that counts epochs, and the class names of its transforms."""
+
+    begin: int
+    end: int | None
+    names: frozenset[str]
+
+
+def _name(step: Any) -> str:
+    kind = step.get('type') if isinstance(step, dict) else type(step)
+    return getattr(kind, '__name__', kind).rpartition('.')[2]
+
+
+def _is_a(hook: Any, package: str, name: str) -> bool:
+    return any((base.__module__.partition('.')[0], base.__name__) == (package, name) for base in type(hook).__mro__)
+
+
+def _is_shortened(steps: Sequence[Any]) -> bool:
+    """Whether a pipeline looks as one that has given up its last steps to a ``Stage``."""
+    packer = steps[-1] if steps else None
+    ours = isinstance(packer, dict) and packer.get('type') == 'mmbatch.PackDetInputs'
+    return ours and 'Fused' not in map(_name, steps)
+
+
+def _disagreement(hook: Any, epoch: int, boundary: int) -> str:
+    return (
+        f'{type(hook).__name__} switches the recipe at epoch {epoch} (counted from 0), but the steps in '
+        f'data_preprocessor.transforms switch at epoch {boundary}. Set begin={boundary} or end={boundary} of each '
+        f'mmbatch.Stage there to {epoch}. {_BETTER}'
+    )
+
+
+def _check_skipping(hook: Any, spans: Iterable[Span], epochs: int) -> None:
+    """mmdet's ``YOLOXModeSwitchHook`` can't turn off the steps that are in a ``Stage``, which has to end with it."""
+    epoch = epochs - hook.num_last_epochs - 1
+    skipped = {key.rpartition('.')[2] for key in hook.skip_type_keys}
+    ends = {span.end for span in spans if span.end is not None and span.names & skipped}
+    if not ends or max(ends) == max(epoch, 0) or min(epoch, max(ends)) >= epochs:
+        return
+    message = _disagreement(hook, max(epoch, 0), max(ends))
+    if epoch >= 0 or max(ends) >= epochs:
+        raise InputError(message)
+    warnings.warn(message, stacklevel=1)  # The Stage was set for this run, and the hook for a longer one.
+
+
+def check_stages(runner: Any, spans: Sequence[Span]) -> None:
+    """Raise an ``InputError`` if a hook and the stages that go with it would switch at different times."""
+    boundaries = {at for span in spans for at in (span.begin, span.end) if at}
+    if isinstance(runner.train_loop, IterBasedTrainLoop):
+        if boundaries:
+            warnings.warn(
+                f'A mmbatch.Stage switches at epoch {min(boundaries)}, but an iteration-based loop stays in epoch 0, '
+                'so it never will. Give it by_epoch=False, and begin and end in iterations.',
+                stacklevel=1,
+            )
+        return
+    switches = []
+    for hook in runner.hooks:
+        if _is_a(hook, 'mmdet', 'YOLOXModeSwitchHook'):
+            _check_skipping(hook, spans, runner.max_epochs)
+        elif _is_a(hook, 'mmdet', 'PipelineSwitchHook'):
+            switches.append((hook, max(hook.switch_epoch, 0), hook.switch_pipeline))
+        elif _is_a(hook, 'mmyolo', 'YOLOXModeSwitchHook'):
+            switches.append((hook, runner.max_epochs - hook.num_last_epochs - 1, hook.new_train_pipeline_cfg or ()))
+
+    alone = boundaries - {epoch for _, epoch, _ in switches}
+    first = runner.cfg.get('train_dataloader', {}).get('dataset', {})
+    for hook, epoch, steps in switches:
+        if _is_shortened(steps):
+            if alone and epoch not in boundaries and min(epoch, *alone) < runner.max_epochs:
+                raise InputError(_disagreement(hook, max(epoch, 0), min(alone)))
+        elif 0 <= epoch < runner.max_epochs and isinstance(first, dict) and _is_shortened(first.get('pipeline', ())):
+            staged = {name for span in spans if span.end is None or span.end > epoch for name in span.names}
+            if twice := staged & set(map(_name, steps)) - set(map(_name, first['pipeline'])):
+                raise InputError(
+                    f'From epoch {epoch} on, {min(twice)} would run twice: in the pipeline of {type(hook).__name__}, '
+                    f'and in a mmbatch.Stage of data_preprocessor.transforms. Remove it from one of them. {_BETTER}'
+                )
