@@ -14,7 +14,7 @@ from .collate import (
 )
 from .models import BatchPreprocessor, BatchTransforms, TiledDetector
 from .structures import Batch, Labels, PaddedImages, TypedBatch
-from .transforms import GeometricTransform
+from .transforms import Fused, GeometricTransform, PixelTransform
 
 __version__ = '0.2.0'
 

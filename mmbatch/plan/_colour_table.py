@@ -20,7 +20,7 @@ class ColourTable(NamedTuple):
     hsv: bool = False
 
     @classmethod
-    def of(cls, channels: Sequence[np.ndarray], hsv: bool = False) -> ColourTable:
+    def of(cls, channels: Sequence[np.ndarray] | np.ndarray, hsv: bool = False) -> ColourTable:
         """Build from three functions of ``LEVELS``. Hue wraps around, the others are clipped, and fractions go."""
         values = np.array(channels)
         if hsv:

@@ -12,7 +12,22 @@ import torch
 from mmengine.structures import BaseDataElement, InstanceData
 from torch import Tensor
 
-from ..plan import Blend, Colour, Move, Picture, Projection, Shared, Source, Stack, Warp, sources
+from ..plan import (
+    Blend,
+    Colour,
+    ColourTable,
+    Computed,
+    Move,
+    Picture,
+    Projection,
+    Recolour,
+    Shared,
+    Source,
+    Stack,
+    Warp,
+    sources,
+)
+from ..render import draw
 from ..structures import Size, describe, round_up, updated
 from ._instances import LOSSLESS, Border, Instances, TargetError
 from ._targets import Targets
@@ -21,6 +36,9 @@ T = TypeVar('T')
 
 MAX_SIDE = 32_000
 """OpenCV's warps count pixels in 16 bits."""
+
+MAX_CHANNELS = 128
+"""The most that OpenCV 5 holds in one image."""
 
 _CUT = Border()
 
@@ -35,6 +53,8 @@ class SceneOptions(NamedTuple):
     seg_fill: float = 255
     flip_indices: Sequence[int] | None = None
     fixed_fields: Collection[str] = ()
+    in_pipeline: bool = False
+    """Whether the scene is one sample in a dataset's pipeline, where pixels may be drawn at any time."""
 
 
 @dataclass(eq=False)
@@ -50,6 +70,8 @@ class Scene:
     options: SceneOptions
     meta: Mapping[str, Any]
     """Metainfo that transforms have set."""
+    origin: object
+    """Equal for scenes that began as the same image."""
     matrix: np.ndarray | None = None
     """``output_from_source``, if the image has moved and a matrix can say how."""
     content: Size | None = None
@@ -66,7 +88,7 @@ class Scene:
     @classmethod
     def of(cls, image: Tensor, sample: BaseDataElement, index: int, options: SceneOptions) -> Scene:
         source = Source(image)
-        return cls(source, sample, index, source.size, len(image), image.dtype, options, {})
+        return cls(source, sample, index, source.size, len(image), image.dtype, options, {}, sample)
 
     def replaced(self, **changes: Any) -> Scene:
         scene = object.__new__(Scene)  # Several times faster than `dataclasses.replace`.
@@ -86,6 +108,26 @@ class Scene:
 
     def noted(self, **meta: Any) -> Scene:
         return self.replaced(meta={**self.meta, **meta})
+
+    def recorded(self, **meta: Any) -> Scene:
+        """Note what a stock step writes to ``results``. In a preprocessor, the metainfo follows from all the moves."""
+        return self.noted(**meta) if self.options.in_pipeline else self
+
+    def recoloured(self, table: ColourTable, transform: object) -> Scene:
+        """Look the colours up. Padding to a block is not part of the image, and keeps its value."""
+        self.require_bgr(transform)
+        return self.replaced(picture=Recolour(self.picture, table, self.picture.size))
+
+    def require_bgr(self, transform: object) -> None:
+        if (self.channels, self.dtype) != (3, torch.uint8):
+            raise ValueError(
+                f"{self.name}: 'inputs' has {self.channels} channels of {self.dtype}, but {type(transform).__name__} "
+                'needs 3 of uint8. Remove the transform, or load the images with to_float32=False and in colour.'
+            )
+
+    def computed(self, function: Callable[[Tensor], Tensor], dtype: torch.dtype | None = None) -> Scene:
+        """Go on from what ``function`` makes of the ``(C, H, W)`` pixels so far: the same shape, in ``dtype``."""
+        return self.replaced(picture=Computed((self.picture,), function, self.picture.size), dtype=dtype or self.dtype)
 
     def _named(self, function: Callable[..., T], *args: Any) -> T:
         try:
@@ -131,6 +173,11 @@ class Scene:
                 f'{self.name}: a transform asks for a canvas of {move.size[0]}x{move.size[1]}, but each side must be '
                 f'from 1 to {MAX_SIDE} pixels. Check its sizes and ratios.'
             )
+        if self.channels > MAX_CHANNELS:
+            raise ValueError(
+                f"{self.name}: 'inputs' has {self.channels} channels, and transforms can move at most {MAX_CHANNELS}. "
+                'Load fewer, or move the image in a step of your own in the pipeline.'
+            )
         scene = self.with_padding()
         matrix = None
         if isinstance(move, Projection) and (scene.matrix is not None or not scene.has_moved):
@@ -152,6 +199,10 @@ class Scene:
         """Return the scene in a form that a cache can hold beyond this batch."""
         scene = self.with_padding()
         scene.loaded_targets = scene.targets  # A copy: heads and batch_augments edit the sample's own tensors in place.
+        if scene.options.in_pipeline:  # Hold no more pixels than show.
+            picture = scene.picture if isinstance(scene.picture, Source) else Source(draw(scene.picture))
+            sample = updated(BaseDataElement(), meta=scene.sample.metainfo)
+            return scene.replaced(picture=picture, sample=sample, loaded_targets=scene.targets)
         for source in sources(scene.picture):
             source.detach()
         if not isinstance(scene.picture, Source | Shared):
@@ -159,18 +210,18 @@ class Scene:
         return scene
 
     @staticmethod
-    def cat(parts: Sequence[Scene], blend: bool) -> Scene:
-        """Put scenes of one size over each other, or blend two."""
+    def cat(parts: Sequence[Scene], weight: float | None = None) -> Scene:
+        """Put scenes of one size over each other or, given the ``weight`` of the second, blend two."""
         parts = [part.with_padding() for part in parts]
         pictures = tuple(part.picture for part in parts)
         try:
             if len({(part.channels, part.dtype) for part in parts}) > 1:
                 raise TargetError("can't be mixed: their pixels differ in dtype or channels. Load all images alike.")
-            targets = Targets.cat([part.targets for part in parts], blend)
+            targets = Targets.cat([part.targets for part in parts], weight is not None)
         except TargetError as error:
             raise ValueError(f'{" and ".join(part.name for part in parts)} {error}') from None
         size = parts[0].size
-        picture = Blend((pictures[0], pictures[1]), size) if blend else Stack(pictures, size)
+        picture = Stack(pictures, size) if weight is None else Blend((pictures[0], pictures[1]), size, weight)
         return parts[0].replaced(picture=picture, loaded_targets=targets, content=None)
 
     def to_sample(self) -> BaseDataElement:

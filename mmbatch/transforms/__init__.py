@@ -1,6 +1,6 @@
-"""The transforms, for ``BatchPreprocessor(transforms=[...])`` and ``BatchTransforms``.
+"""The transforms, for ``Fused``, ``BatchPreprocessor`` and ``BatchTransforms``.
 
-Their constructors and :class:`GeometricTransform`'s ``draw`` and ``output_size`` are public, and nothing else is. Every
+Only their constructors are public, and the methods that a subclass of one of the two bases implements. Every
 module of this folder is imported, and what it registers is exported, so a new transform is one new file.
 """
 
@@ -12,7 +12,9 @@ from ..registry import MODELS, TRANSFORMS
 from ._base import Compose, Transform, TransformConfig
 from ._context import Clock
 from ._detail import Detail
+from ._fused import Fused
 from ._mixing import Mixing
+from ._pixel import PixelTransform
 from ._recipe import Recipe
 from ._run_lengths import run_lengths
 from ._twin import Data, NoTwin, Twin
@@ -27,7 +29,7 @@ _REGISTERED = {
     for name, cls in registry.module_dict.items()
     if cls.__module__.startswith(__name__)
 }
-__all__ = ['GeometricTransform']
+__all__ = ['GeometricTransform', 'PixelTransform']
 __all__ += sorted(_REGISTERED)
 
 TWINS: dict[str, type[Transform]] = {

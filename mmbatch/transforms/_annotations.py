@@ -18,7 +18,12 @@ from ._twin import GEOMETRY, Twin
 class FilterAnnotations(Transform):
     """Twin of mmdet's: drop small instances.
 
-    As in mmdet, ``keep_empty=True`` rejects an image that loses all its instances.
+    Args:
+        min_gt_bbox_wh: A box must be wider and higher than this.
+        min_gt_mask_area: A mask must have at least so many pixels.
+        by_box: Test the boxes.
+        by_mask: Test the masks.
+        keep_empty: As in mmdet, True *rejects* an image that loses all its instances.
     """
 
     twin = Twin(('mmdet.FilterAnnotations',), GEOMETRY, keeps_size=True)
@@ -63,7 +68,9 @@ class FilterAnnotations(Transform):
 class PadTexts(Transform):
     """Give each image exactly ``count`` ``texts``, as YOLO-World's head needs after images were mixed.
 
-    Too few are padded with ``padding_value``. Of too many, those that label no instance go first.
+    Args:
+        count: How many. Of too many, those that label no instance go first.
+        padding_value: What too few are padded with.
     """
 
     def __init__(self, count: int, padding_value: str = '') -> None:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 from torch import nn
 
 from ..registry import MODELS
 from ..targets import Scene
 from ._context import Context
+from ._detail import Detail
 from ._twin import Nested, Twin
 
 
@@ -21,6 +22,8 @@ class Transform(nn.Module):
     """
 
     training_only = True
+    needs_batch = False
+    """Whether it needs the whole batch, the clock or the preprocessor's settings, which a dataset's pipeline lacks."""
     twin: ClassVar[Twin | None] = None
     """Set it to let ``mmbatch convert`` put this class in the place of a stock step."""
     _arguments: dict[str, Any]
@@ -51,6 +54,10 @@ class Transform(nn.Module):
 
     def edit(self, scene: Scene, context: Context) -> Scene | None:
         raise NotImplementedError
+
+    def detail(self) -> Detail | None:
+        """Return how much of an image's detail this keeps, or None if its result depends on the size in pixels."""
+        return None
 
     def require(self, condition: object, problem: str) -> None:
         """Refuse an argument."""
@@ -92,6 +99,15 @@ class Compose(Transform):
                 scenes = transform(scenes, context)
         return scenes
 
+    def detail(self) -> Detail | None:
+        return Detail.of_chain(cast(Transform, transform).detail() for transform in self.transforms)
+
+    def apply(self, fn: Callable[[nn.Module], None]) -> Compose:
+        """As ``nn.Module.apply``, which would call the ``apply(image, rng)`` of a ``PixelTransform``."""
+        for module in reversed(list(self.modules())):
+            fn(module)
+        return self
+
 
 def _build(config: TransformConfig) -> Transform:
     transform: Any = config
@@ -103,6 +119,7 @@ def _build(config: TransformConfig) -> Transform:
     if not isinstance(transform, Transform):
         raise TypeError(
             f'transforms holds a {type(transform).__name__}, which is no batch transform of mmbatch. Per-sample '
-            'transforms belong in the dataset pipeline, and modules that take (inputs, data_samples) in batch_augments.'
+            'transforms belong directly in the dataset pipeline, and modules that take (inputs, data_samples) in '
+            'batch_augments.'
         )
     return transform

@@ -27,6 +27,8 @@ class _Phase(Warp):
 
 
 class _BlockTransform(Transform):
+    needs_batch = True
+
     def __init__(self, block_shape: int | Sequence[int]) -> None:
         super().__init__()
         self.block_shape = self.require_size('block_shape', block_shape)
@@ -68,6 +70,9 @@ class BatchToSpace(_BlockTransform):
     """Put the images of a ``SpaceToBatch`` with the same ``block_shape`` together again, without its padding.
 
     Images that have moved apart or changed their targets since make no picture with true targets, and are refused.
+
+    Args:
+        block_shape: One number, or ``(height, width)``.
     """
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:

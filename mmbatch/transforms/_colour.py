@@ -1,20 +1,25 @@
-"""The twin of mmdet's ``YOLOXHSVRandomAug``."""
+"""Twins of the transforms that change hue, saturation and value."""
 
 from __future__ import annotations
 
-import torch
-
-from ..plan import ColourTable, Recolour
+from ..plan import LEVELS, ColourTable
 from ..registry import MODELS
 from ..targets import Scene
 from ._base import Transform
 from ._context import Context
+from ._detail import ANY_SIZE, Detail
 from ._twin import Data, Twin
 
 
 @MODELS.register_module()
 class YOLOXHSVRandomAug(Transform):
-    """Shift each of hue, saturation and value, half of the time, by up to its delta. Images are uint8 BGR."""
+    """Shift each of hue, saturation and value, half of the time, by up to its delta. Images are uint8 BGR.
+
+    Args:
+        hue_delta: Of 180 steps around the circle.
+        saturation_delta: Of 255.
+        value_delta: Of 255.
+    """
 
     twin = Twin(('mmdet.YOLOXHSVRandomAug',), Data.OTHER_PIXELS, keeps_size=True)
 
@@ -22,17 +27,37 @@ class YOLOXHSVRandomAug(Transform):
         super().__init__()
         self.deltas = hue_delta, saturation_delta, value_delta
 
+    def detail(self) -> Detail:
+        return ANY_SIZE
+
     def edit(self, scene: Scene, context: Context) -> Scene:
-        if (scene.channels, scene.dtype) != (3, torch.uint8):
-            raise ValueError(
-                f"{scene.name}: 'inputs' has {scene.channels} channels of {scene.dtype}, but YOLOXHSVRandomAug needs "
-                '3 of uint8. Remove the transform, or load the images with to_float32=False and in colour.'
-            )
+        scene.require_bgr(self)
         draws = context.rng.uniform(-1, 1, 6).tolist()
         hue, saturation, value = (int(draws[i] * delta) * (draws[3 + i] > 0) for i, delta in enumerate(self.deltas))
         if not (hue or saturation or value):
             return scene
-        # Padding to a block is not part of the image, and keeps its value.
-        return scene.replaced(
-            picture=Recolour(scene.picture, ColourTable.hsv_shift((hue, saturation, value)), scene.picture.size)
-        )
+        return scene.recoloured(ColourTable.hsv_shift((hue, saturation, value)), self)
+
+
+@MODELS.register_module()
+class YOLOv5HSVRandomAug(Transform):
+    """Twin of mmyolo's: multiply hue, saturation and value, each by a factor around 1. Images are uint8 BGR.
+
+    Args:
+        hue_delta: How far that factor may be from 1.
+        saturation_delta: The same for the saturation.
+        value_delta: The same for the value.
+    """
+
+    twin = Twin(('mmyolo.YOLOv5HSVRandomAug',), Data.OTHER_PIXELS, keeps_size=True)
+
+    def __init__(self, hue_delta: float = 0.015, saturation_delta: float = 0.7, value_delta: float = 0.4) -> None:
+        super().__init__()
+        self.deltas = hue_delta, saturation_delta, value_delta
+
+    def detail(self) -> Detail:
+        return ANY_SIZE
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        factors = 1 + context.rng.uniform(-1, 1, 3) * self.deltas
+        return scene.recoloured(ColourTable.of(factors[:, None] * LEVELS, hsv=True), self)

@@ -21,7 +21,15 @@ _CROP_TYPES = ('absolute', 'absolute_range', 'relative', 'relative_range')
 
 @MODELS.register_module()
 class RandomCrop(Transform):
-    """Crop at a random place. ``crop_size`` is ``(width, height)``, or a range, as ``crop_type`` says."""
+    """Crop at a random place.
+
+    Args:
+        crop_size: ``(width, height)``, or a range, as ``crop_type`` says.
+        crop_type: ``'absolute'``, ``'absolute_range'``, ``'relative'`` or ``'relative_range'``.
+        allow_negative_crop: Accept a crop that shows no object.
+        recompute_bbox: Fit the boxes to what is left of their masks.
+        bbox_clip_border: Clip boxes to the crop.
+    """
 
     twin = Twin(('mmdet.RandomCrop',), GEOMETRY, writes=('homography_matrix',))
 

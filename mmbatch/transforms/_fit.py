@@ -12,7 +12,7 @@ from ..structures import Size
 from ..targets import LOSSLESS, Scene
 from ._base import Transform
 from ._context import Context
-from ._resize import scaled
+from ._resize import scale_factor, scaled
 
 
 def _fitted(scene: Scene, size: Size, pad_val: float | Sequence[float], centre: bool, most: float = np.inf) -> Scene:
@@ -21,7 +21,7 @@ def _fitted(scene: Scene, size: Size, pad_val: float | Sequence[float], centre: 
     inner = scaled(before, factor, factor)
     top, left = ((size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2) if centre else (0, 0)
     scene = scene.moved(Projection.resize(before, inner), border=LOSSLESS)
-    scene = scene.replaced(content=scene.content or inner)
+    scene = scene.replaced(content=scene.content or inner).recorded(scale_factor=scale_factor(scene, before, inner))
     return scene.moved(Projection.scaling(size, left=left, top=top), pad_val, LOSSLESS)
 
 
@@ -30,7 +30,13 @@ class Letterbox(Transform):
     """Scale each image to fit in ``size``, ``(height, width)``, and pad the rest with ``pad_val``.
 
     It runs in evaluation too. There the image always lies at the top left, so that ``scale_factor`` alone maps
-    predictions back.
+    predictions back. So it does in a ``Fused``, for a sample without annotations.
+
+    Args:
+        size: ``(height, width)``, or the side of a square.
+        pad_val: The colour around the image.
+        center: Put the image in the middle, in training.
+        allow_scale_up: Enlarge a smaller image.
     """
 
     training_only = False
@@ -47,9 +53,8 @@ class Letterbox(Transform):
         self.pad_val, self.center, self.allow_scale_up = pad_val, center, allow_scale_up
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        return _fitted(
-            scene, self.size, self.pad_val, self.center and context.training, np.inf if self.allow_scale_up else 1
-        )
+        trains = context.training and (not scene.options.in_pipeline or bool(scene.targets.groups))
+        return _fitted(scene, self.size, self.pad_val, self.center and trains, np.inf if self.allow_scale_up else 1)
 
 
 @MODELS.register_module()
@@ -63,6 +68,8 @@ class MultiScale(Transform):
         size_range: Instead of ``sizes``: squares from ``low`` to ``high`` whose side is a multiple of ``size_divisor``.
         keep_ratio: Pad at the bottom and right with ``pad_val`` instead of stretching.
     """
+
+    needs_batch = True
 
     def __init__(
         self,

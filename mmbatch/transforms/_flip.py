@@ -11,6 +11,7 @@ from ..registry import MODELS
 from ..targets import LOSSLESS, Scene
 from ._base import Transform
 from ._context import Context
+from ._detail import ANY_SIZE, Detail
 from ._twin import GEOMETRY, Twin
 
 _DIRECTIONS = (None, 'horizontal', 'vertical', 'diagonal')  # Bit 0 mirrors x, and bit 1 mirrors y.
@@ -18,7 +19,13 @@ _DIRECTIONS = (None, 'horizontal', 'vertical', 'diagonal')  # Bit 0 mirrors x, a
 
 @MODELS.register_module()
 class RandomFlip(Transform):
-    """Flip with probability ``prob``, shared among the directions, or with one ``prob`` for each."""
+    """Flip with probability ``prob``, shared among the directions, or with one ``prob`` for each.
+
+    Args:
+        prob: One probability, or a list with one for each direction.
+        direction: ``'horizontal'``, ``'vertical'`` or ``'diagonal'``, or a list of them.
+        swap_seg_labels: Only None.
+    """
 
     twin = Twin(('mmdet.RandomFlip',), GEOMETRY, ('flip', 'flip_direction', 'homography_matrix'), keeps_size=True)
 
@@ -44,6 +51,9 @@ class RandomFlip(Transform):
         )
         self._thresholds = list(itertools.accumulate(shares))
         self._bits = [*map(_DIRECTIONS.index, directions), 0]
+
+    def detail(self) -> Detail:
+        return ANY_SIZE
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         bits = self._bits[bisect.bisect(self._thresholds, context.rng.random())]

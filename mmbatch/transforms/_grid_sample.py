@@ -28,6 +28,9 @@ class GridSample(GeometricTransform):
             with ``align_corners=False``. The output is ``H`` by ``W``.
         displacement: ``(h, w, 2)``: the output at ``(x, y)`` shows the input at ``(x + dx, y + dy)``, in pixels. It
             is stretched over the image, so it may be coarse. The output keeps its size.
+        prob: The probability of applying it to an image.
+        border_val: The colour where no image shows.
+        bbox_clip_border: Clip boxes to the output.
     """
 
     def __init__(
@@ -60,7 +63,15 @@ class GridSample(GeometricTransform):
 
 @MODELS.register_module()
 class ElasticDistortion(GridSample):
-    """Push points ``spacing`` pixels apart by up to ``magnitude`` pixels, and bend the image smoothly between."""
+    """Push points ``spacing`` pixels apart by up to ``magnitude`` pixels, and bend the image smoothly between.
+
+    Args:
+        magnitude: At most a quarter of ``spacing``.
+        spacing: 8 or more.
+        prob: The probability of applying it to an image.
+        border_val: The colour where no image shows.
+        bbox_clip_border: Clip boxes to the output.
+    """
 
     def __init__(
         self,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..plan import Projection
 from ..registry import MODELS
 from ..targets import Border, Scene
 from ._context import Context
-from ._mixing import MIXED_DATA, Mixing
+from ._mixing import MIXED_DATA, Mixing, Partner
 from ._twin import Twin
 
 
@@ -16,10 +17,21 @@ from ._twin import Twin
 class CachedMixUp(Mixing):
     """Blend in another image: fitted to ``img_scale`` ``(width, height)``, scaled by a ratio, flipped and cropped.
 
-    As in mmdet, the partner is flipped with probability ``1 - flip_ratio``.
+    Args:
+        img_scale: The ``(width, height)`` that the partner is fitted to.
+        ratio_range: By how much it is scaled after that.
+        flip_ratio: As in mmdet, the probability that the partner is *not* flipped.
+        pad_val: The colour around the partner.
+        max_iters: How many partners to try for one with objects. If none has any, the image stays as it is.
+        bbox_clip_border: Clip the partner's boxes to the output.
+        max_cached_images: How many earlier images can be partners.
+        random_pop: Make room in the cache at random, and not by age.
+        prob: The probability of mixing an image.
+        **cache: ``partners``, ``pre_transform`` and ``max_cached_mb``, as all mixing transforms take them.
     """
 
     twin = Twin(('mmdet.CachedMixUp',), MIXED_DATA)
+    img_scale: tuple[int, int]
 
     def __init__(
         self,
@@ -32,34 +44,37 @@ class CachedMixUp(Mixing):
         max_cached_images: int = 20,
         random_pop: bool = True,
         prob: float = 1.0,
+        **cache: Any,
     ) -> None:
-        super().__init__(max_cached_images, random_pop, prob)
+        super().__init__(max_cached_images, random_pop, prob, **cache)
         self.img_scale = self.require_size('img_scale', img_scale)
         self.ratio_range = self.require_range('ratio_range', ratio_range)
         self.flip_ratio = self.require_probability('flip_ratio', flip_ratio)
         self.pad_val, self.max_iters, self.bbox_clip_border = pad_val, max_iters, bbox_clip_border
 
-    def mix(self, scene: Scene, partners: Sequence[Scene], context: Context) -> Scene:
-        rng = context.rng
-        tries = (partners[int(rng.integers(len(partners)))] for _ in range(self.max_iters))
-        partner = next((other for other in tries if not other.targets.is_background), None)
-        if partner is None:
+    def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
+        rng, tries = context.rng, (partner() for _ in range(self.max_iters))
+        other = next((other for other in tries if not other.targets.is_background), None)
+        if other is None:
             return scene
         ratio, flip = rng.uniform(*self.ratio_range), rng.random() >= self.flip_ratio
-        width, height = self.img_scale
-        scale = min(height / partner.size[0], width / partner.size[1]) * ratio
-        size = int(height * ratio), int(width * ratio)
+        size = int(self.img_scale[1] * ratio), int(self.img_scale[0] * ratio)
         top, left = (int(rng.integers(max(full - own, 1))) for full, own in zip(size, scene.size, strict=True))
-        if not (scale == 1 and size == partner.size == scene.size):
-            fit = Projection.scaling(size, scale, scale)
-            partner = partner.moved(fit, self.pad_val, Border(self.bbox_clip_border, drop=False))
+        if not (ratio == 1 and size == other.size == scene.size):
+            other = other.moved(
+                Projection.scaling(size, ratio, ratio), self.pad_val, Border(self.bbox_clip_border, drop=False)
+            )
         place = Projection.scaling(scene.size, -1 if flip else 1, 1, size[1] * flip - left, -top)
-        return Scene.cat([scene, partner.moved(place, self.pad_val, Border(self.bbox_clip_border))], blend=True)
+        return Scene.cat([scene, other.moved(place, self.pad_val, Border(self.bbox_clip_border))], weight=0.5)
 
 
 @MODELS.register_module()
 class MixUp(CachedMixUp):
-    """:class:`CachedMixUp` with a partner as it was loaded, whatever transforms come before it."""
+    """:class:`CachedMixUp` with a partner as it was loaded, whatever transforms come before it.
+
+    Args:
+        img_scale: The ``(width, height)`` that the partner is fitted to. The others are :class:`CachedMixUp`'s too.
+    """
 
     twin = Twin(('mmdet.MixUp',), MIXED_DATA)
 

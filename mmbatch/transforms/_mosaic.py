@@ -3,20 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..plan import Projection
 from ..registry import MODELS
 from ..targets import Border, Scene
 from ._context import Context
-from ._mixing import MIXED_DATA, Mixing
+from ._detail import Detail
+from ._mixing import MIXED_DATA, Mixing, Partner
 from ._twin import Twin
 
 
 @MODELS.register_module()
 class CachedMosaic(Mixing):
-    """Put four images, each fitted to ``img_scale`` ``(width, height)``, around a point of a canvas twice as large."""
+    """Put four images, each fitted to ``img_scale`` ``(width, height)``, around a point of a canvas twice as large.
+
+    Args:
+        img_scale: Half of the output's ``(width, height)``.
+        center_ratio_range: Where the four meet, in times ``img_scale``.
+        bbox_clip_border: Clip boxes to the output.
+        pad_val: The colour where no image shows.
+        max_cached_images: How many earlier images can be partners.
+        random_pop: Make room in the cache at random, and not by age.
+        prob: The probability of mixing an image.
+        **cache: ``partners``, ``pre_transform`` and ``max_cached_mb``, as all mixing transforms take them.
+    """
 
     twin = Twin(('mmdet.CachedMosaic',), MIXED_DATA)
+    img_scale: tuple[int, int]
+    fits_all_parts = True
 
     def __init__(
         self,
@@ -27,30 +42,39 @@ class CachedMosaic(Mixing):
         prob: float = 1.0,
         max_cached_images: int = 40,
         random_pop: bool = True,
+        **cache: Any,
     ) -> None:
-        super().__init__(max_cached_images, random_pop, prob)
+        super().__init__(max_cached_images, random_pop, prob, **cache)
         self.img_scale = self.require_size('img_scale', img_scale)
         self.center_ratio_range = self.require_range('center_ratio_range', center_ratio_range, lowest=-1)
         self.bbox_clip_border, self.pad_val = bbox_clip_border, pad_val
 
-    def mix(self, scene: Scene, partners: Sequence[Scene], context: Context) -> Scene:
-        width, height = self.img_scale
+    def detail(self) -> Detail:
+        return Detail(self.img_scale, exact=True, passes=self.prob < 1)
+
+    def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
         x, y = (int(context.rng.uniform(*self.center_ratio_range) * side) for side in self.img_scale)
-        parts = [scene, *(partners[index] for index in context.rng.integers(len(partners), size=3))]
-        placed = []
-        for quarter, part in enumerate(parts):
-            part_height, part_width = part.size
-            scale = min(height / part_height, width / part_width)
-            left = x if quarter % 2 else x - int(part_width * scale)
-            top = y if quarter // 2 else y - int(part_height * scale)
-            move = Projection.scaling((2 * height, 2 * width), scale, scale, left, top)
-            placed.append(part.moved(move, None if quarter else self.pad_val, Border(self.bbox_clip_border)))
-        return Scene.cat(placed, blend=False)
+        parts = [scene, partner(), partner(), partner()]
+        lefts = x - parts[0].size[1], x, x - parts[2].size[1], x
+        tops = y - parts[0].size[0], y - parts[1].size[0], y, y
+        return self._paste(parts, lefts, tops)
+
+    def _paste(self, parts: Sequence[Scene], lefts: Sequence[int], tops: Sequence[int]) -> Scene:
+        size, border = (2 * self.img_scale[1], 2 * self.img_scale[0]), Border(self.bbox_clip_border)
+        placed = [
+            part.moved(Projection.scaling(size, left=left, top=top), None if index else self.pad_val, border)
+            for index, (part, left, top) in enumerate(zip(parts, lefts, tops, strict=True))
+        ]
+        return Scene.cat(placed)
 
 
 @MODELS.register_module()
 class Mosaic(CachedMosaic):
-    """:class:`CachedMosaic` with partners as they were loaded, whatever transforms come before it."""
+    """:class:`CachedMosaic` with partners as they were loaded, whatever transforms come before it.
+
+    Args:
+        img_scale: Half of the output's ``(width, height)``. The others are :class:`CachedMosaic`'s too.
+    """
 
     twin = Twin(('mmdet.Mosaic',), MIXED_DATA)
 

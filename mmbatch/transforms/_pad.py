@@ -17,7 +17,15 @@ from ._twin import GEOMETRY, Nested, Twin, refuse_single_fill
 
 @MODELS.register_module()
 class Pad(Transform):
-    """Twin of mmdet's: pad to ``size``, ``(width, height)``, to a multiple of ``size_divisor``, or to a square."""
+    """Twin of mmdet's: pad to ``size``, ``(width, height)``, to a multiple of ``size_divisor``, or to a square.
+
+    Args:
+        size: The least ``(width, height)``.
+        size_divisor: Instead of ``size``: round both sides up to a multiple of this.
+        pad_to_square: Instead of ``size``: pad to the longer side.
+        pad_val: The image's fill, or a dict with ``img`` and ``seg``.
+        padding_mode: Only ``'constant'``.
+    """
 
     twin = Twin(('mmdet.Pad',), GEOMETRY, writes=('pad_shape',), omits=('pad_fixed_size', 'pad_size_divisor'))
 
@@ -43,7 +51,7 @@ class Pad(Transform):
         )
         self.size = None if size is None else self.require_size('size', size)[::-1]
         self.block = self.require_size('size_divisor', 1 if size_divisor is None else size_divisor)
-        self.pad_to_square = pad_to_square
+        self.pad_to_square, self.size_divisor = pad_to_square, size_divisor
         self.image_fill, self.seg_fill = values.get('img', 0), values.get('seg', 255)
 
     @classmethod
@@ -57,6 +65,10 @@ class Pad(Transform):
         height, width = scene.size
         least = (max(height, width),) * 2 if self.pad_to_square else self.size or (0, 0)
         size = round_up((max(height, least[0]), max(width, least[1])), self.block)
+        fixed_size = self.size and self.size[::-1]
+        scene = scene.recorded(
+            pad_shape=(*size, scene.channels), pad_fixed_size=fixed_size, pad_size_divisor=self.size_divisor
+        )
         if size == scene.picture.size and scene.has_moved:
             return scene.replaced(content=None)
         padded = scene.moved(Projection.scaling(size), self.image_fill, LOSSLESS, self.seg_fill)
@@ -75,6 +87,7 @@ class PadToBlock(Transform):
     """
 
     training_only = False
+    needs_batch = True
 
     def __init__(self, block_size: int | Sequence[int], padding_mask: bool = False) -> None:
         super().__init__()

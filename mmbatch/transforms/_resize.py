@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import cv2
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-from ..plan import Projection
+from ..plan import Projection, Source
 from ..registry import MODELS
 from ..structures import Size
 from ..targets import Border, Scene
 from ._base import Transform
 from ._context import Context
+from ._detail import Detail
 from ._twin import GEOMETRY, Nested, NoTwin, Twin
 
 _WRITES, _OMITS = ('scale_factor', 'homography_matrix'), ('scale', 'keep_ratio')
@@ -20,6 +25,23 @@ _WRITES, _OMITS = ('scale_factor', 'homography_matrix'), ('scale', 'keep_ratio')
 
 def scaled(size: Size, y_factor: float, x_factor: float) -> Size:
     return max(int(size[0] * y_factor + 0.5), 1), max(int(size[1] * x_factor + 0.5), 1)
+
+
+def scale_factor(scene: Scene, before: Size, after: Size) -> tuple[float, float]:
+    """Return the ``(x, y)`` factor of a resize, times that of the earlier ones, so that predictions map back."""
+    x, y = scene.get('scale_factor', (1.0, 1.0))[:2]
+    return x * after[1] / before[1], y * after[0] / before[0]
+
+
+def resized(image: Tensor, size: Size, by_area: bool = False) -> Tensor:
+    """Resample a ``(C, H, W)`` image as ``mmcv.imresize`` does, bilinearly or by area."""
+    if image.is_cpu:
+        array = cv2.resize(
+            Source(image).array, size[::-1], interpolation=cv2.INTER_AREA if by_area else cv2.INTER_LINEAR
+        )
+        return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)
+    floats = F.interpolate(image[None].float(), size, mode='area' if by_area else 'bilinear')[0]
+    return (floats if image.is_floating_point() else floats.round_()).to(image.dtype)
 
 
 class _Resize(Transform):
@@ -41,21 +63,34 @@ class _Resize(Transform):
         self.keep_ratio = keep_ratio
         self.clip_object_border = clip_object_border
 
+    @property
+    def _fit(self) -> str:
+        return 'edges' if self.keep_ratio else 'stretch'
+
     def _scale(self, size: Size, rng: np.random.Generator) -> tuple[int, int]:
         raise NotImplementedError
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        size = scene.size
-        width, height = scale = self._scale(size, context.rng)
-        if self.keep_ratio:
-            factor = min(max(scale) / max(size), min(scale) / min(size))
-            height, width = scaled(size, factor, factor)
-        return scene.moved(Projection.resize(size, (height, width)), border=Border(self.clip_object_border, drop=False))
+        return self._resize(scene, self._scale(scene.size, context.rng))
+
+    def _resize(self, scene: Scene, scale: tuple[int, int]) -> Scene:
+        before, after = scene.size, Detail(scale, self._fit).size(scene.size)
+        scene = scene.moved(Projection.resize(before, after), border=Border(self.clip_object_border, drop=False))
+        return scene.recorded(scale=scale, scale_factor=scale_factor(scene, before, after), keep_ratio=self.keep_ratio)
 
 
 @MODELS.register_module()
 class Resize(_Resize):
-    """Resize to ``scale`` or by ``scale_factor``. It runs in evaluation too."""
+    """Resize to ``scale`` or by ``scale_factor``. It runs in evaluation too.
+
+    Args:
+        scale: ``(width, height)``, or one number for both.
+        scale_factor: Instead of ``scale``: one factor, or ``(x, y)``.
+        keep_ratio: Take the two numbers for the long and the short edge, and fit the image in.
+        clip_object_border: Clip boxes to the output.
+        backend: Only ``'cv2'``.
+        interpolation: Only ``'bilinear'``.
+    """
 
     twin = Twin(('mmdet.Resize',), GEOMETRY, _WRITES, _OMITS)
 
@@ -79,6 +114,9 @@ class Resize(_Resize):
     def _scale(self, size: Size, rng: np.random.Generator) -> tuple[int, int]:
         return self.scale or scaled(size, *self.scale_factor[::-1])[::-1]
 
+    def detail(self) -> Detail | None:
+        return self.scale and Detail(self.scale, self._fit, exact=True)
+
 
 class _RandomResize(_Resize):
     @classmethod
@@ -91,7 +129,13 @@ class _RandomResize(_Resize):
 
 @MODELS.register_module()
 class RandomResize(_RandomResize):
-    """Resize to ``scale`` times a ratio from ``ratio_range``, or to a size between two scales."""
+    """Resize to ``scale`` times a ratio from ``ratio_range``, or to a size between two scales.
+
+    Args:
+        scale: ``(width, height)``, or a list of two such.
+        ratio_range: The lowest and highest ratio, for a single ``scale``.
+        **resize_kwargs: ``keep_ratio`` and the other arguments of :class:`Resize`.
+    """
 
     twin = Twin(('mmcv.RandomResize',), GEOMETRY, _WRITES, _OMITS)
 
@@ -108,10 +152,19 @@ class RandomResize(_RandomResize):
         ratio = rng.uniform(*self.ratio_range)
         return int(self.scales[0][0] * ratio), int(self.scales[0][1] * ratio)
 
+    def detail(self) -> Detail:
+        width, height = (np.max(self.scales, 0) * (self.ratio_range or (1, 1))[1]).astype(int).tolist()
+        return Detail((width, height), self._fit)
+
 
 @MODELS.register_module()
 class RandomChoiceResize(_RandomResize):
-    """Resize to one of ``scales``."""
+    """Resize to one of ``scales``.
+
+    Args:
+        scales: A list of ``(width, height)``.
+        **resize_kwargs: ``keep_ratio`` and the other arguments of :class:`Resize`.
+    """
 
     twin = Twin(('mmcv.RandomChoiceResize',), GEOMETRY, _WRITES, (*_OMITS, 'scale_idx'))
 
@@ -120,5 +173,9 @@ class RandomChoiceResize(_RandomResize):
         self.scales = [self.require_size('scales', each) for each in (scales if isinstance(scales, list) else [scales])]
         self.require(self.scales, 'scales is empty.')
 
-    def _scale(self, size: Size, rng: np.random.Generator) -> tuple[int, int]:
-        return self.scales[rng.integers(len(self.scales))]
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        index = int(context.rng.integers(len(self.scales)))
+        return self._resize(scene, self.scales[index]).recorded(scale_idx=index)
+
+    def detail(self) -> Detail | None:
+        return Detail.of_any(Detail(scale, self._fit) for scale in self.scales)

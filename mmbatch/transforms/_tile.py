@@ -39,6 +39,8 @@ class Tile(Transform):
         pad_val: Fills the tile around a smaller image. By default, the colour of the preprocessor's ``pad_value``.
     """
 
+    needs_batch = True
+
     def __init__(
         self,
         tile_size: int | Sequence[int],

@@ -90,7 +90,14 @@ class GeometricTransform(Transform):
 class RandomAffine(GeometricTransform):
     """Twin of mmdet's: scale, rotate and shear about the top left corner, and translate.
 
-    ``border``, ``(width, height)``, is added to each side of the output.
+    Args:
+        max_rotate_degree: To either side.
+        max_translate_ratio: As a share of the output's width and height.
+        scaling_ratio_range: The lowest and highest scale.
+        max_shear_degree: To either side, for each axis.
+        border: ``(width, height)`` to add to each side of the output. After a mosaic it is negative.
+        border_val: The colour where no image shows.
+        bbox_clip_border: Clip boxes to the output.
     """
 
     twin = Twin(('mmdet.RandomAffine',), GEOMETRY | Data.SEMANTIC_MAPS)
@@ -119,18 +126,30 @@ class RandomAffine(GeometricTransform):
         return size[0] + 2 * self.border[1], size[1] + 2 * self.border[0]
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
-        height, width = self.output_size(size)
+        return self._draw_about_corner(self.output_size(size), rng)[0]
+
+    def _draw_about_corner(self, output_size: Size, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+        """Return the ``(3, 3)`` matrix, and its scale."""
+        height, width = output_size
         turn, x_shear, y_shear, left, top = rng.uniform(-1, 1, 5).tolist()
         angle, scale = math.radians(turn * self.max_rotate_degree), rng.uniform(*self.scaling_ratio_range)
         cos, sin = scale * math.cos(angle), scale * math.sin(angle)
         x_shear, y_shear = (math.tan(math.radians(shear * self.max_shear_degree)) for shear in (x_shear, y_shear))
         left, top = left * self.max_translate_ratio * width, top * self.max_translate_ratio * height
-        return np.array([[1, x_shear, left], [y_shear, 1, top]]) @ [[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]]
+        shear = np.array([[1, x_shear, left], [y_shear, 1, top], [0, 0, 1]])
+        return shear @ [[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]], scale
 
 
 @MODELS.register_module()
 class RandomPerspective(GeometricTransform):
-    """Move each corner of the image inwards, by up to ``distortion_scale`` of half the width and height."""
+    """Move each corner of the image inwards, by up to ``distortion_scale`` of half the width and height.
+
+    Args:
+        distortion_scale: From 0 to 0.5.
+        prob: The probability of applying it to an image.
+        border_val: The colour where no image shows.
+        bbox_clip_border: Clip boxes to the output.
+    """
 
     def __init__(
         self,

@@ -1,0 +1,89 @@
+"""The twin of mmyolo's ``YOLOv5RandomAffine``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..plan import Projection
+from ..registry import MODELS
+from ..targets import ANNOTATED, Border, Instances, Scene, box_sizes
+from ._context import Context
+from ._twin import GEOMETRY, Data, Twin
+from ._warp import RandomAffine
+
+_AREA = 'area before the warp'
+
+
+@MODELS.register_module()
+class YOLOv5RandomAffine(RandomAffine):
+    """Scale, rotate and shear about the centre, translate, and drop the objects of which too little is left.
+
+    As in mmyolo, boxes are taken from the masks wherever there are any.
+
+    Args:
+        max_rotate_degree: To either side.
+        max_translate_ratio: As a share of the output's width and height.
+        scaling_ratio_range: The lowest and highest scale.
+        max_shear_degree: To either side, for each axis.
+        border: ``(width, height)`` to add to each side of the output. After a mosaic it is negative.
+        border_val: The colour where no image shows.
+        bbox_clip_border: Clip boxes to the output.
+        min_bbox_size: A box must be wider and higher than this.
+        min_area_ratio: It must keep more than this share of its scaled area.
+        use_mask_refine: Has no effect, as in mmyolo.
+        max_aspect_ratio: Its longer side must be less than so many times the shorter.
+        resample_num: Has no effect: polygons are cut exactly at the border.
+    """
+
+    twin = Twin(('mmyolo.YOLOv5RandomAffine',), GEOMETRY | Data.SEMANTIC_MAPS)
+
+    def __init__(
+        self,
+        max_rotate_degree: float = 10.0,
+        max_translate_ratio: float = 0.1,
+        scaling_ratio_range: Sequence[float] = (0.5, 1.5),
+        max_shear_degree: float = 2.0,
+        border: Sequence[int] = (0, 0),
+        border_val: float | Sequence[float] = (114, 114, 114),
+        bbox_clip_border: bool = True,
+        min_bbox_size: float = 2,
+        min_area_ratio: float = 0.1,
+        use_mask_refine: bool = False,
+        max_aspect_ratio: float = 20.0,
+        resample_num: int = 1000,
+    ) -> None:
+        warp = max_rotate_degree, max_translate_ratio, scaling_ratio_range, max_shear_degree
+        super().__init__(*warp, border, border_val, bbox_clip_border)
+        self.min_bbox_size, self.min_area_ratio, self.max_aspect_ratio = min_bbox_size, min_area_ratio, max_aspect_ratio
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        before, after = scene.size, self.output_size(scene.size)
+        matrix, scale = self._draw_about_corner(after, context.rng)
+        matrix[:2, 2] += np.divide(after[::-1], 2) - matrix[:2, :2] @ before[::-1] / 2
+
+        def measure(group: Instances) -> Instances:
+            return group.replaced(**{_AREA: box_sizes(group.columns['bboxes']).prod(axis=1) * scale**2})
+
+        scene = _each_with_boxes(scene, measure)
+        scene = scene.moved(Projection(matrix, after), self.border_val, Border(self.bbox_clip_border, refit=True))
+        return _each_with_boxes(scene, self._filter)
+
+    def _filter(self, group: Instances) -> Instances:
+        group = group.tightened()
+        columns = dict(group.columns)
+        area, (width, height) = columns.pop(_AREA), box_sizes(columns['bboxes']).T
+        short, long = np.minimum(width, height), np.maximum(width, height)
+        kept = (short > self.min_bbox_size) & (long < self.max_aspect_ratio * short)
+        return replace(group, columns=columns).select(kept & (width * height > self.min_area_ratio * area))
+
+
+def _each_with_boxes(scene: Scene, function: Callable[[Instances], Instances]) -> Scene:
+    targets = scene.targets
+    groups = {
+        name: function(group) if name in ANNOTATED and 'bboxes' in group.columns else group
+        for name, group in targets.groups.items()
+    }
+    return scene.replaced(loaded_targets=replace(targets, groups=groups))

@@ -1,0 +1,102 @@
+"""Twins of mmyolo's resizes. In a preprocessor they run in training only."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..plan import Computed, Projection
+from ..registry import MODELS
+from ..targets import Border, Scene
+from ._context import Context
+from ._detail import Detail
+from ._resize import Resize, resized, scale_factor
+from ._twin import GEOMETRY, Data, Twin
+
+_WRITES, _OMITS = ('scale_factor', 'homography_matrix'), ('scale',)
+
+
+@MODELS.register_module()
+class YOLOv5KeepRatioResize(Resize):
+    """Fit the image to ``scale``. It shrinks by area, so fine patterns don't alias.
+
+    Args:
+        scale: The long and the short edge, or one number for both.
+        keep_ratio: Has no effect, as in mmyolo.
+        **kwargs: ``clip_object_border`` and the other arguments of :class:`Resize`.
+    """
+
+    twin = Twin(('mmyolo.YOLOv5KeepRatioResize',), GEOMETRY, _WRITES, _OMITS)
+    training_only = True
+    scale: tuple[int, int]
+
+    def __init__(self, scale: int | Sequence[int], keep_ratio: bool = True, **kwargs: Any) -> None:
+        super().__init__(scale, keep_ratio=True, **kwargs)
+
+    def detail(self) -> Detail:
+        return Detail(self.scale, 'edges')
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        scene, before = scene.with_padding(), scene.size
+        ratio = min(max(self.scale) / max(before), min(self.scale) / min(before))
+        after = max(int(before[0] * ratio), 1), max(int(before[1] * ratio), 1)
+        moved = scene.moved(Projection.resize(before, after), border=Border(self.clip_object_border, drop=False))
+        if ratio < 1:
+            shrink = functools.partial(resized, size=after, by_area=True)
+            moved = moved.replaced(picture=Computed((scene.picture,), shrink, after))
+        return moved.recorded(scale=self.scale, scale_factor=scale_factor(scene, before, after))
+
+
+@MODELS.register_module()
+class LetterResize(Resize):
+    """Fit the image to ``scale``, or to the sample's ``batch_shape``, and pad it equally on both sides.
+
+    Args:
+        scale: ``(width, height)``.
+        pad_val: A dict with the ``img`` fill. As in mmyolo, a single float fills only the first channel.
+        use_mini_pad: Pad only by what a multiple of 32 leaves over.
+        stretch_only: Stretch instead of padding.
+        allow_scale_up: Enlarge a smaller image.
+        half_pad_param: Record half of the padding for each side, and not the whole pixels that each got.
+        **kwargs: ``clip_object_border`` and the other arguments of :class:`Resize`.
+    """
+
+    twin = Twin(('mmyolo.LetterResize',), GEOMETRY | Data.SEMANTIC_MAPS, _WRITES, (*_OMITS, 'pad_param'))
+    training_only = True
+    scale: tuple[int, int]
+
+    def __init__(
+        self,
+        scale: int | Sequence[int],
+        pad_val: float | Mapping[str, Any] = 0,
+        use_mini_pad: bool = False,
+        stretch_only: bool = False,
+        allow_scale_up: bool = True,
+        half_pad_param: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(scale, keep_ratio=True, **kwargs)
+        self.fill = pad_val.get('img', 0) if isinstance(pad_val, Mapping) else pad_val
+        self.use_mini_pad, self.stretch_only = use_mini_pad, stretch_only and not use_mini_pad
+        self.allow_scale_up, self.half_pad_param = allow_scale_up, half_pad_param
+
+    def detail(self) -> None:
+        return None  # A sample's batch_shape may ask for any size.
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        before, size = np.array(scene.size), np.array(scene.get('batch_shape', self.scale[::-1]), int)
+        ratio = min(*(size / before), np.inf if self.allow_scale_up else 1)
+        inner = size if self.stretch_only else np.maximum((before * ratio).round().astype(int), 1)
+        padding = (size - inner) % 32 if self.use_mini_pad else size - inner
+        (top, left), (y, x) = (padding // 2).tolist(), (inner / before).tolist()
+        first = padding / 2 if self.half_pad_param else padding // 2
+        earlier = np.multiply(scene.get('pad_param', 0), (y, y, x, x))
+        pad_param = (np.column_stack([first, padding - first]).ravel() + earlier).astype(np.float32)
+        factor = scale_factor(scene, scene.size, tuple(inner.tolist()))
+        fill = (self.fill, *[0] * (scene.channels - 1)) if isinstance(self.fill, float) else self.fill
+        move = Projection.scaling(tuple((inner + padding).tolist()), x, y, left, top)
+        scene = scene.moved(move, fill, Border(self.clip_object_border, drop=False)).replaced(content=None)
+        return scene.recorded(scale=self.scale, scale_factor=factor, pad_param=pad_param)
