@@ -11,6 +11,7 @@ from ..structures import Size
 _SEEDS = 24  # Starting points for the search, along each axis.
 _MOST_STEPS = 30
 _NOWHERE = -1e4
+_AT_ONCE = 2048  # Points. Each is compared with every seed.
 
 
 class Grid:
@@ -68,6 +69,10 @@ class Grid:
     def points(self, points: np.ndarray) -> np.ndarray:
         """Find where ``(..., 2)`` input points show, by Newton's method. One that shows nowhere goes far outside."""
         wanted = points.reshape(-1, 2).astype(np.float64)
+        parts = np.split(wanted, range(_AT_ONCE, len(wanted), _AT_ONCE))
+        return np.concatenate([self._solve(part) for part in parts]).reshape(points.shape)
+
+    def _solve(self, wanted: np.ndarray) -> np.ndarray:
         height, width = self._sources.shape[:2]
         axes = (np.linspace(0, count - 1, min(count, _SEEDS)).round().astype(int) for count in (width, height))
         seeds = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
@@ -88,7 +93,7 @@ class Grid:
                 break
         found = (cells + 0.5) * self._cell
         found[pending] = _NOWHERE
-        return found.reshape(points.shape)
+        return found
 
     def found(self, points: np.ndarray) -> np.ndarray:
         """Tell which of the results of :meth:`points` show somewhere."""
@@ -98,12 +103,15 @@ class Grid:
         """Return the upright boxes around everything that shows ``(N, 4)`` boxes."""
         if self.folds:
             return np.array([self._search(box) for box in boxes]).reshape(-1, 4)
-        count = int(np.clip((boxes[:, 2:] - boxes[:, :2]).max(initial=0) / 3, 2, 96))
-        along = np.linspace(0, 1, count)[:, None]
-        corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]][:, :, None]
-        outline = self.points(corners + along * (np.roll(corners, 1, axis=1) - corners)).reshape(len(boxes), -1, 2)
-        moved = np.concatenate([outline.min(axis=1), outline.max(axis=1)], axis=1)
-        for row in np.flatnonzero(~self.found(outline).all(axis=1)):
+        # Each box gets points for its own size: one large box must not multiply those of a thousand small ones.
+        counts = np.clip((boxes[:, 2:] - boxes[:, :2]).max(axis=1) / 3, 2, 96).astype(int)
+        starts = counts.cumsum() - counts
+        along = ((np.arange(counts.sum()) - starts.repeat(counts)) / (counts - 1).repeat(counts))[:, None, None]
+        corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]].repeat(counts, axis=0)
+        outline = self.points(corners + along * (np.roll(corners, 1, axis=1) - corners))
+        low, high = np.minimum.reduceat(outline.min(axis=1), starts), np.maximum.reduceat(outline.max(axis=1), starts)
+        moved = np.concatenate([low, high], axis=1)
+        for row in np.flatnonzero(~np.logical_and.reduceat(self.found(outline).all(axis=1), starts)):
             moved[row] = self._search(boxes[row])
         return moved
 

@@ -22,11 +22,14 @@ def move_boxes(boxes: np.ndarray, move: Move) -> np.ndarray:
         return move.boxes(boxes)
     if boxes.shape[1] == 8:
         return move.points(boxes.reshape(-1, 4, 2)).reshape(-1, 8)
-    # A sheared box is no rectangle, so take the one around it that lies along its moved width.
-    own = np.concatenate([[(-0.5, 0), (0.5, 0)], _OUTLINE]) * boxes[:, None, 2:4]
+    # A sheared box is no rectangle. The smallest one around it lies along its longer side, be that width or height.
+    own = np.concatenate([[(-0.5, 0), (0, -0.5), (0.5, 0), (0, 0.5)], _OUTLINE]) * boxes[:, None, 2:4]
     points = move.points(own @ _axes(boxes[:, 4]) + boxes[:, None, :2])
-    across = points[:, 1] - points[:, 0]
-    angles = (np.arctan2(across[:, 1], across[:, 0]) + np.pi / 2) % np.pi - np.pi / 2
+    x, y = (points[:, 2:4] - points[:, :2]).T
+    # Between equal sides, their direction in the image decides, which is the same however the box is written.
+    width, height = np.hypot(x, y) * (1 + 1e-4 * np.cos(2 * np.arctan2(y, x) - 1))
+    angles = np.where(height > width, np.arctan2(-x[1], y[1]), np.arctan2(y[0], x[0]))
+    angles = (angles + np.pi / 2) % np.pi - np.pi / 2
     axes = _axes(angles)
     own = points @ axes.transpose(0, 2, 1)
     low, high = own.min(axis=1), own.max(axis=1)

@@ -168,12 +168,16 @@ class Instances:
         if not fitted.any():
             return self
         rows, masks = fitted.nonzero()[0], self.columns['masks']
-        bounds, _ = masks.select(rows).measure()
+        bounds = (masks if len(rows) == len(self) else masks.select(rows)).bounds()
         if getattr(masks, 'stride', 1) > 1:  # A coarse mask overshoots.
             bounds = np.clip(bounds, np.tile(boxes[rows, :2], 2), np.tile(boxes[rows, 2:], 2))
         boxes = boxes.copy()
         boxes[rows] = bounds
         return self.replaced(bboxes=boxes).select(~fitted | (box_sizes(boxes) > 0).all(axis=1))
+
+    def detached(self) -> Instances:
+        masks = self.columns.get('masks')
+        return self.replaced(masks=masks.detached()) if isinstance(masks, Bitmaps) else self
 
     def restore(self, size: Size) -> InstanceData:
         """Return the instances as they came, for an image of ``size``. Bitmap masks stay lazy."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..plan import Grid, Move
 from ..structures import Size
+from ._cutting import ON_EDGE, cut_rings
 
 _BENDABLE = 4.0  # Pixels. Edges are cut into pieces this long before a grid bends them.
 
@@ -22,7 +23,8 @@ class Polygons:
     lengths: np.ndarray
     owners: np.ndarray
     count: int
-    container: type
+    container: type | None
+    """None for the outlines of bitmaps, where a ring may be a hole in another. Otherwise each ring adds to its mask."""
 
     @classmethod
     def of(cls, masks: Any) -> Polygons:
@@ -30,10 +32,19 @@ class Polygons:
         return cls._from_rings(rings, len(masks), type(masks))
 
     @classmethod
-    def _from_rings(cls, rings: Sequence[tuple[int, np.ndarray]], count: int, container: type) -> Polygons:
-        points = np.concatenate([np.empty((0, 2)), *(ring for _, ring in rings)])
-        lengths, owners = np.array([(len(ring), owner) for owner, ring in rings], int).reshape(-1, 2).T
+    def traced(cls, outlines: Sequence[Sequence[np.ndarray]]) -> Polygons:
+        rings = [(owner, ring) for owner, outline in enumerate(outlines) for ring in outline]
+        return cls._from_rings(rings, len(outlines), None)
+
+    @classmethod
+    def _from_rings(cls, rings: Sequence[tuple[int, np.ndarray]], count: int, container: type | None) -> Polygons:
+        points = np.concatenate([np.empty((0, 2)), *[ring for _, ring in rings]])
+        lengths, owners = np.array([len(ring) for _, ring in rings], int), np.array([owner for owner, _ in rings], int)
         return cls(points, lengths, owners, count, container)
+
+    @property
+    def nbytes(self) -> int:
+        return self.points.nbytes
 
     def __len__(self) -> int:
         return self.count
@@ -41,6 +52,13 @@ class Polygons:
     def _rings(self) -> list[tuple[int, np.ndarray]]:
         rows = zip(self.owners.tolist(), self.lengths.tolist(), self.lengths.cumsum().tolist(), strict=True)
         return [(owner, self.points[stop - length : stop]) for owner, length, stop in rows]
+
+    def rings(self) -> list[list[np.ndarray]]:
+        """Return the ``(P, 2)`` rings of each mask."""
+        masks: list[list[np.ndarray]] = [[] for _ in range(self.count)]
+        for owner, ring in self._rings():
+            masks[owner].append(ring)
+        return masks
 
     def _ring_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         starts = self.lengths.cumsum() - self.lengths
@@ -52,9 +70,8 @@ class Polygons:
         renumbered[rows] = np.arange(len(rows))
         owners = renumbered[self.owners]
         kept = owners >= 0
-        return Polygons(
-            self.points[kept.repeat(self.lengths)], self.lengths[kept], owners[kept], len(rows), self.container
-        )
+        points = self.points.compress(kept.repeat(self.lengths), axis=0)
+        return Polygons(points, self.lengths[kept], owners[kept], len(rows), self.container)
 
     @staticmethod
     def cat(parts: Sequence[Polygons]) -> Polygons:
@@ -77,21 +94,26 @@ class Polygons:
             rings = [(owner, ring[found]) for owner, ring in bent if (found := move.found(ring)).sum() >= 3]
             moved = self._from_rings(rings, self.count, self.container)
         else:
-            moved = replace(self, points=move.points(self.points))
+            moved = Polygons(move.points(self.points), self.lengths, self.owners, self.count, self.container)
         return moved._cut(move.size) if cut else moved
 
     def _cut(self, size: Size) -> Polygons:
-        low, high = self._ring_bounds()
-        whole = np.all((low >= 0) & (high <= size[::-1]), axis=1)
-        if whole.all():
+        height, width = size
+        bounds = np.concatenate(self._ring_bounds(), axis=1)
+        if (bounds * (-1, -1, 1, 1) - (0, 0, width, height)).max(initial=0) <= ON_EDGE:
             return self
-        seen = np.all((high > 0) & (low < size[::-1]), axis=1)
-        rings = [
-            (owner, piece)
-            for (owner, ring), is_whole, is_seen in zip(self._rings(), whole, seen, strict=True)
-            if is_seen
-            for piece in ([ring] if is_whole else _intersect(ring, size))
-        ]
+        rings: list[tuple[int, np.ndarray]] = []
+        crossing: dict[tuple[int, int], tuple[list[np.ndarray], list[float]]] = {}
+        for index, ((owner, ring), box) in enumerate(zip(self._rings(), bounds.tolist(), strict=True)):
+            left, top, right, bottom = box
+            if min(left, top, width - right, height - bottom) >= -ON_EDGE:
+                rings.append((owner, ring))
+            elif min(right, bottom, width - left, height - top) > ON_EDGE and len(ring) > 2:
+                # A hole has to be cut together with the ring around it.
+                shape, reach = crossing.setdefault((owner, index if self.container else 0), ([], box))
+                shape.append(ring)
+                reach[:] = *map(min, reach[:2], box[:2]), *map(max, reach[2:], box[2:])
+        rings += [(owner, piece) for (owner, _), shape in crossing.items() for piece in cut_rings(*shape, size)]
         return self._from_rings(rings, self.count, self.container)
 
     def filled(self) -> np.ndarray:
@@ -99,27 +121,30 @@ class Polygons:
         low, high = self._ring_bounds()
         return np.bincount(self.owners, (high > low).all(axis=1), self.count) > 0
 
+    def bounds(self) -> np.ndarray:
+        """Return the ``(N, 4)`` bounds, which are zero for a mask with no ring."""
+        bounds, (low, high) = np.zeros((self.count, 4)), self._ring_bounds()
+        bounds[self.owners] = np.concatenate([low, high], axis=1)
+        np.minimum.at(bounds[:, :2], self.owners, low)
+        np.maximum.at(bounds[:, 2:], self.owners, high)
+        return bounds
+
     def measure(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ``(N, 4)`` bounds and ``(N,)`` areas. Both are zero for a mask with no ring."""
-        low, high = np.full((self.count, 2), np.inf), np.full((self.count, 2), -np.inf)
-        ring_low, ring_high = self._ring_bounds()
-        np.minimum.at(low, self.owners, ring_low)
-        np.maximum.at(high, self.owners, ring_high)
+        """Return the ``(N, 4)`` bounds and ``(N,)`` areas."""
+        return self.bounds(), self.areas()
+
+    def areas(self) -> np.ndarray:
         stops = self.lengths.cumsum()
         following = np.arange(1, len(self.points) + 1)
         following[stops - 1] = stops - self.lengths
         x, y = self.points.T
-        areas = np.abs(np.add.reduceat(x * y[following] - y * x[following], stops - self.lengths)) / 2
-        return np.nan_to_num(np.concatenate([low, high], axis=1), posinf=0, neginf=0), np.bincount(
-            self.owners, areas, self.count
-        )
+        areas = np.add.reduceat(x * y[following] - y * x[following], stops - self.lengths) / 2
+        return np.abs(np.bincount(self.owners, np.abs(areas) if self.container else areas, self.count))
 
     def restore(self, size: Size) -> Any:
-        masks: list[list[np.ndarray]] = [[] for _ in range(self.count)]
-        for owner, ring in self._rings():
-            masks[owner].append(ring.flatten())
+        assert self.container is not None, 'outlines never leave their bitmaps'
         # PolygonMasks needs a ring for every mask, so mmdet too marks an empty one like this.
-        return self.container([mask or [np.zeros(6)] for mask in masks], *size)
+        return self.container([[ring.flatten() for ring in mask] or [np.zeros(6)] for mask in self.rings()], *size)
 
 
 def _subdivided(ring: np.ndarray) -> np.ndarray:
@@ -127,21 +152,3 @@ def _subdivided(ring: np.ndarray) -> np.ndarray:
     pieces = np.clip(np.ceil(np.hypot(*edges.T) / _BENDABLE), 1, 1024).astype(int)
     along = np.arange(pieces.sum()) - (pieces.cumsum() - pieces).repeat(pieces)
     return ring.repeat(pieces, axis=0) + (edges / pieces[:, None]).repeat(pieces, axis=0) * along[:, None]
-
-
-def _intersect(ring: np.ndarray, size: Size) -> list[np.ndarray]:
-    import shapely  # mmdet, whose masks these are, requires it.
-
-    if len(ring) < 3:
-        return []
-    shape = shapely.polygons(ring)
-    inside = shapely.intersection(
-        shape if shape.is_valid else shapely.make_valid(shape), shapely.box(0, 0, size[1], size[0])
-    )
-    pieces = []
-    for part in [inside] if inside.geom_type == 'Polygon' else shapely.get_parts(shapely.get_parts(inside)):
-        if part.geom_type == 'Polygon' and not part.is_empty:
-            outer, *holes = (shapely.get_coordinates(border) for border in (part.exterior, *part.interiors))
-            # A hole joins its ring by a seam of no width, as in COCO's own annotations.
-            pieces.append(np.concatenate([outer, *(p for hole in holes for p in (hole, outer[:1]))])[:-1])
-    return pieces

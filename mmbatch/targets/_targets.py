@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import cv2
@@ -12,13 +14,14 @@ import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor
 
-from ..plan import Move, Picture, Projection, Source, Stack, Warp, compile_picture
+from ..plan import Move, Picture, Projection, Source, Stack, Warp, compile_picture, sources
 from ..render import Raster
 from ..structures import Size, as_array, fields, is_bitmaps, is_box_type, is_polygons, stride_of, updated
 from ._instances import MOVED_COLUMNS, Border, Instances, TargetError, bitmaps_of
 from ._prompts import PROMPT_KEYS, cat_prompts
 
 ANNOTATED = ('gt_instances', 'ignored_instances')
+_COORDINATES = (2, 3, 4, 5, 8)  # How many numbers a point or a box has.
 
 
 @dataclass(eq=False)
@@ -73,6 +76,20 @@ class Targets:
         fill = None if seg_fill is None else (seg_fill,)
         return Targets(groups, None if self.semantic is None else Warp(self.semantic, move, fill), self.prompts)
 
+    def detached(self) -> Targets:
+        """Return the same targets, for a cache: masks and maps from a larger image are drawn at this one's size."""
+        semantic = self.semantic
+        if semantic is not None and sum(math.prod(each.size) for each in sources(semantic)) > math.prod(semantic.size):
+            semantic = Source(torch.from_numpy(_draw_classes(semantic)).permute(2, 0, 1))
+        return Targets({name: group.detached() for name, group in self.groups.items()}, semantic, self.prompts)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the masks, the map and the arrays hold."""
+        columns = [column for group in self.groups.values() for column in group.columns.values()]
+        maps = [] if self.semantic is None else [source.pixels for source in sources(self.semantic)]
+        return sum(getattr(value, 'nbytes', 0) for value in columns + maps)
+
     def relabelled(self, table: np.ndarray) -> Targets:
         def relabel(group: Instances) -> Instances:
             labels = group.columns.get('labels')
@@ -108,14 +125,17 @@ class Targets:
             before = sample.gt_sem_seg.sem_seg
             stride = stride_of(before.shape[-2:], source_size) or 1
             small = max(size[0] // stride, 1), max(size[1] // stride, 1)
-            dtype = as_array(before).dtype
-            classes = np.zeros((*small, len(before)), dtype if dtype in (np.uint8, np.uint16) else np.float32)
-            picture = Warp(self.semantic, Projection.scaling(small, 1 / stride, 1 / stride), None)
-            Raster(small).draw(compile_picture(picture), classes, cv2.INTER_NEAREST)
-            data['gt_sem_seg'] = updated(
-                sample.gt_sem_seg, {'sem_seg': _like(classes.transpose(2, 0, 1).astype(dtype, order='C'), before)}
-            )
+            classes = _draw_classes(Warp(self.semantic, Projection.scaling(small, 1 / stride, 1 / stride), None))
+            classes = classes.transpose(2, 0, 1).astype(as_array(before).dtype, order='C')
+            data['gt_sem_seg'] = updated(sample.gt_sem_seg, {'sem_seg': _like(classes, before)})
         return data
+
+
+def _draw_classes(picture: Picture) -> np.ndarray:
+    like = next(sources(picture)).array
+    classes = np.zeros((*picture.size, like.shape[2]), like.dtype)
+    Raster(picture.size).draw(compile_picture(picture), classes, cv2.INTER_NEAREST)
+    return classes
 
 
 def _like(array: np.ndarray, original: Any) -> Any:
@@ -126,7 +146,7 @@ def _refuse_unknown_geometry(data: dict[str, Any], size: Size, fixed: Collection
     """A field that looks like coordinates or a map would be wrong, unnoticed, if it stayed behind."""
     known = {'gt_sem_seg.': ('sem_seg',), 'gt_panoptic_seg.': ('pan_seg',)}.get(group, ())
     for name, value in data.items():
-        if name in known or name in fixed or group + name in fixed:
+        if name in known or name in PROMPT_KEYS or name in fixed or group + name in fixed:
             continue
         if isinstance(value, BaseDataElement):
             inner = fields(value)
@@ -135,13 +155,23 @@ def _refuse_unknown_geometry(data: dict[str, Any], size: Size, fixed: Collection
             elif isinstance(value, PixelData) and name not in ('gt_sem_seg', 'gt_panoptic_seg'):
                 raise _unmovable(group + name)
             _refuse_unknown_geometry(inner, size, fixed, f'{group}{name}.')
-        elif isinstance(value, Tensor | np.ndarray):
-            floating = value.is_floating_point() if isinstance(value, Tensor) else value.dtype.kind == 'f'
-            points = floating and value.ndim > 1 and value.shape[-1] in (2, 3, 4, 5, 8)
-            if points or size in (tuple(value.shape[-2:]), tuple(value.shape[:2])):
-                raise _unmovable(group + name)
-        elif is_box_type(value) or is_bitmaps(value) or is_polygons(value):
+        elif _looks_spatial(value, size):
             raise _unmovable(group + name)
+
+
+def _looks_spatial(value: Any, size: Size, depth: int = 0) -> bool:
+    """Go by the shape alone: coordinates come as integers too, and in lists. ``value`` is inside ``depth`` of those."""
+    if isinstance(value, Mapping):
+        return any(_looks_spatial(each, size, depth) for each in value.values())
+    if isinstance(value, list | tuple):
+        if not all(isinstance(each, Real) and not isinstance(each, bool) for each in value):
+            return any(_looks_spatial(each, size, depth + 1) for each in value)
+        return depth > 0 and len(value) in _COORDINATES
+    if isinstance(value, Tensor | np.ndarray):
+        numbers = value.dtype != torch.bool if isinstance(value, Tensor) else value.dtype.kind in 'iuf'
+        points = numbers and value.ndim > (depth == 0) and value.shape[-1] in _COORDINATES
+        return points or size in (tuple(value.shape[-2:]), tuple(value.shape[:2]))
+    return is_box_type(value) or is_bitmaps(value) or is_polygons(value)
 
 
 def _unmovable(field: str) -> TargetError:
