@@ -202,7 +202,7 @@ class Scene:
         if scene.options.in_pipeline:  # Hold no more pixels than show.
             picture = scene.picture if isinstance(scene.picture, Source) else Source(draw(scene.picture))
             sample = updated(BaseDataElement(), meta=scene.sample.metainfo)
-            return scene.replaced(picture=picture, sample=sample, loaded_targets=scene.targets)
+            return scene.replaced(picture=picture, sample=sample, loaded_targets=scene.targets.detached())
         for source in sources(scene.picture):
             source.detach()
         if not isinstance(scene.picture, Source | Shared):

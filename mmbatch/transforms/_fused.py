@@ -33,7 +33,7 @@ class Fused:
     def __init__(self, transforms: Sequence[TransformConfig]) -> None:
         self._recipe = Compose(transforms)
         for transform in self._recipe.modules():
-            if transform.needs_batch:
+            if getattr(transform, 'needs_batch', False):  # Not every module is a transform.
                 name = type(transform).__name__
                 raise ValueError(
                     f"mmbatch.Fused: {name} needs the whole batch or the run's clock, which a worker doesn't have. Put "
