@@ -1,9 +1,10 @@
 """Find, read and edit mmengine configs, and build parts of a run from them."""
 
 from ._build import build_loader, build_preprocessor, find_preprocessor
-from ._edits import Address, Edit, apply_edits, settings_of, value_at
+from ._edits import Address, Edit, apply_edits, edited, settings_of, value_at
 from ._load import find_config, load_config, shipped_configs
 from ._names import label, origin, resolve, scope_of
 from ._small_model import SMALL_RTMDET
+from ._stale import WRITTEN_BY_CONVERT, explain_stale
 
 __all__: list[str] = []

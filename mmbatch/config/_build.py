@@ -35,10 +35,11 @@ def build_loader(cfg: Config, seed: int = 0) -> DataLoader:
 def find_preprocessor(settings: dict[str, Any]) -> tuple[Address, str | None]:
     """Where the preprocessor's config is, and the scope in which the model builds it."""
     model = settings['model']
-    address = ('model', 'data_preprocessor') if 'data_preprocessor' in model else ('data_preprocessor',)
-    if not isinstance(value_at(settings, address[:-1]).get('data_preprocessor'), dict):
-        raise InputError(f'the model {label(model)} has no data_preprocessor of its own in the config.')
-    return address, scope_of(model, settings.get('default_scope'))
+    # The Runner gives the model the one at the top of the config, unless it has its own.
+    for address, holder in ((('model',), model), ((), settings), (('model', 'detector'), model.get('detector'))):
+        if isinstance(holder, dict) and isinstance(holder.get('data_preprocessor'), dict):
+            return (*address, 'data_preprocessor'), scope_of(holder, scope_of(model, settings.get('default_scope')))
+    raise InputError(f'the model {label(model)} has no data_preprocessor of its own in the config.')
 
 
 def build_preprocessor(cfg: Config) -> nn.Module:

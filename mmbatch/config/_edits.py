@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from mmengine.config import Config
@@ -33,13 +33,20 @@ def value_at(settings: Any, address: Address) -> Any:
     return functools.reduce(operator.getitem, address, settings)
 
 
-def apply_edits(cfg: Config, edits: Iterable[Edit]) -> None:
-    """Change ``cfg`` in place."""
-    settings = settings_of(cfg)
+def edited(settings: dict[str, Any], edits: Iterable[Edit]) -> dict[str, Any]:
+    """A copy of ``settings`` with the changes."""
+    settings = _plain(settings)
     for address, value in edits:
         holder = value_at(settings, address[:-1])
         if isinstance(value, list):
             parts = (holder[address[-1]][item] if isinstance(item, slice) else [item] for item in value)
             value = [item for part in parts for item in part]
         holder[address[-1]] = _plain(value)
-        cfg[address[0]] = settings[address[0]]
+    return settings
+
+
+def apply_edits(cfg: Config, edits: Sequence[Edit]) -> None:
+    """Change ``cfg`` in place."""
+    settings = edited(settings_of(cfg), edits)
+    for key in dict.fromkeys(edit.address[0] for edit in edits):
+        cfg[key] = settings[key]

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..config import label
-from ._schedule import Phase, Pipeline
-from ._twins import FROM_DATASET, MIXING, Barred, Verdict, judge, packer_twin, twins_in
+from ._options import Options
+from ._pipelines import Pipeline
+from ._schedule import Phase
+from ._twins import MIXING, Barred, Verdict, judge_step, packer_twin
 
 Twins = list[dict[str, Any]]
+_FROM_WRAPPED = 'its partners come from the wrapped dataset, which is possible only if all steps before it move'
+_FROM_PRE_TRANSFORM = 'its pre_transform makes other partners than the device would have'
 
 
 @dataclass
@@ -17,6 +21,7 @@ class Cut:
 
     pipeline: Pipeline
     verdicts: list[Verdict]
+    options: Options
 
     @property
     def kept(self) -> int:
@@ -25,13 +30,13 @@ class Cut:
 
     @property
     def packer(self) -> dict[str, Any] | None:
-        return packer_twin(self.pipeline, [verdict.twin for verdict in self.verdicts])
+        return packer_twin(self.pipeline, [verdict.twin for verdict in self.verdicts], self.options)
 
     @property
     def running(self) -> dict[int, dict[str, Any]]:
         """The twins of the steps that move and aren't skipped, by their place in the pipeline."""
         steps, skipped = self.pipeline.steps, self.pipeline.skipped
-        return {i: twin for i, (twin, _) in enumerate(self.verdicts) if twin and steps[i]['type'] not in skipped}
+        return {i: twin for i, (twin, *_) in enumerate(self.verdicts) if twin and steps[i]['type'] not in skipped}
 
     def keep(self, index: int, reason: str) -> None:
         """Let a step stay, and with it all before it."""
@@ -40,18 +45,24 @@ class Cut:
 
     def settle(self) -> None:
         """Let every step stay that cannot move because of the others."""
-        # The partners of these twins are the samples as they leave the dataset, so nothing may have been done to them.
-        partners = 'its partners come from the wrapped dataset, which is possible only if all steps before it move'
         stayer = None
-        for index, (twin, _) in reversed(list(enumerate(self.verdicts))):
-            if twin is None:
+        for index, verdict in reversed(list(enumerate(self.verdicts))):
+            first = max((number + 1 for number, each in enumerate(self.verdicts) if each.twin is None), default=0)
+            if verdict.twin is None:
                 stayer = index
             elif stayer is not None:
-                self.verdicts[index] = Verdict(
-                    None, f'it comes before {label(self.pipeline.steps[stayer])}, which stays'
-                )
-            elif twins_in(twin) & FROM_DATASET and self.kept:
-                self.verdicts[index], stayer = Verdict(None, partners), index
+                reason = f'it comes before {label(self.pipeline.steps[stayer])}, which stays'
+                self.verdicts[index] = Verdict(None, reason)
+            elif verdict.entry not in (None, first):
+                self.verdicts[index] = Verdict(None, _FROM_WRAPPED if verdict.entry == 0 else _FROM_PRE_TRANSFORM)
+                return self.settle()  # The twins after it now begin at another step.
+
+
+def _judge(pipeline: Pipeline, barred: Barred, options: Options) -> list[Verdict]:
+    before_packer = range(len(pipeline.steps) - 1)
+    if packer_twin(pipeline, (), options) is None:
+        return [Verdict(None, 'the pipeline does not end in PackDetInputs, or you keep that') for _ in before_packer]
+    return [judge_step(pipeline, index, barred, options) for index in before_packer]
 
 
 def _common_end(lists: Iterable[Sequence[Any]]) -> int:
@@ -60,11 +71,11 @@ def _common_end(lists: Iterable[Sequence[Any]]) -> int:
     return next((count for count, row in enumerate(rows) if any(item != row[0] for item in row)), len(rows))
 
 
-def cut_phase(phase: Phase, barred: Barred) -> list[Cut]:
+def cut_phase(phase: Phase, barred: Barred, options: Options) -> list[Cut]:
     """Cut the pipelines of ``phase`` so that all give up the same steps, since their samples share batches."""
     if len(phase.pipelines) > 1:
         barred = dict.fromkeys(MIXING, 'it mixes within one dataset, and its twin would mix across them') | barred
-    cuts = [Cut(pipeline, judge(pipeline, barred)) for pipeline in phase.pipelines]
+    cuts = [Cut(pipeline, _judge(pipeline, barred, options), options) for pipeline in phase.pipelines]
     for cut in cuts:
         cut.settle()
     shared = _common_end([list(cut.running.values()) for cut in cuts])

@@ -5,9 +5,12 @@ from typing import Any
 
 from mmengine.registry import MODELS
 
-from ..config import origin, resolve, scope_of
+from ..config import Edit, find_preprocessor, label, origin, resolve, scope_of, value_at
 from ..transforms import TWINS
 from ._moved_steps import Twins
+from ._options import Options
+from ._preprocessor import Replacement
+from ._result import Conversion
 
 _RESIZERS = ('mmdet.BatchSyncRandomResize', 'mmyolo.YOLOXBatchSyncRandomResize')
 _KEEP_SIZE = {f'mmbatch.{cls.__name__}' for cls in TWINS.values() if cls.twin and cls.twin.keeps_size}
@@ -24,18 +27,33 @@ def _square_side(twins: Twins) -> int | None:
     return None
 
 
-def multi_scale(preprocessor: dict[str, Any], scope: str | None, moved: Sequence[Twins]) -> dict[str, Any] | None:
-    """The augment stretches the padded batch, and ``MultiScale`` each image, so the images must fill a square batch."""
-    augments = preprocessor.get('batch_augments') or []
-    if len(augments) != 1 or origin(resolve(MODELS, augments[0], scope_of(preprocessor, scope))) not in _RESIZERS:
-        return None
-    sides, padding = {_square_side(twins) for twins in moved}, preprocessor.get('pad_size_divisor', 1)
+def multi_scale(
+    settings: dict[str, Any], endings: Sequence[Twins], replacement: Replacement, options: Options
+) -> Conversion:
+    """The last edit sets the transforms. ``endings`` has the twins that each of the pipelines ends in.
+
+    The augment stretches the padded batch, and ``MultiScale`` each image, so the images must fill a square batch.
+    """
+    if replacement.stays:
+        return Conversion()
+    address, scope = find_preprocessor(settings)
+    preprocessor = value_at(settings, address)
+    augments, scope = preprocessor.get('batch_augments') or [], scope_of(preprocessor, scope)
+    if len(augments) != 1 or origin(resolve(MODELS, augments[0], scope)) not in _RESIZERS:
+        return Conversion()
+    sides, padding = {_square_side(twins) for twins in endings}, preprocessor.get('pad_size_divisor', 1)
     divisor = augments[0].get('size_divisor', 32)
-    if len(sides) > 1 or (side := sides.pop()) is None or side % padding or divisor % padding:
-        return None
-    return {
+    fills = len(sides) == 1 and (side := sides.pop()) is not None and side % padding == divisor % padding == 0
+    if not fills or preprocessor.get('transforms') or options.keeps(augments[0], scope):
+        return Conversion()
+    resize = {
         'type': 'mmbatch.MultiScale',
         'size_range': tuple(round(limit / divisor) * divisor for limit in augments[0]['random_size_range']),
         'size_divisor': divisor,
         'interval': augments[0].get('interval', 10),
     }
+    return Conversion(
+        [Edit((*address, 'batch_augments'), None), Edit((*address, 'transforms'), [resize])],
+        [f'batch_augments: {label(augments[0])} -> {resize["type"]}'],
+        ['MultiScale uses the same sizes equally often, but in shuffled rounds, and from the first step on.'],
+    )

@@ -1,14 +1,17 @@
 """Replace the collate function and the data preprocessor, as far as ours do the same."""
 
 import inspect
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmengine.registry import DATASETS, FUNCTIONS, MODELS
 
 from .._errors import InputError
-from ..config import Edit, find_preprocessor, label, origin, resolve, value_at
+from ..config import Address, Edit, find_preprocessor, label, origin, resolve, scope_of, value_at
 from ..models import BatchPreprocessor
+from ._options import Options
+from ._pipelines import Pipeline
+from ._result import Conversion
+from ._twins import judge_step
 
 OURS = 'mmbatch.BatchPreprocessor'
 _COLLATE = ('train_dataloader', 'collate_fn')
@@ -22,62 +25,103 @@ _PREPROCESSORS = {
     'yolo_world.YOLOWDetDataPreprocessor': _FLAT_COLLATES,
     OURS: (*_SAMPLE_COLLATES, *_FLAT_COLLATES),
 }
+# It augments before it normalises, as our transforms do, so it can be replaced if its augments have twins.
+_AUGMENTS_FIRST = 'mmyolo.PPYOLOEDetDataPreprocessor'
 
 
-@dataclass
-class Replacement:
-    edits: list[Edit]
-    changes: list[str]
-    notes: list[str]
+class Irreplaceable(Exception):
+    """Why neither the collate function nor the preprocessor can be replaced."""
+
+
+class Replacement(NamedTuple):
+    conversion: Conversion
     stays: str = ''
-    """Why the preprocessor is not replaced, so that no step can move."""
+    """Why no step can move into the preprocessor."""
+    collates: bool = True
+    """Whether one of our collates gets the samples."""
 
 
-def replace_preprocessor(settings: dict[str, Any]) -> Replacement:
-    """Raises an ``InputError`` if neither can be replaced."""
-    address, scope = find_preprocessor(settings)
-    config, loader = value_at(settings, address), settings['train_dataloader']
+def _batch_twins(config: dict[str, Any], scope: str | None, options: Options) -> list[Any]:
+    """The twins of all of a preprocessor's batch augments, or none."""
+    augments = Pipeline((), config.get('batch_augments') or (), scope_of(config, scope))
+    on_device = options._replace(to=options.to and 'device')
+    twins = [judge_step(augments, index, {}, on_device, MODELS).twin for index in range(len(augments.steps))]
+    return twins if all(twins) else []
+
+
+def _collate(settings: dict[str, Any]) -> tuple[Any, str]:
+    """The collate function's config, and its package and name."""
+    loader = settings['train_dataloader']
+    # A project registers its collate functions when its datasets are imported, and the Runner ignores scopes for them.
+    resolve(DATASETS, loader.get('dataset'), settings.get('default_scope'))
+    config = loader.get('collate_fn', {'type': 'pseudo_collate'})
+    return config, origin(resolve(FUNCTIONS, config.get('type') if isinstance(config, dict) else None, None))
+
+
+def _collate_alone(collate_config: Any, collate: str, stays: str) -> Replacement:
+    if collate not in _FLAT_COLLATES:
+        raise Irreplaceable(f'{stays}.')
+    if label(collate_config) == 'flat_collate':
+        return Replacement(Conversion(), stays)
+    options = {key: value for key, value in collate_config.items() if key == 'use_ms_training'}
+    changes = [f'collate_fn: {label(collate_config)} -> flat_collate', f'data_preprocessor: stays, as {stays}']
+    return Replacement(Conversion([Edit(_COLLATE, {'type': 'flat_collate', **options})], changes), stays)
+
+
+def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacement:
+    try:
+        address, scope = find_preprocessor(settings)
+    except InputError as reason:
+        raise Irreplaceable(reason) from None
+    config = value_at(settings, address)
     preprocessor = origin(resolve(MODELS, config, scope))
     if not preprocessor:
         raise InputError(
             f'the preprocessor {label(config)} is not registered here. Check custom_imports and the scope.'
         )
-
-    # A project registers its collate functions when its datasets are imported, and the Runner ignores scopes for them.
-    resolve(DATASETS, loader.get('dataset'), settings.get('default_scope'))
-    collate_config = loader.get('collate_fn', {'type': 'pseudo_collate'})
-    collate = origin(resolve(FUNCTIONS, collate_config.get('type') if isinstance(collate_config, dict) else None, None))
-    collate_line = f'collate_fn: {label(collate_config)} ->'
-
-    if preprocessor not in _PREPROCESSORS:
+    collate_config, collate = _collate(settings)
+    twins = _batch_twins(config, scope, options) if preprocessor == _AUGMENTS_FIRST else []
+    collates = _FLAT_COLLATES if twins else _PREPROCESSORS.get(preprocessor)
+    if collates is None:
         stays = f'the preprocessor {label(config)} has behaviour of its own, which BatchPreprocessor lacks'
-        if collate not in _FLAT_COLLATES:
-            raise InputError(f'{stays}.')
-        options = {key: value for key, value in collate_config.items() if key == 'use_ms_training'}
-        if label(collate_config) == 'flat_collate':
-            return Replacement([], [], [], stays)
-        edit = Edit(_COLLATE, {'type': 'flat_collate', **options})
-        return Replacement([edit], [f'{collate_line} flat_collate', f'data_preprocessor: stays, as {stays}'], [], stays)
-    if collate not in _PREPROCESSORS[preprocessor]:
-        raise InputError(
-            f'the collate function {label(collate_config)} is not one that mmbatch can replace beside {label(config)}.'
+        return _collate_alone(collate_config, collate, stays)
+    if collate not in collates:
+        if preprocessor == OURS:
+            stays = f'your collate function {label(collate_config)} may depend on it'
+            return Replacement(Conversion(changes=[f'collate_fn: {label(collate_config)} stays']), stays, False)
+        flat = " and its output to 'flat'" * (collates == _FLAT_COLLATES)
+        raise Irreplaceable(
+            f'the collate function {label(collate_config)} is not one that mmbatch can replace beside {label(config)}. '
+            f"To keep it, let it call mmbatch.packed_collate, and set the preprocessor's type to '{OURS}'{flat}."
         )
     if unknown := config.keys() - {'type', '_scope_', *inspect.signature(BatchPreprocessor).parameters}:
-        raise InputError(f'the preprocessor has the argument {min(unknown)}, which BatchPreprocessor does not take.')
+        raise Irreplaceable(f'the preprocessor has the argument {min(unknown)}, which BatchPreprocessor does not take.')
 
-    result = Replacement([], [], [])
+    result = Conversion()
     if collate != _PACKED:
         result.edits.append(Edit(_COLLATE, {'type': 'packed_collate'}))
-        result.changes.append(f'{collate_line} packed_collate')
+        result.changes.append(f'collate_fn: {label(collate_config)} -> packed_collate')
     if preprocessor != OURS:
-        result.edits.append(Edit((*address, 'type'), OURS))
-        result.changes.append(f'data_preprocessor: {label(config)} -> {OURS}')
-        if collate in _FLAT_COLLATES:
-            result.edits.append(Edit((*address, 'output'), 'flat'))
-            result.changes[-1] += " with output='flat'"
-            if (divisor := config.get('pad_size_divisor', 1)) > 1:
-                result.notes.append(
-                    f'Training batches are now padded to a multiple of pad_size_divisor={divisor}, which '
-                    f'{label(config)} does in evaluation only. That matters only if their size is no such multiple.'
-                )
+        result += _swap(address, config, collate in _FLAT_COLLATES)
+    if twins:
+        result.edits += [Edit((*address, 'batch_augments'), None), Edit((*address, 'transforms'), twins)]
+        result.changes += [
+            f'batch_augments: {label(old)} -> {label(new)}'
+            for old, new in zip(config['batch_augments'], twins, strict=True)
+        ]
+    wrapper = origin(resolve(MODELS, settings['model'], settings.get('default_scope')))
+    hidden = 'detector' in address and wrapper != 'mmbatch.TiledDetector'
+    return Replacement(result, f"{label(settings['model'])} may not run its detector's preprocessor" * hidden)
+
+
+def _swap(address: Address, config: dict[str, Any], flat: bool) -> Conversion:
+    result = Conversion([Edit((*address, 'type'), OURS)], [f'data_preprocessor: {label(config)} -> {OURS}'])
+    if flat:
+        result.edits.append(Edit((*address, 'output'), 'flat'))
+        result.changes[-1] += " with output='flat'"
+        if (divisor := config.get('pad_size_divisor', 1)) > 1:
+            result.notes.append(
+                f'Training batches are now padded to a multiple of pad_size_divisor={divisor}, which '
+                f'{label(config)} does in evaluation only. That matters only if their size is no such multiple.'
+            )
     return result

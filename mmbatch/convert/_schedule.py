@@ -1,36 +1,16 @@
 """Find the pipelines that a config trains with, through dataset wrappers, and the epochs at which hooks change them."""
 
-import inspect
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from mmengine.registry import DATASETS, HOOKS
 
 from ..config import Address, label, origin, resolve, scope_of
+from ._pipelines import MIXES, SKIPPED_BY_DEFAULT, TOP, Pipeline, Unreadable, hooks_of, mentions
 
 _HOSTS = ('mmengine', 'mmdet', 'mmyolo', 'mmbatch')
 _WRAPPERS = ('mmengine.RepeatDataset', 'mmengine.ClassBalancedDataset')
 _CONCATS = ('mmengine.ConcatDataset', 'mmdet.ConcatDataset')
-_MIX = 'mmdet.MultiImageMixDataset'
-_TOP = ('train_dataloader', 'dataset')
-
-
-class Unreadable(Exception):
-    """What happens to a sample can't be told from the config."""
-
-
-@dataclass(frozen=True)
-class Pipeline:
-    """The last list of steps that a sample goes through."""
-
-    address: Address
-    steps: Sequence[Any]
-    scope: str | None
-    wrapped: Any = None
-    """For the pipeline of a ``MultiImageMixDataset``, the config of the dataset that feeds it."""
-    skipped: Sequence[str] = ()
-    """The types that such a dataset leaves out."""
 
 
 class Phase(NamedTuple):
@@ -65,38 +45,20 @@ def _pipelines(dataset: Any, address: Address, scope: str | None, inputs: list[A
     methods = [getattr(kind, method) for method in ('__getitem__', 'prepare_data') if hasattr(kind, method)]
     if not dataset.get('pipeline') or any(origin(method).partition('.')[0] not in _HOSTS for method in methods):
         raise Unreadable(f'the dataset {label(dataset)} prepares samples in a way of its own')
-    wrapped, skipped = (dataset.get('dataset'), dataset.get('skip_type_keys')) if name == _MIX else (None, None)
-    inputs += [(*address, key) for key in (('pipeline', 'skip_type_keys') if name == _MIX else ('pipeline',))]
+    wrapped, skipped = (dataset.get('dataset'), dataset.get('skip_type_keys')) if name in MIXES else (None, None)
+    inputs += [(*address, key) for key in (('pipeline', 'skip_type_keys') if name in MIXES else ('pipeline',))]
     return [Pipeline((*address, 'pipeline'), dataset['pipeline'], scope, wrapped, skipped or ())]
-
-
-def _hooks(settings: dict[str, Any]) -> Iterator[tuple[Address, Any]]:
-    for key, hook in (settings.get('default_hooks') or {}).items():
-        if hook is not None:
-            yield ('default_hooks', key), hook
-    for index, hook in enumerate(settings.get('custom_hooks') or ()):
-        yield ('custom_hooks', index), hook
-
-
-def _may_change_pipelines(kind: Any) -> bool:
-    try:
-        text = ''.join(
-            inspect.getsource(base) for base in kind.__mro__[:-1] if not origin(base).startswith('mmengine.')
-        )
-    except (AttributeError, OSError, TypeError):
-        return True
-    return 'pipeline' in text or 'skip_type_keys' in text
 
 
 def read_schedule(settings: dict[str, Any], scope: str | None) -> Schedule:
     """Follow the stock hooks' own arithmetic, so that each phase begins in the very epoch in which they switch."""
     inputs: list[Address] = [('custom_hooks',)]
-    first = _pipelines(settings['train_dataloader'].get('dataset'), _TOP, scope, inputs)
-    top = first[0] if first[0].address[:-1] == _TOP else None
+    first = _pipelines(settings['train_dataloader'].get('dataset'), TOP, scope, inputs)
+    top = first[0] if first[0].address[:-1] == TOP else None
     mixes = top is not None and top.wrapped is not None
     schedule = Schedule([Phase(0, first)], inputs=inputs)
     switches = []
-    for address, hook in _hooks(settings):
+    for address, hook in hooks_of(settings):
         kind = resolve(HOOKS, hook, scope)
         name = origin(kind)
         if name == 'mmdet.PipelineSwitchHook' and top is None:
@@ -118,10 +80,10 @@ def read_schedule(settings: dict[str, Any], scope: str | None) -> Schedule:
             inputs += [address] if max_epochs is None else [address, ('train_cfg', 'max_epochs')]
             schedule.notes.append(
                 f'{label(hook)} stays, for its extra loss. The moved steps switch with it for max_epochs={max_epochs}. '
-                'To set another length with --cfg-options, train the original config with --fast.'
+                'For another length, convert again, or use --to workers.'
             )
             if name.startswith('mmdet.'):
-                skipped = hook.get('skip_type_keys', ('Mosaic', 'RandomAffine', 'MixUp'))
+                skipped = hook.get('skip_type_keys', SKIPPED_BY_DEFAULT)
                 switches.append(Phase(max(begin, 0), [replace(top, skipped=skipped)]))
             elif begin >= 0:  # mmyolo's waits for that very epoch.
                 steps = hook.get('new_train_pipeline') or ()
@@ -131,7 +93,7 @@ def read_schedule(settings: dict[str, Any], scope: str | None) -> Schedule:
                 )
         elif kind is None:
             raise Unreadable(f'the hook {label(hook)} is not registered here')
-        elif _may_change_pipelines(kind):
+        elif mentions(kind, ('pipeline', 'skip_type_keys')):
             raise Unreadable(f'the hook {label(hook)} may change the pipeline during the run')
     schedule.phases += sorted(switches, key=lambda phase: phase.begin)
     return schedule

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
-from ..config import Address, value_at
-from ._conversion import Conversion
+from ..config import WRITTEN_BY_CONVERT, Address, value_at
+from ._options import Options
+from ._result import Conversion
 
 _WIDTH = 120
 _MODULUS = 999_983
-_STALE = 'The recipe in the base config has changed. Run mmbatch convert --force on it.'
 
 
 class _Code(str):
@@ -111,20 +111,26 @@ def _read(address: Address, settings: dict[str, Any], prefix: str) -> tuple[str,
     return f'{code}.get({_literal(key)})', holder.get(key)
 
 
-def config_text(header: str, settings: dict[str, Any], conversion: Conversion, lazy: bool) -> str:
+def stale_message(base: str, options: Options) -> str:
+    """A bare conversion writes the very text that 0.1.0 wrote."""
+    named, flags = f', {base},' if options.to else '', ' '.join(['--force', *options.flags()])
+    return f'The recipe in the base config{named} has changed. Run mmbatch convert {flags} on it.'
+
+
+def config_text(header: str, stale: str, settings: dict[str, Any], conversion: Conversion, lazy: bool) -> str:
     """The config that starts with ``header``, which gives it ``settings``, and then makes the edits."""
     prefix = '' if lazy else '_base_.'
     codes, values = zip(*(_read(address, settings, prefix) for address in conversion.inputs), strict=True)
     checksum = int.from_bytes(repr(list(values)).encode(), 'big') % _MODULUS
     lines = [
-        '# Written by mmbatch convert.',
+        WRITTEN_BY_CONVERT,
         header,
         '',
         '# The edits below were made for these settings, and would undo a later change to them.',
         'if int.from_bytes(repr([',
         *(f'    {code},' for code in codes),
         f"]).encode(), 'big') % {_MODULUS} != {checksum}:",
-        f'    raise ValueError({_STALE!r})',
+        f'    raise ValueError({_literal(stale)})',
         '',
     ]
     for address, value in conversion.edits:

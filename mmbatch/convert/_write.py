@@ -6,10 +6,11 @@ from pathlib import Path
 from mmengine.config import Config
 
 from .._errors import InputError
-from ..config import apply_edits, find_config, settings_of
-from ._conversion import Conversion, convert
+from ..config import apply_edits, explain_stale, find_config, settings_of
+from ._conversion import convert
 from ._options import BARE, Options
-from ._source import config_text, inherit, inherit_file
+from ._result import Conversion
+from ._source import config_text, inherit, inherit_file, stale_message
 
 
 def _load(path: Path, name: str) -> Config:
@@ -18,7 +19,7 @@ def _load(path: Path, name: str) -> Config:
     except ModuleNotFoundError:
         raise
     except Exception as error:  # A config is a program, and may raise anything.
-        raise InputError(f'cannot read {name}: {type(error).__name__}: {error}') from error
+        raise InputError(explain_stale(error) or f'cannot read {name}: {type(error).__name__}: {error}') from error
 
 
 def _load_text(text: str, folder: Path, name: str) -> Config:
@@ -46,7 +47,7 @@ def write_converted(name: str, output: Path, options: Options = BARE) -> Convers
     if conversion.edits:
         lazy = Config._is_lazy_import(str(source))
         header = inherit(name) if from_package else inherit_file(source, output.parent, lazy)
-        text = config_text(header, settings_of(cfg), conversion, lazy)
+        text = config_text(header, stale_message(source.name, options), settings_of(cfg), conversion, lazy)
         loaded = settings_of(_load_text(text, output.parent, f'{name} converted'))
         apply_edits(cfg, conversion.edits)
         meant = settings_of(cfg)

@@ -2,5 +2,6 @@
 
 from ._dataset import CocoFolderDataset
 from ._folder import CocoFolderRunner, expand_coco_folder
+from ._mix import MultiImageMixDataset
 
 __all__ = ['CocoFolderDataset', 'CocoFolderRunner']

@@ -25,6 +25,7 @@ class Stage(Compose):
     """
 
     training_only = True
+    needs_batch = True
 
     def __init__(
         self, transforms: Sequence[TransformConfig], begin: int = 0, end: int | None = None, by_epoch: bool = True

@@ -23,7 +23,7 @@ class Span(NamedTuple):
 
 def _name(step: Any) -> str:
     kind = step.get('type') if isinstance(step, dict) else type(step)
-    return getattr(kind, '__name__', kind).rpartition('.')[2]
+    return str(getattr(kind, '__name__', kind)).rpartition('.')[2]
 
 
 def _is_a(hook: Any, package: str, name: str) -> bool:

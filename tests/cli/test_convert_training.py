@@ -78,12 +78,19 @@ RECIPES = {
 }
 
 
-def recorded(path):
+def recorded(path, options=None):
     DefaultScope._instance_dict.clear()
     MessageHub._instance_dict.clear()
     cfg = Config.fromfile(path, format_python_code=False)
+    cfg.merge_from_dict(options or {})
     cfg.work_dir = str(path.with_suffix(''))
     return Runner.from_cfg(cfg).train()
+
+
+def assert_same_batches(converted, stock):
+    for (images, boxes), (stock_images, stock_boxes) in zip(converted.seen, stock.seen, strict=True):
+        torch.testing.assert_close(images, stock_images, rtol=0, atol=0.5)  # One grey level, after a resize.
+        torch.testing.assert_close(boxes, stock_boxes)
 
 
 @pytest.mark.parametrize('name', RECIPES)
@@ -96,9 +103,34 @@ def test_the_model_sees_what_it_saw_before_in_every_epoch(name, data, tmp_path):
     stock, converted = recorded(tmp_path / 'mine.py'), recorded(tmp_path / 'mine_fast.py')
     assert len(converted.data_preprocessor.transforms.transforms) > 0
     assert [inputs.shape[-1] for inputs, _ in stock.seen] == widths
-    for (images, boxes), (stock_images, stock_boxes) in zip(converted.seen, stock.seen, strict=True):
-        torch.testing.assert_close(images, stock_images, rtol=0, atol=0.5)  # One grey level, after a resize.
-        torch.testing.assert_close(boxes, stock_boxes)
+    assert_same_batches(converted, stock)
+
+    assert main(['convert', str(tmp_path / 'mine.py'), '--to', 'workers', '--force']) == 0
+    assert 'mmbatch.Fused' in (tmp_path / 'mine_fast.py').read_text()
+    fused = recorded(tmp_path / 'mine_fast.py')
+    assert not fused.data_preprocessor.transforms.transforms
+    assert_same_batches(fused, stock)
+
+
+@pytest.mark.parametrize(
+    ('name', 'options', 'widths'),
+    [
+        ('pipeline switch', {'custom_hooks.0.switch_epoch': 3}, [128, 128, 128, 48]),
+        ('mode switch', {'train_cfg.max_epochs': 3}, [128, 96, 96]),
+        ('mode switch', {'custom_hooks.0.skip_type_keys': ['mmdet.RandomFlip', 'Pad']}, [128] * 4),
+        ('mode switch', {'train_dataloader.dataset.skip_type_keys': ['mmdet.Pad', 'mmdet.RandomFlip']}, [96] * 4),
+        ('mmyolo', {'custom_hooks.0.num_last_epochs': 2}, [128, 48, 48, 48]),
+    ],
+)
+def test_a_later_change_of_the_schedule_acts_on_fused_steps_as_on_stock_ones(name, options, widths, data, tmp_path):
+    if name == 'mmyolo':
+        pytest.importorskip('mmyolo')
+    (tmp_path / 'mine.py').write_text(COMMON.replace('DATA', repr(data)) + RECIPES[name][0])
+    assert main(['convert', str(tmp_path / 'mine.py'), '--to', 'workers']) == 0
+    options = options | {'train_dataloader.num_workers': int('max_epochs' in str(options))}
+    stock, fused = (recorded(tmp_path / file, options) for file in ('mine.py', 'mine_fast.py'))
+    assert [inputs.shape[-1] for inputs, _ in stock.seen] == widths
+    assert_same_batches(fused, stock)
 
 
 def small_rtmdet(data):
@@ -126,9 +158,9 @@ def test_mmdets_script_trains_the_file_as_fast_trains_the_original(data, tmp_pat
     (tmp_path / 'mine.py').write_text(small_rtmdet(data) + 'randomness = dict(seed=0)')
     assert main(['train', str(tmp_path / 'mine.py'), '--fast', '--work-dir', str(tmp_path / 'fast')]) == 0
     (log,) = (path.read_text() for path in (tmp_path / 'fast').glob('*/*.log'))
-    assert re.search(r'moves +CachedMosaic', log)
+    assert re.search(r'fused +CachedMosaic', log)
 
-    assert main(['convert', str(tmp_path / 'mine.py')]) == 0
+    assert main(['convert', str(tmp_path / 'mine.py'), '--to', 'workers']) == 0
     (tmp_path / 'elsewhere').mkdir()
     script = Path(mmdet.__file__).parent / '.mim' / 'tools' / 'train.py'
     result = subprocess.run(
@@ -198,8 +230,9 @@ def narrow(model):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize('flags', [[], ['--to', 'workers'], ['--to', 'device']], ids=['bare', 'workers', 'device'])
 @pytest.mark.parametrize('name', FAMILIES)
-def test_a_converted_family_takes_a_training_step(name, data, tmp_path):
+def test_a_converted_family_takes_a_training_step(name, flags, data, tmp_path):
     pytest.importorskip(name.partition('::')[0])
     settings = Config.fromfile(find_config(name)).to_dict()
     narrow(settings['model'])
@@ -211,12 +244,12 @@ def test_a_converted_family_takes_a_training_step(name, data, tmp_path):
     settings['optim_wrapper'] = dict(optimizer=dict(type='SGD', lr=0.01))
     settings.update(work_dir=str(tmp_path), load_from=None, randomness=dict(seed=0))
     Config(settings, format_python_code=False).dump(tmp_path / 'mine.py')
-    assert main(['convert', str(tmp_path / 'mine.py')]) == 0
+    assert main(['convert', str(tmp_path / 'mine.py'), *flags]) == 0
 
     cfg = Config.fromfile(tmp_path / 'mine_fast.py')
     runner = build_runner(cfg, ['train'])
     model = runner.model
-    assert isinstance(model.data_preprocessor, BatchPreprocessor) != ('ppyoloe' in name)
+    assert isinstance(model.data_preprocessor, BatchPreprocessor) != ('ppyoloe' in name and not flags)
     model.init_weights()
     runner.message_hub.update_info_dict(dict(iter=0, epoch=0))
     before = [parameter.clone() for parameter in model.parameters()]

@@ -1,0 +1,104 @@
+"""Move the last steps of each pipeline into the preprocessor, which runs them on the model's device."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..config import Edit, find_preprocessor, label, value_at
+from ..transforms import TWINS
+from ._moved_steps import Cut, cut_phase, stages
+from ._multi_scale import multi_scale
+from ._options import Options
+from ._preprocessor import Replacement
+from ._result import Conversion, Row, Table
+from ._schedule import Phase, read_schedule
+from ._twins import FROM_DATASET, MIXING, can_reject, twins_in
+
+Phases = Sequence[tuple[Phase, list[Cut]]]
+
+
+def move_to_device(settings: dict[str, Any], replacement: Replacement, options: Options) -> Conversion:
+    address, _ = find_preprocessor(settings)
+    present, no_moves = value_at(settings, address).get('transforms') or [], replacement.stays
+    if twins_in(present) & FROM_DATASET:
+        no_moves = "the preprocessor's transforms take partners as the dataset gives them"
+    schedule = read_schedule(settings, settings.get('default_scope'))
+    barred = dict.fromkeys(TWINS.values(), no_moves) if no_moves else {}
+    phases = [(phase, cut_phase(phase, barred, options)) for phase in schedule.phases]
+    result = _shorten(phases) if replacement.collates else Conversion()
+    for phase, cuts in phases:
+        when = f'from epoch {phase.begin} (counted from 0)' if phases[1:] else ''
+        result.tables += [Table(cut.pipeline.address, tuple(_rows(cut)), when) for cut in cuts]
+
+    moved = [(phase.begin, list(cuts[0].running.values())) for phase, cuts in phases]
+    if transforms := stages(moved):
+        result.notes += [*schedule.notes, *_differences(transforms)]
+        resize = multi_scale(settings, [twins for _, twins in moved], replacement, options)
+        if resize.edits:
+            transforms += resize.edits.pop().value
+        result += resize
+        result.edits.append(Edit((*address, 'transforms'), [*transforms, slice(None)] if present else transforms))
+    result.inputs = [*schedule.inputs, address] if result.edits else []
+    return result
+
+
+def _shorten(phases: Phases) -> Conversion:
+    """Take the moved steps out, and remove each hook that would then switch to the pipeline already in use."""
+
+    def remainder(cut: Cut) -> str:
+        return repr([cut.pipeline.scope, list(cut.pipeline.steps[: cut.kept]), cut.packer or cut.pipeline.steps[-1:]])
+
+    idle = [
+        phase.hook
+        for (_, before), (phase, cuts) in itertools.pairwise(phases)
+        if phase.hook and remainder(before[0]) == remainder(cuts[0])
+    ]
+    edits, changes = {}, []
+    for phase, cuts in phases:
+        if phase.hook in idle:
+            changes.append(f'PipelineSwitchHook: removed, as Stage switches in its place at epoch {phase.begin}')
+            continue
+        for cut in cuts:
+            if cut.packer is not None and list(cut.pipeline.steps[cut.kept :]) != [cut.packer]:
+                edits[cut.pipeline.address] = [slice(cut.kept), cut.packer] if cut.kept else [cut.packer]
+    removals = [Edit((name,), [slice(index), slice(index + 1, None)]) for name, index in sorted(idle, reverse=True)]
+    return Conversion([*itertools.starmap(Edit, edits.items()), *removals], changes)
+
+
+def _differences(transforms: list[dict[str, Any]]) -> list[str]:
+    """The ways in which these twins differ from the steps that they replace."""
+    notes = [
+        'Twins draw from the same distributions, but not the same numbers. Their moves are joined into one resample, '
+        'so pixels differ slightly.'
+    ]
+    if twins_in(transforms) & MIXING:
+        notes.append(
+            'Mosaic and mixup take their partners from the batch and from a cache of recent images, where mmdet takes '
+            "them from the whole dataset or from each worker's cache."
+        )
+    if can_reject(transforms):
+        notes.append(
+            'If a crop or filter leaves no object, the same image is drawn again, and the tenth draw stands. mmdet '
+            'fetches another image, or in a MultiImageMixDataset repeats that step.'
+        )
+    notes.append(
+        "The moved steps run on the model's device. If you train on a CPU, that is in the training process and no "
+        'longer in the workers, which can be slower: mmbatch profile tells.'
+    )
+    return notes
+
+
+def _rows(cut: Cut) -> Iterator[Row]:
+    pipeline, running = cut.pipeline, cut.running
+    if pipeline.wrapped is not None:
+        yield Row('stays', 'the wrapped dataset', 'it supplies the images to mix')
+    for index, (step, (twin, reason, *_)) in enumerate(zip(pipeline.steps, cut.verdicts, strict=False)):
+        yield Row('moves' if twin else 'stays', label(step), 'turned off' if twin and index not in running else reason)
+    for last in pipeline.steps[-1:]:
+        if (packer := cut.packer) is None or packer == last:
+            yield Row('stays', label(last))
+            continue
+        detail = f'for {packer["type"]}, which skips a copy'
+        if packer.get('meta_keys') != last.get('meta_keys'):
+            detail += '; the meta_keys that moved steps supply now come from their twins'
+        yield Row('swapped', label(last), detail)
