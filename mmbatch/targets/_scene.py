@@ -28,7 +28,7 @@ from ..plan import (
     sources,
 )
 from ..render import draw
-from ..structures import Size, describe, round_up, updated
+from ..structures import Size, describe, fields, round_up, updated
 from ._instances import LOSSLESS, Border, Instances, TargetError
 from ._targets import Targets
 
@@ -200,6 +200,8 @@ class Scene:
         scene = self.with_padding()
         scene.loaded_targets = scene.targets  # A copy: heads and batch_augments edit the sample's own tensors in place.
         if scene.options.in_pipeline:  # Hold no more pixels than show.
+            if isinstance(scene.picture, Source) and not fields(scene.sample):
+                return scene
             picture = scene.picture if isinstance(scene.picture, Source) else Source(draw(scene.picture))
             sample = updated(BaseDataElement(), meta=scene.sample.metainfo)
             return scene.replaced(picture=picture, sample=sample, loaded_targets=scene.targets.detached())

@@ -8,13 +8,12 @@ from typing import Any
 
 from mmengine import dataset
 
-from ..plan import Computed, Projection
+from ..plan import Projection
 from ..targets import LOSSLESS, Scene
 from ._base import Transform
 from ._context import Context
 from ._detail import Detail
 from ._partners import Cache, load_partner
-from ._resize import resized
 from ._twin import GEOMETRY, Data
 
 MIXED_DATA = GEOMETRY | Data.SEMANTIC_MAPS | Data.PROMPTS
@@ -84,12 +83,10 @@ class Mixing(Transform):
         scale = 1 if within is None else min(within[1] / height, within[0] / width)
         if scale == 1:
             return scene
-        scene, size = scene.with_padding(), (max(int(height * scale), 1), max(int(width * scale), 1))
+        size = max(int(height * scale), 1), max(int(width * scale), 1)
         fitted = scene.moved(Projection.scaling(size, scale, scale), border=LOSSLESS)
-        if not scene.options.in_pipeline:
-            return fitted
         # Resampling twice, as the original does, gives the model images that are as soft as its own.
-        return fitted.replaced(picture=Computed((scene.picture,), functools.partial(resized, size=size), size))
+        return fitted.detached() if scene.options.in_pipeline else fitted
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         if self.partners == 'dataset':

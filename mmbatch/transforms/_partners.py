@@ -34,9 +34,10 @@ class Cache(list[Scene]):
                 del self[0 if rng is None else rng.integers(len(self))]
 
     def shrink_to(self, nbytes: float) -> None:
-        """Keep the newest scenes whose pixels fit. On a device, an image keeps the buffer of its whole batch."""
+        """Keep the newest scenes that fit. On a device, an image keeps the buffer of its whole batch."""
         storages, total = {}, 0
         for age, scene in enumerate(reversed(self)):
+            total += scene.targets.nbytes
             for source in sources(scene.picture):
                 if id(storage := source.pixels.untyped_storage()) not in storages:
                     storages[id(storage)] = storage

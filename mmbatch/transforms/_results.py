@@ -61,7 +61,7 @@ def to_scene(results: dict[str, Any]) -> Scene:
     if results.get('gt_panoptic_seg') is not None:
         data['gt_panoptic_seg'] = updated(_EMPTY[PixelData], {'pan_seg': results['gt_panoptic_seg']})
     sample, source = updated(_EMPTY[BaseDataElement], data, meta), Source(np.atleast_3d(image))
-    dtype, origin = _DTYPES.get(image.dtype, torch.float32), sample if name is None else name
+    dtype, origin = _DTYPES.get(image.dtype, torch.float32), object() if name is None else name
     return Scene(source, sample, 0, source.size, source.array.shape[2], dtype, _OPTIONS, {}, origin)
 
 
