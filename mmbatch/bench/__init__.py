@@ -14,7 +14,7 @@ from ._harness import Report
 
 __all__: list[str] = []
 
-SUITES = ('hand-over', 'recipes', 'affine', 'soak', 'host', 'gpu', 'collates', 'tiles')
+SUITES = ('hand-over', 'recipes', 'runner', 'photos', 'affine', 'soak', 'host', 'gpu', 'collates', 'tiles')
 """Each is a module of this folder, with ``run(options) -> Iterator[Report]``."""
 
 
@@ -28,7 +28,7 @@ def describe_machine() -> dict[str, str]:
 
 
 def run_suite(name: str, options: Namespace) -> Iterator[Report]:
-    """Run a suite on one thread. ``options`` has ``seconds`` for each case, and ``data``, a folder or None."""
+    """Run a suite on one thread. ``options`` has ``seconds`` for each case, and ``data`` and ``recipes`` or None."""
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.

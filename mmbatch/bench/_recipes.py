@@ -8,109 +8,124 @@ import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-from mmdet.registry import DATASETS, MODELS
-from mmdet.utils import register_all_modules
-from mmengine.dataset import COLLATE_FUNCTIONS
+from mmengine.config import Config
 from mmengine.logging import MessageHub
+from mmengine.registry import init_default_scope
 from mmengine.runner import set_random_seed
 
-from .._shapes import CLASSES, write_shapes
-from ..config import load_config
+from ..config import build_loader, build_preprocessor
+from ..convert import Options
+from ..structures import as_array
 from ._harness import Report, batches, isolated
+from ._stock import chosen, data_options, recipe_config
 
-RECIPES = {
-    'RTMDet': ('mmdet::rtmdet/rtmdet_l_8xb32-300e_coco.py', 'rtmdet_recipe'),
-    'RTMDet-Ins': ('mmdet::rtmdet/rtmdet-ins_l_8xb32-300e_coco.py', 'rtmdet_ins_recipe'),
-    'YOLOX': ('mmdet::yolox/yolox_s_8xb8-300e_coco.py', 'yolox_recipe'),
-}
+_TURN = 32  # Images.
 
 
-def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
-    """Return the arguments of a ``CocoDataset`` for ``folder``, or for JPEGs drawn into ``scratch``."""
-    options: dict[str, Any] = {'data_prefix': {'img': 'images/'}, 'ann_file': 'instances.json'}
-    if folder is None:
-        path = write_shapes(scratch, 'instances', 32, size=(480, 640), objects=(2, 12), object_size=(24, 240))
-        rng = np.random.default_rng(0)
-        for file in (scratch / 'images').iterdir():  # Grain makes them as slow to decode as photographs.
-            image: Any = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
-            cv2.imencode('.jpg', cv2.add(image, rng.integers(0, 24, image.shape, np.uint8)))[1].tofile(
-                file.with_suffix('.jpg')
-            )
-        path.write_text(path.read_text().replace('.png', '.jpg'))
-        options['metainfo'] = {'classes': CLASSES}
-    return {**options, 'data_root': str((folder or scratch).resolve())}
-
-
-def build(config: str, data: dict[str, Any], multi_scale: bool = True) -> tuple[Any, Callable[..., Any], Any]:
+def build(config: str, data: dict[str, Any]) -> tuple[Any, Callable[..., Any], Any]:
     """Return the training dataset, the collate and the preprocessor of a config, on other data."""
-    register_all_modules()
-    cfg = load_config(config)
-    dataset = cfg.train_dataloader.dataset
-    dataset.get('dataset', dataset).update(data)
-    collate = COLLATE_FUNCTIONS.get(cfg.train_dataloader.get('collate_fn', {'type': 'pseudo_collate'})['type'])
-    preprocessor = cfg.model.data_preprocessor
-    for steps in (preprocessor.get('batch_augments'), preprocessor.get('transforms')):
-        if steps and 'interval' in steps[-1]:  # YOLOX's multi-scale step.
-            steps[-1].interval = 1  # It costs the same, and a short run sees all its sizes.
-            if not multi_scale:
-                steps.pop()
-    return DATASETS.build(dataset), collate, MODELS.build(preprocessor)
+    return _parts(recipe_config(config, data))
 
 
-class _Run:
-    """One side of a comparison. It keeps the boxes that the model would get."""
+def _parts(cfg: Config) -> tuple[Any, Callable[..., Any], Any]:
+    init_default_scope(cfg.default_scope)
+    loader = build_loader(cfg)
+    return loader.dataset, loader.collate_fn, build_preprocessor(cfg)
 
-    def __init__(self, config: str, data: dict[str, Any], multi_scale: bool) -> None:
-        dataset, collate, self._preprocessor = build(config, data, multi_scale)
-        self._loader = batches(dataset, load_config(config).train_dataloader.batch_size, collate, workers=0)
+
+class Run:
+    """One side of a comparison. ``step`` makes a batch, and returns the boxes of each of its images."""
+
+    def __init__(self, step: Callable[[], list[np.ndarray]], warm_up: int = 2 * _TURN) -> None:
+        self._step = step
         self.boxes: list[np.ndarray] = []
         self.seconds = 0.0
-        self._iterations = itertools.count()
-        self.advance(64)  # Fill the caches.
+        self.advance(warm_up)  # Fill the caches.
         self.boxes, self.seconds = [], 0.0
 
-    def advance(self, images: int) -> None:
-        start, goal = time.perf_counter(), len(self.boxes) + images
-        while len(self.boxes) < goal:
-            MessageHub.get_current_instance().update_info('iter', next(self._iterations))
-            samples = self._preprocessor(next(self._loader), True)['data_samples']
-            self.boxes += [sample.gt_instances.bboxes.numpy() for sample in samples]
-        self.seconds += time.perf_counter() - start
+    @classmethod
+    def of(cls, cfg: Config, warm_up: int = 2 * _TURN) -> Run:
+        dataset, collate, preprocessor = _parts(cfg)
+        loader, iterations = batches(dataset, cfg.train_dataloader.batch_size, collate, workers=0), itertools.count()
 
-    def row(self) -> dict[str, Any]:
-        counts, boxes = [len(image) for image in self.boxes], np.concatenate(self.boxes)
-        sides = np.sqrt(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1))
+        def step() -> list[np.ndarray]:
+            MessageHub.get_current_instance().update_info('iter', next(iterations))
+            batch = preprocessor(next(loader), True)
+            targets = batch['data_samples']
+            if isinstance(targets, list):
+                return [as_array(sample.gt_instances.bboxes) for sample in targets]
+            rows = as_array(targets['bboxes_labels'] if isinstance(targets, dict) else targets)
+            return [rows[rows[:, 0] == index, 2:] for index in range(len(batch['inputs']))]
+
+        return cls(step, warm_up)
+
+    def advance(self, images: int) -> None:
+        start, goal = time.process_time(), len(self.boxes) + images
+        while len(self.boxes) < goal:
+            self.boxes += self._step()
+        self.seconds += time.process_time() - start
+
+    @property
+    def milliseconds(self) -> float:
+        return self.seconds / len(self.boxes) * 1e3
+
+    def statistics(self) -> dict[str, Any]:
+        boxes = np.concatenate(self.boxes)
+        sides = np.percentile(np.sqrt(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)), (25, 50, 75))
         return {
-            'ms an image': self.seconds / len(counts) * 1e3,
-            'images': len(counts),
-            'mean boxes': float(np.mean(counts)),
-            'boxes, quartiles': ' '.join(f'{value:.0f}' for value in np.percentile(counts, (25, 50, 75))),
-            'box side, quartiles': ' '.join(f'{value:.0f}' for value in np.percentile(sides, (25, 50, 75))),
+            'images': len(self.boxes),
+            'mean boxes': len(boxes) / len(self.boxes),
+            'box side, quartiles': ' '.join(f'{value:.0f}' for value in sides),
         }
 
 
-def _compare(name: str, multi_scale: bool, data: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
-    set_random_seed(0)
-    stock, ours = (_Run(config, data, multi_scale) for config in RECIPES[name])
-    name += '' if multi_scale else ' at one size'
-    while not ours.boxes or ours.seconds < seconds:  # In turns, so that a slow spell of the machine hits both.
-        stock.advance(64)
-        ours.advance(64)
+def race(name: str, runs: dict[str, Run], seconds: float, turn: int = _TURN) -> list[dict[str, Any]]:
+    """Return a row for each run, of which the first is the peer. They take turns, so that a slow spell hits all."""
+    peer = next(iter(runs.values()))
+    while peer.seconds < seconds:
+        for run in runs.values():
+            run.advance(turn)
     return [
-        {'recipe': f'{name}, stock', **stock.row()},
-        {'recipe': f'{name}, mmbatch', **ours.row(), 'faster by': stock.seconds / ours.seconds},
+        {
+            'recipe': name,
+            'path': path,
+            'ms an image': run.milliseconds,
+            'faster by': peer.milliseconds / run.milliseconds,
+        }
+        | run.statistics()
+        for path, run in runs.items()
     ]
 
 
+def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> list[dict[str, Any]]:
+    set_random_seed(0)
+    paths = {'stock': None, '--fast': Options('workers')}
+    if name in ('RTMDet', 'YOLOv8-s') and 'cache' in Options._fields:
+        paths['--fast --cache'] = Options('workers', cache=str(scratch / 'cache'))
+    if name in ('RTMDet', 'RTMDet-Ins', 'YOLOX'):
+        paths['--to device'] = Options('device')
+    runs = {path: Run.of(recipe_config(name, data, options)) for path, options in paths.items()}
+    if name == 'YOLOv8-s' and find_spec('ultralytics'):
+        from ._ultralytics import ultralytics_steps
+
+        runs |= {path: Run(step, 8 * _TURN) for path, step in ultralytics_steps(data, scratch).items()}
+    return race(name, runs, seconds)
+
+
 def run(args: Namespace) -> Iterator[Report]:
-    with tempfile.TemporaryDirectory() as scratch:
-        data = data_options(args.data, Path(scratch))
-        cases = [*((name, True) for name in RECIPES), ('YOLOX', False)]
-        rows = [row for case in cases for row in isolated(functools.partial(_compare, *case, data, args.seconds))]
-    note = f"Each recipe's own batch size, on {args.data or 'drawn JPEGs'}. A box's side is the root of its area."
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        data = data_options(args.data, scratch)
+        jobs = (functools.partial(_compare, name, data, scratch, args.seconds) for name in chosen(args.recipes))
+        rows = [row for job in jobs for row in isolated(job)]
+    albu = 'with' if find_spec('albumentations') else 'without'
+    note = (
+        f"CPU time, at each recipe's own batch size, on {args.data or 'drawn JPEGs'}. mmyolo's run {albu} their "
+        "Albu step. A box's side is the root of its area."
+    )
     yield Report('Recipes: file to model input, on one thread', rows, note)

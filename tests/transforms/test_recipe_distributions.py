@@ -8,11 +8,13 @@ from mmengine.runner import set_random_seed
 
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch._shapes import CLASSES, write_shapes
-from mmbatch.bench._recipes import RECIPES
+from mmbatch.bench._stock import STOCK
 from mmbatch.config._load import load_config
 from tests.narrow import shrunk
 
 IMAGES = 48
+BY_HAND = {'RTMDet': 'rtmdet_recipe', 'RTMDet-Ins': 'rtmdet_ins_recipe', 'YOLOX': 'yolox_recipe'}
+RECIPES = {name: (STOCK[name], ours) for name, ours in BY_HAND.items()}
 
 
 def boxes_of(name, folder):

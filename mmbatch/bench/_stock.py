@@ -1,0 +1,88 @@
+"""The stock recipes that the suites time, on other data than COCO."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from mmengine.config import Config
+
+from .._errors import InputError
+from .._shapes import CLASSES, write_shapes
+from ..config import load_config
+from ..convert import Options, make_fast
+
+STOCK = {
+    'RTMDet': 'mmdet::rtmdet/rtmdet_l_8xb32-300e_coco.py',
+    'RTMDet-Ins': 'mmdet::rtmdet/rtmdet-ins_l_8xb32-300e_coco.py',
+    'YOLOX': 'mmdet::yolox/yolox_s_8xb8-300e_coco.py',
+    'YOLOv5-s': 'mmyolo::yolov5/yolov5_s-v61_syncbn_fast_8xb16-300e_coco.py',
+    'YOLOv5-Ins': 'mmyolo::yolov5/ins_seg/yolov5_ins_s-v61_syncbn_fast_8xb16-300e_coco_instance.py',
+    'YOLOv6': 'mmyolo::yolov6/yolov6_s_syncbn_fast_8xb32-400e_coco.py',
+    'YOLOv7': 'mmyolo::yolov7/yolov7_l_syncbn_fast_8x16b-300e_coco.py',
+    'YOLOv8-s': 'mmyolo::yolov8/yolov8_s_syncbn_fast_8xb16-500e_coco.py',
+    'YOLOv8-l': 'mmyolo::yolov8/yolov8_l_syncbn_fast_8xb16-500e_coco.py',
+    'YOLOv8-refine': 'mmyolo::yolov8/yolov8_l_mask-refine_syncbn_fast_8xb16-500e_coco.py',
+    'RTMDet-mmyolo': 'mmyolo::rtmdet/rtmdet_l_syncbn_fast_8xb32-300e_coco.py',
+    'PPYOLOE': 'mmyolo::ppyoloe/ppyoloe_plus_s_fast_8xb8-80e_coco.py',
+    'Faster-R-CNN': 'mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py',
+    'Mask-R-CNN': 'mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py',
+    'DINO': 'mmdet::dino/dino-4scale_r50_8xb2-12e_coco.py',
+    'Mask2Former': 'mmdet::mask2former/mask2former_r50_8xb2-lsj-50e_coco.py',
+    'SSD300': 'mmdet::ssd/ssd300_coco.py',
+    'YOLOv3': 'mmdet::yolo/yolov3_d53_8xb8-ms-608-273e_coco.py',
+    'CenterNet': 'mmdet::centernet/centernet_r18_8xb16-crop512-140e_coco.py',
+    'Copy-Paste': 'mmdet::simple_copy_paste/mask-rcnn_r50_fpn_rpn-2conv_4conv1fc_syncbn-all_32xb2-ssj-scp-90k_coco.py',
+}
+
+
+def chosen(asked: list[str] | None, default: tuple[str, ...] = tuple(STOCK)) -> list[str]:
+    """Return the recipes that were asked for, or else those of ``default`` whose package is installed."""
+    if unknown := set(asked or ()) - set(STOCK):
+        raise InputError(f'there is no recipe {min(unknown)}. Choose from {", ".join(STOCK)}.')
+    return asked or [name for name in default if find_spec(STOCK[name].partition('::')[0])]
+
+
+def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
+    """Return the arguments of a ``CocoDataset`` for ``folder``, or for JPEGs drawn into ``scratch``."""
+    options: dict[str, Any] = {'data_prefix': {'img': 'images/'}, 'ann_file': 'instances.json'}
+    if folder is None:
+        path = write_shapes(scratch, 'instances', 32, size=(480, 640), objects=(2, 12), object_size=(24, 240))
+        rng = np.random.default_rng(0)
+        for file in (scratch / 'images').iterdir():  # Grain makes them as slow to decode as photographs.
+            image: Any = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
+            cv2.imencode('.jpg', cv2.add(image, rng.integers(0, 24, image.shape, np.uint8)))[1].tofile(
+                file.with_suffix('.jpg')
+            )
+        path.write_text(path.read_text().replace('.png', '.jpg'))
+        options['metainfo'] = {'classes': CLASSES}
+    return {**options, 'data_root': str((folder or scratch).resolve())}
+
+
+def _containers(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        yield value
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _containers(item)
+
+
+def recipe_config(name: str, data: dict[str, Any], options: Options | None = None) -> Config:
+    """Return one of ``STOCK``, or any config, on ``data``. With ``options`` it is converted as ``--fast`` does it."""
+    cfg = load_config(STOCK.get(name, name))
+    dataset = cfg.train_dataloader.dataset
+    while 'dataset' in dataset:
+        dataset = dataset.dataset
+    dataset.update(data)
+    for part in _containers([cfg.train_dataloader, cfg.get('custom_hooks')]):
+        if isinstance(part, list) and not find_spec('albumentations'):
+            part[:] = [step for step in part if not (isinstance(step, dict) and step.get('type') == 'mmdet.Albu')]
+    for part in _containers(cfg.model.data_preprocessor):
+        if isinstance(part, dict) and 'interval' in part:
+            part['interval'] = 1  # A multi-scale step costs the same, and a short run sees all its sizes.
+    if options is not None:
+        make_fast(cfg, options)
+    return cfg

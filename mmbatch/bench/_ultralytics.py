@@ -1,0 +1,61 @@
+"""ultralytics' own dataset and collate for YOLOv8, with its default augmentation."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ._harness import batches
+
+_BATCH_SIZE, _SIDE = 16, 640
+_LEAST_IMAGES = 256  # It keeps the last 128 decoded, and a smaller set would never be decoded again.
+
+
+def _write_its_format(data: dict[str, Any], folder: Path) -> dict[int, str]:
+    """Link the images into ``folder`` often enough, each with a file of labels. Return the class names."""
+    root = Path(data['data_root'])
+    coco = json.loads((root / data['ann_file']).read_bytes())
+    labels = {category['id']: label for label, category in enumerate(coco['categories'])}
+    rows: dict[Any, list[Any]] = {image['id']: [] for image in coco['images']}
+    for entry in coco['annotations']:
+        rows[entry['image_id']] += [] if entry.get('iscrowd') else [entry]
+    for part in ('images', 'labels'):
+        (folder / part).mkdir(parents=True)
+    for number in range(max(_LEAST_IMAGES, len(rows))):
+        image = coco['images'][number % len(rows)]
+        file = root / data['data_prefix']['img'] / image['file_name']
+        (folder / 'images' / f'{number:06}{file.suffix}').symlink_to(file)
+        lines = []
+        for entry in rows[image['id']]:
+            x, y, width, height = np.divide(entry['bbox'], (image['width'], image['height']) * 2)
+            lines.append(f'{labels[entry["category_id"]]} {x + width / 2} {y + height / 2} {width} {height}')
+        (folder / 'labels' / f'{number:06}.txt').write_text('\n'.join(lines))
+    return {label: str(label) for label in labels.values()}
+
+
+def _step(loader: Iterator[Any]) -> list[np.ndarray]:
+    batch = next(loader)
+    boxes = batch['bboxes'].numpy() * _SIDE
+    boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+    return [boxes[batch['batch_idx'].numpy() == index] for index in range(_BATCH_SIZE)]
+
+
+def ultralytics_steps(data: dict[str, Any], scratch: Path) -> dict[str, Callable[[], list[np.ndarray]]]:
+    """Its batches stay uint8, since it converts them on the GPU. Ours are timed up to the float batch."""
+    os.environ.update(YOLO_OFFLINE='true', YOLO_AUTOINSTALL='false', YOLO_VERBOSE='false', YOLO_CONFIG_DIR=str(scratch))
+    from ultralytics.cfg import get_cfg
+    from ultralytics.data import build_yolo_dataset
+
+    names, steps = _write_its_format(data, scratch / 'yolo'), {}
+    for path, cache in (('ultralytics, to uint8', False), ("the same, cache='ram'", 'ram')):
+        settings = get_cfg(overrides={'task': 'detect', 'imgsz': _SIDE, 'cache': cache})
+        about = {'names': names, 'nc': len(names), 'channels': 3}
+        dataset = build_yolo_dataset(settings, str(scratch / 'yolo' / 'images'), _BATCH_SIZE, about)
+        steps[path] = functools.partial(_step, batches(dataset, _BATCH_SIZE, dataset.collate_fn, workers=0))
+    return dict(steps)
