@@ -28,10 +28,20 @@ def _add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
         help='mosaic and mixup in the workers take other images from a cache of recent ones (the default), or load '
         'them from the whole dataset, which is slower',
     )
+    group.add_argument('--cache', metavar='FOLDER', help='in the workers, keep decoded images in this folder')
+    group.add_argument(
+        '--cache-size', type=float, default=Options().cache_size, metavar='GB', help='its limit (default: %(default)s)'
+    )
 
 
 def _options(args: Namespace) -> Options:
-    return Options(args.to, tuple(args.keep), args.keep_pipeline, args.partners)
+    in_workers = args.to == 'workers' or (args.to is None and 'fast' in args)
+    if args.cache and (args.keep_pipeline or not in_workers):
+        raise InputError('--cache replaces the loading step, so it needs --to workers, without --keep-pipeline.')
+    if not args.cache_size > 0:
+        raise InputError(f'--cache-size must be more than 0 GB, but is {args.cache_size:g}.')
+    cache = str(Path(args.cache).expanduser().absolute()) if args.cache else None
+    return Options(args.to, tuple(args.keep), args.keep_pipeline, args.partners, cache, args.cache_size)
 
 
 def add_fast_arguments(parser: ArgumentParser) -> None:

@@ -19,6 +19,10 @@ class Options(NamedTuple):
     keep_pipeline: bool = False
     partners: Literal['cache', 'dataset'] = 'cache'
     """Where mosaic and mixup take other images from, in the workers."""
+    cache: str | None = None
+    """A folder in which the workers keep decoded images."""
+    cache_size: float = 20
+    """The most that it may hold, in GB."""
 
     def keeps(self, step: Any, scope: str | None) -> bool:
         """A step is named as its config names it, or by its class, with or without the package."""

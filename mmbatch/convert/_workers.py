@@ -7,6 +7,7 @@ from typing import Any
 from mmengine.registry import TRANSFORMS
 
 from ..config import Address, Edit, label, origin, resolve, scope_of
+from ._loading import shrink_loading
 from ._multi_scale import multi_scale
 from ._options import Options
 from ._pipelines import MIX, MIXES, OUR_MIX, Pipeline, find_pipelines
@@ -156,8 +157,7 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
     pipelines = find_pipelines(settings)
     judged = [each for pipeline in pipelines for each in _judged(pipeline, options)]
     new = {pipeline.address: _fuse(pipeline, verdicts, options) for pipeline, verdicts in judged}
-    # The place to swap loading steps: `new` has the steps of all `pipelines`, by address, with Fused among them.
-    result = Conversion(notes=list(_notes(judged)))
+    result = Conversion(notes=[*_notes(judged), *shrink_loading(settings, pipelines, new, options)])
     for pipeline, verdicts in judged:
         steps = new[pipeline.address]
         packer = packer_twin(pipeline, (), options) if replacement.collates else None

@@ -48,6 +48,8 @@ class Detail(NamedTuple):
             return None
         passes = any(detail.passes for detail in known)
         sized = {detail._replace(passes=passes) for detail in known if detail.scale}
+        boxes = {detail for detail in sized if detail.fit == 'box' and len(set(detail.scale or ())) == 1}
+        sized -= {box._replace(fit='edges') for box in boxes}  # For a square, they differ only in their rounding.
         if len(sized) < 2:
             return sized.pop() if sized else ANY_SIZE
         fits = {detail.fit for detail in sized}

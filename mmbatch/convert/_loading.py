@@ -1,0 +1,136 @@
+"""Put ``LoadShrunkImage`` in the place of the loading steps, where the recipe loses no detail by it."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mmengine.registry import TRANSFORMS
+
+from ..config import Address, label, origin, resolve, value_at
+from ..transforms import Compose, Detail, Mixing
+from ._options import Options
+from ._pipelines import Pipeline
+from ._twins import dicts_in
+
+LOADER = 'mmbatch.LoadShrunkImage'
+_ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
+
+
+def _built(twin: dict[str, Any]) -> Any:
+    (transform,) = Compose([{key: value for key, value in twin.items() if key != 'skip_key'}]).transforms
+    return transform
+
+
+def _twins(step: Any, skipped: Sequence[str]) -> list[dict[str, Any]] | None:
+    """Those that run in a ``Fused``. None for another step."""
+    if label(step) != 'mmbatch.Fused':
+        return None
+    return [twin for twin in step['transforms'] if twin.get('skip_key', label(twin).rpartition('.')[2]) not in skipped]
+
+
+def _detail(
+    steps: Sequence[Any], scope: str | None, afterwards: Detail | None, skipped: Sequence[str] | None = None
+) -> Detail | None:
+    """How much ``steps`` keep of an image that enters them, be it as the first part or as a partner.
+
+    ``skipped`` is given for the steps of a ``MultiImageMixDataset``.
+    """
+    own: list[Detail | None] = []
+    partners: list[Detail | None] = []
+    for step in steps:
+        if (twins := _twins(step, skipped or ())) is None:
+            own.append(None)
+            # Within a MultiImageMixDataset, such a step is handed images as they were loaded.
+            if skipped is not None and 'get_indexes' in dir(resolve(TRANSFORMS, step, scope)):
+                partners.append(None)
+        for transform in map(_built, twins or ()):
+            own.append(transform.detail())
+            partners += [
+                mixer.partner_detail()
+                for mixer in transform.modules()
+                if isinstance(mixer, Mixing)
+                and (not mixer.pre_transform if mixer.partners == 'dataset' else mixer.as_loaded)
+            ]
+    return Detail.of_any([Detail.of_chain([*own, afterwards]), *partners])
+
+
+def _plain(step: Any, scope: str | None, kinds: Sequence[str], options: Options) -> dict[str, Any] | None:
+    """The config of ``step`` as data that means the same in any scope, if it is of one of ``kinds``."""
+    kind = origin(resolve(TRANSFORMS, step, scope))
+    if not isinstance(step, dict) or kind not in kinds or options.keeps(step, scope):
+        return None
+    arguments = {key: value for key, value in step.items() if key not in ('type', '_scope_')}
+    try:
+        return {'type': kind, **ast.literal_eval(repr(arguments))}
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _can_shrink(targets: dict[str, Any]) -> bool:
+    return not (targets.get('with_seg') or targets.get('with_keypoints')) and targets.get('box_type') in (None, 'hbox')
+
+
+def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, options: Options) -> Iterator[Detail | None]:
+    """Edit ``steps`` and their partners' pipelines in place, and yield the detail that each new loader keeps."""
+    for step in steps:
+        for twin in list(_mixers_that_load(_twins(step, ()))):
+            yield from _swap(twin['pre_transform'], scope, _built(twin).partner_detail(), options)
+    image = _plain(steps[0], scope, ['mmcv.LoadImageFromFile'], options) if steps else None
+    if image is None:
+        return
+    targets = _plain(steps[1], scope, _ANNOTATIONS, options) if steps[1:] else None
+    detail = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else None
+    loader = image | {'type': LOADER, 'transforms': [targets] if detail else []}
+    if detail:
+        loader.update(scale=detail.scale, fit=detail.fit, exact=detail.exact)
+    if options.cache:
+        loader.update(cache=options.cache, cache_size=options.cache_size)
+    if detail or options.cache:
+        steps[: 2 if detail else 1] = [loader]
+        yield detail
+
+
+def _mixers_that_load(twins: Any) -> Iterator[dict[str, Any]]:
+    """Not those within their ``pre_transform``."""
+    mixers = [twin for twin in dicts_in(twins) if twin.get('partners') == 'dataset' and twin.get('pre_transform')]
+    inner = {id(config) for mixer in mixers for config in dicts_in(mixer['pre_transform'])}
+    return (mixer for mixer in mixers if id(mixer) not in inner)
+
+
+def _afterwards(
+    pipeline: Pipeline, pipelines: Sequence[Pipeline], new: dict[Address, list[Any]], settings: dict[str, Any]
+) -> Detail | None:
+    """What a ``MultiImageMixDataset`` keeps of the images from ``pipeline``, at any time in the run."""
+    # The wrapper's own pipeline comes first, and then those to which hooks switch it.
+    outer = [
+        each for each in pipelines if any(part.get('pipeline') is pipeline.steps for part in dicts_in(each.wrapped))
+    ]
+    if not outer or list(dicts_in(pipeline.after)) != list(dicts_in(outer[0].steps)):
+        return None
+    at_first = value_at(settings, outer[0].address[:-1]).get('skip_type_keys') or ()
+    turns = (at_first, outer[0].skipped[len(at_first) :])
+    return Detail.of_any(_detail(new[each.address], each.scope, None, skipped) for each in outer for skipped in turns)
+
+
+def shrink_loading(
+    settings: dict[str, Any], pipelines: Sequence[Pipeline], new: dict[Address, list[Any]], options: Options
+) -> Iterator[str]:
+    """Edit the lists in ``new``, which are the steps of ``pipelines`` with ``Fused`` among them, and yield notes."""
+    kept = [
+        detail
+        for pipeline in pipelines
+        for detail in _swap(
+            new[pipeline.address], pipeline.scope, _afterwards(pipeline, pipelines, new, settings), options
+        )
+    ]
+    if sizes := dict.fromkeys(f'{detail.scale[0]}x{detail.scale[1]}' for detail in kept if detail and detail.scale):
+        yield (
+            f'The recipe keeps no detail beyond {" or ".join(sizes)}, so {LOADER} decodes a JPEG at a half, a quarter '
+            'or an eighth where that still covers it, and loads the targets at that size. Such an image is averaged, '
+            'where a stock resize skips pixels. --keep LoadImageFromFile decodes it whole.'
+        )
+    if options.cache and kept:
+        whole = ' Some are kept whole, as the recipe may use all their detail.' * (None in kept)
+        yield f'Decoded images are kept in {options.cache}, up to {options.cache_size:g} GB.{whole}'
+    elif options.cache:
+        yield '--cache has no effect, as no pipeline begins with a LoadImageFromFile that could be replaced.'
