@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import tempfile
@@ -34,7 +35,8 @@ def build(config: str, data: dict[str, Any]) -> tuple[Any, Callable[..., Any], A
 
 def _parts(cfg: Config) -> tuple[Any, Callable[..., Any], Any]:
     init_default_scope(cfg.default_scope)
-    loader = build_loader(cfg)
+    with contextlib.redirect_stdout(None):  # pycocotools reports its progress.
+        loader = build_loader(cfg)
     return loader.dataset, loader.collate_fn, build_preprocessor(cfg)
 
 

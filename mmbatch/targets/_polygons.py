@@ -114,6 +114,8 @@ class Polygons:
                 shape.append(ring)
                 reach[:] = *map(min, reach[:2], box[:2]), *map(max, reach[2:], box[2:])
         rings += [(owner, piece) for (owner, _), shape in crossing.items() for piece in cut_rings(*shape, size)]
+        if self.container is not None:
+            rings = _of_one_length(rings, {owner for owner, _ in crossing})
         return self._from_rings(rings, self.count, self.container)
 
     def filled(self) -> np.ndarray:
@@ -145,6 +147,18 @@ class Polygons:
         assert self.container is not None, 'outlines never leave their bitmaps'
         # PolygonMasks needs a ring for every mask, so mmdet too marks an empty one like this.
         return self.container([[ring.flatten() for ring in mask] or [np.zeros(6)] for mask in self.rings()], *size)
+
+
+def _of_one_length(rings: list[tuple[int, np.ndarray]], owners: set[int]) -> list[tuple[int, np.ndarray]]:
+    """Repeat last points until the rings of each of ``owners`` are equally long: mmyolo's Polygon2Mask stacks them."""
+    longest: dict[int, int] = {}
+    for owner, ring in rings:
+        if owner in owners:
+            longest[owner] = max(longest.get(owner, 0), len(ring))
+    return [
+        (owner, ring.take(range(longest[owner]), 0, mode='clip') if len(ring) < longest.get(owner, 0) else ring)
+        for owner, ring in rings
+    ]
 
 
 def _subdivided(ring: np.ndarray) -> np.ndarray:

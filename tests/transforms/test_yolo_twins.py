@@ -178,6 +178,17 @@ def test_overlap_and_downsampled_masks(overlap):
     assert after[key].shape == before[key].shape and ((after[key] > 0) != (before[key] > 0)).float().mean() < 0.03
 
 
+def test_a_polygon_that_is_cut_in_two_can_still_be_drawn():
+    results = loaded(1, (64, 64), 'polygon')
+    results['gt_masks'].masks[0] = [
+        np.array([4, 4, 60, 4, 60, 60, 4, 60, 4, 50, 50, 50, 50, 20, 20, 20, 20, 12, 4, 12.0])
+    ]
+    results['gt_bboxes'].tensor[0] = torch.tensor([4, 4, 60, 60])
+    results = fused([results], step('RandomCrop', crop_size=(32, 64)), rng=Fixed(0))
+    mask = build('Polygon2Mask', dict(downsample_ratio=1, mask_overlap=False))(results)['gt_masks'][0]
+    assert mask[[8, 30, 55], 25].tolist() == [1, 0, 1]
+
+
 def test_partners_from_the_whole_dataset_go_through_the_pre_transform():
     inner = step('Fused', transforms=[step('Resize', scale=(16, 16))])
     mixup = step('YOLOv5MixUp', pre_transform=[inner], partners='dataset')
