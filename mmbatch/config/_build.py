@@ -14,15 +14,20 @@ from ._edits import Address, settings_of, value_at
 from ._names import label, scope_of
 
 
-def build_loader(cfg: Config, seed: int = 0) -> DataLoader:
-    """The training loader, with at least one batch and no workers."""
+def loader_settings(cfg: Config) -> dict[str, Any]:
+    """Those of the training loader, without workers."""
     settings = copy.deepcopy(cfg.train_dataloader)
     settings.update(num_workers=0, persistent_workers=False)
     settings.pop('prefetch_factor', None)
     settings.get('collate_fn', {}).pop('_scope_', None)  # A base from a package adds it, and yolov5_collate fails.
+    return settings
+
+
+def build_loader(cfg: Config, seed: int = 0) -> DataLoader:
+    """The training loader, with at least one batch and no workers."""
     empty = InputError('the training set gives no batch. Check its ann_file, and the classes in its metainfo.')
     try:
-        loader = Runner.build_dataloader(settings, seed=seed)
+        loader = Runner.build_dataloader(loader_settings(cfg), seed=seed)
     except ValueError as error:
         if 'need at least one array' not in str(error):  # numpy's words, when mmengine serialises no images.
             raise

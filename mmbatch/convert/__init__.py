@@ -3,6 +3,7 @@
 from ._conversion import convert
 from ._fast import make_fast
 from ._options import Options
+from ._pipelines import SWITCHES, hooks_of, mentions
 from ._report import report
 from ._write import write_converted
 

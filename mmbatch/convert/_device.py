@@ -4,17 +4,20 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..config import Edit, find_preprocessor, label, value_at
-from ..transforms import TWINS
+from ..config import Address, Edit, find_preprocessor, label, value_at
+from ..transforms import TWINS, Compose, Detail, Mixing
 from ._moved_steps import Cut, cut_phase, stages
 from ._multi_scale import multi_scale
 from ._options import Options
+from ._pipelines import OUR_MIX
 from ._preprocessor import Replacement
 from ._result import Conversion, Row, Table
 from ._schedule import Phase, read_schedule
 from ._twins import FROM_DATASET, MIXING, can_reject, twins_in
 
 Phases = Sequence[tuple[Phase, list[Cut]]]
+Caps = dict[Address, list[dict[str, Any]]]
+"""The step, if any, that a pipeline gains in front of its packer."""
 
 
 def move_to_device(settings: dict[str, Any], replacement: Replacement, options: Options) -> Conversion:
@@ -25,14 +28,15 @@ def move_to_device(settings: dict[str, Any], replacement: Replacement, options: 
     schedule = read_schedule(settings, settings.get('default_scope'))
     barred = dict.fromkeys(TWINS.values(), no_moves) if no_moves else {}
     phases = [(phase, cut_phase(phase, barred, options)) for phase in schedule.phases]
-    result = _shorten(phases) if replacement.collates else Conversion()
+    caps = _caps(phases) if options.to else {}
+    result = _shorten(phases, caps) if replacement.collates else Conversion()
     for phase, cuts in phases:
         when = f'from epoch {phase.begin} (counted from 0)' if phases[1:] else ''
         result.tables += [Table(cut.pipeline.address, tuple(_rows(cut)), when) for cut in cuts]
 
     moved = [(phase.begin, list(cuts[0].running.values())) for phase, cuts in phases]
     if transforms := stages(moved):
-        result.notes += [*schedule.notes, *_differences(transforms)]
+        result.notes += [*schedule.notes, *_differences(transforms), *_on_photos(caps)]
         resize = multi_scale(settings, [twins for _, twins in moved], replacement, options)
         if resize.edits:
             transforms += resize.edits.pop().value
@@ -42,25 +46,55 @@ def move_to_device(settings: dict[str, Any], replacement: Replacement, options: 
     return result
 
 
-def _shorten(phases: Phases) -> Conversion:
+def _caps(phases: Phases) -> Caps:
+    """Shrink large photos in the worker, as far as the moved steps would in every phase that uses the pipeline."""
+    details: dict[Address, list[Detail | None]] = {}
+    for cut in (cut for _, cuts in phases for cut in cuts if cut.kept < len(cut.verdicts)):
+        recipe = Compose(cut.running.values())
+        mixers = (each for each in recipe.modules() if isinstance(each, Mixing) and each.as_loaded)
+        details.setdefault(cut.pipeline.address, []).extend([recipe.detail(), *(m.partner_detail() for m in mixers)])
+    caps: Caps = {address: [] for address in details}
+    for address, enough in zip(details, map(Detail.of_any, details.values()), strict=True):
+        if enough is not None and enough.scale and not enough.passes:
+            shrink = {'type': 'mmbatch.Shrink', 'scale': enough.scale, 'fit': enough.fit}
+            caps[address].append({'type': 'mmbatch.Fused', 'transforms': [shrink]})
+    return caps
+
+
+def _on_photos(caps: Caps) -> Iterator[str]:
+    if any(caps.values()):
+        yield 'mmbatch.Shrink resizes images that are larger than the recipe uses before they leave the worker.'
+    if not all(caps.values()):
+        yield 'Some moved steps take images at their own size, so a large photo reaches the device whole.'
+
+
+def _shorten(phases: Phases, caps: Caps) -> Conversion:
     """Take the moved steps out, and remove each hook that would then switch to the pipeline already in use."""
 
     def remainder(cut: Cut) -> str:
-        return repr([cut.pipeline.scope, list(cut.pipeline.steps[: cut.kept]), cut.packer or cut.pipeline.steps[-1:]])
+        steps = [*cut.pipeline.steps[: cut.kept], *caps.get(cut.pipeline.address, ())]
+        return repr([cut.pipeline.scope, steps, cut.packer or cut.pipeline.steps[-1:]])
 
     idle = [
         phase.hook
         for (_, before), (phase, cuts) in itertools.pairwise(phases)
         if phase.hook and remainder(before[0]) == remainder(cuts[0])
     ]
-    edits, changes = {}, []
+    edits: dict[Address, Any] = {}
+    changes = []
     for phase, cuts in phases:
         if phase.hook in idle:
             changes.append(f'PipelineSwitchHook: removed, as Stage switches in its place at epoch {phase.begin}')
             continue
         for cut in cuts:
             if cut.packer is not None and list(cut.pipeline.steps[cut.kept :]) != [cut.packer]:
-                edits[cut.pipeline.address] = [slice(cut.kept), cut.packer] if cut.kept else [cut.packer]
+                edits[cut.pipeline.address] = [
+                    *[slice(cut.kept)] * (cut.kept > 0),
+                    *caps.get(cut.pipeline.address, ()),
+                    cut.packer,
+                ]
+                if cut.pipeline.wrapped is not None and caps.get(cut.pipeline.address):
+                    edits[(*cut.pipeline.address[:-1], 'type')] = OUR_MIX  # mmdet's would copy each photo twice.
     removals = [Edit((name,), [slice(index), slice(index + 1, None)]) for name, index in sorted(idle, reverse=True)]
     return Conversion([*itertools.starmap(Edit, edits.items()), *removals], changes)
 

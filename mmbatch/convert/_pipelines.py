@@ -12,7 +12,7 @@ from ..config import Address, label, origin, resolve, scope_of
 TOP = ('train_dataloader', 'dataset')
 MIX, OUR_MIX = MIXES = 'mmdet.MultiImageMixDataset', 'mmbatch.MultiImageMixDataset'
 SKIPPED_BY_DEFAULT = ('Mosaic', 'RandomAffine', 'MixUp')  # By mmdet's YOLOXModeSwitchHook.
-_SWITCHES = ('mmdet.PipelineSwitchHook', 'mmdet.YOLOXModeSwitchHook', 'mmyolo.YOLOXModeSwitchHook')
+SWITCHES = ('mmdet.PipelineSwitchHook', 'mmdet.YOLOXModeSwitchHook', 'mmyolo.YOLOXModeSwitchHook')
 
 
 class Unreadable(Exception):
@@ -88,7 +88,7 @@ def find_pipelines(settings: dict[str, Any]) -> list[Pipeline]:
         given = hook if isinstance(hook, dict) else {}
         keys = [key for key, value in given.items() if key.endswith('pipeline') and _is_steps(value)]
         # A hook that is given a pipeline puts it in place as a whole, unless it reaches for the steps.
-        if mentions(kind, ('.transforms', 'pipeline[') if keys else ('pipeline',), _SWITCHES):
+        if mentions(kind, ('.transforms', 'pipeline[') if keys else ('pipeline',), SWITCHES):
             raise Unreadable(f'the hook {label(hook)} may change single steps during the run')
         bases = set(map(origin, kind.__mro__))
         skipped += given.get('skip_type_keys', SKIPPED_BY_DEFAULT if 'mmdet.YOLOXModeSwitchHook' in bases else ())

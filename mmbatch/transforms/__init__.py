@@ -10,12 +10,13 @@ from typing import Any
 
 from ..registry import MODELS, TRANSFORMS
 from ._base import Compose, Transform, TransformConfig
-from ._context import Clock
+from ._clock import Clock
 from ._detail import Detail
 from ._fused import Fused
 from ._mixing import Mixing
 from ._pixel import PixelTransform
 from ._recipe import Recipe
+from ._run_checks import check_run
 from ._run_lengths import run_lengths
 from ._twin import Data, NoTwin, Twin
 from ._warp import GeometricTransform

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch import nn
@@ -13,7 +13,7 @@ from ..registry import MODELS
 from ..targets import Scene
 from ._base import Compose, Transform, TransformConfig
 from ._context import Context
-from ._switches import Span, check_stages
+from ._detail import Detail
 from ._twin import Nested, Twin
 
 
@@ -36,13 +36,10 @@ class Stage(Compose):
         )
         self.begin, self.end, self.by_epoch = begin, end, by_epoch
 
-    def _span(self) -> Span:
-        return Span(self.begin, self.end, frozenset(type(transform).__name__ for transform in self.transforms))
+    def detail(self) -> None:
+        return None  # It may be off.
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        if context.starting:
-            stages = {self, *(module for module in context.starting.model.modules() if isinstance(module, Stage))}
-            check_stages(context.starting, [stage._span() for stage in stages if stage.by_epoch])
         now = context.epoch if self.by_epoch else context.iteration
         active = self.begin <= now < (math.inf if self.end is None else self.end)
         return super().forward(scenes, context) if active else scenes
@@ -70,6 +67,9 @@ class RandomChoice(Transform):
     def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
         choices = (each if isinstance(each, list | tuple) else [each] for each in arguments.get('transforms', ()))
         return arguments | {'transforms': [list(map(nested.twin, choice)) for choice in choices]}
+
+    def detail(self) -> Detail | None:
+        return Detail.of_any(cast(Compose, choice).detail() for choice in self.choices)
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         picks = context.rng.choice(len(self.choices), len(scenes), p=self.prob)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import cv2
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from mmbatch.cli.preview._cells import read_cells
 from mmbatch.cli.preview._sheet import draw_sheet
 from mmbatch.config._load import load_config
 from tests.helpers import NORMALISE, box_masks, make_item, step
+from tests.recorder import LOAD, PACK, draw, recording_config
 
 BOX = [4, 8, 20, 24]
 
@@ -66,3 +69,29 @@ def test_the_command_follows_the_seed_and_the_epoch(small_options, tmp_path, cap
     assert len(sheet('--epoch', '1')) < len(first)
     assert main(['preview', str(config), '-o', 'sheet.txt']) == 1
     assert 'must end in .png or .jpg' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize('flags', [[], ['--fast'], ['--to', 'device']], ids=['stock', 'workers', 'device'])
+@pytest.mark.parametrize('hook', ['PipelineSwitchHook', 'mmdet.YOLOXModeSwitchHook', 'mmyolo.YOLOXModeSwitchHook'])
+def test_after_a_switch_it_shows_what_the_model_then_gets(hook, flags, tmp_path, monkeypatch):
+    # The first stage can't move to the device, so there it takes both the hook and a Stage to switch.
+    pad, halve = dict(type='Pad', size=(128, 96)), dict(type='Resize', scale_factor=0.5)
+    cfg = recording_config(draw(tmp_path), tmp_path, [*LOAD, pad, dict(type='SegRescale'), PACK])
+    if hook == 'PipelineSwitchHook':
+        cfg.custom_hooks = [dict(type=hook, switch_epoch=1, switch_pipeline=[*LOAD, halve, PACK], priority=49)]
+    elif hook.startswith('mmyolo'):
+        pytest.importorskip('mmyolo')
+        cfg.custom_hooks = [dict(type=hook, num_last_epochs=1, new_train_pipeline=[*LOAD, halve, PACK])]
+    else:
+        cfg.custom_hooks = [dict(type=hook, num_last_epochs=1, skip_type_keys=['Pad'])]
+        steps = [dict(pad, size=(256, 192)), dict(type='SegRescale'), halve, PACK]
+        coco = dict(cfg.train_dataloader.dataset, pipeline=LOAD)
+        cfg.train_dataloader.dataset = dict(type='MultiImageMixDataset', dataset=coco, pipeline=steps)
+    cfg.dump(tmp_path / 'mine.py')
+    sizes = []
+    monkeypatch.setattr(
+        'mmbatch.cli.preview.draw_sheet', lambda cells: sizes.append(cells[0].picture.shape[:2]) or mock.Mock()
+    )
+    for epoch in '012':
+        assert main(['preview', str(tmp_path / 'mine.py'), '--epoch', epoch, *flags]) == 0
+    assert sizes == [(96, 128), (32, 48), (32, 48)]

@@ -1,5 +1,8 @@
 """Stages and draws follow the Runner that trains the model, and stages agree with its hooks."""
 
+import random
+from contextlib import nullcontext
+
 import pytest
 import torch
 from mmengine.config import Config
@@ -103,3 +106,26 @@ def test_a_stage_that_has_nothing_to_do_with_the_hook_is_left_alone(data, tmp_pa
     cfg.model.data_preprocessor = step('BatchPreprocessor', transforms=STAGES[:1])
     model = Runner.from_cfg(cfg).train()
     assert widths(model) == [8, 96, 48] and all(torch.isfinite(inputs).all() for inputs, _ in model.seen)
+
+
+class RandomLoadText:
+    """Acts as YOLO-World's does with a file of class names."""
+
+    def __init__(self, class_texts):
+        self.class_texts = class_texts
+
+    def __call__(self, results):
+        return results | dict(texts=[random.choice(names) for names in self.class_texts])
+
+
+@pytest.mark.parametrize('synonyms', [[], ['disc']])
+def test_mixing_after_a_pick_among_synonyms_is_refused_with_the_right_order(synonyms, data, tmp_path):
+    cfg = staged(data, tmp_path, [step('Mosaic', img_scale=(32, 32)), step('PadTexts', count=4)])
+    picker = dict(type=RandomLoadText, class_texts=[['circle', *synonyms], ['square'], ['triangle']])
+    loader = cfg.train_dataloader
+    loader.dataset.pipeline = [*LOAD, picker, dict(PACK, meta_keys=['texts'])]
+    loader.dataset = dict(type='RepeatDataset', times=1, dataset=loader.dataset)
+    runner = Runner.from_cfg(cfg)
+    with pytest.raises(ValueError, match=r"\['disc'\].* before RandomLoadText") if synonyms else nullcontext():
+        runner.train()
+    assert len(runner.model.seen) == (0 if synonyms else 3)

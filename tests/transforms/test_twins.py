@@ -15,7 +15,8 @@ from scipy.stats import ks_2samp
 
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.transforms import PackDetInputs
-from mmbatch.transforms._context import Clock, Context
+from mmbatch.transforms._clock import Clock
+from mmbatch.transforms._context import Context
 from tests.helpers import assert_same, box_masks, random_boxes, step
 
 

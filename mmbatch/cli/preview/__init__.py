@@ -16,6 +16,7 @@ from .._arguments import add_config_arguments
 from .._convert import add_fast_arguments, convert_if_fast
 from ._cells import Cell, read_cells
 from ._sheet import draw_sheet
+from ._switches import advance
 
 __all__: list[str] = []
 
@@ -26,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument('-o', '--output', type=Path, help="a .png or .jpg file (default: in the config's work folder)")
     parser.add_argument('--images', type=int, default=12, help='how many to show (default: %(default)s)')
-    parser.add_argument('--epoch', type=int, default=0, help='from 0. mmbatch.Stage follows it, but no hook runs')
+    parser.add_argument('--epoch', type=int, default=0, help='from 0. Stages and switch hooks follow it')
     parser.add_argument('--seed', type=int, default=0, help='default: %(default)s')
     add_fast_arguments(parser)
 
@@ -35,6 +36,7 @@ def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
     """The images of one epoch, made in this process."""
     set_random_seed(seed)
     loader, preprocessor = build_loader(cfg, seed), build_preprocessor(cfg)
+    loader = advance(cfg, loader, preprocessor, epoch)
     classes = getattr(loader.dataset, 'metainfo', {}).get('classes') or ()
     hub = MessageHub.get_current_instance()
     for iteration, indices in enumerate(loader.batch_sampler or (), epoch * len(loader)):

@@ -1,24 +1,17 @@
-"""Hold the ``Stage``s of a run against its hooks and its loop, since a config sets them apart."""
+"""Hold a preprocessor's transforms against the hooks, the loop and the dataset, which a config sets apart."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
-
-from mmengine.runner import IterBasedTrainLoop
+from typing import Any
 
 from .._errors import InputError
+from ._control import Stage
+from ._mixing import Mixing
+from ._synonyms import refuse_picking_dataset
 
 _BETTER = 'Or train the original config with --fast, or convert it with --to workers: then the hooks alone decide.'
-
-
-class Span(NamedTuple):
-    """A ``Stage`` that counts epochs, and the class names of its transforms."""
-
-    begin: int
-    end: int | None
-    names: frozenset[str]
 
 
 def _name(step: Any) -> str:
@@ -34,7 +27,8 @@ def _is_shortened(steps: Sequence[Any]) -> bool:
     """Whether a pipeline looks as one that has given up its last steps to a ``Stage``."""
     packer = steps[-1] if steps else None
     ours = isinstance(packer, dict) and packer.get('type') == 'mmbatch.PackDetInputs'
-    return ours and 'Fused' not in map(_name, steps)
+    fused = [twin for step in steps if _name(step) == 'Fused' and isinstance(step, dict) for twin in step['transforms']]
+    return ours and set(map(_name, fused)) <= {'Shrink'}
 
 
 def _disagreement(hook: Any, epoch: int, boundary: int) -> str:
@@ -45,11 +39,11 @@ def _disagreement(hook: Any, epoch: int, boundary: int) -> str:
     )
 
 
-def _check_skipping(hook: Any, spans: Iterable[Span], epochs: int) -> None:
+def _check_skipping(hook: Any, stages: Iterable[Stage], epochs: int) -> None:
     """mmdet's ``YOLOXModeSwitchHook`` can't turn off the steps that are in a ``Stage``, which has to end with it."""
     epoch = epochs - hook.num_last_epochs - 1
     skipped = {key.rpartition('.')[2] for key in hook.skip_type_keys}
-    ends = {span.end for span in spans if span.end is not None and span.names & skipped}
+    ends = {stage.end for stage in stages if stage.end is not None and set(map(_name, stage.transforms)) & skipped}
     if not ends or max(ends) == max(epoch, 0) or min(epoch, max(ends)) >= epochs:
         return
     message = _disagreement(hook, max(epoch, 0), max(ends))
@@ -58,10 +52,14 @@ def _check_skipping(hook: Any, spans: Iterable[Span], epochs: int) -> None:
     warnings.warn(message, stacklevel=1)  # The Stage was set for this run, and the hook for a longer one.
 
 
-def check_stages(runner: Any, spans: Sequence[Span]) -> None:
-    """Raise an ``InputError`` if a hook and the stages that go with it would switch at different times."""
-    boundaries = {at for span in spans for at in (span.begin, span.end) if at}
-    if isinstance(runner.train_loop, IterBasedTrainLoop):
+def check_run(runner: Any, by_epoch: bool) -> None:
+    """Raise an ``InputError`` if the model would get other data than its config means."""
+    modules = list(runner.model.modules())
+    if any(isinstance(module, Mixing) for module in modules):
+        refuse_picking_dataset(runner.train_dataloader.dataset)
+    stages = [module for module in modules if isinstance(module, Stage) and module.by_epoch]
+    boundaries = {at for stage in stages for at in (stage.begin, stage.end) if at}
+    if not by_epoch:
         if boundaries:
             warnings.warn(
                 f'A mmbatch.Stage switches at epoch {min(boundaries)}, but an iteration-based loop stays in epoch 0, '
@@ -72,20 +70,23 @@ def check_stages(runner: Any, spans: Sequence[Span]) -> None:
     switches = []
     for hook in runner.hooks:
         if _is_a(hook, 'mmdet', 'YOLOXModeSwitchHook'):
-            _check_skipping(hook, spans, runner.max_epochs)
+            _check_skipping(hook, stages, runner.max_epochs)
         elif _is_a(hook, 'mmdet', 'PipelineSwitchHook'):
             switches.append((hook, max(hook.switch_epoch, 0), hook.switch_pipeline))
         elif _is_a(hook, 'mmyolo', 'YOLOXModeSwitchHook'):
-            switches.append((hook, runner.max_epochs - hook.num_last_epochs - 1, hook.new_train_pipeline_cfg or ()))
+            epoch = runner.max_epochs - hook.num_last_epochs - 1  # It waits for that very epoch.
+            switches.append((hook, epoch if epoch >= 0 else runner.max_epochs, hook.new_train_pipeline_cfg or ()))
 
     alone = boundaries - {epoch for _, epoch, _ in switches}
-    first = runner.cfg.get('train_dataloader', {}).get('dataset', {})
+    first = (runner.cfg.get('train_dataloader') or {}).get('dataset')
     for hook, epoch, steps in switches:
         if _is_shortened(steps):
             if alone and epoch not in boundaries and min(epoch, *alone) < runner.max_epochs:
-                raise InputError(_disagreement(hook, max(epoch, 0), min(alone)))
-        elif 0 <= epoch < runner.max_epochs and isinstance(first, dict) and _is_shortened(first.get('pipeline', ())):
-            staged = {name for span in spans if span.end is None or span.end > epoch for name in span.names}
+                raise InputError(_disagreement(hook, epoch, min(alone)))
+        elif epoch < runner.max_epochs and isinstance(first, dict) and _is_shortened(first.get('pipeline', ())):
+            staged = {
+                _name(twin) for stage in stages if stage.end is None or stage.end > epoch for twin in stage.transforms
+            }
             if twice := staged & set(map(_name, steps)) - set(map(_name, first['pipeline'])):
                 raise InputError(
                     f'From epoch {epoch} on, {min(twice)} would run twice: in the pipeline of {type(hook).__name__}, '

@@ -1,0 +1,44 @@
+"""Bring a loader to a later epoch, by running the config's own hooks that switch its pipeline."""
+
+import copy
+from types import SimpleNamespace
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.logging import MMLogger
+from mmengine.registry import HOOKS
+from torch import nn
+from torch.utils.data import DataLoader
+
+from ...config import label, loader_settings, origin, resolve, settings_of
+from ...convert import SWITCHES, hooks_of, mentions
+from ...transforms import check_run
+
+
+def advance(cfg: Config, loader: DataLoader, preprocessor: nn.Module, epoch: int) -> DataLoader:
+    """Return the loader that a run has in ``epoch``. Raises what that run would raise before its first step."""
+    hooks = []
+    for _, hook in hooks_of(settings_of(cfg)):
+        kind = resolve(HOOKS, hook, cfg.get('default_scope'))
+        if set(map(origin, getattr(kind, '__mro__', ()))) & set(SWITCHES):
+            hooks.append(HOOKS.build({key: value for key, value in hook.items() if key != 'priority'}))
+        elif mentions(kind, ('pipeline', 'skip_type_keys')):
+            print(f'{label(hook)} may change the pipeline during a run, but is left out here.')
+    loop = cfg.get('train_cfg') or {}
+    by_epoch = 'max_iters' not in loop
+    runner: Any = SimpleNamespace(
+        cfg=copy.deepcopy(cfg),
+        hooks=hooks,
+        logger=MMLogger.get_current_instance(),
+        max_epochs=loop.get('max_epochs', epoch + 1) if by_epoch else 1,
+        model=nn.ModuleDict({'data_preprocessor': preprocessor, 'bbox_head': nn.Module()}),
+        train_dataloader=loader,
+        train_loop=SimpleNamespace(dataloader=loader),
+    )
+    runner.cfg.train_dataloader = loader_settings(cfg)  # mmyolo's hook builds a new loader from these.
+    check_run(runner, by_epoch)
+    for runner.epoch in range(epoch + 1 if by_epoch else 1):
+        for hook in hooks:
+            hook.before_train_epoch(runner)
+            runner.train_dataloader = runner.train_loop.dataloader
+    return runner.train_dataloader
