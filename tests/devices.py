@@ -32,6 +32,9 @@ class _Remote(torch.Tensor):
         tensor.values_on_host = values
         return tensor
 
+    def untyped_storage(self):
+        return self.values_on_host.untyped_storage()
+
     def __reduce_ex__(self, protocol):
         return _Remote, (self.values_on_host,)
 
@@ -104,9 +107,6 @@ def watched(device):
     with contextlib.ExitStack() as stack:
         if device == 'meta':
             stack.enter_context(mock.patch.object(_staging, '_ASYNCHRONOUS', {'meta'}))
-            stack.enter_context(
-                mock.patch('torch.autocast', lambda *_, **__: contextlib.nullcontext())
-            )  # None on meta.
         else:
             torch.cuda.set_sync_debug_mode('error')
             stack.callback(torch.cuda.set_sync_debug_mode, 'default')

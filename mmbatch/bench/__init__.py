@@ -14,7 +14,7 @@ from ._harness import Report
 
 __all__: list[str] = []
 
-SUITES = ('hand-over', 'recipes', 'runner', 'photos', 'affine', 'soak', 'host', 'gpu', 'collates', 'tiles')
+SUITES = ('hand-over', 'recipes', 'runner', 'photos', 'affine', 'soak', 'host', 'device-work', 'gpu', 'collates', 'tiles')
 """Each is a module of this folder, with ``run(options) -> Iterator[Report]``."""
 
 

@@ -1,0 +1,75 @@
+"""Count what some code asks of a device. On 'meta' that needs no device, and nothing is computed."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+aten = torch.ops.aten
+_ALLOCATIONS = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
+_OVERWRITES = (aten.copy_, aten.fill_, aten.zero_)
+_GATHERS = (aten.index, aten.index_select, aten.gather)
+
+
+class Work(TorchDispatchMode):
+    """Counts within ``with``. It can be entered again, and then goes on following the memory that is still held.
+
+    Attributes:
+        launches: Operations that run on the device. Views and allocations run nothing.
+        uploads: Copies from the host.
+        traffic: Bytes that those read and write on the device, each operand once and as if there were no cache.
+        peak: The most bytes that the tensors made within held at once.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: dict[int, int] = {}
+        self.restart()
+
+    def restart(self) -> None:
+        self.launches = self.uploads = self.traffic = 0
+        self.peak = sum(self._held.values())
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        written = [tensor for tensor in _tensors(result) if not tensor.is_cpu]
+        if func.is_view or func.overloadpacket is aten._unsafe_view or not written:
+            return result
+        for storage in (tensor.untyped_storage() for tensor in written):
+            if id(storage) not in self._held:
+                self._held[id(storage)] = storage.nbytes()
+                weakref.finalize(storage, self._held.pop, id(storage))
+        self.peak = max(self.peak, sum(self._held.values()))
+        if func.overloadpacket in _ALLOCATIONS:
+            return result
+        operands = _tensors([args, {name: value for name, value in kwargs.items() if name != 'out'}])
+        if any(tensor.is_cpu and tensor.ndim for tensor in operands):
+            self.uploads += 1
+        else:
+            self.launches += 1
+        reads, writes = [0 if tensor.is_cpu else _bytes(tensor) for tensor in operands], sum(map(_bytes, written))
+        if func.overloadpacket in _OVERWRITES:
+            reads[0] = 0
+        elif func.overloadpacket in _GATHERS:
+            reads[0] = writes
+        elif func.overloadpacket is aten.index_copy_:
+            reads[0], writes = 0, args[3].nbytes
+        self.traffic += sum(reads) + writes
+        return result
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _bytes(tensor: Tensor) -> int:
+    """An axis that is only broadcast takes no memory."""
+    sizes = [size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]
+    return torch.Size(sizes).numel() * tensor.element_size()

@@ -1,0 +1,233 @@
+"""Run the steps of a whole batch with torch.
+
+The steps of one kind that are due, in all the pictures, run together. Each one's region is cut into small square tiles,
+and the tiles are the batch that torch sees. So a step works on its own region only, yet costs no launch of its own.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..plan import Bend, Fill, LookUp, Mix, Paint, Region, Step, as_window, footprint, unknown_step
+from ..structures import Size
+from ..transport import send_all
+from ._torch_colour import look_up
+from ._torch_sampling import Sampler, pools, upload
+
+_TILE = 32
+_FEWEST_TILES = 1024  # At once. Less than this saves no memory worth a launch.
+_ORDER = Fill, Bend, Paint, LookUp, Mix  # A later kind waits while an earlier one is due, so that more of it gathers.
+
+
+class _Job(NamedTuple):
+    """A step of the picture ``row``, and the output pixels that it may touch."""
+
+    row: int
+    step: Any
+    reach: Region
+
+
+class _Tiles(NamedTuple):
+    owners: np.ndarray
+    """``(T,)``: the job of each tile."""
+    pixels: Tensor
+    """``(T, h, w)``: each pixel's place in a layer. Those outside the region have a spare place at its end."""
+    x: Tensor
+    y: Tensor
+    """The centre of each pixel, or where a grid has sent it. They broadcast to ``(T, h, w)``."""
+
+
+class Layers:
+    """The float32 layers of ``count`` pictures, each ``(C, pixels)``."""
+
+    def __init__(self, count: int, channels: int, size: Size, device: torch.device) -> None:
+        self._shape, self._device, self._spare = (channels, count, *size), device, count * math.prod(size)
+        self._layers: dict[int, Tensor] = defaultdict(
+            lambda: torch.empty(channels, self._spare + 1, dtype=torch.float32, device=device)
+        )
+        self._positions: Tensor | None = None  # Under a grid, `(2, pixels)`.
+
+    def draw(self, programs: Sequence[list[Step]]) -> Tensor:
+        """Return ``(B, C, H, W)`` pictures."""
+        self._run([[_Job(row, step, step.region) for step in steps] for row, steps in enumerate(programs)])
+        return self._images(0).transpose(0, 1)
+
+    def _images(self, layer: int) -> Tensor:
+        return self._layers[layer][:, :-1].view(self._shape)
+
+    def _run(self, programs: list[list[_Job]]) -> None:
+        runners = {Fill: self._fill, Bend: self._bend, Paint: self._paint, LookUp: self._look_up, Mix: self._mix}
+        for kind, layer, jobs in _waves(programs):
+            runners[kind](jobs, layer)
+
+    def _fill(self, jobs: list[_Job], layer: int) -> None:
+        rectangles, jobs = self._rectangles(jobs)
+        if rectangles:
+            colours = upload(np.array([step.colour for step, _ in rectangles]), self._device)
+            for number, (_, window) in enumerate(rectangles):
+                self._images(layer)[window] = colours[:, number, None]
+        for tiles in self._tiles(jobs):
+            colours = upload(np.array([job.step.colour for job in jobs])[tiles.owners], self._device)
+            self._write(self._layers[layer], tiles, colours)
+
+    def _mix(self, jobs: list[_Job], layer: int) -> None:
+        rectangles, jobs = self._rectangles(jobs)
+        for step, window in rectangles:
+            self._images(layer)[window].lerp_(self._images(layer + 1)[window], step.weight)
+        for tiles in self._tiles(jobs):
+            weights = upload(np.array([job.step.weight for job in jobs])[tiles.owners], self._device)
+            first, second = (_read(self._layers[each], tiles.pixels) for each in (layer, layer + 1))
+            self._write(self._layers[layer], tiles, first.lerp_(second, weights))
+
+    def _look_up(self, jobs: list[_Job], layer: int) -> None:
+        for hsv in (False, True):
+            alike = [job for job in jobs if job.step.table.hsv == hsv]
+            tables, pixels = [job.step.table for job in alike], self._layers[layer]
+            for tiles in self._tiles(alike):
+                self._write(pixels, tiles, look_up(_read(pixels, tiles.pixels), tables, tiles.owners))
+
+    def _paint(self, jobs: list[_Job], layer: int) -> None:
+        sampled, images, matrices = [], [], []
+        for job in jobs:
+            if self._is_rectangle(job) and (window := as_window([job.step])):
+                pixels, (left, top, right, bottom, _) = window.pixels, job.reach
+                if axes := [1] * window.upside_down + [2] * window.mirrored:
+                    pixels = (pixels.float() if pixels.dtype == torch.uint16 else pixels).flip(axes)
+                self._images(layer)[:, job.row, top:bottom, left:right] = pixels
+                continue
+            rows, columns = footprint(job.step)  # Positions in float32 are more exact from its corner.
+            sampled.append(job)
+            images.append(job.step.source.pixels[:, rows, columns])
+            matrices.append([[1, 0, -0.5 - columns.start], [0, 1, -0.5 - rows.start], [0, 0, 1]] @ job.step.matrix)
+        for pool in pools(images, limit=4 * math.prod(self._shape)):
+            sampler, own = Sampler([images[index] for index in pool]), np.array(matrices)[pool]
+            for tiles in self._tiles([sampled[index] for index in pool]):
+                positions = _project(own[tiles.owners], tiles.x, tiles.y)
+                self._write(self._layers[layer], tiles, sampler.sample(tiles.owners, *positions))
+
+    def _bend(self, jobs: list[_Job], layer: int) -> None:
+        grids = [job.step.grid for job in jobs]
+        sampler = Sampler(send_all([torch.from_numpy(g.displacement).permute(2, 0, 1) for g in grids], self._device))
+        matrices = np.array([job.step.matrix for job in jobs])
+        factors = np.array([(*np.divide(grid.displacement.shape[:2], grid.size), *grid.scale) for grid in grids])
+        positions = torch.full((2, self._spare + 1), -1.0, device=self._device)  # -1 is outside every region.
+        for tiles in self._tiles(jobs):
+            x, y = _project(matrices[tiles.owners], tiles.x, tiles.y)
+            rows, columns, x_scale, y_scale = upload(factors[tiles.owners], self._device)
+            bent = sampler.sample(tiles.owners, x * columns - 0.5, y * rows - 0.5)
+            bent[0].addcmul_(x, x_scale)
+            bent[1].addcmul_(y, y_scale)
+            self._write(positions, tiles, bent)
+        outer, self._positions = self._positions, positions
+        self._run([[_Job(job.row, step, job.reach) for step in job.step.steps] for job in jobs])
+        self._positions = outer
+
+    def _is_rectangle(self, job: _Job) -> bool:
+        return self._positions is None and not job.step.region.edges
+
+    def _rectangles(self, jobs: list[_Job]) -> tuple[list[tuple[Any, tuple[slice, ...]]], list[_Job]]:
+        """Return the steps that a slice can do, with one slice for neighbours that do the same, and the other jobs."""
+        plain = [job for job in jobs if self._is_rectangle(job)]
+        rectangles: list[tuple[Any, tuple[slice, ...]]] = []
+        for (step, _), run in itertools.groupby(enumerate(plain), lambda each: (each[1].step, each[1].row - each[0])):
+            rows, (left, top, right, bottom, _) = [job.row for _, job in run], step.region
+            rectangles.append((step, np.s_[:, rows[0] : rows[-1] + 1, top:bottom, left:right]))
+        return rectangles, [job for job in jobs if not self._is_rectangle(job)]
+
+    def _tiles(self, jobs: list[_Job]) -> Iterator[_Tiles]:
+        """Yield tiles that cover the jobs, for about half as many pixels at once as the pictures have."""
+        if not jobs:
+            return
+        table = np.array([(job.row, *job.reach[:4]) for job in jobs])
+        across, down = (-((table[:, 1:3] - table[:, 3:]) // _TILE)).T
+        counts = across * down
+        owners = np.arange(len(jobs)).repeat(counts)
+        rows, columns = np.divmod(np.arange(len(owners)) - (counts.cumsum() - counts)[owners], across[owners])
+        table = table[owners] + np.column_stack([0 * rows, columns * _TILE, rows * _TILE, 0 * rows - 1, 0 * rows - 1])
+        table[:, 0] *= math.prod(self._shape[2:])
+        simple = self._positions is None and not any(job.step.region.edges for job in jobs)
+        # Anything else takes about twice the memory for each pixel.
+        at_once = max(self._spare / _TILE**2 * (0.55 if simple else 0.275), _FEWEST_TILES)
+        steps = torch.arange(_TILE, device=self._device)
+        for part in np.array_split(np.arange(len(owners)), math.ceil(len(owners) / at_once)):
+            corners = upload(table[part], self._device, np.int64)
+            # A tile that overhangs its region does the last row or column again, which needs no mask.
+            places = torch.minimum(corners[1:3] + steps, corners[3:])
+            index = corners[0].add(places[1].mT, alpha=self._shape[3]) + places[0]
+            if self._positions is None:
+                centres = places + 0.5
+                tiles = _Tiles(owners[part], index, centres[0], centres[1].mT)
+            else:
+                tiles = _Tiles(owners[part], index, *_read(self._positions, index))
+            if not simple:
+                self._exclude([job.step.region for job in jobs], tiles)
+            yield tiles
+
+    def _exclude(self, regions: Sequence[Region], tiles: _Tiles) -> None:
+        """Send the pixels that lie outside their region to the spare place."""
+        owners, index, x, y = tiles
+        if self._positions is not None:
+            left, top, right, bottom = upload(np.array([region[:4] for region in regions])[owners], self._device)
+            index.masked_fill_(~((x >= left) & (x < right) & (y >= top) & (y < bottom)), self._spare)
+        if edges := list(itertools.zip_longest(*(region.edges for region in regions), fillvalue=(0, 0, 0))):
+            for a, b, c in upload(np.array(edges).swapaxes(0, 1)[owners], self._device):
+                index.masked_fill_(a * x < -torch.addcmul(c, b, y), self._spare)
+
+    def _write(self, layer: Tensor, tiles: _Tiles, values: Tensor) -> None:
+        layer.index_copy_(1, tiles.pixels.flatten(), values.expand(len(layer), *tiles.pixels.shape).flatten(1))
+
+
+def _read(layer: Tensor, index: Tensor) -> Tensor:
+    return layer.index_select(1, index.flatten()).view(-1, *index.shape)
+
+
+def _project(matrices: np.ndarray, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Move the positions of each tile by its matrix. Upright moves keep rows and columns apart."""
+    (a, b, c), (d, e, f), (g, h, i) = upload(matrices, x.device)
+    affine = (matrices[:, 2] == (0, 0, 1)).all()
+    if affine and not matrices[:, [0, 1], [1, 0]].any():
+        return torch.addcmul(c, a, x), torch.addcmul(f, e, y)
+    across, down = torch.addcmul(c, b, y).addcmul(a, x), torch.addcmul(f, e, y).addcmul(d, x)
+    if affine:
+        return across, down
+    depth = torch.addcmul(i, h, y).addcmul(g, x).clamp_(min=1e-9)
+    return across.div_(depth), down.div_(depth)
+
+
+def _waves(programs: list[list[_Job]]) -> Iterator[tuple[Any, int, list[_Job]]]:
+    """Yield a kind of step, a layer, and the jobs of that kind on it that wait for no other."""
+    for job in itertools.chain(*programs):
+        if type(job.step) not in _ORDER:
+            raise unknown_step(job.step)
+    waiting = {
+        (number, place): {(number, before) for before in range(place) if _interferes(jobs[before].step, job.step)}
+        for number, jobs in enumerate(programs)
+        for place, job in enumerate(jobs)
+    }
+    while waiting:
+        due: dict[tuple[int, int], dict[tuple[int, int], _Job]] = defaultdict(dict)
+        for key, earlier in waiting.items():
+            if waiting.keys().isdisjoint(earlier):
+                job = programs[key[0]][key[1]]
+                due[_ORDER.index(type(job.step)), job.step.layer][key] = job
+        kind, layer = first = min(due)
+        yield _ORDER[kind], layer, list(due[first].values())
+        for key in due[first]:
+            del waiting[key]
+
+
+def _interferes(earlier: Step, later: Step) -> bool:
+    if isinstance(earlier, Bend) or isinstance(later, Bend):
+        return True
+    if earlier.layer > later.layer + isinstance(later, Mix) or later.layer > earlier.layer + isinstance(earlier, Mix):
+        return False
+    one, other = earlier.region, later.region
+    return one.left < other.right and other.left < one.right and one.top < other.bottom and other.top < one.bottom
