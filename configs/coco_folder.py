@@ -1,9 +1,9 @@
 # RTMDet-tiny on your own COCO-format folder:
-#     mmbatch train coco_folder --cfg-options coco_folder.root=PATH
+#     mmbatch train coco_folder --data PATH
 _base_ = './rtmdet.py'
 
-# Paths are relative to root. The classes are the category names in the training file.
-coco_folder = dict(root='data', train='train.json', val='val.json', images='images', val_images=None)
+# Paths are relative to root, and those left at None are found. The classes are the category names in the training file.
+coco_folder = dict(root='data', train=None, val=None, images=None, val_images=None)
 runner_type = 'mmbatch.CocoFolderRunner'
 
 train_pipeline = [
@@ -15,14 +15,12 @@ train_pipeline = [
     dict(type='RandomFlip', prob=0.5),
     dict(type='PackDetInputs'),
 ]
-# With 'instances', the metric takes the ground truth from the dataset, as checked and turned upright there.
 test_pipeline = [
     dict(type='LoadImageFromFile'),
     dict(type='Resize', scale=(640, 640), keep_ratio=True),
     dict(type='LoadAnnotations'),
     dict(type='PackDetInputs', meta_keys=('img_id', 'img_path', 'ori_shape', 'img_shape', 'scale_factor', 'instances')),
 ]
-_base_.tta_pipeline[-1].transforms[-1][0].meta_keys += ('instances',)
 
 model = dict(data_preprocessor=dict(pad_size_divisor=32))
 train_dataloader = dict(
@@ -32,7 +30,7 @@ val_dataloader = dict(
     num_workers=2, dataset=dict(_delete_=True, type='mmbatch.CocoFolderDataset', test_mode=True, pipeline=test_pipeline)
 )
 test_dataloader = val_dataloader
-val_evaluator = dict(ann_file=None, classwise=True)
+val_evaluator = dict(type='mmbatch.CocoFolderMetric', ann_file=None, classwise=True)
 test_evaluator = val_evaluator
 
 # The cosine ends with the last epoch, so max_epochs alone sets the length of the run.

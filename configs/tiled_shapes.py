@@ -25,7 +25,13 @@ model = dict(
 # No Resize: the images reach the model at their own size.
 load = [dict(type='LoadImageFromFile'), dict(type='LoadAnnotations')]
 train_pipeline = [*load, dict(type='PackDetInputs')]
-test_pipeline = [*load, dict(type='PackDetInputs', meta_keys=('img_id', 'img_path', 'ori_shape', 'instances'))]
+test_pipeline = [*load, dict(type='PackDetInputs', meta_keys=('img_id', 'img_path', 'ori_shape'))]
 train_dataloader = dict(batch_size=1, num_workers=1, dataset=dict(pipeline=train_pipeline))
 val_dataloader = dict(batch_size=1, num_workers=1, dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader
+
+# For --tta. The inherited pipeline would shrink the scenes too, and keep 100 objects of each.
+flips = [dict(type='RandomFlip', prob=prob) for prob in (1.0, 0.0)]
+pack = dict(type='PackDetInputs', meta_keys=('img_id', 'img_path', 'ori_shape', 'img_shape', 'flip', 'flip_direction'))
+tta_pipeline = [load[0], dict(type='TestTimeAug', transforms=[flips, [load[1]], [pack]])]
+tta_model = dict(tta_cfg=dict(nms=dict(iou_threshold=0.5), max_per_img=None))

@@ -1,17 +1,60 @@
-"""The CONFIG argument and ``--cfg-options``, for every subcommand that takes a config."""
+"""The CONFIG argument and what changes it, for every subcommand that takes a config."""
 
-from argparse import ArgumentParser
+import re
+from argparse import ArgumentParser, Namespace
+from typing import Any
 
-from mmengine.config import DictAction
+from mmengine.config import Config, DictAction
 
-from ..config import shipped_configs
+from ..config import check_steps, load_config, remove_steps, shipped_configs
+
+_PATH_KEY = re.compile(
+    r'coco_folder\.(root|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+|(\w+_)?(root|dir|file)'
+    r'|load_from|outfile_prefix|(classes_)?checkpoint|pretrained|cache)'
+)
+_SPACE = '\0'  # No argument of a command can hold one.
+
+
+class _Options(DictAction):
+    """mmengine's, which would read the folders ``my data``, ``a,b`` and ``007`` as ``mydata``, a list and 7."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option_string: Any = None) -> None:
+        options = dict(getattr(namespace, self.dest) or {})
+        for option in values:
+            key, equals, text = option.partition('=')
+            if not equals:
+                parser.error(f'--cfg-options takes KEY=VALUE, but got {option!r}. Quote a value that has a space.')
+            options[key] = self._value(key, text)
+        setattr(namespace, self.dest, options)
+
+    def _value(self, key: str, text: str) -> Any:
+        is_list = re.fullmatch(r'\[.*\]|\(.*,.*\)', text) and not key.startswith('coco_folder.')
+        if _PATH_KEY.fullmatch(key) and not is_list and text not in ('None', 'True', 'False'):
+            return re.sub(r"""^(['"])(.*)\1$""", r'\2', text)
+        # Spaces around the items of a list mean nothing, and those within an item are part of it.
+        return _with_spaces(self._parse_iterable(re.sub(r' *([][(),]|^|$) *', r'\1', text).replace(' ', _SPACE)))
+
+
+def _with_spaces(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map(_with_spaces, value))
+    return value.replace(_SPACE, ' ') if isinstance(value, str) else value
 
 
 def add_config_arguments(parser: ArgumentParser) -> None:
-    """Add ``config`` and ``cfg_options``, the two arguments of ``load_config``."""
+    """Add the arguments of :func:`read_config`."""
     parser.add_argument(
         'config', help=f'a file, mmdet::PATH, or a config that ships with mmbatch: {", ".join(shipped_configs())}'
     )
+    add_data_arguments(parser)
+    parser.add_argument(
+        '--without', action='append', default=[], metavar='STEP', help='remove this step, such as Albu, from training'
+    )
+
+
+def add_data_arguments(parser: ArgumentParser) -> None:
+    """Add the arguments of :func:`config_options`."""
+    parser.add_argument('--data', metavar='FOLDER', help='use this COCO export, and size the heads for its classes')
     add_options_argument(parser)
 
 
@@ -20,7 +63,22 @@ def add_options_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--cfg-options',
         nargs='+',
-        action=DictAction,
+        action=_Options,
         metavar='KEY=VALUE',
         help='override settings, as in train_cfg.max_epochs=5 or "model.neck.in_channels=[32,64,128]"',
     )
+
+
+def config_options(args: Namespace) -> dict[str, Any]:
+    """``--cfg-options``, and the settings that ``--data`` stands for."""
+    data = {} if args.data is None else {'coco_folder.root': args.data, 'coco_folder.override': True}
+    return (args.cfg_options or {}) | data
+
+
+def read_config(args: Namespace, checkpoint: str | None = None) -> Config:
+    """The config that the arguments describe: for training, or to test ``checkpoint``."""
+    cfg = load_config(args.config, config_options(args), checkpoint, print)
+    remove_steps(cfg, args.without)
+    if checkpoint is None:
+        check_steps(cfg)
+    return cfg

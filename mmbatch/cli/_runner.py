@@ -11,8 +11,7 @@ from mmengine.runner import Runner
 
 from .._errors import InputError
 from ..compat import prepare_cpu_ranks
-from ..config import load_config
-from ._arguments import add_config_arguments
+from ._arguments import add_config_arguments, read_config
 from ._collate_check import check_collate
 
 
@@ -25,10 +24,10 @@ def add_runner_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('--local-rank', '--local_rank', type=int, default=0, help='set by torch.distributed.launch')
 
 
-def configure(args: Namespace) -> Config:
+def configure(args: Namespace, checkpoint: str | None = None) -> Config:
     """The config that the arguments of :func:`add_runner_arguments` describe."""
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
-    cfg = load_config(args.config, args.cfg_options)
+    cfg = read_config(args, checkpoint)
     cfg.launcher = args.launcher
     cfg.work_dir = args.work_dir or cfg.get('work_dir') or str(Path('work_dirs', Path(cfg.filename).stem))
     return cfg
@@ -39,6 +38,10 @@ def build_runner(cfg: Config, splits: Sequence[str]) -> Runner:
     for key in ('model', f'{splits[0]}_dataloader'):
         if not cfg.get(key):
             raise InputError(f'{cfg.filename} sets no {key}.')
+    for split in splits:
+        # A base from a package adds _scope_, which the Runner hands to the collate, and yolov5_collate refuses.
+        if isinstance(collate := (cfg.get(f'{split}_dataloader') or {}).get('collate_fn'), dict):
+            collate.pop('_scope_', None)
     prepare_cpu_ranks(cfg)
     runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
     for split in splits:

@@ -1,10 +1,13 @@
 """``mmbatch test``, with the flags of mmdet's test script."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
 
 from .._errors import InputError
+from ..config import label
 from ._runner import add_runner_arguments, build_runner, configure
 
 
@@ -18,9 +21,30 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('--tta', action='store_true', help="augment at test time, with the config's tta_pipeline")
 
 
+def _fixed_sizes(value: Any) -> list[str]:
+    """The steps within ``value`` that resize an image to a size of their own."""
+    if isinstance(value, dict) and (value.get('scale') or value.get('scales')):
+        return [label(value)]
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [name for item in items for name in _fixed_sizes(item)]
+
+
+def _check_tiled_tta(cfg: Config) -> None:
+    if (steps := _fixed_sizes(cfg.tta_pipeline)) and not _fixed_sizes(cfg.test_dataloader):
+        raise InputError(
+            f'--tta would shrink each scene before it is tiled: tta_pipeline has a {steps[0]} to a fixed size. Give '
+            'the config a tta_pipeline without Pad, that only flips or resizes by scale_factor, as tiled_shapes has.'
+        )
+    # The inherited limit is meant for an image of the model's own size, which is now a single tile.
+    if 'tta_cfg' in cfg.tta_model:
+        cfg.tta_model.tta_cfg.max_per_img = cfg.model.get('max_per_img')
+
+
 def _use_tta(cfg: Config) -> None:
     if 'tta_model' not in cfg or 'tta_pipeline' not in cfg:
         raise InputError('--tta needs tta_model and tta_pipeline in the config.')
+    if label(cfg.model).endswith('TiledDetector'):
+        _check_tiled_tta(cfg)
     cfg.model = {**cfg.tta_model, 'module': cfg.model}
     dataset = cfg.test_dataloader.dataset
     while 'dataset' in dataset:
@@ -36,7 +60,10 @@ def run(args: Namespace) -> None:
 
     if args.out and not args.out.endswith(('.pkl', '.pickle')):
         raise InputError(f'--out writes a pickle, so {args.out} must end in .pkl.')
-    cfg = configure(args)
+    cfg = configure(args, args.checkpoint)
+    if (saved := Path(cfg.work_dir, Path(cfg.filename).name)).exists():
+        # The Runner saves its config under that name, and would replace the one that training saved.
+        object.__setattr__(cfg, '_filename', str(saved.with_stem(f'{saved.stem}_test')))
     cfg.load_from, cfg.resume = args.checkpoint, False
     if args.tta:
         _use_tta(cfg)

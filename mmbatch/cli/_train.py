@@ -4,10 +4,11 @@ from argparse import ArgumentParser, Namespace
 
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.runner import find_latest_checkpoint
 
 from .._errors import InputError
 from ._convert import add_fast_arguments, convert_if_fast
+from ._rehearsal import rehearse
+from ._resume import newest_checkpoint
 from ._runner import add_runner_arguments, build_runner, configure
 
 
@@ -23,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs='?',
         const='auto',
         metavar='CHECKPOINT',
-        help='continue from CHECKPOINT, or from the latest one in the work folder',
+        help='continue from CHECKPOINT, or from the newest whole one in the work folder',
     )
 
 
@@ -39,11 +40,14 @@ def _apply_flags(cfg: Config, args: Namespace) -> None:
                 'auto_scale_lr = dict(base_batch_size=N) to the config.'
             )
         cfg.auto_scale_lr.enable = True
-    if args.resume:
+    if args.resume not in (None, 'auto'):
+        cfg.resume, cfg.load_from = True, args.resume
+    elif args.resume or (cfg.get('resume') and not cfg.get('load_from')):
         # With nothing to resume, as on the first start of a job that is restarted on failure, load_from still holds.
-        checkpoint = find_latest_checkpoint(cfg.work_dir) if args.resume == 'auto' else args.resume
-        if checkpoint:
+        if checkpoint := newest_checkpoint(cfg):
             cfg.resume, cfg.load_from = True, checkpoint
+        elif not cfg.get('load_from'):
+            cfg.resume = False
 
 
 def run(args: Namespace) -> None:
@@ -53,4 +57,5 @@ def run(args: Namespace) -> None:
     runner = build_runner(cfg, ['train', 'val'])
     if report:
         runner.logger.info(f'Converted by --fast:\n{report}')
+    rehearse(runner)
     runner.train()

@@ -6,5 +6,6 @@ from ._load import find_config, load_config, shipped_configs
 from ._names import label, origin, resolve, scope_of
 from ._small_model import SMALL_RTMDET
 from ._stale import WRITTEN_BY_CONVERT, explain_stale
+from ._steps import check_steps, remove_steps
 
 __all__: list[str] = []

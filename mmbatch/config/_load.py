@@ -1,5 +1,6 @@
 """Find a config by the name that a command takes, and read it."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from mmengine.config import Config
 
 from .._errors import InputError
 from ..compat import SHIPPED_CONFIGS, find_base
+from ._stale import explain_stale
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -23,17 +25,26 @@ def find_config(name: str) -> Path:
     raise InputError(f'{name} is neither a file nor one of the shipped configs ({", ".join(shipped_configs())}).')
 
 
-def load_config(name: str, options: dict[str, Any] | None = None) -> Config:
-    """Read the config that :func:`find_config` finds, with ``options`` (dotted keys) on top, ready for a Runner."""
+def load_config(
+    name: str,
+    options: dict[str, Any] | None = None,
+    checkpoint: str | None = None,
+    say: Callable[[str], Any] = str,
+) -> Config:
+    """Read the config that :func:`find_config` finds, with ``options`` (dotted keys) on top, ready for a Runner.
+
+    If it has a ``coco_folder``, ``say`` is told what was found there. ``checkpoint`` is the one to test on it.
+    """
     try:
         cfg = Config.fromfile(find_config(name))
         cfg.merge_from_dict(options or {})
     except (InputError, ModuleNotFoundError):
         raise
     except Exception as error:  # A config is a program, and may raise anything.
-        raise InputError(f'cannot read the config {name}: {type(error).__name__}: {error}') from error
+        message = explain_stale(error) or f'cannot read the config {name}: {type(error).__name__}: {error}'
+        raise InputError(message) from error
     if 'coco_folder' in cfg:
         from ..datasets import expand_coco_folder
 
-        expand_coco_folder(cfg)
+        say(expand_coco_folder(cfg, checkpoint))
     return cfg

@@ -2,6 +2,8 @@
 
 from ._dataset import CocoFolderDataset
 from ._folder import CocoFolderRunner, expand_coco_folder
+from ._heads import check_labels
+from ._metric import CocoFolderMetric
 from ._mix import MultiImageMixDataset
 
-__all__ = ['CocoFolderDataset', 'CocoFolderRunner']
+__all__ = ['CocoFolderDataset', 'CocoFolderMetric', 'CocoFolderRunner']

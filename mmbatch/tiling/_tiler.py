@@ -97,10 +97,12 @@ class Tiler:
             raise ValueError(f"mmbatch.TiledDetector can't tile the proposals of {name}. Use a detector with an RPN.")
         if np.size(fill) not in (1, channels):
             raise ValueError(f'mmbatch.TiledDetector: {name} has {channels} channels, but pad_val is {fill}.')
-        if tiles == 1 and max(sample.get('scale_factor', (1,))) < 1:
+        # Halving a scene may be meant, to save time.
+        if max(sample.get('scale_factor', (1,))) < (1 if tiles == 1 else 0.49):
             warnings.warn(
-                'mmbatch.TiledDetector got an image that the pipeline has shrunk to a single tile. Remove Resize and '
-                'Pad from the pipelines of val_dataloader and test_dataloader.',
+                'mmbatch.TiledDetector got an image that the pipeline has shrunk to a single tile, or by more than '
+                'half. Remove Resize and Pad from the pipelines of val_dataloader and test_dataloader, and from '
+                'tta_pipeline.',
                 stacklevel=1,
             )
 
