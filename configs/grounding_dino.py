@@ -2,7 +2,7 @@
 # As mmdet's config, it needs: pip install 'transformers<5' fairscale
 _base_ = 'mmdet::grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco.py'
 
-custom_imports = dict(imports=['mmbatch'])
+custom_imports = dict(imports=['mmbatch', *_base_.get('custom_imports', {}).get('imports', [])])
 pack = dict(type='mmbatch.PackDetInputs', meta_keys=_base_.train_pipeline[-1].meta_keys)
 train_dataloader = dict(
     collate_fn=dict(type='packed_collate'), dataset=dict(pipeline=[*_base_.train_pipeline[:2], pack])

@@ -1,7 +1,7 @@
 # RTMDet-l on COCO, with mmdet's whole recipe as batch transforms. The workers only decode.
 _base_ = 'mmdet::rtmdet/rtmdet_l_8xb32-300e_coco.py'
 
-custom_imports = dict(imports=['mmbatch'])
+custom_imports = dict(imports=['mmbatch', *_base_.get('custom_imports', {}).get('imports', [])])
 train_dataloader = dict(
     collate_fn=dict(type='packed_collate'),
     dataset=dict(pipeline=[*_base_.train_pipeline[:2], dict(type='mmbatch.PackDetInputs')]),

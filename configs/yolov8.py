@@ -2,7 +2,7 @@
 # needs an old release of albumentations.
 _base_ = 'mmyolo::yolov8/yolov8_s_syncbn_fast_8xb16-500e_coco.py'
 
-custom_imports = dict(imports=['mmbatch'])
+custom_imports = dict(imports=['mmbatch', *_base_.get('custom_imports', {}).get('imports', [])])
 train_dataloader = dict(
     collate_fn=dict(type='packed_collate'),
     dataset=dict(pipeline=[step for step in _base_.train_pipeline if step['type'] != 'mmdet.Albu']),

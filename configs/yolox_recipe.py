@@ -1,7 +1,7 @@
 # YOLOX-s on COCO, with mmdet's whole recipe as batch transforms. The workers decode one image a sample instead of five.
 _base_ = 'mmdet::yolox/yolox_s_8xb8-300e_coco.py'
 
-custom_imports = dict(imports=['mmbatch'])
+custom_imports = dict(imports=['mmbatch', *_base_.get('custom_imports', {}).get('imports', [])])
 # The dataset keeps its MultiImageMixDataset wrapper, which YOLOXModeSwitchHook talks to. It deep-copies each sample,
 # which is far cheaper after packing.
 pipeline = [*_base_.train_dataset.dataset.pipeline, dict(type='mmbatch.PackDetInputs')]

@@ -14,7 +14,19 @@ from ._harness import Report
 
 __all__: list[str] = []
 
-SUITES = ('hand-over', 'recipes', 'runner', 'photos', 'affine', 'soak', 'host', 'device-work', 'gpu', 'collates', 'tiles')
+SUITES = (
+    'hand-over',
+    'recipes',
+    'runner',
+    'photos',
+    'affine',
+    'soak',
+    'host',
+    'device-work',
+    'gpu',
+    'collates',
+    'tiles',
+)
 """Each is a module of this folder, with ``run(options) -> Iterator[Report]``."""
 
 

@@ -10,7 +10,8 @@ from ..config import find_config
 from ..convert import Options, make_fast, report, write_converted
 
 
-def _add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
+def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
+    """Add the flags that :func:`conversion_options` reads. ``default`` tells what happens without ``--to``."""
     group = parser.add_argument_group('conversion')
     group.add_argument(
         '--to',
@@ -34,7 +35,7 @@ def _add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
     )
 
 
-def _options(args: Namespace) -> Options:
+def conversion_options(args: Namespace) -> Options:
     in_workers = args.to == 'workers' or (args.to is None and 'fast' in args)
     if args.cache and (args.keep_pipeline or not in_workers):
         raise InputError('--cache replaces the loading step, so it needs --to workers, without --keep-pipeline.')
@@ -49,12 +50,12 @@ def add_fast_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--fast', action='store_true', help='convert the config in memory. Each conversion flag implies it'
     )
-    _add_conversion_arguments(parser, 'workers')
+    add_conversion_arguments(parser, 'workers')
 
 
 def convert_if_fast(cfg: Config, args: Namespace) -> str | None:
     """Convert ``cfg`` in place if the arguments ask for it, and return the report."""
-    options = _options(args)
+    options = conversion_options(args)
     if not args.fast and options == Options():
         return None
     return make_fast(cfg, options._replace(to=options.to or 'workers'))
@@ -69,7 +70,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the file to write (default: NAME_fast.py, beside a file of yours, or here for a package's config)",
     )
     parser.add_argument('--force', action='store_true', help='overwrite that file if it exists')
-    _add_conversion_arguments(parser, 'the device, with the twins of mmbatch 0.1.0')
+    add_conversion_arguments(parser, 'the device, with the twins of mmbatch 0.1.0')
 
 
 def run(args: Namespace) -> None:
@@ -80,7 +81,7 @@ def run(args: Namespace) -> None:
         raise InputError(f'--output must name a .py file, but is {output}.')
     if output.exists() and not args.force:
         raise InputError(f'{output} exists. Pass --force to overwrite it, or choose another --output.')
-    conversion = write_converted(args.config, output, _options(args))
+    conversion = write_converted(args.config, output, conversion_options(args))
     print(report(conversion))
     if conversion.edits:
         print(f'\nWrote {output}. Train with it as with the original.')

@@ -14,6 +14,7 @@ from mmengine.runner import Runner
 from .._shapes import CLASSES, write_shapes
 from ..compat import SHIPPED_CONFIGS
 from ..config import SMALL_RTMDET, load_config
+from ..convert import Options, make_fast
 from ._arguments import add_options_argument
 from ._runner import build_runner
 
@@ -79,6 +80,7 @@ def run(args: Namespace) -> None:
         'default_hooks.checkpoint.max_keep_ckpts': 1,
     }
     cfg = load_config(str(SHIPPED_CONFIGS / 'coco_folder.py'), SMALL_RTMDET | options | (args.cfg_options or {}))
+    make_fast(cfg, Options('workers'))
     runner = build_runner(cfg, ['train', 'val'])
     runner.register_hook(_Progress())
     print(f'Training a narrow RTMDet on {args.images} images of shapes, drawn in {data}', flush=True)

@@ -5,6 +5,7 @@ from ._fast import make_fast
 from ._options import Options
 from ._pipelines import SWITCHES, hooks_of, mentions
 from ._report import report
+from ._result import Conversion, Row
 from ._write import write_converted
 
 __all__: list[str] = []

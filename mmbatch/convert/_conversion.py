@@ -22,7 +22,7 @@ def convert(cfg: Config, options: Options = BARE) -> Conversion:
     try:
         conversion = _convert(settings, options)
     except Irreplaceable as reason:
-        better = options.to != 'workers' and _fused_steps(settings, options)
+        better = options.to != 'workers' and '--to' not in str(reason) and _fused_steps(settings, options)
         raise InputError(f'{reason}' + ' With --to workers, its pipeline can still be fused.' * bool(better)) from None
     if options.to is None and conversion.edits and (fused := _fused_steps(settings, options)):
         moved = sum(table.replaced for table in conversion.tables)

@@ -17,7 +17,7 @@ from ._twins import FROM_DATASET, MIXING, can_reject, twins_in
 
 Phases = Sequence[tuple[Phase, list[Cut]]]
 Caps = dict[Address, list[dict[str, Any]]]
-"""The step, if any, that a pipeline gains in front of its packer."""
+"""The step that a pipeline gains in front of its packer."""
 
 
 def move_to_device(settings: dict[str, Any], replacement: Replacement, options: Options) -> Conversion:
@@ -36,7 +36,7 @@ def move_to_device(settings: dict[str, Any], replacement: Replacement, options: 
 
     moved = [(phase.begin, list(cuts[0].running.values())) for phase, cuts in phases]
     if transforms := stages(moved):
-        result.notes += [*schedule.notes, *_differences(transforms), *_on_photos(caps)]
+        result.notes += [*schedule.notes, *_differences(transforms), *_on_photos(phases, caps) * bool(options.to)]
         resize = multi_scale(settings, [twins for _, twins in moved], replacement, options)
         if resize.edits:
             transforms += resize.edits.pop().value
@@ -53,19 +53,24 @@ def _caps(phases: Phases) -> Caps:
         recipe = Compose(cut.running.values())
         mixers = (each for each in recipe.modules() if isinstance(each, Mixing) and each.as_loaded)
         details.setdefault(cut.pipeline.address, []).extend([recipe.detail(), *(m.partner_detail() for m in mixers)])
-    caps: Caps = {address: [] for address in details}
+    caps: Caps = {}
     for address, enough in zip(details, map(Detail.of_any, details.values()), strict=True):
         if enough is not None and enough.scale and not enough.passes:
             shrink = {'type': 'mmbatch.Shrink', 'scale': enough.scale, 'fit': enough.fit}
-            caps[address].append({'type': 'mmbatch.Fused', 'transforms': [shrink]})
+            caps[address] = [{'type': 'mmbatch.Fused', 'transforms': [shrink]}]
     return caps
 
 
-def _on_photos(caps: Caps) -> Iterator[str]:
-    if any(caps.values()):
-        yield 'mmbatch.Shrink resizes images that are larger than the recipe uses before they leave the worker.'
-    if not all(caps.values()):
-        yield 'Some moved steps take images at their own size, so a large photo reaches the device whole.'
+def _on_photos(phases: Phases, caps: Caps) -> list[str]:
+    whole = any(
+        cut.pipeline.address not in caps and all('Load' in label(step) for step in cut.pipeline.steps[: cut.kept])
+        for _, cuts in phases
+        for cut in cuts
+    )
+    shrunk = ['mmbatch.Shrink resizes images that are larger than the recipe uses before they leave the worker.']
+    return (
+        shrunk * bool(caps) + ['A moved step takes images at their own size, so a large photo crosses whole.'] * whole
+    )
 
 
 def _shorten(phases: Phases, caps: Caps) -> Conversion:
@@ -93,7 +98,7 @@ def _shorten(phases: Phases, caps: Caps) -> Conversion:
                     *caps.get(cut.pipeline.address, ()),
                     cut.packer,
                 ]
-                if cut.pipeline.wrapped is not None and caps.get(cut.pipeline.address):
+                if cut.pipeline.wrapped is not None and cut.pipeline.address in caps:
                     edits[(*cut.pipeline.address[:-1], 'type')] = OUR_MIX  # mmdet's would copy each photo twice.
     removals = [Edit((name,), [slice(index), slice(index + 1, None)]) for name, index in sorted(idle, reverse=True)]
     return Conversion([*itertools.starmap(Edit, edits.items()), *removals], changes)

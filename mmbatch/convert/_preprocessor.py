@@ -85,30 +85,35 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
     if collates is None:
         stays = f'the preprocessor {label(config)} has behaviour of its own, which BatchPreprocessor lacks'
         return _collate_alone(collate_config, collate, stays)
-    if collate not in collates:
-        if preprocessor == OURS:
-            stays = f'your collate function {label(collate_config)} may depend on it'
-            return Replacement(Conversion(changes=[f'collate_fn: {label(collate_config)} stays']), stays, False)
-        flat = " and its output to 'flat'" * (collates == _FLAT_COLLATES)
+    # Whatever a collate of the user's gives to a stock preprocessor, ours takes too.
+    own = collate not in _PREPROCESSORS[OURS]
+    if collate not in collates and not (own and (options.to or preprocessor == OURS)):
         raise Irreplaceable(
-            f'the collate function {label(collate_config)} is not one that mmbatch can replace beside {label(config)}. '
-            f"To keep it, let it call mmbatch.packed_collate, and set the preprocessor's type to '{OURS}'{flat}."
+            f'the collate function {label(collate_config)} is not one that mmbatch can replace beside {label(config)}.'
+            + ' Pass --to workers, which keeps it and converts the rest.' * own
         )
     if unknown := config.keys() - {'type', '_scope_', *inspect.signature(BatchPreprocessor).parameters}:
         raise Irreplaceable(f'the preprocessor has the argument {min(unknown)}, which BatchPreprocessor does not take.')
 
     result = Conversion()
-    if collate != _PACKED:
+    if own:
+        result.changes.append(
+            f'collate_fn: {label(collate_config)} stays. If it does not yet, let it call mmbatch.packed_collate in '
+            'place of the stock collate, and set its own keys on the result.'
+        )
+    elif collate != _PACKED:
         result.edits.append(Edit(_COLLATE, {'type': 'packed_collate'}))
         result.changes.append(f'collate_fn: {label(collate_config)} -> packed_collate')
     if preprocessor != OURS:
-        result += _swap(address, config, collate in _FLAT_COLLATES)
+        result += _swap(address, config, collates == _FLAT_COLLATES)
     if twins:
         result.edits += [Edit((*address, 'batch_augments'), None), Edit((*address, 'transforms'), twins)]
         result.changes += [
             f'batch_augments: {label(old)} -> {label(new)}'
             for old, new in zip(config['batch_augments'], twins, strict=True)
         ]
+    if own:
+        return Replacement(result, f'your collate function {label(collate_config)} may depend on it', collates=False)
     wrapper = origin(resolve(MODELS, settings['model'], settings.get('default_scope')))
     hidden = 'detector' in address and wrapper != 'mmbatch.TiledDetector'
     return Replacement(result, f"{label(settings['model'])} may not run its detector's preprocessor" * hidden)

@@ -13,6 +13,11 @@ class Row(NamedTuple):
     step: str
     detail: str = ''
 
+    @property
+    def replaced(self) -> bool:
+        """Whether the step has given way to its twin."""
+        return self.fate.startswith(('fused', 'moves'))
+
 
 class Table(NamedTuple):
     """What became of each step of a pipeline."""
@@ -23,8 +28,7 @@ class Table(NamedTuple):
 
     @property
     def replaced(self) -> int:
-        """How many steps have given way to their twins."""
-        return sum(row.fate.startswith(('fused', 'moves')) for row in self.rows)
+        return sum(row.replaced for row in self.rows)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from typing import Any
 from mmengine.registry import TRANSFORMS
 
 from ..config import Address, Edit, label, origin, resolve, scope_of
-from ._loading import shrink_loading
+from ._loading import LOADER, shrink_loading
 from ._multi_scale import multi_scale
 from ._options import Options
 from ._pipelines import MIX, MIXES, OUR_MIX, Pipeline, find_pipelines
@@ -110,8 +110,9 @@ def _rows(pipeline: Pipeline, verdicts: Sequence[Verdict], new: Sequence[Any]) -
             loads = any(twin.get('partners') == 'dataset' for twin in dicts_in(verdict.twin))
             fate = f'fused {number}' if fused[1:] else 'fused'
             yield Row(fate, label(step), 'it loads its partners from the dataset' if loads else '')
-        elif index == len(verdicts) - 1 and label(new[-1]) != label(step):
-            yield Row('swapped', label(step), f'for {label(new[-1])}, which skips a copy')
+        elif not any(step is each for each in new):
+            packs = index == len(verdicts) - 1 and label(new[-1]) != LOADER
+            yield Row('swapped', label(step), f'for {label(new[-1])}, which skips a copy' if packs else f'for {LOADER}')
         else:
             plain = label(step).rpartition('.')[2].startswith(('Load', 'Pack', 'Fused'))
             yield Row('stays', label(step), '' if plain else verdict.reason)

@@ -19,9 +19,13 @@ from ._twin import Nested, Twin
 
 @MODELS.register_module()
 class Stage(Compose):
-    """Run ``transforms`` in training only, from ``begin`` up to but not including ``end``.
+    """Run transforms in training only, and for a part of the run.
 
-    Both count epochs from 0, as ``switch_epoch`` does, or iterations with ``by_epoch=False``.
+    Args:
+        transforms: Their configs or instances.
+        begin: The first epoch, counted from 0 as ``switch_epoch`` is.
+        end: The first epoch in which they no longer run.
+        by_epoch: With False, ``begin`` and ``end`` count iterations, as an iteration-based loop needs.
     """
 
     training_only = True
@@ -47,7 +51,12 @@ class Stage(Compose):
 
 @MODELS.register_module()
 class RandomChoice(Transform):
-    """Twin of mmcv's: send each image through one of ``transforms``, each a transform or a list of them."""
+    """Twin of mmcv's: send each image through one of several branches.
+
+    Args:
+        transforms: The branches, each a transform or a list of them.
+        prob: The share of each. They are equal by default.
+    """
 
     twin = Twin(('mmcv.RandomChoice',))
 

@@ -1,6 +1,7 @@
 """The file that ``mmbatch convert`` writes."""
 
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from mmengine.config import Config
 
 from mmbatch.cli import main
 from mmbatch.config._load import load_config
+from mmbatch.convert import Options
 from mmbatch.convert._fast import make_fast
 from mmbatch.convert._source import _literal
 
@@ -40,9 +42,9 @@ def write(name, text=SETTINGS):
     return name
 
 
-def in_memory(name):
+def in_memory(name, to=None):
     cfg = load_config(name)
-    make_fast(cfg)
+    make_fast(cfg, Options(to))
     return cfg.to_dict()
 
 
@@ -193,10 +195,64 @@ def test_force_overwrites_and_a_converted_config_needs_nothing_more(capsys):
     assert not Path('mine_fast_fast.py').exists()
 
 
-def test_the_survey_counts_each_file(monkeypatch, capsys):
-    monkeypatch.setattr(sys, 'argv', ['survey_configs.py', '--match', '[by]o[xl][io][nf]*/*r50*.py'])
+def survey(monkeypatch, capsys, *flags):
+    monkeypatch.setattr(sys, 'argv', ['survey_configs.py', '--match', '[by]o[xl][io][nf]*/*r50*.py', *flags])
     runpy.run_path(str(Path(__file__).parents[2] / 'tools' / 'survey_configs.py'), run_name='__main__')
-    table = capsys.readouterr().out
+    return capsys.readouterr().out
+
+
+def test_the_survey_counts_each_file(monkeypatch, capsys):
+    table = survey(monkeypatch, capsys, '--to', 'bare')
     assert '| converted | collate and preprocessor | 2 |' in table
     assert 'BoxInstDataPreprocessor has behaviour of its own' in table
     assert '2 of 3 detection configs convert' in table
+
+
+def test_the_survey_says_how_much_is_fused(monkeypatch, capsys):
+    table = survey(monkeypatch, capsys)
+    assert '| converted | collate, preprocessor and half of the steps or more | 2 |' in table
+    assert '| converted | only half of the steps or more | 1 |' in table
+    assert 'Twins replace 5 of their 8 steps' in table and 'RandomShift 2' in table
+
+
+def test_without_flags_it_writes_what_the_first_release_wrote(capsys):
+    release = Path(__file__).parents[1] / 'released' / '0.1.0'
+    shutil.copy(release / 'tiny.py', 'tiny.py')
+    assert main(['convert', 'tiny.py']) == 0
+    assert Path('tiny_fast.py').read_bytes() == (release / 'tiny_fast.py').read_bytes()
+    assert '--to workers is the better choice' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize('text', [SETTINGS, LAZY], ids=['plain', 'lazy'])
+@pytest.mark.parametrize('flags', [[], ['--to', 'workers', '--keep', 'PackDetInputs']], ids=['bare', 'workers'])
+@pytest.mark.parametrize('change', ["pipeline[1]['prob'] = 1.0", "del train_dataloader['dataset']"])
+def test_a_file_that_is_out_of_date_names_its_base(text, flags, change, capsys):
+    assert main(['convert', write('project/mine.py', text), *flags]) == 0
+    write('project/mine.py', text + change)
+    for command in ('convert', 'train'):
+        assert main([command, 'project/mine_fast.py']) == 1
+        said = capsys.readouterr().err
+        assert ' '.join(['convert --force', *flags]) in said and said.endswith('project/mine.py.\n')
+
+
+@pytest.mark.parametrize('text', [SETTINGS, LAZY], ids=['plain', 'lazy'])
+def test_a_file_for_the_workers_follows_the_schedule_of_its_base(text):
+    hook = SWITCH.replace('pipeline[::2]', 'pipeline')
+    assert main(['convert', write('mine.py', text + hook), '--to', 'workers']) == 0
+    write('mine.py', text + hook.replace('switch_epoch=2', 'switch_epoch=7'))
+    cfg = Config.fromfile('mine_fast.py')
+    assert cfg.custom_hooks[0].switch_epoch == 7 and cfg.custom_hooks[0].switch_pipeline[1].type == 'mmbatch.Fused'
+    assert cfg.to_dict() == in_memory('mine.py', 'workers')
+
+
+def test_a_config_of_mmdet_2_is_told_apart(capsys):
+    write('old.py', "model = dict(type='RetinaNet')\ndata = dict(train=dict(type='CocoDataset'))")
+    assert main(['convert', 'old.py']) == 1
+    assert 'format of mmdet 2.x' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(('wrapper', 'moves'), [('mmbatch.TiledDetector', True), ('SemiBaseDetector', False)])
+def test_a_preprocessor_inside_a_wrapped_detector_is_found(wrapper, moves):
+    assert main(['convert', write('mine.py', f'{SETTINGS}model = dict(type={wrapper!r}, detector=model)')]) == 0
+    preprocessor = Config.fromfile('mine_fast.py').model.detector.data_preprocessor
+    assert preprocessor.type == 'mmbatch.BatchPreprocessor' and ('transforms' in preprocessor) == moves

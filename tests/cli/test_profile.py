@@ -7,7 +7,7 @@ from mmengine.logging import MMLogger
 from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.cli import main
 from mmbatch.cli.profile import _clock
-from mmbatch.cli.profile._data import Timing
+from mmbatch.cli.profile._data import Timing, summarise
 from mmbatch.cli.profile._model import without_weights
 from mmbatch.cli.profile._summary import Machine, advice
 from tests.narrow import CSP
@@ -50,12 +50,20 @@ def test_every_stage_is_timed_before_and_after(mine, tmp_path, capsys):
     assert main(['profile', mine, '--seconds', '0.1']) == 0
     output = capsys.readouterr()
     table = rows(output.out)
-    assert table.pop('milliseconds per batch') == ['stock', 'converted']
-    assert {name for name, (_, converted) in table.items() if converted == '-'} == {'Mosaic', 'Resize'}
-    for name in ('LoadImageFromFile', 'hand-over, sending', 'hand-over, receiving', 'preprocess', 'model step'):
+    assert table.pop('milliseconds per batch') == ['stock', 'workers', 'device']
+    assert {name for name, (_, *converted) in table.items() if converted == ['-', '-']} == {'Mosaic', 'Resize'}
+    assert table['Fused'][0] == '-' and float(table['Fused'][1]) > 0
+    for column in range(3):
+        parts = float(table['hand-over, receiving'][column]) + float(table['preprocess'][column])
+        assert float(table['on the training thread'][column]) == pytest.approx(parts, abs=0.11)
+        assert any(name.startswith('Load') and 'Image' in name and row[column] != '-' for name, row in table.items())
+    assert float(table['LoadImageFromFile'][0]) > 0
+    for name in ('hand-over, sending', 'hand-over, receiving', 'preprocess', 'model step'):
         assert min(map(float, table[name])) > 0
     in_worker = list(table)[: list(table).index('in one worker')]
-    assert sum(float(table[name][0]) for name in in_worker) == pytest.approx(float(table['in one worker'][0]), abs=0.6)
+    assert sum(float(table[name][0].replace('-', '0')) for name in in_worker) == pytest.approx(
+        float(table['in one worker'][0]), abs=0.6
+    )
     assert 'measured on 2 images and scaled' in output.out and '100%' in output.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ['images', 'mine.py', 'train.json']
 
@@ -116,8 +124,8 @@ def test_a_nested_stage_is_not_counted_twice(monkeypatch):
     assert list(stopwatch.seconds.items()) == [('outer', 7), ('inner', 3)]
 
 
-def timing(worker, trainer):
-    return Timing({'Albu': worker}, {'preprocess': trainer}, 3)
+def timing(worker, trainer, noise=0):
+    return Timing({'Albu': worker}, {'preprocess': trainer}, 3, (noise, 0))
 
 
 @pytest.mark.parametrize(
@@ -131,7 +139,21 @@ def timing(worker, trainer):
         (Machine(4, 8, 10), timing(20, 0), timing(4, 10), 'nothing to gain'),
         (Machine(4, 8, 10), timing(20, 2), timing(4, 14), '2.00 times as long. Keep your pipeline'),
         (Machine(4, 8, 10), timing(400, 2), timing(399, 1), 'The slowest stage before the model is Albu'),
+        (Machine(4, 8, 10), timing(400, 2, noise=60), timing(300, 1, noise=60), 'within the noise'),
+        (Machine(4, 8, 10), timing(300, 2, noise=60), timing(400, 1, noise=60), 'within the noise'),
+        (Machine(4, 8, 10), timing(400, 2, noise=40), timing(300, 1, noise=40), '1.33 times as fast'),
     ],
 )
 def test_advice(machine, stock, converted, said):
     assert said in advice([stock, converted], machine)
+
+
+@pytest.mark.parametrize(('noise', 'place'), [(0, 'device'), (30, 'workers')])
+def test_the_device_is_advised_only_if_it_clearly_beats_the_workers(noise, place):
+    timings = [timing(800, 2), timing(200, 1, noise), timing(160, 8, noise)]
+    assert f'convert --to {place}' in advice(timings, Machine(4, 8, 10), ['workers', 'device'])
+
+
+def test_a_slow_spell_counts_as_noise_although_its_batches_agree():
+    turns = [[({'load': seconds}, {'preprocess': 1})] * 50 for seconds in (1, 3)]
+    assert summarise(turns) == Timing({'load': 2}, {'preprocess': 1}, 100, (pytest.approx(2), 0))

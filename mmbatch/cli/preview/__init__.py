@@ -11,8 +11,8 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import set_random_seed
 
 from ..._errors import InputError
-from ...config import build_loader, build_preprocessor, load_config
-from .._arguments import add_config_arguments
+from ...config import build_loader, build_preprocessor
+from .._arguments import add_config_arguments, read_config
 from .._convert import add_fast_arguments, convert_if_fast
 from ._cells import Cell, read_cells
 from ._sheet import draw_sheet
@@ -34,8 +34,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
     """The images of one epoch, made in this process."""
-    set_random_seed(seed)
+    from ...datasets import check_labels
+
     loader, preprocessor = build_loader(cfg, seed), build_preprocessor(cfg)
+    check_labels(cfg, loader.dataset)
+    set_random_seed(seed)
     loader = advance(cfg, loader, preprocessor, epoch)
     classes = getattr(loader.dataset, 'metainfo', {}).get('classes') or ()
     hub = MessageHub.get_current_instance()
@@ -48,7 +51,7 @@ def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
 def run(args: Namespace) -> None:
     if not 0 < args.images <= _MOST_IMAGES or min(args.epoch, args.seed) < 0:
         raise InputError(f'--images must be from 1 to {_MOST_IMAGES}, and --epoch and --seed 0 or more.')
-    cfg = load_config(args.config, args.cfg_options)
+    cfg = read_config(args)
     for key in ('model', 'train_dataloader'):
         if not cfg.get(key):
             raise InputError(f'{args.config} sets no {key}, so there is nothing to show.')

@@ -1,10 +1,11 @@
-"""``mmbatch profile``: where the time of a training step goes, before and after ``mmbatch convert``."""
+"""``mmbatch profile``: where the time of a training step goes, as it is and with the recipe in either place."""
 
 import copy
 import functools
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any
 
 import torch
 from mmengine.config import Config
@@ -16,14 +17,17 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from ..._errors import InputError
-from ...config import apply_edits, build_preprocessor, label, load_config
-from ...convert import convert
-from .._arguments import add_config_arguments
-from ._data import Feed
+from ...config import apply_edits, build_preprocessor, label
+from ...convert import Options, convert
+from .._arguments import add_config_arguments, read_config
+from .._convert import add_conversion_arguments, conversion_options
+from ._data import Feed, summarise
 from ._model import build_model, time_step
 from ._summary import Machine, advice, table
 
 __all__: list[str] = []
+
+_TURNS = 4
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,25 +35,37 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--seconds', type=float, default=45, help='how long to measure, besides loading the annotations (default: 45)'
     )
+    add_conversion_arguments(parser, 'compare both')
 
 
-def _converted(cfg: Config) -> tuple[Config | None, str]:
-    """A converted copy of ``cfg``, or why there is none."""
-    try:
-        edits = convert(cfg).edits
-    except InputError as reason:
-        return None, f'The config cannot be converted: {reason}'
-    if not edits:
-        return None, 'The config is converted already. To compare, profile the one that it inherits from.'
-    fast = copy.deepcopy(cfg)
-    apply_edits(fast, edits)
-    return fast, ''
+def _converted(cfg: Config, options: Options) -> tuple[dict[str, Config], str]:
+    """A converted copy of ``cfg`` for each placement that differs, and why there are not two."""
+    copies: dict[str, Config] = {}
+    remark = ''
+    for place in (
+        [options]
+        if options.to
+        else [options._replace(to='workers'), Options('device', options.keep, options.keep_pipeline)]
+    ):
+        try:
+            conversion = convert(cfg, place)
+        except InputError as reason:
+            remark = f'--to {place.to} cannot convert the config: {reason}'
+            continue
+        if not conversion.edits:
+            return {}, 'The config is converted already. To compare, profile the one that it inherits from.'
+        if copies and not any(table.replaced for table in conversion.tables):
+            remark = 'No step can move to the device.'
+            continue
+        copies[str(place.to)] = copy.deepcopy(cfg)
+        apply_edits(copies[str(place.to)], conversion.edits)
+    return copies, remark
 
 
 def run(args: Namespace) -> None:
     if not args.seconds > 0:
         raise InputError(f'--seconds must be positive, but is {args.seconds}.')
-    cfg = load_config(args.config, args.cfg_options)
+    cfg = read_config(args)
     for key in ('model', 'train_dataloader', 'optim_wrapper'):
         if not cfg.get(key):
             raise InputError(f'{args.config} sets no {key}, so there is no training to time.')
@@ -63,34 +79,35 @@ def run(args: Namespace) -> None:
     torch.backends.cudnn.benchmark = bool(environment.get('cudnn_benchmark'))
     MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.
     MessageHub.get_current_instance().update_info_dict({'iter': 0, 'epoch': 0})
-    fast, remark = _converted(cfg)
-    titles = ['stock', 'converted'] if fast else ['as it is']
+    fast, remark = _converted(cfg, conversion_options(args))
+    titles = ['stock', *fast] if fast else ['as it is']
     seconds = args.seconds / (len(titles) + 1)
 
-    # Without auto_refresh, since a thread that draws could hold a lock while the worker is forked.
+    # Without auto_refresh, since a thread that draws could hold a lock while a worker is forked.
     bar = Progress(console=Console(stderr=True), auto_refresh=False)
-    with DefaultScope.overwrite_default_scope(cfg.get('default_scope')), bar:
-        tasks = [bar.add_task(name, total=1) for name in (titles[0], 'model', *titles[1:])]
-
-        def show(task: TaskID, done: float) -> None:
-            bar.update(task, completed=done, refresh=True)
-
-        shows: list[Callable[[float], None]] = [functools.partial(show, task) for task in tasks]
+    with DefaultScope.overwrite_default_scope(cfg.get('default_scope')), bar, ExitStack() as stack:
+        model_task, data_task = bar.add_task('model', total=1), bar.add_task('data', total=_TURNS * len(titles))
         feed, model = Feed(cfg), build_model(cfg)
         device = model.data_preprocessor.device
-        timings = [feed.measure(model.data_preprocessor, seconds, shows[0])]
-        step = time_step(model, cfg, feed, seconds, shows[1])
-        if fast:
-            timings.append(Feed(fast).measure(build_preprocessor(fast).to(device), seconds, shows[2]))
+        step = time_step(model, cfg, feed, seconds, lambda done: bar.update(model_task, completed=done, refresh=True))
+        sides = [(feed, model.data_preprocessor)]
+        sides += [(Feed(each), build_preprocessor(each).to(device)) for each in fast.values()]
+        runs = [stack.enter_context(closing(each.turns(last, seconds / (_TURNS + 1)))) for each, last in sides]
+        turns: list[list[Any]] = [[] for _ in runs]
+        for run, done in list(zip(runs, turns, strict=True)) * _TURNS:  # A slow spell of the machine then hits all.
+            done.append(next(run))
+            bar.update(data_task, advance=1, refresh=True)
+    timings = list(map(summarise, turns))
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count() or 1
     machine = Machine(cfg.train_dataloader.get('num_workers', 0), cores, step.seconds)
     lines = [
-        f'Means of {" and ".join(str(t.batches) for t in timings)} batches of {feed.batch_size}, from the first epoch. '
+        f'Means of {", ".join(str(t.batches) for t in timings)} batches of {feed.batch_size}, from the first epoch. '
         f'The estimate is for {machine.workers} workers, {machine.cores} cores and the model on {device.type}.',
-        'Steps that moved show as -, and count under preprocess.' if fast else remark,
+        *['A step that shows as - counts under Fused or preprocess.'] * bool(fast),
+        *[remark] * bool(remark),
     ]
     if step.images < feed.batch_size:
         lines.append(f'To save time, the model step was measured on {step.images} images and scaled.')
     console = Console(highlight=False, markup=False)
-    console.print(table(timings, titles, machine), *lines, '', advice(timings, machine), sep='\n')
+    console.print(table(timings, titles, machine), *lines, '', advice(timings, machine, titles[1:]), sep='\n')

@@ -1,8 +1,10 @@
 """Time each stage from the files to the model's input, with the config's own data and one real worker."""
 
 import itertools
+import math
+import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +23,9 @@ DATASET, COLLATE, SEND, RECEIVE, PREPROCESS = (
     'hand-over, receiving',
     'preprocess',
 )
-_FEWEST, _MOST = 3, 200
+_WARM_UP, _MOST = 2, 60  # Batches in a turn.
+
+Stages = dict[str, float]
 
 
 @dataclass
@@ -31,6 +35,8 @@ class Timing:
     worker: dict[str, float]
     trainer: dict[str, float]
     batches: int
+    noise: tuple[float, float] = (0, 0)
+    """How far the true sums of the worker and the trainer may lie from these: twice their standard errors."""
 
 
 class _Timed:
@@ -104,30 +110,44 @@ class Feed:
         options: dict[str, Any] = {'num_workers': 1, 'prefetch_factor': 1, 'pin_memory': pin}
         yield from DataLoader(worker, None, sampler=order, collate_fn=_unchanged, **options)
 
-    def measure(self, preprocessor: nn.Module, seconds: float, progress: Callable[[float], None]) -> Timing:
-        """Run for about ``seconds``, and tell ``progress`` the share that is done."""
+    def turns(self, preprocessor: nn.Module, seconds: float) -> Generator[list[tuple[Stages, Stages]], None, None]:
+        """Each turn runs for about ``seconds``, and gives the worker's and the trainer's times for each batch."""
         device: Any = preprocessor.device
-        hub = MessageHub.get_current_instance()
-        worker, trainer = [], []
-        start = time.perf_counter()
-        before = time.process_time()  # It leaves out the wait for the worker, and takes in the thread that pins.
-        for count, (batch, stages) in enumerate(self._batches(self._loader.pin_memory and device.type == 'cuda'), 1):
+        batches, iterations = self._batches(self._loader.pin_memory and device.type == 'cuda'), itertools.count()
+
+        def step() -> tuple[Stages, Stages]:
+            before = time.process_time()  # It leaves out the wait for the worker, and takes in the thread that pins.
+            batch, stages = next(batches)
             receiving = time.process_time() - before
-            hub.update_info('iter', count - 1)
+            MessageHub.get_current_instance().update_info('iter', next(iterations))
             began = device_time(device)
             preprocessor(batch, True)
-            trainer.append({RECEIVE: receiving, PREPROCESS: device_time(device) - began})
-            worker.append(stages)
-            del batch
-            done = min(count / _FEWEST, max((time.perf_counter() - start) / seconds, count / _MOST))
-            progress(min(done, 1))
-            if done >= 1:
-                break
-            before = time.process_time()
-        warm = len(worker) // 3  # Caches and buffers fill during the first batches.
-        return Timing(_means(worker[warm:]), _means(trainer[warm:]), len(worker) - warm)
+            return stages, {RECEIVE: receiving, PREPROCESS: device_time(device) - began}
+
+        def turn(fewest: int) -> list[tuple[Stages, Stages]]:
+            end, rows = time.perf_counter() + seconds, [step() for _ in range(fewest)]
+            while len(rows) < _MOST and time.perf_counter() < end:
+                rows.append(step())
+            return rows
+
+        turn(_WARM_UP)  # Caches and buffers fill during the first batches.
+        while True:
+            yield turn(1)
 
 
-def _means(rows: list[dict[str, float]]) -> dict[str, float]:
+def summarise(turns: Sequence[Sequence[tuple[Stages, Stages]]]) -> Timing:
+    worker, trainer = ([[row[side] for row in turn] for turn in turns] for side in (0, 1))
+    return Timing(_means(worker), _means(trainer), sum(map(len, turns)), (_noise(worker), _noise(trainer)))
+
+
+def _means(turns: list[list[Stages]]) -> Stages:
+    rows = [row for turn in turns for row in turn]
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: sum(row.get(name, 0) for row in rows) / len(rows) for name in names}
+
+
+def _noise(turns: list[list[Stages]]) -> float:
+    """A slow spell of the machine shows between the turns, and hardly among the batches of one."""
+    sums = [[sum(row.values()) for row in turn] for turn in turns]
+    samples = list(itertools.chain(*sums)), list(map(statistics.fmean, sums))
+    return 2 * max(statistics.stdev(sample) / math.sqrt(len(sample)) for sample in samples)

@@ -17,12 +17,21 @@ class Machine(NamedTuple):
     model: float
     """Seconds for the model's step."""
 
-    def iteration(self, timing: Timing) -> float:
-        """Estimate seconds per iteration: workers run beside the training process, as far as there are cores."""
-        worker, trainer = sum(timing.worker.values()), sum(timing.trainer.values()) + self.model
+    def iteration(self, timing: Timing, luck: int = 0) -> float:
+        """Estimate seconds per iteration: workers run beside the training process, as far as there are cores.
+
+        With a ``luck`` of 1 or -1, it is the least or the most that the noise allows.
+        """
+        worker = sum(timing.worker.values()) - luck * timing.noise[0]
+        trainer = sum(timing.trainer.values()) - luck * timing.noise[1] + self.model
         if not self.workers:
             return worker + trainer
         return max(trainer, worker / self.workers, (worker + trainer) / self.cores)
+
+    def beats(self, one: Timing, other: Timing) -> bool:
+        """Whether ``one`` is faster by enough to matter, and by more than the noise."""
+        matters = self.iteration(one) * _WORTHWHILE < self.iteration(other)
+        return matters and self.iteration(one, -1) < self.iteration(other, 1)
 
 
 def table(timings: Sequence[Timing], titles: Sequence[str], machine: Machine) -> Table:
@@ -40,28 +49,36 @@ def table(timings: Sequence[Timing], titles: Sequence[str], machine: Machine) ->
     result.add_section()
     for name in timings[0].trainer:
         add(f'  {name}', [timing.trainer[name] for timing in timings])
-    add('  model step', [machine.model for _ in timings])
-    add('in the training process', [sum(timing.trainer.values()) + machine.model for timing in timings], 'bold')
+    add('on the training thread', [sum(timing.trainer.values()) for timing in timings], 'bold')
+    result.add_section()
+    add('model step', [machine.model for _ in timings], 'bold')
     result.add_section()
     add('one iteration, estimated', [machine.iteration(timing) for timing in timings], 'bold')
+    add('  give or take', [machine.iteration(timing, -1) - machine.iteration(timing) for timing in timings])
     return result
 
 
-def advice(timings: Sequence[Timing], machine: Machine) -> str:
-    """What the times mean for a user who has the first config and may take the last."""
-    before, after = machine.iteration(timings[0]), machine.iteration(timings[-1])
+def advice(timings: Sequence[Timing], machine: Machine, places: Sequence[str] = ('device',)) -> str:
+    """What the times mean for a user who has the first config. The others are converted, for ``places``."""
+    stock, *converted = timings
+    best, place = (converted[0], places[0]) if converted else (stock, '')
+    if converted[1:] and machine.beats(converted[1], best):  # Otherwise the default is as good.
+        best, place = converted[1], places[1]
+    before, after = machine.iteration(stock), machine.iteration(best)
     share = f'its step takes {machine.model / before:.0%} of an iteration'
-    slower = f' Converted, an iteration takes {after / before:.2f} times as long.' * (after > before * _WORTHWHILE)
+    slower = f' With --to {place}, an iteration takes {after / before:.2f} times as long.' * machine.beats(stock, best)
     if before < machine.model * _WORTHWHILE:
         return f'The model is the bottleneck: {share}. There is nothing to gain from mmbatch on this machine.{slower}'
     if slower:
+        return f'{slower.lstrip()} Keep your pipeline: --keep-pipeline takes only the collate and the preprocessor.'
+    if machine.beats(best, stock):
         return (
-            f'The moved steps run in the training process.{slower} Keep your pipeline, and take only packed_collate '
-            'and BatchPreprocessor.'
+            f'Converted, training is about {before / after:.2f} times as fast here. Switch with mmbatch convert --to '
+            f'{place}, or mmbatch train --fast --to {place}.'
         )
-    if before > after * _WORTHWHILE:
-        return f'Converted, training is about {before / after:.2f} times as fast here. Switch with mmbatch convert.'
-    stages = timings[-1].worker | timings[-1].trainer
+    if max(before, after) > min(before, after) * _WORTHWHILE:
+        return 'The difference is within the noise of this run. Measure for longer with --seconds, on an idle machine.'
+    stages = best.worker | best.trainer
     slowest = f'The slowest stage before the model is {max(stages, key=stages.__getitem__)}.'
-    gain = 'Converting gains less than 5% here. ' if len(timings) > 1 else ''
+    gain = 'Converting gains less than 5% here. ' if converted else ''
     return f'{gain}The model is not the only limit: {share}. {slowest}'
