@@ -107,7 +107,7 @@ def race(name: str, runs: dict[str, Run], seconds: float, turn: int = _TURN) -> 
 def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> list[dict[str, Any]]:
     set_random_seed(0)
     paths = {'stock': None, '--fast': Options('workers')}
-    if name in ('RTMDet', 'YOLOv8-s') and 'cache' in Options._fields:
+    if name in ('RTMDet', 'YOLOv8-s'):
         paths['--fast --cache'] = Options('workers', cache=str(scratch / 'cache'))
     if name in ('RTMDet', 'RTMDet-Ins', 'YOLOX'):
         paths['--to device'] = Options('device')

@@ -18,6 +18,8 @@ class ColourTable(NamedTuple):
 
     values: np.ndarray
     hsv: bool = False
+    shift: tuple[int, ...] | None = None
+    """What it adds to each channel, if that is all it does. Adding is faster than looking up."""
 
     @classmethod
     def of(cls, channels: Sequence[np.ndarray] | np.ndarray, hsv: bool = False) -> ColourTable:
@@ -29,4 +31,4 @@ class ColourTable(NamedTuple):
 
     @classmethod
     def hsv_shift(cls, shift: Sequence[int]) -> ColourTable:
-        return cls.of([LEVELS + amount for amount in shift], hsv=True)
+        return cls.of(np.add.outer(shift, LEVELS), hsv=True)._replace(shift=tuple(shift))

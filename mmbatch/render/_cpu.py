@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -37,10 +37,21 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
         out.copy_(floats)
 
 
-def draw(picture: Picture, allocate: Callable[[tuple[int, ...], np.dtype], np.ndarray] = np.empty) -> np.ndarray:
+def draw(picture: Picture) -> np.ndarray:
     """Return a picture whose sources are on the host as a new ``(H, W, C)`` array, in their dtype."""
     compute(picture, _pixels)
-    return _draw(compile_picture(picture), picture, allocate)
+    if isinstance(picture, Blend):  # Its parts are often finished images, which needn't be copied first.
+        first, second = map(_array, picture.children)
+        return cv2.addWeighted(first, 1 - picture.weight, second, picture.weight, 0).reshape(first.shape)
+    return _draw(compile_picture(picture), picture)
+
+
+def _array(picture: Picture) -> np.ndarray:
+    """Return the pixels, as a view of the source where they are a part of it."""
+    window = as_window(steps := compile_picture(picture))
+    if window is None or window.mirrored or window.upside_down:
+        return _draw(steps, picture)
+    return window.source.array[window.rows, window.columns]
 
 
 def _pixels(picture: Picture) -> Tensor:
@@ -66,9 +77,9 @@ def _split(pixels: Tensor) -> Sequence[np.ndarray]:
     return cv2.split(image.transpose(1, 2, 0)) if interleaved else list(image)
 
 
-def _draw(steps: list[Step], picture: Picture, allocate: Callable[..., np.ndarray] = np.empty) -> np.ndarray:
+def _draw(steps: list[Step], picture: Picture) -> np.ndarray:
     like = next(sources(picture)).array
-    image = allocate((*picture.size, like.shape[2]), like.dtype)
+    image = np.empty((*picture.size, like.shape[2]), like.dtype)
     Raster(picture.size).draw(steps, image)
     return image
 

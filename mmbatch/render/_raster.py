@@ -8,10 +8,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from ..plan import Bend, Colour, ColourTable, Fill, LookUp, Mix, Paint, Region, Step, as_window, footprint, unknown_step
+from ..plan import Bend, Colour, Fill, LookUp, Mix, Paint, Region, Step, as_window, footprint, unknown_step
 from ..structures import Size
+from ._raster_colour import look_up, sparing_fills
 
-_BAND = 64
 _MAX_SOURCE = 32_000  # OpenCV's warps count the pixels of a source in 16 bits.
 
 
@@ -31,7 +31,7 @@ class Raster:
         self._bends: dict[tuple[object, ...], _BentRaster] = {}  # All the masks of an image share theirs.
 
     def draw(self, steps: Sequence[Step], out: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> None:
-        self._run(steps, {0: out}, interpolation)
+        self._run(sparing_fills(steps), {0: out}, interpolation)
 
     def _run(self, steps: Sequence[Step], layers: dict[int, np.ndarray], interpolation: int) -> None:
         for step in steps:
@@ -50,7 +50,7 @@ class Raster:
             elif isinstance(step, Paint):
                 self._sample(step, pixels, result, interpolation)
             elif isinstance(step, LookUp):
-                _look_up(window, step.table, result)
+                look_up(window, step.table, result)
             elif isinstance(step, Mix):
                 other = layers[step.layer + 1][pixels.rows, pixels.columns]
                 cv2.addWeighted(window, 1 - step.weight, other, step.weight, 0, dst=result)
@@ -171,14 +171,3 @@ def _row(colour: Colour, window: np.ndarray) -> np.ndarray:
     if window.dtype.kind == 'u':
         pixel = np.clip(pixel.round(), 0, np.iinfo(window.dtype).max)
     return np.tile(pixel.astype(window.dtype), (window.shape[1], 1))
-
-
-def _look_up(image: np.ndarray, table: ColourTable, out: np.ndarray) -> None:
-    values = np.ascontiguousarray(table.values.T)[None]
-    for top in range(0, len(image), _BAND):  # A band stays in the processor's cache from one pass to the next.
-        part, result = image[top : top + _BAND], out[top : top + _BAND]
-        if table.hsv:
-            part = cv2.cvtColor(part, cv2.COLOR_BGR2HSV)
-            cv2.cvtColor(cv2.LUT(part, values, dst=part), cv2.COLOR_HSV2BGR, dst=result)
-        else:
-            cv2.LUT(part, values, dst=result)

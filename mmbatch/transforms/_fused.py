@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from ._partners import PipelineContext
 from ._results import to_results, to_scene
 from ._synonyms import refuse_picked_synonyms
 
+_STATE = dict(np.random.PCG64(0).state)
+
 
 @TRANSFORMS.register_module()
 class Fused:
@@ -25,9 +27,6 @@ class Fused:
 
     Args:
         transforms: Configs or instances of mmbatch's transforms. They all run, in an evaluation pipeline too.
-
-    Attributes:
-        skip_types: The class names of those to leave out for now.
     """
 
     def __init__(self, transforms: Sequence[TransformConfig]) -> None:
@@ -41,9 +40,9 @@ class Fused:
                     "pipeline during the run, use mmdet's PipelineSwitchHook."
                 )
         self.transforms = list(self._recipe.transforms)
-        self.skip_types: Collection[str] = ()
         self._mixes = any(isinstance(transform, Mixing) for transform in self._recipe.modules())
         self._wrapped: Any = None
+        self._rng = np.random.Generator(np.random.PCG64(0))
 
     def get_indexes(self, dataset: Any) -> list[int]:
         """``MultiImageMixDataset`` asks which partners to load. A step that wants any loads them when it needs them."""
@@ -54,10 +53,10 @@ class Fused:
         if self._mixes:
             refuse_picked_synonyms(results.get('texts'), results.get('dataset'))
         scenes = originals = [to_scene(results)]
-        context = PipelineContext(True, _generator(), originals=originals)
+        context = PipelineContext(True, _generator(self._rng), originals=originals)
         context.dataset, context.wrapped = results.get('dataset'), self._wrapped
         for transform in self.transforms:
-            if scenes and type(transform).__name__ not in self.skip_types:
+            if scenes:
                 scenes = transform.forward(scenes, context)
         return to_results(scenes[0], originals[0], results) if scenes else None
 
@@ -65,7 +64,12 @@ class Fused:
         return f'Fused(transforms={self.transforms})'
 
 
-def _generator() -> np.random.Generator:
-    """mmengine seeds numpy for each worker, but alike in every epoch. torch's seed for the worker changes with each."""
+def _generator(rng: np.random.Generator) -> np.random.Generator:
+    """Seed ``rng`` for one sample, which is ten times faster than making a generator.
+
+    mmengine seeds numpy for each worker, but alike in every epoch. torch's seed for the worker changes with each.
+    """
     worker = get_worker_info()
-    return np.random.default_rng([np.random.randint(2**31), np.random.randint(2**31), worker.seed if worker else 0])
+    state = int(np.random.random() * 2**53) << 64 | int(np.random.random() * 2**53) ^ (worker.seed if worker else 0)
+    rng.bit_generator.state = _STATE | {'state': _STATE['state'] | {'state': state}}
+    return rng

@@ -202,6 +202,16 @@ def test_pack_det_inputs(image):
     assert_same(PackDetInputs(meta_keys=['img_shape'])(results), stock.PackDetInputs(['img_shape'])(results))
 
 
+@pytest.mark.parametrize('masks', [None, 'bitmap', 'polygon'])
+@pytest.mark.parametrize('ignored', [0, 3, 8])
+def test_pack_det_inputs_splits_off_ignored_instances_and_copies_metainfo(masks, ignored):
+    results = loaded(1, (16, 24), masks) | dict(gt_ignore_flags=np.arange(8) < ignored, texts=['a'], flip=None)
+    keys = ['img_shape', 'texts', 'flip']
+    packed = PackDetInputs(meta_keys=keys)(results)
+    assert_same(packed, stock.PackDetInputs(keys)(results))
+    assert packed['data_samples'].texts is not results['texts']
+
+
 @pytest.mark.parametrize(
     'config',
     [

@@ -1,0 +1,71 @@
+"""Colour tables with OpenCV, on uint8 ``(H, W, 3)`` arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from ..plan import ColourTable, Fill, LookUp, Paint, Step
+
+_BAND = 1 << 16  # Pixels. So many stay in the processor's cache from one pass to the next.
+_BLOCK = 64  # OpenCV rounds the last few pixels of a row otherwise than those in whole blocks.
+
+
+def look_up(image: np.ndarray, table: ColourTable, out: np.ndarray) -> None:
+    values, rows = np.ascontiguousarray(table.values.T)[None], max(_BAND // image.shape[1], 1)
+    for top in range(0, len(image), rows):
+        part, result = image[top : top + rows], out[top : top + rows]
+        if table.hsv:
+            # As one long row: the last few pixels of each take OpenCV many times longer than the others.
+            row = cv2.cvtColor(np.ascontiguousarray(part).reshape(1, -1, 3), cv2.COLOR_BGR2HSV)
+            row = _shifted(row, table.shift) if table.shift else cv2.LUT(row, values, dst=row)
+            result[:] = cv2.cvtColor(row, cv2.COLOR_HSV2BGR).reshape(result.shape)
+        else:
+            cv2.LUT(part, values, dst=result)
+
+
+def _shifted(image: np.ndarray, shift: Sequence[int]) -> np.ndarray:
+    hue, saturation, value = planes = cv2.split(image)
+    if turn := shift[0] % 180:
+        wrapped = (hue >= 180 - turn).view(np.uint8)
+        hue += turn
+        hue -= wrapped * np.uint8(180)
+    for plane, amount in ((saturation, shift[1]), (value, shift[2])):
+        if amount:  # Much faster than adding a scalar.
+            (cv2.add if amount > 0 else cv2.subtract)(plane, np.full_like(plane, min(abs(amount), 255)), dst=plane)
+    return cv2.merge(planes, image)
+
+
+def sparing_fills(steps: Sequence[Step]) -> list[Step]:
+    """Return the same picture with a fill's colour looked up once, and not at each of its pixels.
+
+    About a quarter of a mosaic is fill. Each image on it is then looked up on its own, while it is still in the cache.
+    """
+    result: list[Step] = []
+    for step in steps:
+        start = len(result) - 1
+        while isinstance(step, LookUp) and start >= 0 and _is_upright_part(result[start], step):
+            if result[start].region == step.region:  # What lies beneath doesn't show.
+                result[start:] = [new for part in result[start:] for new in _looked_up(part, step.table)]
+                break
+            start -= 1
+        else:
+            result.append(step)
+    return result
+
+
+def _is_upright_part(part: Step, whole: LookUp) -> bool:
+    (left, top, right, bottom, edges), outer = part.region, whole.region
+    inside = outer.left <= left and outer.top <= top and right <= outer.right and bottom <= outer.bottom
+    return isinstance(part, Fill | Paint) and part.layer == whole.layer and inside and not (edges or outer.edges)
+
+
+def _looked_up(part: Step, table: ColourTable) -> list[Step]:
+    if not isinstance(part, Fill):
+        return [part, LookUp(part.layer, part.region, table)]
+    row = np.empty((1, _BLOCK, 3), np.uint8)
+    row[:] = [min(max(round(level), 0), 255) for level in part.colour]
+    look_up(row, table, row)
+    return [part._replace(colour=tuple(row[0, 0].tolist()))]
