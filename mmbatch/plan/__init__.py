@@ -6,6 +6,8 @@ Coordinates are continuous pixels, ``(x, y)``: an image spans ``[0, W] x [0, H]`
 
 from ._colour_table import LEVELS, ColourTable
 from ._grid import Grid
+from ._paste import Box, Paste, Stencil, placed, window
+from ._per_pixel import PerPixel, narrowed
 from ._picture import Blend, Colour, Computed, Move, Picture, Recolour, Shared, Source, Stack, Warp, compute, sources
 from ._program import (
     Bend,

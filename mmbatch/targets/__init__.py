@@ -1,7 +1,9 @@
 """How boxes, masks, keypoints and prompts follow their image, and the scene that holds both."""
 
 from ._boxes import box_corners, box_sizes, clip_boxes
-from ._instances import LOSSLESS, Border, Instances, cat_columns, select_rows
+from ._instances import LOSSLESS, Border, Instances, Masks, cat_columns, select_rows
+from ._overlaps import box_ious, box_overlaps
+from ._paste import paste, require_masks
 from ._scene import MAX_SIDE, Scene, SceneOptions
 from ._targets import ANNOTATED, Targets
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..plan import Grid, Move, Projection
+from ..plan import Grid, Move, Projection, Stencil
 from ..structures import LazyMasks, PackedMasks, Size
 from ._patches import Extent, Patch, draw_patches
 from ._polygons import Polygons
@@ -49,6 +49,12 @@ class _Row:
     """Within its outline, once that has been measured. There is an ``extent`` then, unless nothing is left."""
     extent: Extent | None = None
     fitted: bool = False
+
+    @classmethod
+    def counted(cls, patch: Patch, size: Size) -> _Row:
+        """Return the row of a trimmed patch that lies where it will show, and so needs no outline to be measured."""
+        extent = Extent(patch.box, (0, 0, 0, 0)) if patch.pixels.size else None
+        return cls(patch, _Path(size), int(np.count_nonzero(patch.pixels)), extent)
 
 
 def _by_path(rows: Iterable[_Row]) -> Iterator[tuple[_Path, list[_Row], list[Patch]]]:
@@ -120,6 +126,27 @@ class Bitmaps(LazyMasks):
                 drawn[row] = _Row(patch.trimmed(), here)
                 drawn[row].patch.outline = outline
         return replace(self, rows=[drawn.get(row, row) for row in self.rows])
+
+    def drawn(self) -> Bitmaps:
+        """Return the masks with their moves carried out."""
+        rows = {row: _Row.counted(patch.trimmed(), self.image_size) for row, patch in _drawn(self.rows)}
+        return replace(self, rows=[rows[row] for row in self.rows])
+
+    def stencils(self, size: Size) -> list[Stencil]:
+        """Return masks that are already ``drawn`` as stencils."""
+        return [Stencil((row.patch.pixels != 0).view(np.uint8), row.patch.top, row.patch.left) for row in self.rows]
+
+    def without(self, cover: Bitmaps) -> tuple[Bitmaps, np.ndarray]:
+        """Return what a ``drawn`` cover leaves of the masks, and which of them lost something."""
+        rows, stencils, touched = self.drawn().rows, cover.stencils(self.image_size), np.zeros(len(self), bool)
+        for index, row in enumerate(rows):
+            left = Stencil(row.patch.pixels.copy(), row.patch.top, row.patch.left)
+            for stencil in stencils:
+                if (part := left.within(stencil.box)).size:
+                    part *= stencil.within(left.box) == 0
+            if np.count_nonzero(left.pixels) != row.area:
+                rows[index], touched[index] = _Row.counted(Patch(*left).trimmed(), self.image_size), True
+        return replace(self, rows=rows), touched
 
     def filled(self) -> np.ndarray:
         """Tell which masks came with a pixel set."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -15,8 +15,10 @@ from torch import Tensor
 from ..plan import Grid, Move
 from ..structures import PackedMasks, Size, as_array, fields, is_box_type, is_polygons, mask_size, stride_of, updated
 from ._bitmaps import Bitmaps
-from ._boxes import box_sizes, clip_boxes, move_boxes, seen, visible_shares
+from ._boxes import box_corners, box_sizes, clip_boxes, move_boxes, seen, visible_shares
 from ._polygons import Polygons
+
+Masks: TypeAlias = Bitmaps | Polygons
 
 MOVED_COLUMNS = ('bboxes', 'masks', 'keypoints', 'keypoints_visible')
 
@@ -94,7 +96,7 @@ class Instances:
         instances = cls(columns, loose, loose, forms, updated(type(group)(), meta=group.metainfo))
         return instances.with_masks(columns['masks']) if count and 'masks' in columns else instances
 
-    def with_masks(self, masks: Bitmaps | Polygons, hidden: bool = False) -> Instances:
+    def with_masks(self, masks: Masks, hidden: bool = False) -> Instances:
         """Add masks that haven't moved yet. With ``hidden``, each lacks what other objects cover."""
         boxes = self.columns.get('bboxes')
         if isinstance(masks, Bitmaps) and (hidden or masks.stride > 1) and boxes is not None and boxes.shape[1] == 4:
@@ -158,6 +160,29 @@ class Instances:
         if 'keypoints' in self.columns and len(moved):
             moved = moved.replaced(**_move_keypoints(moved.columns, move, flip_indices))
         return moved
+
+    def upright_boxes(self) -> np.ndarray:
+        """Return ``(N, 4)`` boxes around the boxes of any kind, or around the masks if there are none."""
+        boxes = self.columns.get('bboxes')
+        if boxes is None:
+            return self.columns['masks'].measure()[0] if 'masks' in self.columns else np.zeros((len(self), 4))
+        if boxes.shape[1] == 4:
+            return boxes
+        corners = box_corners(boxes)
+        return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
+
+    def settled(self) -> Instances:
+        """Draw bitmap masks now, so that they are the very pixels that a paste goes through."""
+        masks = self.columns.get('masks')
+        return self.replaced(masks=masks.drawn()) if isinstance(masks, Bitmaps) else self
+
+    def covered(self, cover: Masks) -> Instances:
+        """Take ``cover`` out of the masks. The boxes of those that lose something follow when they are tightened."""
+        masks: Any = self.columns['masks']
+        if isinstance(masks, Bitmaps) != isinstance(cover, Bitmaps):
+            return self  # Joining the two refuses them.
+        masks, touched = masks.without(cover)
+        return self.replaced(self.loose | touched, masks=masks)
 
     def tightened(self) -> Instances:
         """Give loose rows the bounds of their masks, and drop those of which nothing is left."""

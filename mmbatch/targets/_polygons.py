@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import cv2
 import numpy as np
 
-from ..plan import Grid, Move
+from ..plan import Grid, Move, Stencil
 from ..structures import Size
 from ._cutting import ON_EDGE, cut_rings
 
@@ -17,37 +19,40 @@ _BENDABLE = 4.0  # Pixels. Edges are cut into pieces this long before a grid ben
 
 @dataclass(eq=False)
 class Polygons:
-    """The rings of ``count`` masks: ring ``r`` has ``lengths[r]`` of the points, and belongs to mask ``owners[r]``."""
+    """The rings of masks: ring ``r`` has ``lengths[r]`` of the points, and belongs to mask ``owners[r]``."""
 
     points: np.ndarray
     lengths: np.ndarray
     owners: np.ndarray
-    count: int
+    single: np.ndarray
+    """Which masks came as one ring, and so leave as one, however they fall apart."""
     container: type | None
     """None for the outlines of bitmaps, where a ring may be a hole in another. Otherwise each ring adds to its mask."""
 
     @classmethod
     def of(cls, masks: Any) -> Polygons:
         rings = [(owner, ring.reshape(-1, 2)) for owner, mask in enumerate(masks.masks) for ring in mask if len(ring)]
-        return cls._from_rings(rings, len(masks), type(masks))
+        return cls._from_rings(rings, np.array([len(mask) == 1 for mask in masks.masks], bool), type(masks))
 
     @classmethod
     def traced(cls, outlines: Sequence[Sequence[np.ndarray]]) -> Polygons:
         rings = [(owner, ring) for owner, outline in enumerate(outlines) for ring in outline]
-        return cls._from_rings(rings, len(outlines), None)
+        return cls._from_rings(rings, np.zeros(len(outlines), bool), None)
 
     @classmethod
-    def _from_rings(cls, rings: Sequence[tuple[int, np.ndarray]], count: int, container: type | None) -> Polygons:
+    def _from_rings(
+        cls, rings: Sequence[tuple[int, np.ndarray]], single: np.ndarray, container: type | None
+    ) -> Polygons:
         points = np.concatenate([np.empty((0, 2)), *[ring for _, ring in rings]])
         lengths, owners = np.array([len(ring) for _, ring in rings], int), np.array([owner for owner, _ in rings], int)
-        return cls(points, lengths, owners, count, container)
+        return cls(points, lengths, owners, single, container)
 
     @property
     def nbytes(self) -> int:
         return self.points.nbytes
 
     def __len__(self) -> int:
-        return self.count
+        return len(self.single)
 
     def _rings(self) -> list[tuple[int, np.ndarray]]:
         rows = zip(self.owners.tolist(), self.lengths.tolist(), self.lengths.cumsum().tolist(), strict=True)
@@ -55,7 +60,7 @@ class Polygons:
 
     def rings(self) -> list[list[np.ndarray]]:
         """Return the ``(P, 2)`` rings of each mask."""
-        masks: list[list[np.ndarray]] = [[] for _ in range(self.count)]
+        masks: list[list[np.ndarray]] = [[] for _ in range(len(self))]
         for owner, ring in self._rings():
             masks[owner].append(ring)
         return masks
@@ -66,12 +71,12 @@ class Polygons:
 
     def select(self, rows: np.ndarray) -> Polygons:
         """Keep ``rows``, which are distinct."""
-        renumbered = np.full(self.count, -1)
+        renumbered = np.full(len(self), -1)
         renumbered[rows] = np.arange(len(rows))
         owners = renumbered[self.owners]
         kept = owners >= 0
         points = self.points.compress(kept.repeat(self.lengths), axis=0)
-        return Polygons(points, self.lengths[kept], owners[kept], len(rows), self.container)
+        return Polygons(points, self.lengths[kept], owners[kept], self.single[rows], self.container)
 
     @staticmethod
     def cat(parts: Sequence[Polygons]) -> Polygons:
@@ -80,7 +85,7 @@ class Polygons:
             np.concatenate([part.points for part in parts]),
             np.concatenate([part.lengths for part in parts]),
             np.concatenate([part.owners + start for part, start in zip(parts, starts, strict=False)]),
-            starts[-1],
+            np.concatenate([part.single for part in parts]),
             parts[0].container,
         )
 
@@ -88,13 +93,13 @@ class Polygons:
         """Move the points. With ``cut``, remove what falls outside the canvas."""
         if isinstance(move, Grid):
             fine = self._from_rings(
-                [(owner, _subdivided(ring)) for owner, ring in self._rings()], self.count, self.container
+                [(owner, _subdivided(ring)) for owner, ring in self._rings()], self.single, self.container
             )
             bent = replace(fine, points=move.points(fine.points))._rings()
             rings = [(owner, ring[found]) for owner, ring in bent if (found := move.found(ring)).sum() >= 3]
-            moved = self._from_rings(rings, self.count, self.container)
+            moved = self._from_rings(rings, self.single, self.container)
         else:
-            moved = Polygons(move.points(self.points), self.lengths, self.owners, self.count, self.container)
+            moved = Polygons(move.points(self.points), self.lengths, self.owners, self.single, self.container)
         return moved._cut(move.size) if cut else moved
 
     def _cut(self, size: Size) -> Polygons:
@@ -114,18 +119,38 @@ class Polygons:
                 shape.append(ring)
                 reach[:] = *map(min, reach[:2], box[:2]), *map(max, reach[2:], box[2:])
         rings += [(owner, piece) for (owner, _), shape in crossing.items() for piece in cut_rings(*shape, size)]
-        if self.container is not None:
-            rings = _of_one_length(rings, {owner for owner, _ in crossing})
-        return self._from_rings(rings, self.count, self.container)
+        return self._from_rings(rings, self.single, self.container)
+
+    def stencils(self, size: Size) -> list[Stencil]:
+        """Fill each ring, as far as it lies in an image of ``size``."""
+        stencils = []
+        for _, ring in self._rings():
+            points = np.floor(ring).astype(np.int32)
+            (left, top), (right, bottom) = np.clip([points.min(axis=0), points.max(axis=0) + 1], 0, size[::-1]).tolist()
+            if left < right and top < bottom:
+                pixels = np.zeros((bottom - top, right - left), np.uint8)
+                stencils.append(Stencil(cv2.fillPoly(pixels, [points], (1,), offset=(-left, -top)), top, left))
+        return stencils
+
+    def without(self, cover: Polygons) -> tuple[Polygons, np.ndarray]:
+        """Return what ``cover`` leaves of the masks, and which of them lost something."""
+        (low, high), (cover_low, cover_high) = self._ring_bounds(), cover._ring_bounds()
+        near: Any = ((low[:, None] < cover_high) & (high[:, None] > cover_low)).all(axis=2)
+        rings, covers, touched = [], [ring for _, ring in cover._rings()], np.zeros(len(self), bool)
+        for (owner, ring), meets, any_near in zip(self._rings(), near, near.any(axis=1).tolist(), strict=True):
+            left = _difference(ring, [covers[index] for index in meets.nonzero()[0]]) if any_near else None
+            touched[owner] |= left is not None
+            rings += [(owner, piece) for piece in ([ring] if left is None else left)]
+        return self._from_rings(rings, self.single, self.container) if touched.any() else self, touched
 
     def filled(self) -> np.ndarray:
         """Tell which masks have a ring with some width and height."""
         low, high = self._ring_bounds()
-        return np.bincount(self.owners, (high > low).all(axis=1), self.count) > 0
+        return np.bincount(self.owners, (high > low).all(axis=1), len(self)) > 0
 
     def bounds(self) -> np.ndarray:
         """Return the ``(N, 4)`` bounds, which are zero for a mask with no ring."""
-        bounds, (low, high) = np.zeros((self.count, 4)), self._ring_bounds()
+        bounds, (low, high) = np.zeros((len(self), 4)), self._ring_bounds()
         bounds[self.owners] = np.concatenate([low, high], axis=1)
         np.minimum.at(bounds[:, :2], self.owners, low)
         np.maximum.at(bounds[:, 2:], self.owners, high)
@@ -141,24 +166,42 @@ class Polygons:
         following[stops - 1] = stops - self.lengths
         x, y = self.points.T
         areas = np.add.reduceat(x * y[following] - y * x[following], stops - self.lengths) / 2
-        return np.abs(np.bincount(self.owners, np.abs(areas) if self.container else areas, self.count))
+        return np.abs(np.bincount(self.owners, np.abs(areas) if self.container else areas, len(self)))
 
     def restore(self, size: Size) -> Any:
         assert self.container is not None, 'outlines never leave their bitmaps'
+        masks = [_joined(mask) if single else mask for mask, single in zip(self.rings(), self.single, strict=True)]
         # PolygonMasks needs a ring for every mask, so mmdet too marks an empty one like this.
-        return self.container([[ring.flatten() for ring in mask] or [np.zeros(6)] for mask in self.rings()], *size)
+        return self.container([[ring.flatten() for ring in mask] or [np.zeros(6)] for mask in masks], *size)
 
 
-def _of_one_length(rings: list[tuple[int, np.ndarray]], owners: set[int]) -> list[tuple[int, np.ndarray]]:
-    """Repeat last points until the rings of each of ``owners`` are equally long: mmyolo's Polygon2Mask stacks them."""
-    longest: dict[int, int] = {}
-    for owner, ring in rings:
-        if owner in owners:
-            longest[owner] = max(longest.get(owner, 0), len(ring))
-    return [
-        (owner, ring.take(range(longest[owner]), 0, mode='clip') if len(ring) < longest.get(owner, 0) else ring)
-        for owner, ring in rings
-    ]
+def _difference(ring: np.ndarray, covers: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+    """Return the pieces that ``covers`` leave of a ring, or None if they miss it."""
+    import shapely  # mmdet, whose masks these are, requires it.
+
+    if len(ring) < 3:
+        return None
+    whole, *shapes = shapely.make_valid([shapely.polygons(points) for points in (ring, *covers) if len(points) > 2])
+    left = functools.reduce(shapely.difference, shapes, whole)
+    if whole.area - left.area < ON_EDGE:
+        return None
+    parts = [shapely.geometry.polygon.orient(part) for part in shapely.get_parts(shapely.get_parts(left)) if part.area]
+    return [_joined([shapely.get_coordinates(line)[:-1] for line in shapely.get_rings(part)])[0] for part in parts]
+
+
+def _joined(pieces: list[np.ndarray]) -> list[np.ndarray]:
+    """Make one ring of several, by seams of no width between the nearest points, as mmyolo's loader does.
+
+    Its ``Polygon2Mask`` reads the rings of a mask as one, and would fill the space between them.
+    """
+    if len(pieces) < 2:
+        return pieces
+    whole = pieces[0]
+    for ring in pieces[1:]:
+        distances = (whole**2).sum(axis=1)[:, None] - 2 * whole @ ring.T + (ring**2).sum(axis=1)
+        here, there = divmod(int(distances.argmin()), len(ring))
+        whole = np.concatenate([whole[: here + 1], ring[there:], ring[: there + 1], whole[here:]])
+    return [whole]
 
 
 def _subdivided(ring: np.ndarray) -> np.ndarray:

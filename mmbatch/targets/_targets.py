@@ -64,7 +64,23 @@ class Targets:
 
     @property
     def is_background(self) -> bool:
-        return not any(len(group) for name, group in self.groups.items() if name in ANNOTATED)
+        return not any(map(len, self.annotated))
+
+    @property
+    def annotated(self) -> list[Instances]:
+        """The objects and the regions to ignore, which mmdet's steps hold in one table."""
+        return [self.groups[name] for name in ANNOTATED if name in self.groups]
+
+    def boxes(self) -> np.ndarray:
+        """Return the ``(N, 4)`` upright boxes of the ``annotated`` rows. Tighten them first."""
+        return np.concatenate([np.empty((0, 4)), *(group.upright_boxes() for group in self.annotated)])
+
+    def select(self, kept: np.ndarray) -> Targets:
+        """Keep the ``annotated`` rows where ``kept`` is true."""
+        groups, start = dict(self.groups), 0
+        for name in (name for name in ANNOTATED if name in groups):
+            groups[name], start = groups[name].select(kept[start:][: len(groups[name])]), start + len(groups[name])
+        return Targets(groups, self.semantic, self.prompts)
 
     def each(self, function: Callable[[Instances], Instances]) -> Targets:
         return Targets({name: function(group) for name, group in self.groups.items()}, self.semantic, self.prompts)
@@ -107,8 +123,8 @@ class Targets:
         maps = tuple(part.semantic for part in parts if part.semantic is not None)
         if maps and (overlapping or len(maps) < len(parts)):
             raise TargetError(
-                "can't be mixed: gt_sem_seg has one class a pixel, so it can't be blended, and a mosaic needs it "
-                'from every image. Remove the mixing transform, or load no semantic maps.'
+                "can't be mixed: gt_sem_seg has one class a pixel, so it can't be blended or pasted on, and a "
+                'mosaic needs it from every image. Remove the mixing transform, or load no semantic maps.'
             )
         return Targets(groups, Stack(maps, maps[0].size) if maps else None, prompts)
 

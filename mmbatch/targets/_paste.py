@@ -1,0 +1,42 @@
+"""Paste objects into a scene, and take what they cover out of the targets beneath."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ..plan import Paste
+from ._instances import Instances, Masks, cat_columns
+from ._scene import Scene
+from ._targets import ANNOTATED
+
+
+def require_masks(scene: Scene, transform: object) -> None:
+    if any(len(group) and 'masks' not in group.columns for group in scene.targets.annotated):
+        raise ValueError(
+            f'{scene.name} has no masks for mmbatch.{type(transform).__name__}. Set with_mask=True in LoadAnnotations.'
+        )
+
+
+def paste(under: Scene, over: Scene, hide: Callable[[Instances, Masks], Instances] = Instances.covered) -> Scene:
+    """Paste all the instances of ``over`` through their masks. Both scenes have one size, and masks.
+
+    ``hide`` is given each group of ``under`` and the pasted masks, and returns what is left of the group.
+    """
+    if over.targets.is_background:
+        return under
+    under, over = under.with_padding(), over.with_padding()
+    pasted = {
+        name: group.tightened().settled() for name, group in over.targets.groups.items() if name in ANNOTATED and group
+    }
+    cover = cat_columns([group.columns['masks'] for group in pasted.values()])
+    left = {
+        name: hide(group.tightened(), cover) if name in ANNOTATED and group else group
+        for name, group in under.targets.groups.items()
+    }
+    parts = [
+        scene.replaced(loaded_targets=replace(scene.targets, groups=groups))
+        for scene, groups in ((under, left), (over, pasted))
+    ]
+    # The targets join as those of a blend do.
+    return Scene.cat(parts, weight=1).replaced(picture=Paste(under.picture, over.picture, cover.stencils(over.size)))

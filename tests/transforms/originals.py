@@ -1,0 +1,101 @@
+"""Hold a twin to its original, in both places."""
+
+import contextlib
+import copy
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from mmengine.registry import TRANSFORMS, DefaultScope
+from scipy.stats import ks_2samp
+
+from mmbatch import BatchPreprocessor, Fused, packed_collate
+from mmbatch.transforms import Clock, PackDetInputs
+from mmbatch.transforms._context import Context
+from tests.devices import triton_kernel, watched
+from tests.helpers import step
+from tests.transforms import test_twins
+from tests.transforms.test_fused import assert_same_results, fused
+
+
+class Fixed(test_twins.Fixed):
+    """Orders are turned by the share, and a choice of several takes the first of that order."""
+
+    def permutation(self, items):
+        items = np.arange(items) if isinstance(items, int) else np.asarray(items)
+        return np.roll(items, -int(self.share * len(items)))
+
+    def shuffle(self, items):
+        items[:] = [items[index] for index in self.permutation(len(items))]
+
+    def choice(self, options, size=None, replace=True):
+        return self.permutation(options)[0 if size is None else slice(size)]
+
+    def patched(self):
+        names = dict(uniform=self.uniform, random=self.random, randint=self.integers, choice=self.choice)
+        return mock.patch.multiple(np.random, permutation=self.permutation, shuffle=self.shuffle, **names)
+
+
+def original(name, arguments):
+    scope = 'mmyolo' if 'YOLO' in name or name == 'Polygon2Mask' else 'mmdet'
+    pytest.importorskip(scope)
+    with DefaultScope.overwrite_default_scope(scope):
+        return TRANSFORMS.build(dict(type=name, **arguments))
+
+
+def assert_equals_original(steps, results, rng, pixels=1e-3):
+    """``steps`` are pairs of name and arguments."""
+    theirs, twins = copy.deepcopy(results), [step(name, **arguments) for name, arguments in steps]
+    for transform in [original(*each) for each in steps]:
+        with rng.patched():
+            theirs = transform(theirs)
+    theirs['img_shape'] = theirs['img_shape'][:2]
+    if theirs['img'].dtype == np.float64:  # mmyolo's turn of the hue leaves that.
+        theirs['img'] = theirs['img'].astype(np.float32)
+    if len(steps) > 1:
+        theirs.pop('homography_matrix', None)  # Not all of them record theirs.
+    assert_same_results(fused([results], *twins, rng=rng), theirs, pixels)
+    images, samples = preprocessed([results], twins, rng)
+    test_twins.assert_twins(images[0], samples[0], theirs)
+
+
+def preprocessed(results, twins, rng, **options):
+    items = [PackDetInputs()(copy.deepcopy(each)) for each in results]
+    with mock.patch.object(Clock, 'context', return_value=Context(True, rng)):
+        return BatchPreprocessor(transforms=twins, **options)(packed_collate(items), True).values()
+
+
+def assert_renderers_agree(results, twins, seed=0, atol=1.01):
+    """torch's, Triton's and torch's on a device that fails on whatever would wait for it, against OpenCV's."""
+    expected, _ = preprocessed(results, twins, np.random.default_rng(seed))
+    batch = packed_collate([PackDetInputs()(copy.deepcopy(each)) for each in results])
+    for renderer, device in (('torch', 'cpu'), ('torch', 'meta'), ('triton', 'cpu')):
+        preprocessor = BatchPreprocessor(transforms=twins, renderer=renderer).to(device)
+        with (
+            mock.patch.object(Clock, 'context', return_value=Context(True, np.random.default_rng(seed))),
+            triton_kernel(True)
+            if renderer == 'triton'
+            else watched(device)
+            if device == 'meta'
+            else contextlib.nullcontext(),
+        ):
+            images = preprocessor(batch, True)['inputs']
+        torch.testing.assert_close(getattr(images, 'values_on_host', images), expected, atol=atol, rtol=0)
+
+
+def assert_same_distribution(name, arguments, results, count=400, **extra):
+    """A fixed share can't show that two draws are independent, so compare real ones too."""
+
+    def features(transform):
+        each = transform(copy.deepcopy(results))
+        boxes, pixels = each['gt_bboxes'].numpy().astype(float), each['img'].reshape(-1, 3).astype(float)
+        sums = [*boxes.sum(axis=0), *(boxes[:, 2:] - boxes[:, :2]).sum(axis=0), *pixels.mean(0), *pixels.std(0)]
+        return [*each['img'].shape[:2], len(boxes), *np.round(sums, 1)]
+
+    np.random.seed(0)
+    both = Fused([step(name, **arguments, **extra)]), original(name, arguments)
+    mine, theirs = ([features(transform) for _ in range(count)] for transform in both)
+    assert len(np.unique(mine, axis=0)) > 3
+    odds = ks_2samp(mine, theirs, method='asymp').pvalue
+    assert odds.min() > 1e-3, odds.round(4).tolist()
