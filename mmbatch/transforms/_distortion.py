@@ -1,0 +1,182 @@
+"""Twins of the colour distortions that give float32 and don't clip it, which no table of 8-bit levels can do."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..plan import PerPixel, Source
+from ..registry import MODELS
+from ..targets import Scene
+from ..transport import send
+from ._base import Transform
+from ._context import Context
+from ._detail import ANY_SIZE, Detail
+from ._twin import Twin
+
+_BAND = 8192  # Pixels. So many floats stay in the processor's cache from one pass to the next.
+_LUMA = (0.114, 0.587, 0.299)
+_YIQ_FROM_BGR = np.array([_LUMA, (-0.321, -0.274, 0.596), (0.311, -0.523, 0.211)])
+_BGR_FROM_YIQ = np.array([(1, -1.107, 1.705), (1, -0.272, -0.647), (1, 0.956, 0.621)])
+
+
+class _Distortion(Transform):
+    def _draw(self, scene: Scene, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
+        raise NotImplementedError
+
+    def detail(self) -> Detail:
+        return ANY_SIZE
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        self.require(scene.channels == 3, f'{scene.name} has {scene.channels} channels. Load the images in colour.')
+        picture = PerPixel((scene.picture,), self._draw(scene, context.rng), scene.picture.size)
+        return scene.replaced(picture=picture, dtype=torch.float32)
+
+
+@MODELS.register_module()
+class PhotoMetricDistortion(_Distortion):
+    """Change brightness, contrast, saturation, hue and the order of the channels, each half of the time.
+
+    Images are BGR. As in mmdet, they leave as float32, and may go below 0 and above 255.
+
+    Args:
+        brightness_delta: The most that is added or taken away.
+        contrast_range: The lowest and highest factor on all channels.
+        saturation_range: The lowest and highest factor on the saturation.
+        hue_delta: The furthest that the hue turns, in degrees.
+    """
+
+    twin = Twin(('mmdet.PhotoMetricDistortion',), keeps_size=True)
+
+    def __init__(
+        self,
+        brightness_delta: float = 32,
+        contrast_range: Sequence[float] = (0.5, 1.5),
+        saturation_range: Sequence[float] = (0.5, 1.5),
+        hue_delta: float = 18,
+    ) -> None:
+        super().__init__()
+        self.require(min(contrast_range) >= 0, f'contrast_range must not be negative, but got {contrast_range}.')
+        self.ranges = (-brightness_delta, brightness_delta), contrast_range, saturation_range, (-hue_delta, hue_delta)
+
+    def _draw(self, scene: Scene, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
+        *chosen, swap = (rng.random(5) >= 0.5).tolist()
+        shift, contrast, saturation, hue = (
+            rng.uniform(low, high) if is_chosen else neutral
+            for (low, high), is_chosen, neutral in zip(self.ranges, chosen, (0, 1, 1, 0), strict=True)
+        )
+        order = np.eye(4)[rng.permutation(3) if swap else slice(3)]
+        # mmdet changes the contrast first or last. Hue and saturation don't depend on it, so the two are the same.
+        levels = np.column_stack([np.eye(3), [shift] * 3]) * contrast
+        # The way through HSV and back changes only colours that are negative.
+        if (saturation, hue) == (1, 0) and shift >= 0 and scene.dtype == torch.uint8:
+            return functools.partial(_mixed, order[:, :3] @ levels)
+        return functools.partial(_through_hsv, levels, saturation, hue, order if swap else None)
+
+
+@MODELS.register_module()
+class PPYOLOERandomDistort(_Distortion):
+    """Change hue, saturation, contrast and brightness, in a random order. Images are BGR, and leave as float32.
+
+    Args:
+        hue_cfg: ``min`` and ``max`` of the turn, and its ``prob``. As in mmyolo, 1 is half a circle.
+        saturation_cfg: The same for the factor on the distance from grey.
+        contrast_cfg: The same for the factor on all channels.
+        brightness_cfg: The same for what is added to all channels.
+        num_distort_func: How many of the four get their chance.
+    """
+
+    twin = Twin(('mmyolo.PPYOLOERandomDistort',), keeps_size=True)
+
+    def __init__(
+        self,
+        hue_cfg: Mapping[str, float] | None = None,
+        saturation_cfg: Mapping[str, float] | None = None,
+        contrast_cfg: Mapping[str, float] | None = None,
+        brightness_cfg: Mapping[str, float] | None = None,
+        num_distort_func: int = 4,
+    ) -> None:
+        super().__init__()
+        self.require(0 < num_distort_func <= 4, f'num_distort_func must be from 1 to 4, but got {num_distort_func}.')
+        usual = dict(min=0.5, max=1.5, prob=0.5)
+        self.configs = [config or usual for config in (brightness_cfg, contrast_cfg, saturation_cfg)]
+        self.configs.append(hue_cfg or dict(min=-18, max=18, prob=0.5))
+        for config in self.configs:
+            self.require(config.keys() >= usual.keys(), f'each cfg needs min, max and prob, but got {config}.')
+            self.require_probability('prob', config['prob'])
+        self.num_distort_func = num_distort_func
+
+    def _draw(self, scene: Scene, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
+        matrix = np.eye(3, 4)  # All four are linear, so they take one pass together.
+        for kind in rng.permutation(4)[: self.num_distort_func]:
+            config = self.configs[kind]
+            if rng.random() >= config['prob']:
+                continue
+            amount = rng.uniform(config['min'], config['max'])
+            if kind == 0:
+                matrix[:, 3] += amount
+            elif kind == 1:
+                matrix *= amount
+            elif kind == 2:
+                matrix = amount * matrix + (1 - amount) * np.dot(_LUMA, matrix)
+            else:
+                cos, sin = math.cos(amount * math.pi), math.sin(amount * math.pi)
+                matrix = _BGR_FROM_YIQ @ [[1, 0, 0], [0, cos, -sin], [0, sin, cos]] @ _YIQ_FROM_BGR @ matrix
+        return functools.partial(_mixed, matrix)
+
+
+def _in_bands(image: Tensor, function: Callable[[np.ndarray, np.ndarray], object]) -> Tensor:
+    """Have ``function`` write each band of a new float32 image, from a copy in floats that it may edit."""
+    source = Source(image).array
+    out, rows = np.empty(source.shape, np.float32), max(_BAND // source.shape[1], 1)
+    for top in range(0, len(source), rows):
+        function(source[top : top + rows].astype(np.float32), out[top : top + rows])
+    return Source(out).pixels
+
+
+def _mixed(matrix: np.ndarray, image: Tensor) -> Tensor:
+    """Return ``matrix @ (blue, green, red, 1)`` for each pixel."""
+    if image.is_cpu:
+        return _in_bands(image, lambda band, out: cv2.transform(band, matrix, out))
+    *weights, result = send(torch.tensor(matrix.T.tolist()), image.device)[..., None, None]
+    # Autocast would run a product of matrices in half precision.
+    for weight, plane in zip(weights, image.float(), strict=True):
+        result = torch.addcmul(result, weight, plane)
+    return result
+
+
+def _through_hsv(levels: np.ndarray, saturation: float, hue: float, order: np.ndarray | None, image: Tensor) -> Tensor:
+    if not image.is_cpu:
+        result = _turned(_mixed(levels, image), saturation, hue)
+        return result if order is None else _mixed(order, result)
+    change = np.array([[1, 0, 0, hue % 360], [0, saturation, 0, 0], [0, 0, 1, 0]])
+
+    def write(band: np.ndarray, out: np.ndarray) -> None:
+        hsv = cv2.cvtColor(cv2.transform(band, levels, out), cv2.COLOR_BGR2HSV, band)
+        hsv = cv2.transform(hsv, change, out)
+        if saturation > 1:
+            np.minimum(hsv[..., 1], 1, out=hsv[..., 1])
+        if order is None:
+            cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR, out)
+        else:
+            cv2.transform(cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR, band), order, out)
+
+    return _in_bands(image, write)
+
+
+def _turned(image: Tensor, saturation: float, hue: float) -> Tensor:
+    """Go through OpenCV's HSV of floats and back, in torch."""
+    blue, green, red = image
+    value, tiny = image.amax(dim=0), torch.finfo(torch.float32).eps
+    spread = value - image.amin(dim=0)
+    sixths = torch.where(value == green, blue - red + 2 * spread, red - green + 4 * spread)
+    sixths = torch.where(value == red, green - blue, sixths) / (spread + tiny) + hue / 60
+    share = spread / (value.abs() + tiny) * saturation
+    places = torch.stack([sixths + 1, sixths + 3, sixths + 5]) % 6
+    return value - value * (share.clamp_(max=1) if saturation > 1 else share) * places.minimum(4 - places).clamp_(0, 1)
