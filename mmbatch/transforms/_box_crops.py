@@ -1,0 +1,212 @@
+"""Twins of the crops that look at the boxes, and keep those whose centres they show.
+
+Their originals try one window after another. These draw all the tries at once, and take the first that passes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..plan import Projection, narrowed
+from ..registry import MODELS
+from ..targets import Border, Instances, Scene, box_ious, box_sizes
+from ._base import Transform
+from ._context import Context
+from ._twin import GEOMETRY, Twin
+
+_TRIES = 50
+_ROUNDS = 100
+
+
+class _BoxCrop(Transform):
+    def edit(self, scene: Scene, context: Context) -> Scene | None:
+        scene = scene.with_padding()
+        scene = scene.replaced(loaded_targets=scene.targets.each(Instances.tightened))
+        return self._crop(scene, scene.targets.boxes(), context)
+
+    def _crop(self, scene: Scene, boxes: np.ndarray, context: Context) -> Scene | None:
+        raise NotImplementedError
+
+
+def _cropped(scene: Scene, window: np.ndarray, kept: np.ndarray, clip: bool) -> Scene:
+    left, top, right, bottom = window.astype(int).tolist()
+    picture = narrowed(scene.picture, (left, top, right, bottom))
+    scene = scene.replaced(picture=picture, loaded_targets=scene.targets.select(kept))
+    return scene.moved(Projection.scaling((bottom - top, right - left), left=-left, top=-top), border=Border(clip))
+
+
+def _centred_in(windows: np.ndarray, boxes: np.ndarray, from_edge: bool = False) -> np.ndarray:
+    """Tell for each window which boxes have their centre inside it or, with ``from_edge``, on its top or left too."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    inside = (np.less_equal if from_edge else np.less)(windows[:, None, :2], centres) & (centres < windows[:, None, 2:])
+    return inside[..., 0] & inside[..., 1]
+
+
+def _have_usual_shapes(sides: np.ndarray) -> np.ndarray:
+    return (sides[:, 0] <= 2 * sides[:, 1]) & (sides[:, 1] <= 2 * sides[:, 0])
+
+
+@MODELS.register_module()
+class MinIoURandomCrop(_BoxCrop):
+    """SSD's crop: a window whose IoU with every box reaches a threshold, or no crop at all.
+
+    Args:
+        min_ious: The thresholds. Each is as likely as 0, and as no crop.
+        min_crop_size: The least share of the width and of the height.
+        bbox_clip_border: Clip boxes to the crop.
+    """
+
+    twin = Twin(('mmdet.MinIoURandomCrop',), GEOMETRY)
+
+    def __init__(
+        self,
+        min_ious: Sequence[float] = (0.1, 0.3, 0.5, 0.7, 0.9),
+        min_crop_size: float = 0.3,
+        bbox_clip_border: bool = True,
+    ) -> None:
+        super().__init__()
+        self.thresholds, self.bbox_clip_border = (1, *min_ious, 0), bbox_clip_border
+        self.min_crop_size = self.require_probability('min_crop_size', min_crop_size)
+
+    def _crop(self, scene: Scene, boxes: np.ndarray, context: Context) -> Scene:
+        rng, size = context.rng, np.array(scene.size[::-1])
+        # No window has a higher IoU with the smallest box, so most thresholds fail without a try.
+        reachable = box_sizes(boxes).prod(axis=1).min(initial=np.inf) / max((self.min_crop_size * size - 1).prod(), 1)
+        while (threshold := self.thresholds[rng.integers(len(self.thresholds))]) != 1:
+            if threshold > max(reachable, 0):
+                continue
+            sides = size * (self.min_crop_size + (1 - self.min_crop_size) * rng.random((_TRIES, 2)))
+            corners = size - sides + (1 - size + sides) * rng.random((_TRIES, 2))  # As in mmdet, from 1 and not 0.
+            windows = np.floor(np.hstack([corners, corners + sides]))
+            kept, good = _centred_in(windows, boxes), _have_usual_shapes(sides) & box_sizes(windows).all(axis=1)
+            if len(boxes):
+                good &= kept.any(axis=1) & (box_ious(windows, boxes).min(axis=1) >= threshold)
+            if good[first := good.argmax()]:
+                return _cropped(scene, windows[first], kept[first], self.bbox_clip_border)
+        return scene
+
+
+@MODELS.register_module()
+class PPYOLOERandomCrop(_BoxCrop):
+    """A window whose IoU with some box reaches a threshold. An image without boxes stays whole.
+
+    Args:
+        aspect_ratio: How many times as wide as the image's shape the window's may be. With None, each side has its own
+            ``scaling``, and neither is more than twice the other.
+        thresholds: They are tried in a random order.
+        scaling: The least and the most share of the image's sides.
+        num_attempts: How many windows to try for each threshold.
+        allow_no_crop: Let no crop at all take its turn among the thresholds.
+        cover_all_box: Every box must reach the threshold.
+    """
+
+    twin = Twin(('mmyolo.PPYOLOERandomCrop',), GEOMETRY)
+
+    def __init__(
+        self,
+        aspect_ratio: Sequence[float] | None = (0.5, 2.0),
+        thresholds: Sequence[float] = (0.0, 0.1, 0.3, 0.5, 0.7, 0.9),
+        scaling: Sequence[float] = (0.3, 1.0),
+        num_attempts: int = 50,
+        allow_no_crop: bool = True,
+        cover_all_box: bool = False,
+    ) -> None:
+        super().__init__()
+        self.aspect_ratio = aspect_ratio and self.require_range('aspect_ratio', aspect_ratio)
+        self.scaling = self.require_range('scaling', scaling)
+        self.require(scaling[1] <= 1, f'scaling must end at 1 or less, but got {scaling}.')
+        self.require(num_attempts > 0, f'num_attempts must be positive, but got {num_attempts}.')
+        self.thresholds = [*thresholds, *[None] * allow_no_crop]
+        self.num_attempts, self.cover_all_box = num_attempts, cover_all_box
+
+    def _windows(self, size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        shares = rng.uniform(*self.scaling, (self.num_attempts, 1 if self.aspect_ratio else 2))
+        if self.aspect_ratio:
+            low, high = np.maximum(self.aspect_ratio[0], shares**2), np.minimum(self.aspect_ratio[1], shares**-2)
+            shares = shares * (low + (high - low) * rng.random(shares.shape)) ** (0.5, -0.5)
+        sides = np.minimum(np.floor(size * shares), size)
+        corners = np.floor((size - sides + 1) * rng.random(sides.shape))
+        return np.hstack([corners, corners + sides])
+
+    def _crop(self, scene: Scene, boxes: np.ndarray, context: Context) -> Scene:
+        for turn in context.rng.permutation(len(self.thresholds)) if len(boxes) else ():
+            if (threshold := self.thresholds[turn]) is None:
+                break
+            windows = self._windows(np.array(scene.size[::-1]), context.rng)
+            ious = box_ious(windows, boxes)
+            kept = _centred_in(windows, boxes, from_edge=True) & (ious > 0)
+            good = kept.any(axis=1) & ((ious.min if self.cover_all_box else ious.max)(axis=1) >= threshold)
+            if not self.aspect_ratio:
+                good &= _have_usual_shapes(box_sizes(windows))
+            if good[first := good.argmax()]:
+                return _cropped(scene, windows[first], kept[first], clip=True)
+        return scene
+
+
+@MODELS.register_module()
+class RandomCenterCropPad(_BoxCrop):
+    """CenterNet's crop: a window around a random point, which is padded where it leaves the image.
+
+    Args:
+        crop_size: ``(width, height)``.
+        ratios: The window is one of these times ``crop_size``.
+        border: How far the point stays from the image's edges. It is halved until it leaves room.
+        mean: The colour of the padding.
+        std: Has no effect, as in mmdet.
+        to_rgb: Whether ``mean`` is in the reverse order of the image's channels.
+        test_mode: Only False.
+        test_pad_mode: Has no effect.
+        test_pad_add_pix: Has no effect.
+        bbox_clip_border: Clip boxes to the window.
+    """
+
+    twin = Twin(('mmdet.RandomCenterCropPad',), GEOMETRY)
+
+    def __init__(
+        self,
+        crop_size: Sequence[int] | None = None,
+        ratios: Sequence[float] = (0.9, 1.0, 1.1),
+        border: int = 128,
+        mean: Sequence[float] = (0, 0, 0),
+        std: Any = None,
+        to_rgb: bool = False,
+        test_mode: bool = False,
+        test_pad_mode: Any = None,
+        test_pad_add_pix: int = 0,
+        bbox_clip_border: bool = True,
+    ) -> None:
+        super().__init__()
+        self.require(not test_mode, "test_mode can't be honoured. Keep this step in the dataset pipeline.")
+        self.crop_size = self.require_size('crop_size', crop_size)
+        self.require(
+            ratios and min(ratios) * min(self.crop_size) >= 2, f'ratios must leave 2 pixels or more, but got {ratios}.'
+        )
+        self.require(border >= 0, f'border must not be negative, but got {border}.')
+        self.ratios, self.border, self.bbox_clip_border = list(ratios), border, bbox_clip_border
+        self.mean = tuple(mean[::-1] if to_rgb else mean)
+
+    def _margin(self, side: int) -> int:
+        times = 2 * self.border / side
+        return int(self.border // 2 ** ((math.ceil(times) - 1).bit_length() + times.is_integer()))
+
+    def _crop(self, scene: Scene, boxes: np.ndarray, context: Context) -> Scene | None:
+        size, margins = np.array(scene.size[::-1]), np.array([self._margin(side) for side in scene.size[::-1]])
+        for _ in range(_ROUNDS):  # mmdet goes on for ever where no window can reach a box.
+            ratio = self.ratios[context.rng.integers(len(self.ratios))]
+            width, height = (int(side * ratio) for side in self.crop_size)
+            half, centres = (width // 2, height // 2), context.rng.integers(margins, size - margins, (_TRIES, 2))
+            windows = np.hstack([np.maximum(centres - half, 0), np.minimum(centres + half, size)])
+            kept = _centred_in(windows, boxes)
+            first = kept.any(axis=1).argmax()
+            if found := kept[first].any() or not len(boxes):
+                break
+        left, top = (windows[first, :2] - centres[first] + half).tolist()
+        scene = _cropped(scene, windows[first], kept[first], clip=False)
+        scene = scene.moved(
+            Projection.scaling((height, width), left=left, top=top), self.mean, Border(self.bbox_clip_border)
+        )
+        return scene if found else context.reject(scene)
