@@ -41,7 +41,8 @@ def find_preprocessor(settings: dict[str, Any]) -> tuple[Address, str | None]:
     """Where the preprocessor's config is, and the scope in which the model builds it."""
     model = settings['model']
     # The Runner gives the model the one at the top of the config, unless it has its own.
-    for address, holder in ((('model',), model), ((), settings), (('model', 'detector'), model.get('detector'))):
+    first = (('model',), model) if 'data_preprocessor' in model else ((), settings)
+    for address, holder in (first, (('model', 'detector'), model.get('detector'))):
         if isinstance(holder, dict) and isinstance(holder.get('data_preprocessor'), dict):
             return (*address, 'data_preprocessor'), scope_of(holder, scope_of(model, settings.get('default_scope')))
     raise InputError(f'the model {label(model)} has no data_preprocessor of its own in the config.')

@@ -25,10 +25,10 @@ def convert(cfg: Config, options: Options = BARE) -> Conversion:
         better = options.to != 'workers' and '--to' not in str(reason) and _fused_steps(settings, options)
         raise InputError(f'{reason}' + ' With --to workers, its pipeline can still be fused.' * bool(better)) from None
     if options.to is None and conversion.edits and (fused := _fused_steps(settings, options)):
-        moved = sum(table.replaced for table in conversion.tables)
         conversion.notes.append(
             f'--to workers is the better choice, unless you have a GPU and few cores: it fuses {fused} steps where '
-            f'this moves {moved}, keeps the training thread free, and follows later changes of the schedule.'
+            f'this moves {conversion.replaced}, keeps the training thread free, and follows later changes of the '
+            'schedule.'
         )
     return conversion
 
@@ -44,7 +44,8 @@ def _check(settings: dict[str, Any], options: Options) -> None:
             raise InputError(f'it sets no {key}, so there is no training to speed up.')
     if options.partners == 'dataset' and options.to != 'workers':
         raise InputError('--partners dataset needs --to workers: the device has no dataset to load from.')
-    steps = list(dicts_in([settings['train_dataloader'], settings['model'], list(hooks_of(settings))]))
+    augments = [each.get('batch_augments') for each in dicts_in([settings['model'], settings.get('data_preprocessor')])]
+    steps = list(dicts_in([settings['train_dataloader'], augments, list(hooks_of(settings))]))
     for name in options.keep:
         if not any(Options(keep=(name,)).keeps(step, settings.get('default_scope')) for step in steps):
             known = {label(step): None for each in steps for step in dicts_in(each.get('pipeline'))}
@@ -53,7 +54,7 @@ def _check(settings: dict[str, Any], options: Options) -> None:
 
 def _fused_steps(settings: dict[str, Any], options: Options) -> int:
     try:
-        return sum(table.replaced for table in _convert(settings, options._replace(to='workers')).tables)
+        return _convert(settings, options._replace(to='workers')).replaced
     except Irreplaceable:
         return 0
 

@@ -26,10 +26,6 @@ class Table(NamedTuple):
     rows: tuple[Row, ...]
     when: str = ''
 
-    @property
-    def replaced(self) -> int:
-        return sum(row.replaced for row in self.rows)
-
 
 @dataclass
 class Conversion:
@@ -39,6 +35,11 @@ class Conversion:
     tables: list[Table] = field(default_factory=list)
     inputs: list[Address] = field(default_factory=list)
     """The settings that the edits replace or depend on. If one of them changes, the edits are out of date."""
+
+    @property
+    def replaced(self) -> int:
+        """How many steps have given way to their twins. A pipeline counts once, however many phases use it."""
+        return sum({table.address: sum(row.replaced for row in table.rows) for table in self.tables}.values())
 
     def __iadd__(self, other: Conversion) -> Conversion:
         for name, items in vars(other).items():

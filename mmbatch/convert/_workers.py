@@ -167,7 +167,7 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
         result.tables.append(Table(pipeline.address, tuple(_rows(pipeline, verdicts, steps))))
         if list(map(id, steps)) != list(map(id, pipeline.steps)):
             result.edits.append(_edit(pipeline.address, pipeline.steps, steps))
-        if pipeline.owner == MIX and any(verdict.twin for verdict in verdicts):
+        if pipeline.owner == MIX and FUSED in map(label, steps):
             result.edits.append(Edit((*pipeline.address[:-1], 'type'), OUR_MIX))
             result.changes.append(f'MultiImageMixDataset -> {OUR_MIX}, whose skip_type_keys reach into Fused')
     if result.edits:

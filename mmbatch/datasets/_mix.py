@@ -10,18 +10,19 @@ from mmdet.registry import TRANSFORMS
 
 from ..registry import DATASETS
 
-_FUSED = 'mmbatch.Fused'
-_LEAVE_INPUT = (_FUSED, 'mmbatch.PackDetInputs')
+_LEAVE_INPUT = ('mmbatch.Fused', 'mmbatch.PackDetInputs')
 
 
-def _key(twin: Mapping[str, Any]) -> str | None:
-    return twin.get('skip_key', getattr(twin['type'], '__name__', twin['type']).removeprefix('mmbatch.'))
+def _name(config: Mapping[str, Any]) -> str:
+    return getattr(config['type'], '__name__', config['type']).rpartition('.')[2]
 
 
 def _without(step: Mapping[str, Any], skipped: Sequence[str]) -> Mapping[str, Any]:
-    if step['type'] != _FUSED:
+    if _name(step) != 'Fused':
         return step
-    twins = (twin for twin in step['transforms'] if _key(twin) not in skipped and twin['type'] not in skipped)
+    twins = (
+        twin for twin in step['transforms'] if not {twin.get('skip_key', _name(twin)), twin['type']} & set(skipped)
+    )
     return {**step, 'transforms': [{key: twin[key] for key in twin if key != 'skip_key'} for twin in twins]}
 
 
@@ -43,7 +44,7 @@ class MultiImageMixDataset(datasets.MultiImageMixDataset):
     ) -> None:
         steps = [_without(step, skip_type_keys or ()) for step in pipeline]
         super().__init__(dataset, steps, skip_type_keys, max_refetch, lazy_init)
-        self._fused = {index: step for index, step in enumerate(pipeline) if step['type'] == _FUSED}
+        self._fused = {index: step for index, step in enumerate(pipeline) if _name(step) == 'Fused'}
         self._steps = self.pipeline
 
     def update_skip_type_keys(self, skip_type_keys: Sequence[str]) -> None:

@@ -202,6 +202,14 @@ def test_a_preprocessor_with_its_own_work_gets_the_flat_collate_alone():
         (config(coco(FLIP), dict(type='DetDataPreprocessor', to_rgb=True)), 'the argument to_rgb'),
         (config(coco(FLIP), collate=dict(type=sorted)), 'the collate function sorted'),
         (config(coco(FLIP), model=dict(type='Detectron2Wrapper')), 'no data_preprocessor'),
+        (
+            config(
+                coco(FLIP),
+                model=dict(type='YOLOX', data_preprocessor=None),
+                data_preprocessor=dict(type='DetDataPreprocessor'),
+            ),
+            'no data_preprocessor',
+        ),
         (config(coco(FLIP), train_dataloader=None), 'sets no train_dataloader'),
     ],
 )

@@ -96,6 +96,12 @@ def test_nothing_is_fused_under_a_hook_that_edits_single_steps():
     assert cfg.train_dataloader.dataset == coco(FLIP)
 
 
+def test_a_fused_that_was_written_by_hand_gets_the_wrapper_that_can_skip_within_it():
+    cfg = config(mix(dict(type='mmbatch.Fused', transforms=[dict(type='mmbatch.Mosaic')])))
+    fuse(cfg)
+    assert cfg.train_dataloader.dataset.type == 'mmbatch.MultiImageMixDataset'
+
+
 class OwnMix(MultiImageMixDataset):
     pass
 

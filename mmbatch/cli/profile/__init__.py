@@ -54,7 +54,7 @@ def _converted(cfg: Config, options: Options) -> tuple[dict[str, Config], str]:
             continue
         if not conversion.edits:
             return {}, 'The config is converted already. To compare, profile the one that it inherits from.'
-        if copies and not any(table.replaced for table in conversion.tables):
+        if copies and not conversion.replaced:
             remark = 'No step can move to the device.'
             continue
         copies[str(place.to)] = copy.deepcopy(cfg)
