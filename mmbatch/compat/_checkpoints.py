@@ -92,7 +92,7 @@ def _weights_only() -> Iterator[None]:
 
 
 def _load_checkpoint(filename: str, *args: Any, **kwargs: Any) -> Any:
-    if os.environ.get(_TRUST) == '1':
+    if os.environ.get(_TRUST, '').lower() in ('1', 'y', 'yes', 'true'):  # As torch reads it.
         return _stock_load(filename, *args, **kwargs)
     try:
         with _weights_only():

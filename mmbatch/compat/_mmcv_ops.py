@@ -2,20 +2,26 @@
 
 mmcv publishes no wheels with compiled ops for current torch. This module can go once it does, or once mmcv falls back
 to torchvision by itself.
+
+Every spawned process runs this file, outside the package, so its top level imports only the standard library.
 """
+
+from __future__ import annotations
 
 import logging
 import multiprocessing
+import operator
 import os
+import runpy
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import torch
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _NAME = 'mmcv._ext'
 _AVERAGE = 1  # mmcv's code for pool_mode='avg'
@@ -30,6 +36,8 @@ def _refuse(op: str) -> NoReturn:
 
 
 def _widened(tensor: Tensor) -> Tensor:
+    import torch
+
     # torchvision has no bfloat16 kernels, and box areas overflow float16.
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
@@ -44,7 +52,14 @@ class _TorchvisionOps(ModuleType):
         return lambda *args, **kwargs: _refuse(name)
 
     @staticmethod
+    def get_compiler_version() -> str:
+        return 'n/a'  # What mmcv's collect_env says without the extension.
+
+    get_compiling_cuda_version = get_compiler_version
+
+    @staticmethod
     def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+        import torch
         from torchvision.ops import nms
 
         boxes = _widened(boxes)
@@ -84,6 +99,8 @@ class _TorchvisionOps(ModuleType):
         aligned: bool,
         **size_and_mode: Any,
     ) -> None:
+        import torch
+
         grad = _widened(grad_output)
         # The public function offers its gradient only by way of a second forward pass.
         grad_input.copy_(
@@ -91,6 +108,20 @@ class _TorchvisionOps(ModuleType):
                 grad, rois.to(grad.dtype), spatial_scale, *grad.shape[2:], *grad_input.shape, sampling_ratio, aligned
             )
         )
+
+
+class _Call:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._call = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+# Unpickling this runs the file, and gives the same object again, for that process's own children.
+_FOR_CHILDREN = _Call(operator.getitem, _Call(runpy.run_path, __file__, None, '__spawned__'), '_FOR_CHILDREN')
 
 
 def install() -> None:
@@ -102,8 +133,12 @@ def install() -> None:
     # With no loader in the spec, mmengine's mmcv_full_available() goes on answering False.
     ops.__spec__ = ModuleSpec(_NAME, loader=None)
     # A spawned worker unpickles its dataset, and so imports mmdet, before anything of ours, but after these settings.
-    multiprocessing.current_process()._config['mmbatch'] = install  # type: ignore[attr-defined]
+    multiprocessing.current_process()._config['mmbatch'] = _FOR_CHILDREN  # type: ignore[attr-defined]
     if multiprocessing.current_process().name == 'MainProcess' and os.environ.get('RANK', '0') == '0':
         logging.getLogger('mmbatch').warning(
             'mmcv has no compiled ops: mmbatch serves nms and roi_align from torchvision.'
         )
+
+
+if __name__ == '__spawned__':
+    install()

@@ -106,9 +106,10 @@ def test_the_config_text_that_resume_would_execute_is_left_out(tmp_path):
     assert _load_checkpoint(str(tmp_path / 'model.pth')) == dict(meta=dict(cfg='a = 1'))
 
 
-def test_a_trusted_file_loads_in_full(tmp_path, monkeypatch):
+@pytest.mark.parametrize('value', ['1', 'true', 'True', 'y', 'YES'])
+def test_a_trusted_file_loads_in_full(value, tmp_path, monkeypatch):
     torch.save(dict(meta=range(3)), tmp_path / 'model.pth')
-    monkeypatch.setenv('TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD', '1')
+    monkeypatch.setenv('TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD', value)
     assert _load_checkpoint(str(tmp_path / 'model.pth')) == dict(meta=range(3))
 
 

@@ -1,6 +1,8 @@
+import os
 import subprocess
 import sys
 from importlib.metadata import distributions
+from pathlib import Path
 
 import pytest
 import torch
@@ -122,3 +124,41 @@ def test_a_spawned_worker_can_unpickle_mmdets_types_first():
         [make_item(masks='bitmap')], None, num_workers=1, collate_fn=len, multiprocessing_context='spawn'
     )
     assert list(loader) == [2]
+
+
+@stand_in_only
+def test_mmcv_still_describes_its_environment():
+    from mmcv.utils import collect_env
+
+    found = collect_env()
+    assert found['MMCV Compiler'] == found['MMCV CUDA Compiler'] == 'n/a'
+
+
+FAMILY = """
+import multiprocessing, sys
+
+def report(depth):
+    print(sorted({'torch', 'mmbatch', 'numpy', 'mmcv._ext'} & set(sys.modules)), flush=True)
+    if depth:
+        start(depth - 1)
+
+def start(depth):
+    child = multiprocessing.get_context('spawn').Process(target=report, args=(depth,))
+    child.start()
+    child.join()
+
+if __name__ == '__main__':
+    import mmbatch
+    start(1)
+"""
+
+
+@stand_in_only
+def test_spawned_processes_get_the_stand_in_without_importing_torch(tmp_path):
+    (tmp_path / 'family.py').write_text(FAMILY)
+    environment = {**os.environ, 'PYTHONPATH': str(Path(_mmcv_ops.__file__).parents[2])}
+    result = subprocess.run(
+        [sys.executable, 'family.py'], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert result.stdout.splitlines() == ["['mmcv._ext']"] * 2, result.stderr
+    assert result.stderr.count('from torchvision') == 1
