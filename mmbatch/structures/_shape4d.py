@@ -39,6 +39,11 @@ class Shape4D:
         return cls(*(fill,) * (len(_AXES) - len(sizes)), *sizes)
 
     @classmethod
+    def from_hwc(cls, height: int, width: int, depth: int) -> Shape4D:
+        """Build the shape of one image."""
+        return cls(1, height, width, depth)
+
+    @classmethod
     def from_nchw(cls, sizes: Iterable[int]) -> Shape4D:
         """Build from the shape of an ``(N, C, H, W)``, ``(C, H, W)`` or ``(H, W)`` tensor."""
         batch, depth, height, width = cls.from_list(sizes)
@@ -59,6 +64,12 @@ class Shape4D:
     def replace(self, **axes: int) -> Shape4D:
         """Return a copy with other sizes on the named axes, as in ``shape.replace(depth=8)``."""
         return replace(self, **axes)
+
+    def with_axis(self, axis: int, size: int) -> Shape4D:
+        """Return a copy in which ``shape[axis]`` is ``size``. A negative axis counts from the end."""
+        if not -len(_AXES) <= axis < len(_AXES):
+            raise IndexError(f'Shape4D has the axes 0 to 3, or -4 to -1, but got {axis}.')
+        return self.replace(**{_AXES[axis]: size})
 
     def _combine(self, function: Callable[[Any, Any], Any], other: Shape4D | int) -> Shape4D:
         return Shape4D(*map(function, self, other if isinstance(other, Shape4D) else (other,) * 4))

@@ -15,6 +15,17 @@ def shapes(low, high):
     return st.builds(Shape4D, *[st.integers(low, high)] * 4)
 
 
+def test_one_image_and_an_axis_by_its_index():
+    shape = Shape4D.from_hwc(4, 5, 3)
+    assert shape == Shape4D(1, 4, 5, 3)
+    for axis in range(-4, 4):
+        sizes = list(shape)
+        sizes[axis] = 9
+        assert list(shape.with_axis(axis, 9)) == sizes
+    with pytest.raises(IndexError, match='axes 0 to 3'):
+        shape.with_axis(4, 9)
+
+
 def test_building_and_converting():
     assert Shape4D.from_list([5, 6]) == Shape4D(1, 1, 5, 6)
     assert Shape4D.from_list([5, 6], fill=0) == Shape4D(0, 0, 5, 6)
