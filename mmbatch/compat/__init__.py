@@ -1,11 +1,12 @@
 """Work-arounds for defects of the host frameworks, one module each. Importing the package applies them."""
 
-from . import _checkpoints, _mmcv_ops, _package_configs
+from . import _checkpoints, _mmcv_ops, _package_configs, _pinning
 from ._cpu_ranks import prepare_cpu_ranks
 from ._package_configs import SHIPPED_CONFIGS, find_base
 
 _mmcv_ops.install()
 _checkpoints.install()
 _package_configs.install()
+_pinning.install()
 
 __all__: list[str] = []

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from mmengine.structures import BaseDataElement
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
-from ..transport import send
+from ..transport import list_parcel, parcel, part_of, send
 from ._elements import map_fields
 from ._masks import LazyMasks
 
@@ -36,61 +36,87 @@ class ImageLayout(NamedTuple):
         return pixels[self.offset : self.end].view(self.dtype).as_strided(self.shape, strides)
 
 
-class Batch(Mapping[str, Any]):
+class Batch(MutableMapping[str, Any]):
     """What :func:`mmbatch.packed_collate` returns, for :class:`mmbatch.BatchPreprocessor`.
 
     It also reads like the result of ``pseudo_collate``, so hooks and stock preprocessors can use it:
     ``batch['inputs']`` is a list of ``(C, H, W)`` views of its pixels, and ``batch['data_samples']`` a list of samples.
+    A collate of your own may add to it, as in ``batch['weights'] = weights``.
     """
 
-    def __init__(self, pixels: Tensor, layouts: Sequence[ImageLayout], annotations: Tensor) -> None:
+    def __init__(
+        self, pixels: Tensor, layouts: Sequence[ImageLayout], annotations: Tensor, added: Iterable[tuple[str, Any]] = ()
+    ) -> None:
         self._pixels = pixels
         self._layouts = layouts
         self._annotations = annotations  # A pickle of the lists of everything else, by key.
+        self._added = dict(added)
+        self._opened: dict[str, Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A wrapper around the collate may have edited what it read, and then only the plain form is up to date.
-        if '_unpacked' in self.__dict__:
-            return dict, (self._unpacked,)
-        return Batch, (self._pixels, self._layouts, self._annotations)
+        added = parcel(self._added.items()) if self._added else ()
+        if self._is_packed:
+            return Batch, (self._pixels, self._layouts, self._annotations, added)
+        kept = {key: value for key, value in self._open().items() if key not in self._added}
+        return _plain, (kept, added)
+
+    @property
+    def _is_packed(self) -> bool:
+        """Whether the buffers are up to date. Whoever has read the images or samples may have edited them."""
+        return self._opened is None
 
     def pin_memory(self) -> Batch:
         """Return a copy with its pixels in page-locked memory. It doesn't refer to the worker's slot."""
-        if '_unpacked' in self.__dict__:
+        if not self._is_packed:
             return self
-        return Batch(self._pixels.pin_memory(), self._layouts, self._annotations.clone())
+        added = tree_map_only(Tensor, lambda tensor: tensor.pin_memory(), self._added)
+        return Batch(self._pixels.pin_memory(), self._layouts, self._annotations.clone(), added.items())
 
     def _unpack(self, device: torch.device | None = None) -> dict[str, Any]:
         """Return images on ``device``, after one copy at most, and new samples whose masks are still packed."""
-        if '_unpacked' in self.__dict__:
-            return self._unpacked
+        if not self._is_packed:
+            return dict(self)
         pixels = send(self._pixels, device)
         return {
-            'inputs': [layout.view(pixels) for layout in self._layouts],
+            'inputs': [part_of(pixels, layout.view(pixels)) for layout in self._layouts],
             **pickle.loads(self._annotations.numpy().data),
         }
 
-    @cached_property
-    def _unpacked(self) -> dict[str, Any]:
+    def _open(self) -> dict[str, Any]:
         def restore(value: Any) -> Any:
             return value.restore() if isinstance(value, LazyMasks) else value
 
-        batch = self._unpack()
-        if 'data_samples' in batch:
-            batch['data_samples'] = [
-                map_fields(sample, restore) if isinstance(sample, BaseDataElement) else sample
-                for sample in batch['data_samples']
-            ]
-        return batch
+        if self._opened is None:
+            batch = self._unpack()
+            if 'data_samples' in batch:
+                batch['data_samples'] = [
+                    map_fields(sample, restore) if isinstance(sample, BaseDataElement) else sample
+                    for sample in batch['data_samples']
+                ]
+            self._opened = {key: value if key == 'inputs' else list_parcel(value) for key, value in batch.items()}
+        return self._opened
 
     def __getitem__(self, key: str) -> Any:
-        return self._unpacked[key]
+        return self._added[key] if key in self._added else self._open()[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        (self._open() if key in ('inputs', 'data_samples') else self._added)[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._open().pop(key, None)
+        self._added.pop(key, None)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._unpacked)
+        return iter(self._open() | self._added)
 
     def __len__(self) -> int:
-        return len(self._unpacked)
+        return len(self._open() | self._added)
 
     def __repr__(self) -> str:
         return f'Batch({len(self._layouts)} images, {len(self._pixels)} bytes of pixels)'
+
+
+def _plain(kept: dict[str, Any], added: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    return kept | dict(added)

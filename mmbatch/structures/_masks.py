@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from ..transport import as_tensor
 from ._elements import Size, as_array, is_polygons
 
 
@@ -32,7 +32,7 @@ class LazyMasks(ABC):
         if issubclass(self.container, np.ndarray):
             return array
         if issubclass(self.container, Tensor):
-            return torch.from_numpy(array)
+            return as_tensor(array)
         masks = self.container([], *array.shape[1:])  # Given the masks, the constructor would copy them.
         masks.masks = array
         return masks

@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 import math
 import os
+import sys
+import warnings
 from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -20,7 +22,7 @@ from torch.multiprocessing.reductions import reduce_tensor
 from torch.utils.data import get_worker_info
 
 from ._pool import Pool, view
-from ._slots import Slot, receive
+from ._slots import Slot, obstacle, receive
 
 Spec = tuple[Sequence[int], torch.dtype]
 
@@ -45,7 +47,8 @@ class _Outbound(Tensor):
     """A tensor in a worker that knows a cheaper way to the training process than torch's."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-    place: tuple[_Cargo, int] | None = None
+    route: _Cargo | str | None = None
+    """Its slot, or why it has none. None stands for the message itself."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.as_subclass(Tensor).__reduce_ex__(protocol)
@@ -55,25 +58,45 @@ class _Outbound(Tensor):
 
 
 def _reduce(tensor: _Outbound) -> tuple[Any, ...]:
-    if tensor.place is None:
-        return _from_bytes, (tensor.flatten().contiguous().view(torch.uint8).numpy(), tuple(tensor.shape), tensor.dtype)
-    cargo, offset = tensor.place
-    if tensor.is_contiguous() and tensor.data_ptr() == cargo.memory.ctypes.data + offset:
-        return view, (cargo, offset, tuple(tensor.shape), tensor.dtype)
-    return reduce_tensor(tensor.clone())  # A wrapper around the collate moved it, in place.
+    route, shape = tensor.route, tuple(tensor.shape)
+    if route is None or not tensor.numel():
+        return _from_bytes, (tensor.flatten().contiguous().view(torch.uint8).numpy(), shape, tensor.dtype)
+    if isinstance(route, str):
+        return _without_slot, (tensor.as_subclass(Tensor), route)
+    storage = tensor.untyped_storage()
+    start = storage.data_ptr() - route.memory.ctypes.data
+    if not 0 <= start < len(route.memory):  # A wrapper around the collate moved it, in place.
+        return reduce_tensor(tensor.clone())
+    layout = shape, tensor.stride(), tensor.storage_offset()
+    return _from_slot, (route, start, storage.nbytes() // tensor.itemsize, tensor.dtype, layout)
 
 
 def _from_bytes(data: np.ndarray, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    return view(data, 0, shape, dtype).clone()
+    return view(data.copy(), 0, shape, dtype)
+
+
+def _from_slot(memory: np.ndarray, start: int, length: int, dtype: torch.dtype, layout: tuple[Any, ...]) -> Tensor:
+    return view(memory, start, (length,), dtype).as_strided(*layout)
+
+
+def _without_slot(tensor: Tensor, reason: str) -> Tensor:
+    _warn_once(reason)
+    return tensor
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(f"mmbatch hands batches over in torch's slower way, through /dev/shm: {reason}.", stacklevel=1)
 
 
 ForkingPickler.register(_Outbound, _reduce)
 
 
 @functools.lru_cache(maxsize=2)
-def _pool(pid: int, shared: bool) -> Pool:
-    """Keyed by process, so that a forked worker doesn't use its parent's blocks."""
-    return Pool(Slot, _SLOT_PATIENCE) if shared else Pool()
+def _pool(pid: int, sends: bool) -> tuple[Pool, str | None]:
+    """Also say why it has no slots, if it should. Keyed by process, so that a fork doesn't use its parent's blocks."""
+    reason = obstacle() if sends else None
+    return Pool(Slot, _SLOT_PATIENCE) if sends and reason is None else Pool(), reason
 
 
 def allocate(specs: Sequence[Spec]) -> list[Tensor]:
@@ -85,13 +108,16 @@ def allocate(specs: Sequence[Spec]) -> list[Tensor]:
     for shape, dtype in specs:
         offsets.append(offsets[-1] + math.ceil(math.prod(shape) * dtype.itemsize / _ALIGNMENT) * _ALIGNMENT)
     # Slots need Linux. Elsewhere torch shares the tensors in its own way.
-    shared = get_worker_info() is not None and hasattr(os, 'memfd_create')
-    block, memory = _pool(os.getpid(), shared).take(offsets.pop())
+    pool, reason = _pool(os.getpid(), get_worker_info() is not None and sys.platform == 'linux')
+    block, memory = pool.take(offsets.pop())
     tensors = [view(memory, offset, *spec) for offset, spec in zip(offsets, specs, strict=True)]
-    if not isinstance(block, Slot):
-        return tensors
-    cargo = _Cargo(block, memory)
-    return [_outbound(t, (cargo, offset) if t.numel() else None) for t, offset in zip(tensors, offsets, strict=True)]
+    route = _Cargo(block, memory) if isinstance(block, Slot) else reason
+    return tensors if route is None else [_outbound(tensor, route) for tensor in tensors]
+
+
+def part_of(whole: Tensor, part: Tensor) -> Tensor:
+    """Let ``part``, a view of a tensor from :func:`allocate`, cross as that tensor would."""
+    return _outbound(part, whole.route) if isinstance(whole, _Outbound) else part
 
 
 def small(tensor: Tensor) -> Tensor:
@@ -99,7 +125,7 @@ def small(tensor: Tensor) -> Tensor:
     return tensor if get_worker_info() is None or tensor.requires_grad else _outbound(tensor, None)
 
 
-def _outbound(tensor: Tensor, place: tuple[_Cargo, int] | None) -> _Outbound:
+def _outbound(tensor: Tensor, route: _Cargo | str | None) -> _Outbound:
     outbound = tensor.as_subclass(_Outbound)
-    outbound.place = place
+    outbound.route = route
     return outbound

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._pool import view
+from ._pool import as_tensor, view
 
 _NUMPY_TYPES = {torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64}
 
@@ -39,7 +39,7 @@ class TensorPickler(pickle.Pickler):
 
 
 def _array_tensor(data: Any, shape: tuple[int, ...], dtype: str) -> Tensor:
-    return torch.from_numpy(np.ndarray(shape, dtype, data))
+    return as_tensor(np.ndarray(shape, dtype, data))
 
 
 def _tensor(kind: type[Tensor], data: Any, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:

@@ -23,12 +23,23 @@ def lease(memory: np.ndarray) -> np.ndarray:
     return np.frombuffer(memory.data, np.uint8)
 
 
+def as_tensor(array: np.ndarray) -> Tensor:
+    """Like ``torch.from_numpy``, but the array lives as long as the tensor, even if torch moves its storage."""
+    return _anchored(torch.from_numpy(array), array)
+
+
+def _anchored(tensor: Tensor, memory: np.ndarray) -> Tensor:
+    # A queue or share_memory_() gives a storage new memory and drops the old, to which tensor.numpy() still points.
+    tensor.untyped_storage()._memory = memory  # type: ignore[attr-defined]
+    return tensor
+
+
 def view(memory: np.ndarray, offset: int, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """Return a tensor over part of ``memory``, with a storage of its own size for the sake of ``deepcopy``."""
     nbytes = math.prod(shape) * dtype.itemsize
     if nbytes == 0:
         return torch.empty(tuple(shape), dtype=dtype)
-    return torch.frombuffer(memory[offset : offset + nbytes], dtype=dtype).view(tuple(shape))
+    return _anchored(torch.frombuffer(memory[offset : offset + nbytes], dtype=dtype), memory).view(tuple(shape))
 
 
 class Block:

@@ -3,7 +3,11 @@
 import copy
 import itertools
 import os
+import subprocess
+import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -54,6 +58,34 @@ def test_a_forked_child_does_not_free_its_parents_batch():
     os.waitpid(child, 0)
     assert sum(1 for _ in batches) == 29
     assert numbers(kept['inputs']) == [0, 1]
+
+
+@both_collates
+def test_a_forked_child_keeps_its_batch_while_the_parent_trains_on(collate):
+    batches = iter(loader(collate, workers=1))
+    held = next(batches)
+    trained, report = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.close(report)
+            os.read(trained, 1)
+            os._exit(int([np.unique(image.numpy()).tolist() for image in held['inputs']] != [[0], [1]]))
+        finally:
+            os._exit(2)
+    del held
+    addresses = [batch['inputs'][0].data_ptr() for batch in batches]
+    os.write(report, b'!')
+    os.close(report)
+    os.close(trained)
+    assert os.waitpid(child, 0)[1] == 0
+    assert len(set(addresses)) <= 6, 'buffers are no longer reused'
+
+
+def test_an_array_outlives_the_move_of_its_tensors_storage():
+    """In a process of its own, since the failure is a read of unmapped memory."""
+    command = [sys.executable, '-m', 'tests.collate.moved_storages']
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (result.returncode, result.stdout.splitlines()[-1:]) == (0, ['changed: []']), result.stdout + result.stderr
 
 
 @both_collates

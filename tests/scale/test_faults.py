@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from torch.utils.data import DataLoader
 
-from mmbatch import packed_collate
-from tests.collate.plain_items import Numbered
+from mmbatch import flat_collate, packed_collate
+from tests.collate.plain_items import Numbered, in_slot
 
 pytestmark = pytest.mark.skipif(sys.platform != 'linux', reason='reads /proc')
 ROOT = Path(__file__).parents[2]
@@ -67,6 +67,13 @@ def test_the_trainer_lets_go_of_a_finished_workers_slots():
     eventually(lambda: slots(os.getpid()) <= before)
 
 
+@pytest.mark.parametrize('collate', [packed_collate, flat_collate])
+def test_batches_come_in_slots_on_a_python_without_memfd_create(collate, monkeypatch):
+    monkeypatch.delattr(os, 'memfd_create', raising=False)  # As in conda's.
+    batches = DataLoader(Numbered(6), 2, num_workers=1, collate_fn=collate)
+    assert [in_slot(batch['inputs'][0]) for batch in batches] == [True] * 3
+
+
 def output(*command):
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
@@ -79,6 +86,10 @@ def test_a_trainer_that_ends_while_a_slot_is_unmapped_exits_cleanly():
 
 def test_more_batches_kept_than_there_are_file_descriptors():
     assert output(*TRAINER, 'few descriptors') == ['150 64'] * 2
+
+
+def test_with_proc_closed_batches_arrive_after_one_warning():
+    assert output(*TRAINER, 'closed proc') == ['0 2 4 0 2 4'] * 2 + ['1 warning about os.setuid']
 
 
 def test_a_small_dev_shm():

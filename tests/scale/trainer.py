@@ -1,9 +1,13 @@
 """A training process for the tests to starve, interrupt and kill: ``python -m tests.scale.trainer MODE``."""
 
+import ctypes
+import importlib
 import itertools
+import os
 import resource
 import sys
 import time
+import warnings
 
 from torch.utils.data import DataLoader
 
@@ -31,6 +35,21 @@ def main(mode):
         print(sum(1 for _ in loader))
         while _slots._mappings:  # The slot leaves this table first, and its 400 MB then take a while to unmap.
             time.sleep(0.001)
+    elif mode == 'closed proc':
+        # Python itself may lie where only root can read it.
+        for name in ('numpy.random', 'multiprocessing.resource_sharer', 'hmac'):
+            importlib.import_module(name)
+        list(DataLoader(range(1), num_workers=1, collate_fn=list))
+        if os.getuid() == 0:
+            os.setuid(65534)
+        else:
+            ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE, which is what setuid changes.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter('always')
+            for collate in (packed_collate, flat_collate):
+                loader = DataLoader(Numbered(6), 2, num_workers=1, collate_fn=collate)
+                print(*(int(preprocessor(batch, True)['inputs'][0].max()) for _ in range(2) for batch in loader))
+        print(sum('os.setuid' in str(warning.message) for warning in caught), 'warning about os.setuid')
     else:
         batches = iter(DataLoader(Numbered(10**7), 4, num_workers=2, collate_fn=packed_collate))
         for step in itertools.count():

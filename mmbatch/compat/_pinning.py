@@ -1,0 +1,24 @@
+"""Let a ``Batch`` pin itself. Before 2.11, torch's loader takes any mapping apart without asking for its method.
+
+This module can go with the support for torch 2.10.
+"""
+
+from typing import Any
+
+import torch
+from mmengine.utils import digit_version
+from torch.utils.data._utils import pin_memory as stock_module
+
+from ..structures import Batch
+
+_stock_pin = stock_module.pin_memory
+
+
+def _pin(data: Any, *args: Any, **kwargs: Any) -> Any:
+    return data.pin_memory() if isinstance(data, Batch) else _stock_pin(data, *args, **kwargs)
+
+
+def install() -> None:
+    """Everything but a ``Batch`` is pinned as before."""
+    if digit_version(torch.__version__)[:2] < (2, 11):
+        stock_module.pin_memory = _pin
