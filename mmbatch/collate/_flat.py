@@ -10,7 +10,7 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 
-from ..structures import FlatMasks, describe, flatten
+from ..structures import FlatMasks, check_prompts, describe, flatten
 from ..transport import Spec, allocate, small
 from ._samples import read_samples
 
@@ -33,6 +33,7 @@ def flat_collate(
     """
     images, rest = read_samples(data_batch)
     samples = rest.pop('data_samples', [None] * len(images))
+    check_prompts(samples)
     sizes = [(image.shape[1], image.shape[2]) for image in images]
     specs: list[Spec] = [(image.shape, image.dtype) for image in images]
     if not use_ms_training:

@@ -18,25 +18,27 @@ from ..transport import allocate, is_plain_data, parcel
 @COLLATE_FUNCTIONS.register_module()
 def padded_collate(
     data_batch: Sequence[Sequence[Any]], block_size: int | None = None, *, _scope_: str | None = None
-) -> tuple[PaddedImages, tuple[Any, ...]]:
+) -> tuple[Any, ...]:
     """Turn ``(image, target)`` pairs into ``(PaddedImages, targets)``.
 
     Args:
-        data_batch: Pairs of a ``(C, H, W)`` tensor and anything at all. The targets arrive as they are, in a tuple.
+        data_batch: Tuples of one length, each a ``(C, H, W)`` tensor and then anything at all, or nothing. Each further
+            column, such as the targets or the paths, arrives as it is, in a tuple.
         block_size: The batch's largest height and width are rounded up to a multiple of this.
         _scope_: Ignored. mmengine adds it to an inherited config.
     """
     for index, sample in enumerate(data_batch):
-        if not isinstance(sample, (tuple, list)) or len(sample) != 2:
+        if not isinstance(sample, (tuple, list)) or not sample or len(sample) != len(data_batch[0]):
             size = f' of {len(sample)}' if isinstance(sample, (tuple, list)) else ''
             raise TypeError(
-                f'padded_collate takes (image, target) pairs, but sample {index} is a {type(sample).__name__}{size}. '
-                "Return a pair from the dataset, or use packed_collate for mmdet's samples."
+                f'padded_collate takes (image, ...) tuples of one length, but sample {index} is a '
+                f"{type(sample).__name__}{size}. Return such tuples, or use packed_collate for mmdet's samples."
             )
-    return _pad([image for image, _ in data_batch], block_size), parcel(target for _, target in data_batch)
+    images = _pad([sample[0] for sample in data_batch], block_size)
+    return images, *map(parcel, zip(*(sample[1:] for sample in data_batch), strict=True))
 
 
-def make_padded_collate(block_size: int | None = None) -> Callable[..., tuple[PaddedImages, tuple[Any, ...]]]:
+def make_padded_collate(block_size: int | None = None) -> Callable[..., tuple[Any, ...]]:
     """Return :func:`padded_collate` for one block size. It can be pickled for spawn workers."""
     check_block_size(block_size)
     return functools.partial(padded_collate, block_size=block_size)
@@ -46,8 +48,9 @@ def _pad(images: list[Tensor], block_size: int | None) -> PaddedImages:
     """Do what ``pad_images`` does, but write each pixel once, and into the buffer that crosses."""
     size = padded_size(images, block_size)
     images = [image.as_subclass(Tensor) for image in images]
+    no_padding = all(image.shape[1:] == size for image in images)
     if not all(map(is_plain_data, images)):
-        return PaddedImages(*pad_images(images, block_size))
+        return PaddedImages(*pad_images(images, block_size), no_padding)
     count, channels = len(images), len(images[0])
     tensors, masks = allocate([((count, channels, *size), images[0].dtype), ((count, *size), torch.bool)])
     for image, tensor, mask in zip(images, tensors, masks, strict=True):
@@ -56,4 +59,4 @@ def _pad(images: list[Tensor], block_size: int | None) -> PaddedImages:
             out[..., :height, :width] = content
             out[..., :height, width:] = padding
             out[..., height:, :] = padding
-    return PaddedImages(tensors, masks)
+    return PaddedImages(tensors, masks, no_padding)

@@ -9,13 +9,13 @@ import torch
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
-from ..structures import Batch, check_images, check_targets, unflatten
+from ..structures import Batch, check_images, check_prompts, check_targets, unflatten
 from ..transport import send, send_all
 
 
 def read_batch(data: Any, device: torch.device, training: bool, output: str) -> tuple[list[Tensor], list[Any] | None]:
     """Return ``(C, H, W)`` images on ``device``, and the samples if there are any."""
-    checked = isinstance(data, Batch)
+    checked = isinstance(data, Batch) and data._is_packed
     if checked:
         data = data._unpack(device)
     if (
@@ -44,6 +44,8 @@ def read_batch(data: Any, device: torch.device, training: bool, output: str) -> 
         inputs = check_images(list(inputs), samples or [None] * len(inputs))
         if training and samples is not None:
             check_targets(inputs, samples)
+    if training and samples is not None:
+        check_prompts(samples)
     return send_all(inputs, device), samples
 
 

@@ -14,12 +14,24 @@ from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from ..structures import Pieces, TypedBatch, concatenate, has_layout, lineage
+from ..structures import (
+    Labels,
+    Pieces,
+    TypedBatch,
+    concatenate,
+    empty_like,
+    has_layout,
+    instance_count,
+    is_per_instance,
+    lineage,
+    names_instances,
+)
 from ..transport import SMALL_BYTES, allocate, is_plain_data, small
 
 # A part of the result, to be called once the batch's buffer exists. Its size is known only after the whole walk.
 Later = Callable[[], Any]
 
+_MISSING = object()
 _user_rules: dict[type, Callable[[list[Any]], Any]] = {}
 
 
@@ -37,6 +49,9 @@ def register_collate_rule(kind: type, rule: Callable[[list[Any]], Any]) -> None:
 @COLLATE_FUNCTIONS.register_module()
 def typed_collate(data_batch: Sequence[Any], *, _scope_: str | None = None) -> Any:
     """Collate as torch's ``default_collate`` does, but make a ``TypedBatch`` of images, boxes, masks and the like.
+
+    In a dict, plain numbers with a row for each of its boxes or masks become ``Labels``, and a sample without instances
+    may leave such fields out.
 
     Args:
         data_batch: Samples of one structure, made of mappings, sequences, named tuples and dataclasses.
@@ -111,14 +126,18 @@ class _Walk:
             raise (TypeError if isinstance(error, TypeError) else ValueError)(f'{path}: {error}') from None
 
     def _mapping(self, values: Sequence[Mapping[Any, Any]], path: str) -> Later:
-        first = values[0]
-        for index, value in enumerate(values):
-            if value.keys() != first.keys():
-                key = next(iter(set(first) ^ set(value)))
-                has, lacks = (0, index) if key in first else (index, 0)
+        counts = [instance_count(value) for value in values]
+        items = {}
+        for key in dict.fromkeys(key for value in values for key in value):
+            column = [value.get(key, _MISSING) for value in values]
+            if any(count is not None for count in counts):
+                column = _as_rows(key, column, [count or 0 for count in counts])
+            absent = [value is _MISSING for value in column]
+            if any(absent):
+                has, lacks = absent.index(False), absent.index(True)
                 raise ValueError(f'{path}[{key!r}] is in sample {has}, but not in sample {lacks}. Give it to all.')
-        items = {key: self.visit([value[key] for value in values], f'{path}[{key!r}]') for key in first}
-        return lambda: _replace_items(first, _finish(items))
+            items[key] = self.visit(column, f'{path}[{key!r}]')
+        return lambda: _replace_items(values[0], _finish(items))
 
     def _sequence(self, values: Sequence[Sequence[Any]], path: str) -> Later:
         for index, value in enumerate(values):
@@ -181,6 +200,20 @@ class _Walk:
         self._filled = allocate([(shape, dtype) for _, shape, dtype in self._large]) if self._large else []
         for out, (tensors, _, _) in zip(self._filled, self._large, strict=True):
             concatenate(tensors, out)
+
+
+def _as_rows(name: Any, column: list[Any], counts: list[int]) -> list[Any]:
+    """Give a field that has a row for each instance a type that says so, and no rows where an empty sample lacks it."""
+    given = {index: value for index, value in enumerate(column) if value is not _MISSING}
+    # Where all samples have equally many instances, anything else of that length would match by chance.
+    telling = names_instances(name) or len(set(counts)) > 1
+    ruled = any(_user_rule(type(value)) for value in given.values())
+    if telling and not ruled and is_per_instance(name, list(given.values()), [counts[index] for index in given]):
+        given = {
+            index: Labels(value.copy() if isinstance(value, np.ndarray) else value) for index, value in given.items()
+        }
+    empty = empty_like(next(iter(given.values()))) if len(given) < len(column) else None
+    return [given.get(index, _MISSING if count or empty is None else empty) for index, count in enumerate(counts)]
 
 
 def _finish(items: dict[Any, Later]) -> dict[Any, Any]:

@@ -13,7 +13,22 @@ from torch.utils._pytree import tree_leaves
 
 from ..registry import MODELS
 from ..render import RENDERERS
-from ..structures import PaddedImages, Piece, Pieces, Size, TypedBatch, check_images, check_targets, lineage, updated
+from ..structures import (
+    Labels,
+    PaddedImages,
+    Piece,
+    Pieces,
+    Size,
+    TypedBatch,
+    check_images,
+    check_targets,
+    empty_like,
+    instance_count,
+    is_per_instance,
+    lineage,
+    names_instances,
+    updated,
+)
 from ..targets import Scene, SceneOptions
 from ..transforms import Clock, Recipe, TransformConfig
 from ._emit import Emitter
@@ -66,11 +81,15 @@ class BatchTransforms(nn.Module):
         self._options = SceneOptions(True, flip_indices=flip_indices, fixed_fields=tuple(fixed_fields))
         self._images, self._renderer = ImageWriter(mean, std), require_choice('renderer', renderer, RENDERERS)
         self._emitter = Emitter(pad_mask=True, pad_seg=True, boxtype2tensor=False)
+        self._empty_fields: dict[str, Any] = {}
+        self._image_fields = set(fixed_fields)
 
     def forward(self, images: TypedBatch | PaddedImages, targets: Mapping[str, Any] | None = None) -> Any:
         """Return ``(images, targets)`` in the types they came in, or the images alone if there are no targets."""
         sources = _read_images(images)
         fields, others = _read_targets({} if targets is None else targets, len(sources))
+        if targets is not None:
+            fields += self._implied_fields(fields, others, len(sources))
         samples = [_sample(index, source, fields, others) for index, source in enumerate(sources)]
         pixels, samples = self._run(
             [each.as_subclass(Tensor) for each in sources], samples, isinstance(images, PaddedImages)
@@ -85,7 +104,26 @@ class BatchTransforms(nn.Module):
         if targets is None:
             return images
         canvas = pixels.shape[2], pixels.shape[3]
-        return images, {**targets, **{field.name: field.restore(samples, canvas).to(pixels.device) for field in fields}}
+        return images, {**targets, **{field.name: field.restore(samples, canvas, pixels.device) for field in fields}}
+
+    def _implied_fields(self, fields: Sequence[_Field], others: dict[str, Any], count: int) -> list[_Field]:
+        """Return the fields of instances that came as no typed batch. Those among ``others`` are taken out of it."""
+        counts = [instance_count({field.name: field.samples[index] for field in fields}) for index in range(count)]
+        if counts[0] is None:
+            # A batch of images without objects may have no such fields, and still get objects from a mosaic's cache.
+            if any(field.column != _SEMANTIC for field in fields):
+                return []
+            empties = {name: empty for name, empty in self._empty_fields.items() if name not in others}
+            return [_Field(name, TypedBatch.from_samples([empty] * count)) for name, empty in empties.items()]
+        implied: list[_Field] = []
+        for name, value in list(others.items()):
+            if name not in self._image_fields and is_per_instance(name, list(value), [n or 0 for n in counts]):
+                implied.append(_PlainField(name, others.pop(name)))
+            elif not names_instances(name):  # For good, or it would follow when a later batch matches it by chance.
+                self._image_fields.add(name)
+        empties = {field.name: empty_like(field.samples[0]) for field in (*fields, *implied)}
+        self._empty_fields = {name: empty for name, empty in empties.items() if empty is not None}
+        return implied
 
     def _run(
         self, images: list[Tensor], samples: list[BaseDataElement], padding_mask: bool
@@ -122,7 +160,7 @@ class _Field:
     def read(self, index: int, size: Size) -> Any:
         sample = self.samples[index]
         canvas = tuple(getattr(sample, 'canvas_size', size))
-        if canvas != size:
+        if canvas != size and len(sample):
             raise ValueError(
                 f'targets[{self.name!r}] of sample {index} has canvas_size {canvas}, but its image is {size}. Give the '
                 "image's (height, width)."
@@ -136,7 +174,7 @@ class _Field:
             return rows.new_empty(0, *size)
         return rows[:, None] if self.column == 'keypoints' and rows.ndim == 2 else rows
 
-    def restore(self, samples: Sequence[BaseDataElement], canvas: Size) -> TypedBatch:
+    def restore(self, samples: Sequence[BaseDataElement], canvas: Size, device: torch.device) -> Any:
         restored = []
         for sample, like in zip(samples, self.samples, strict=True):
             value = sample.gt_sem_seg.sem_seg[0] if self.column == _SEMANTIC else sample.gt_instances.get(self.column)
@@ -148,7 +186,28 @@ class _Field:
                 value = value.as_subclass(type(like))
                 vars(value).update(vars(like), **{'canvas_size': canvas} if hasattr(like, 'canvas_size') else {})
             restored.append(value)
-        return TypedBatch.from_samples(restored)
+        return TypedBatch.from_samples(restored).to(device)
+
+
+class _PlainField(_Field):
+    """A stack or a list with a row for each instance. It comes back as it came, unless its rows no longer stack."""
+
+    def __init__(self, name: str, values: Any) -> None:
+        super().__init__(name, TypedBatch.from_samples([Labels(value) for value in values]))
+        self.values = values
+
+    def restore(self, samples: Sequence[BaseDataElement], canvas: Size, device: torch.device) -> Any:
+        batch = super().restore(samples, canvas, device)
+        rows = [each.as_subclass(Tensor) for each in batch]
+        if isinstance(self.values, Tensor):
+            return torch.stack(rows) if len({len(each) for each in rows}) == 1 else batch
+        return [_like(new, old) for new, old in zip(rows, self.values, strict=True)]
+
+
+def _like(rows: Tensor, original: Any) -> Any:
+    if isinstance(original, Tensor):
+        return rows
+    return rows.tolist() if isinstance(original, list | tuple) else rows.numpy(force=True)
 
 
 def _convert_boxes(rows: Tensor, like: Any, inwards: bool) -> Tensor:

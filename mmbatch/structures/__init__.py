@@ -1,7 +1,7 @@
 """The types that batches are made of."""
 
 from ._batch import Batch, ImageLayout
-from ._checks import check_images, check_targets
+from ._checks import check_images, check_prompts, check_targets
 from ._elements import (
     Size,
     as_array,
@@ -20,6 +20,7 @@ from ._labels import Labels
 from ._layouts import Piece, has_layout, lineage
 from ._masks import LazyMasks, PackedMasks, lazy, mask_size
 from ._padded import PaddedImages
+from ._rows import empty_like, instance_count, is_per_instance, names_instances
 from ._shape4d import Shape4D
 from ._typed import Pieces, TypedBatch, concatenate
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._elements import Size, as_array, describe, fields, is_polygons, stride_of
+from ._elements import Size, as_array, describe, fields, is_polygons
 from ._masks import mask_size
 
 
@@ -39,6 +39,20 @@ def check_targets(images: Sequence[Tensor], samples: Sequence[Any]) -> None:
             raise ValueError(f'{describe(index, sample)} {problem}')
 
 
+def check_prompts(samples: Sequence[Any]) -> None:
+    """For training only. In evaluation a label is a class of the dataset, which may have no prompt."""
+    for index, sample in enumerate(samples):
+        texts = getattr(sample, 'texts', None)
+        labels = None if texts is None else getattr(getattr(sample, 'gt_instances', None), 'labels', None)
+        if texts is None or labels is None:
+            continue
+        if outside := [label for label in as_array(labels).ravel().tolist() if not 0 <= label < len(texts)]:
+            raise ValueError(
+                f'{describe(index, sample)} has {outside[0]} in gt_instances.labels, but only {len(texts)} texts. A '
+                "label is an index into the sample's own texts: renumber the labels wherever the texts are chosen."
+            )
+
+
 def _problem(columns: dict[str, Any], sample: Any, size: Size) -> str | None:
     if 'bboxes' in columns:
         boxes = as_array(columns['bboxes'])
@@ -50,24 +64,15 @@ def _problem(columns: dict[str, Any], sample: Any, size: Size) -> str | None:
                 )
         if len(boxes) and (problem := _box_problem(boxes)):
             return problem
-    texts = getattr(sample, 'texts', None)
-    if texts is not None and 'labels' in columns:
-        labels = as_array(columns['labels'])
-        outside = labels[(labels < 0) | (labels >= len(texts))]
-        if len(outside):
-            return (
-                f'has {outside[0]} in gt_instances.labels, but only {len(texts)} texts. A label is an index into the '
-                "sample's own texts: renumber the labels wherever the texts are chosen."
-            )
     masks = columns.get('masks')
     if masks is not None and len(masks) and not is_polygons(masks):
+        # Other sizes have their uses: crops of the boxes, or the original size in a test pipeline.
         found = mask_size(masks)
-        # Test pipelines load annotations after resizing, so their masks keep the original size.
-        if stride_of(found, size) is None and found != tuple(getattr(sample, 'ori_shape', ())[:2]):
+        if found != size and found == size[::-1] and found != tuple(getattr(sample, 'ori_shape', ())[:2]):
             return (
                 f'has gt_instances.masks of {found[0]}x{found[1]} but an image of {size[0]}x{size[1]} (height x '
-                'width). Masks must have the size of the image, or be evenly downsampled. Check the width and height '
-                'in the annotation file, and that each transform in the pipeline moves masks too.'
+                'width). Check the width and height in the annotation file, and that each transform in the pipeline '
+                'turns the masks with the image.'
             )
     return None
 

@@ -109,11 +109,15 @@ class FlatMasks:
         # Pipelines don't always resize the masks of an image without objects.
         filled = [i for i, sample in enumerate(samples) if len(sample.gt_instances.labels)]
         strides = {index: stride_of(parts[index].size, sizes[index]) for index in filled}
+        own_sizes = {parts[index].size for index in filled}
+        if len(own_sizes) == 1 and (None in strides.values() or len(set(strides.values())) > 1):
+            return cls(parts, dtype, own_sizes.pop())  # No maps of the images: crops of the boxes, for one.
         for index, stride in strides.items():
             if stride is None or stride != strides[filled[0]]:
                 raise ValueError(
                     f'{describe(index, samples[index])} has masks of {parts[index].size} for an image of '
-                    f'{sizes[index]}. All masks of a batch must be downsampled from their images by one factor.'
+                    f'{sizes[index]}. All masks of a batch must have one size, or be downsampled from their images '
+                    'by one factor.'
                 )
         stride = (strides[filled[0]] if filled else stride_of(parts[0].size, sizes[0])) or 1
         covers = [(canvas[0] // stride, canvas[1] // stride), *(parts[index].size for index in filled)]
@@ -160,8 +164,8 @@ def unflatten(flat: Mapping[str, Any], sizes: Sequence[Size], sample_type: type[
         columns['labels'] = torch.from_numpy(table[rows, 1].astype(np.int64))
         data: dict[str, Any] = {}
         if masks is not None:
-            stride = stride_of(masks.shape[1:], canvas) or 1
-            own = masks if size == canvas else masks[:, : -(-size[0] // stride), : -(-size[1] // stride)]
+            stride = None if size == canvas else stride_of(masks.shape[1:], canvas)
+            own = masks if stride is None else masks[:, : -(-size[0] // stride), : -(-size[1] // stride)]
             if overlap:
                 data['gt_panoptic_seg'] = PixelData(pan_seg=own[index : index + 1])
             else:

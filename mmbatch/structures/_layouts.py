@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,9 +116,12 @@ _LAYOUTS = {
 }
 
 
-def lineage(kind: type) -> tuple[str, ...]:
+def _lineage(kind: type) -> tuple[str, ...]:
     """Return ``'package.Class'`` for ``kind`` and for each of its bases."""
     return tuple(f'{base.__module__.partition(".")[0]}.{base.__name__}' for base in kind.__mro__)
+
+
+lineage: Callable[[type], tuple[str, ...]] = functools.lru_cache(maxsize=1024)(_lineage)
 
 
 def has_layout(kind: type) -> bool:

@@ -11,10 +11,14 @@ from torch import Tensor
 
 @dataclass(eq=False)
 class PaddedImages:
-    """``(B, C, H, W)`` images, and a bool ``(B, H, W)`` mask that is True on padding, or None if there is none."""
+    """``(B, C, H, W)`` images, and a bool ``(B, H, W)`` mask that is True on padding, or None if there is none.
+
+    ``no_padding`` says that the sizes alone rule padding out, so that a model such as RF-DETR needn't read the mask.
+    """
 
     tensors: Tensor
     mask: Tensor | None = None
+    no_padding: bool = False
 
     def __post_init__(self) -> None:
         shape, mask = tuple(self.tensors.shape), self.mask
@@ -22,6 +26,7 @@ class PaddedImages:
             raise ValueError(f'tensors must be (B, C, H, W), but is {shape}.')
         if mask is not None and (mask.dtype != torch.bool or tuple(mask.shape) != (shape[0], *shape[2:])):
             raise ValueError(f'mask must be bool {(shape[0], *shape[2:])}, but is {mask.dtype} {tuple(mask.shape)}.')
+        self.no_padding = self.no_padding or mask is None
 
     def __len__(self) -> int:
         return len(self.tensors)
@@ -42,11 +47,12 @@ class PaddedImages:
         tensors = self.tensors.to(*args, **kwargs)
         non_blocking = kwargs.get('non_blocking', False)
         mask = None if self.mask is None else self.mask.to(tensors.device, non_blocking=non_blocking)
-        return PaddedImages(tensors, mask)
+        return PaddedImages(tensors, mask, self.no_padding)
 
     def pin_memory(self) -> PaddedImages:
         """Return a copy in page-locked memory. ``DataLoader(pin_memory=True)`` calls this."""
-        return PaddedImages(self.tensors.pin_memory(), None if self.mask is None else self.mask.pin_memory())
+        mask = None if self.mask is None else self.mask.pin_memory()
+        return PaddedImages(self.tensors.pin_memory(), mask, self.no_padding)
 
 
 def _span(flags: Tensor) -> slice:

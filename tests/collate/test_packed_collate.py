@@ -100,7 +100,6 @@ def without_a_mask():
     [
         (make_item(boxes=[[1, 2, np.nan, 4]], seed=1), r'not finite: gt_instances.bboxes\[0\]'),
         (make_item(boxes=[[1, 2, 3, 4], [9, 2, 3, 4]], seed=1), r'inverted.*gt_instances.bboxes\[1\] is \[9.0'),
-        (make_item(boxes=3, meta=dict(texts=['a', 'b']), seed=1), 'has 2 in gt_instances.labels, but only 2 texts'),
         (make_item(boxes=1, masks=box_masks([[0, 0, 4, 4]], (48, 32)), seed=1), 'masks of 48x32 but an image of 32x48'),
         (without_a_mask(), 'has 5 boxes but 4 masks'),
         (make_item(image=torch.zeros(1, 32, 48), seed=1), 'has 1 channels'),
@@ -110,6 +109,41 @@ def without_a_mask():
 def test_a_bad_sample_is_named(collate, bad, message):
     with pytest.raises(ValueError, match=rf'sample 1 \(images/1.jpg\).*{message}'):
         collate([make_item(), bad])
+
+
+@pytest.mark.parametrize('collate', [packed_collate, flat_collate, pseudo_collate])
+def test_a_label_without_a_text_is_named_in_training(collate):
+    items = [make_item(meta=dict(texts=['a', 'b'])), make_item(boxes=3, meta=dict(texts=['a', 'b']), seed=1)]
+    with pytest.raises(ValueError, match=r'sample 1 \(images/1.jpg\) has 2 in gt_instances.labels, but only 2 texts'):
+        BatchPreprocessor()(collate(items), True)
+
+
+@pytest.mark.parametrize('collate', [packed_collate, pseudo_collate])
+def test_validation_may_have_fewer_prompts_than_classes(collate):
+    items = [make_item(boxes=3, meta=dict(texts=['a']))]
+    assert_same(BatchPreprocessor()(collate(items), False), DetDataPreprocessor()(pseudo_collate(items), False))
+
+
+def with_crops():
+    crops = np.random.default_rng(0).integers(0, 2, (2, 56, 56), np.uint8)
+    return [make_item(size, masks=BitmapMasks(crops, 56, 56)) for size in [(96, 130), (40, 150)]], crops
+
+
+@pytest.mark.parametrize('pad_mask', [False, True])
+@pytest.mark.parametrize('collate', [packed_collate, pseudo_collate])
+def test_masks_cropped_to_their_boxes_pass_as_in_stock_until_a_transform_would_move_them(collate, pad_mask):
+    items, _ = with_crops()
+    ours = BatchPreprocessor(pad_mask=pad_mask)(collate(items), True)
+    with pytest.raises(ValueError, match=r'sample 0 .* has masks of \(56, 56\) for an image of \(96, 130\)'):
+        BatchPreprocessor(transforms=[dict(type='mmbatch.RandomFlip', prob=1.0)])(collate(items), True)
+    assert_same(ours, DetDataPreprocessor(pad_mask=pad_mask)(pseudo_collate(items), True))
+
+
+def test_masks_cropped_to_their_boxes_pass_in_the_flat_format():
+    items, crops = with_crops()
+    flat = flat_collate(items, use_ms_training=True)
+    for batch in (flat, *(BatchPreprocessor(output='flat')(each, True) for each in (flat, packed_collate(items)))):
+        assert np.array_equal(batch['data_samples']['masks'], np.vstack([crops, crops]))
 
 
 def test_flat_boxes_downsampled_masks_and_masks_of_the_original_size_are_legal():

@@ -37,6 +37,27 @@ def test_equals_zero_fill_and_copy(sizes, block, channels, dtype):
     assert collated == tuple(targets)
 
 
+@pytest.mark.parametrize(
+    ('sizes', 'block', 'expected'),
+    [([(8, 12), (8, 12)], None, True), ([(8, 12)], 4, True), ([(8, 12)], 8, False), ([(8, 12), (8, 11)], 4, False)],
+)
+def test_no_padding_as_rf_detr_reads_it(sizes, block, expected, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, 'pin_memory', lambda tensor: tensor.clone())
+    batch, _ = padded_collate([(torch.ones(3, *size), {}) for size in sizes], block)
+    assert batch.no_padding is batch.to('meta').no_padding is expected
+    assert batch.mask.any() != expected
+    assert PaddedImages(batch.tensors).no_padding
+    assert batch.pin_memory().no_padding is expected
+
+
+@pytest.mark.parametrize('length', [1, 2, 3])
+def test_samples_of_any_length(length):
+    samples = [(torch.ones(3, 4, 4), dict(id=index), f'{index}.jpg')[:length] for index in range(2)]
+    ((images, *rest),) = torch.utils.data.DataLoader(samples, 2, num_workers=1, collate_fn=padded_collate)
+    assert images.tensors.shape == (2, 3, 4, 4)
+    assert rest == [(dict(id=0), dict(id=1)), ('0.jpg', '1.jpg')][: length - 1]
+
+
 def test_the_rounded_strip_is_padding():
     batch, _ = padded_collate([(torch.zeros(3, 30, 50), None), (torch.zeros(3, 50, 30), None)], block_size=32)
     assert batch.tensors.shape == (2, 3, 64, 64)
