@@ -98,7 +98,7 @@ def test_a_batch_holds_no_descriptor_for_its_tensors(collate):
 @pytest.mark.parametrize('collate', [padded_collate, typed_collate])
 def test_the_loaders_pinning_reaches_every_tensor(collate, monkeypatch):
     # Pinning needs an accelerator, so moving to the meta device stands in for it.
-    monkeypatch.setattr(torch.Tensor, 'pin_memory', lambda tensor: tensor.to('meta'))
+    monkeypatch.setattr(torch.Tensor, 'pin_memory', lambda tensor, *device: tensor.to('meta'))
     images, targets = pin_memory(collate([sample(1), sample(2)]))
     if collate is padded_collate:
         tensors = [*images.decompose(), targets[1]['boxes'], targets[1]['labels']]

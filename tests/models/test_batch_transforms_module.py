@@ -13,6 +13,7 @@ tv = pytest.importorskip('torchvision.tv_tensors')
 masks_to_boxes = pytest.importorskip('torchvision.ops').masks_to_boxes
 F = pytest.importorskip('torchvision.transforms.v2.functional')
 
+NEW_TYPES = hasattr(tv, 'KeyPoints')  # torchvision 0.23 brought them, and rotated boxes.
 FLIP = dict(type='RandomFlip', prob=1.0)
 RESIZE = dict(type='Resize', scale=(128, 120), keep_ratio=False)
 
@@ -27,7 +28,7 @@ def sample(count, size=(48, 64), format='XYXY'):
     return tv.Image((classes * 50).byte().expand(3, -1, -1)), dict(
         boxes=tv.BoundingBoxes(F.convert_bounding_box_format(corners, 'XYXY', format), format=format, canvas_size=size),
         masks=tv.Mask(masks),
-        centres=tv.KeyPoints(corners.view(-1, 2, 2).mean(1), canvas_size=size),
+        **dict(centres=tv.KeyPoints(corners.view(-1, 2, 2).mean(1), canvas_size=size)) if NEW_TYPES else {},
         classes=Labels(torch.arange(1, count + 1)),
         stuff=tv.Mask(classes),
         weather=Labels(7),
@@ -52,10 +53,12 @@ def test_a_flip_equals_torchvisions(format):
             assert_same(targets[name][index], F.horizontal_flip(target[name]))
         for name in ('classes', 'weather'):
             assert_same(targets[name][index], target[name])
-    assert targets['centres'][0].tolist() == [[53, 19], [35, 21]]
+    if NEW_TYPES:
+        assert targets['centres'][0].tolist() == [[53, 19], [35, 21]]
     assert targets['name'] == ['2.jpg', '0.jpg', '3.jpg']
 
 
+@pytest.mark.skipif(not NEW_TYPES, reason='needs torchvision 0.23')
 @settings(max_examples=10, derandomize=True, deadline=None)
 @given(seed=st.integers(0, 999), renderer=st.sampled_from(['cpu', 'torch']))
 def test_everything_follows_through_a_mosaic_and_a_rotation(seed, renderer):
@@ -77,6 +80,7 @@ def test_everything_follows_through_a_mosaic_and_a_rotation(seed, renderer):
                 assert not (0 < x < 128 and 0 < y < 96) or mask[int(y), int(x)]
 
 
+@pytest.mark.skipif(not NEW_TYPES, reason='needs torchvision 0.23')
 @pytest.mark.parametrize('format', ['CXCYWHR', 'XYWHR', 'XYXYXYXY'])
 def test_a_rotated_box_stays_on_its_object(format):
     def corners(boxes):

@@ -13,6 +13,8 @@ from mmbatch.structures import TypedBatch
 tv = pytest.importorskip('torchvision.tv_tensors')
 v2 = pytest.importorskip('torchvision.transforms.v2')
 
+NEW_TYPES = hasattr(tv, 'KeyPoints')  # torchvision 0.23 brought them, rotated boxes and clamping modes.
+
 
 def boxes(rows, canvas=(8, 8), format='XYXY', **options):
     return tv.BoundingBoxes(rows, format=format, canvas_size=canvas, **options)
@@ -25,6 +27,8 @@ def make(name, count, size, rng):
     def polygons():
         return [[rng.random(2 * rng.integers(3, 7)) for _ in range(rng.integers(1, 4))] for _ in range(count)]
 
+    if name == 'boxes' and not NEW_TYPES:
+        return boxes(rng.random((count, 4)), size, 'CXCYWH')
     return {
         'image': lambda: tv.Image(rng.integers(0, 256, (3, 4, 5), np.uint8)),
         'video': lambda: tv.Video(rng.random((2, 3, 4, 5))),
@@ -53,7 +57,7 @@ def content(sample):
     return sample
 
 
-WITH_ROWS = ['boxes', 'keypoints', 'masks', 'labels', 'mm_boxes', 'bitmaps', 'polygons']
+WITH_ROWS = ['boxes', *['keypoints'] * NEW_TYPES, 'masks', 'labels', 'mm_boxes', 'bitmaps', 'polygons']
 ALL = [*WITH_ROWS, 'image', 'video', 'semantic', 'label']
 LAYOUTS = st.lists(
     st.tuples(st.integers(0, 3), st.tuples(st.integers(1, 4), st.integers(1, 4))), min_size=1, max_size=4
@@ -112,7 +116,8 @@ def test_data_offsets_and_attributes():
     batch = typed_collate([boxes([]), boxes([[1, 2, 3, 4]]), boxes([[0.5, 0, 1, 1], [2, 2, 3, 3]])])
     assert batch.data.tolist() == [[1, 2, 3, 4], [0.5, 0, 1, 1], [2, 2, 3, 3]]
     assert batch.offsets.tolist() == [0, 0, 1, 3]
-    assert (batch.format, batch.canvas_size, batch.clamping_mode) == (tv.BoundingBoxFormat.XYXY, (8, 8), 'soft')
+    assert (batch.format, batch.canvas_size) == (tv.BoundingBoxFormat.XYXY, (8, 8))
+    assert not NEW_TYPES or batch.clamping_mode == 'soft'
     assert typed_collate([boxes([]), boxes([])]).data.shape == (0, 4)
     batch.data.mul_(2)
     assert batch[1].tolist() == [[2, 4, 6, 8]]
