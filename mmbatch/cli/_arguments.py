@@ -2,10 +2,12 @@
 
 import re
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, DictAction
 
+from .._errors import InputError
 from ..config import check_steps, load_config, remove_steps, shipped_configs
 
 _PATH_KEY = re.compile(
@@ -53,7 +55,7 @@ def add_config_arguments(parser: ArgumentParser) -> None:
 
 
 def add_data_arguments(parser: ArgumentParser) -> None:
-    """Add the arguments of :func:`config_options`."""
+    """Add ``--data`` and ``--cfg-options``."""
     parser.add_argument('--data', metavar='FOLDER', help='use this COCO export, and size the heads for its classes')
     add_options_argument(parser)
 
@@ -69,15 +71,24 @@ def add_options_argument(parser: ArgumentParser) -> None:
     )
 
 
-def config_options(args: Namespace) -> dict[str, Any]:
+def _config_options(args: Namespace) -> dict[str, Any]:
     """``--cfg-options``, and the settings that ``--data`` stands for."""
     data = {} if args.data is None else {'coco_folder.root': args.data, 'coco_folder.override': True}
     return (args.cfg_options or {}) | data
 
 
+def folder_settings(args: Namespace) -> dict[str, Any]:
+    """The settings of ``coco_folder``, for a command that writes them into a file and takes no others."""
+    options = _config_options(args)
+    if others := [key for key in options if not key.startswith('coco_folder.')]:
+        raise InputError(f'--cfg-options takes only settings of coco_folder here. Set {others[0]} in the config.')
+    settings = {key.removeprefix('coco_folder.'): value for key, value in options.items()}
+    return settings | ({'root': str(Path(settings['root']).expanduser().absolute())} if settings.get('root') else {})
+
+
 def read_config(args: Namespace, checkpoint: str | None = None) -> Config:
     """The config that the arguments describe: for training, or to test ``checkpoint``."""
-    cfg = load_config(args.config, config_options(args), checkpoint, print)
+    cfg = load_config(args.config, _config_options(args), checkpoint, print)
     remove_steps(cfg, args.without)
     if checkpoint is None:
         check_steps(cfg)

@@ -8,6 +8,7 @@ from mmengine.config import Config
 from .._errors import InputError
 from ..config import find_config
 from ..convert import Options, make_fast, report, write_converted
+from ._arguments import add_data_arguments, folder_settings
 
 
 def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
@@ -70,6 +71,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the file to write (default: NAME_fast.py, beside a file of yours, or here for a package's config)",
     )
     parser.add_argument('--force', action='store_true', help='overwrite that file if it exists')
+    add_data_arguments(parser)
     add_conversion_arguments(parser, 'the device, with the twins of mmbatch 0.1.0')
 
 
@@ -81,7 +83,7 @@ def run(args: Namespace) -> None:
         raise InputError(f'--output must name a .py file, but is {output}.')
     if output.exists() and not args.force:
         raise InputError(f'{output} exists. Pass --force to overwrite it, or choose another --output.')
-    conversion = write_converted(args.config, output, conversion_options(args))
+    conversion = write_converted(args.config, output, conversion_options(args), folder_settings(args))
     print(report(conversion))
     if conversion.edits:
         print(f'\nWrote {output}. Train with it as with the original.')

@@ -1,12 +1,14 @@
 """Save a conversion as a config file, and only if that file loads as what was meant."""
 
+import copy
 import uuid
 from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
 
 from .._errors import InputError
-from ..config import apply_edits, explain_stale, find_config, settings_of
+from ..config import Edit, apply_edits, explain_stale, find_config, settings_of
 from ._conversion import convert
 from ._options import BARE, Options
 from ._result import Conversion
@@ -31,8 +33,22 @@ def _load_text(text: str, folder: Path, name: str) -> Config:
         path.unlink(missing_ok=True)
 
 
-def write_converted(name: str, output: Path, options: Options = BARE) -> Conversion:
-    """Convert the config ``name``, as the command takes it, into ``output``. Without edits, nothing is written."""
+def _use_data(cfg: Config, data: dict[str, Any]) -> Conversion:
+    """The file only names the folder, so that it still holds once images or classes have been added."""
+    from ..datasets import expand_coco_folder
+
+    edits = [Edit(('coco_folder',), settings_of(cfg).get('coco_folder', {}) | data)]
+    if 'runner_type' not in cfg:
+        edits.append(Edit(('runner_type',), 'mmbatch.CocoFolderRunner'))
+    apply_edits(trial := copy.deepcopy(cfg), edits)
+    return Conversion(edits, expand_coco_folder(trial).splitlines(), inputs=[('coco_folder',)])
+
+
+def write_converted(name: str, output: Path, options: Options = BARE, data: dict[str, Any] | None = None) -> Conversion:
+    """Convert the config ``name``, as the command takes it, into ``output``. Without edits, nothing is written.
+
+    ``data`` has settings of ``coco_folder``.
+    """
     source = find_config(name)
     if output.exists() and output.samefile(source):
         raise InputError(f'{output} is the config that the new one inherits from. Choose another --output.')
@@ -44,6 +60,8 @@ def write_converted(name: str, output: Path, options: Options = BARE) -> Convers
         conversion = convert(cfg, options)
     except InputError as reason:
         raise InputError(f'cannot convert {name}: {reason}') from reason
+    if data:
+        conversion += _use_data(cfg, data)
     if conversion.edits:
         lazy = Config._is_lazy_import(str(source))
         header = inherit(name) if from_package else inherit_file(source, output.parent, lazy)

@@ -27,6 +27,7 @@ _NOT_IN_EXPORTS = {
     'rotated boxes': lambda name, step: step.get('box_type') not in (None, 'hbox'),
     'proposals': lambda name, step: name == 'LoadProposals',
     'tracks': lambda name, step: name == 'LoadTrackAnnotations',
+    'texts for its own classes': lambda name, step: step.get('class_text_path'),
     'unlabelled images': lambda name, step: name == 'MultiBranch',
 }
 
@@ -134,15 +135,18 @@ def _passes_itself(dataset: dict, scope: str | None) -> bool:
     return any(base.__module__.startswith('mmyolo.') for base in getattr(kind, '__mro__', ()))
 
 
-def _emptied(dataset: dict, cfg: Config) -> dict[str, Any]:
-    """A ``CocoFolderDataset`` with the pipeline of ``dataset``, and no paths yet."""
-    for step in _configs(dataset):
+def _refuse_other_tasks(loader: dict, cfg: Config) -> None:
+    for step in _configs(loader):
         for what, loads in _NOT_IN_EXPORTS.items():
             if loads(_name(step), step):
                 raise InputError(
                     f'{cfg.filename} needs {what} ({_name(step)}), and only boxes and masks are read from an export. '
                     'Choose a config for detection or instance segmentation.'
                 )
+
+
+def _emptied(dataset: dict, cfg: Config) -> dict[str, Any]:
+    """A ``CocoFolderDataset`` with the pipeline of ``dataset``, and no paths yet."""
     scope: dict[str, Any] = {}
     while 'datasets' in dataset or 'dataset' in dataset:
         scope |= {key: dataset[key] for key in ('_scope_',) if key in dataset}
@@ -186,6 +190,7 @@ def expand_coco_folder(cfg: Config, checkpoint: str | None = None) -> str:
         if checkpoint and split != 'test':
             continue
         if override:
+            _refuse_other_tasks(loaders[split], cfg)
             holder['dataset'] = _emptied(holder['dataset'], cfg)
         if _name(dataset := holder['dataset']) != 'CocoFolderDataset':
             continue
