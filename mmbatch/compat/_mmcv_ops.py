@@ -79,12 +79,18 @@ class _TorchvisionOps(ModuleType):
         aligned: bool,
         **size: Any,
     ) -> None:
-        from torchvision.ops import roi_align
+        import torch
+        import torchvision  # noqa: F401  (it registers the kernel)
 
         if pool_mode != _AVERAGE:
             _refuse('roi_align with pool_mode=max')
         input = _widened(input)
-        output.copy_(roi_align(input, rois.to(input.dtype), output.shape[2:], spatial_scale, sampling_ratio, aligned))
+        # The kernel is deterministic. When asked for that, the public function compiles a far hungrier version anyway.
+        output.copy_(
+            torch.ops.torchvision.roi_align(
+                input, rois.to(input.dtype), spatial_scale, *output.shape[2:], sampling_ratio, aligned
+            )
+        )
 
     @staticmethod
     def roi_align_backward(
@@ -102,6 +108,11 @@ class _TorchvisionOps(ModuleType):
         import torch
 
         grad = _widened(grad_output)
+        if torch.are_deterministic_algorithms_enabled() and not grad.is_cpu:  # torch refuses the kernel's atomic sums.
+            from mmbatch.compat._roi_gradient import roi_align_gradient
+
+            grad_input.copy_(roi_align_gradient(grad, rois, grad_input.shape, spatial_scale, sampling_ratio, aligned))
+            return
         # The public function offers its gradient only by way of a second forward pass.
         grad_input.copy_(
             torch.ops.torchvision._roi_align_backward(

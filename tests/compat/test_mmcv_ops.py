@@ -68,6 +68,38 @@ def test_roi_align_gradient():
     assert torch.autograd.gradcheck(lambda x: RoIAlign((2, 3), 0.5)(x, rois), features)
 
 
+class OffTheCpu(torch.Tensor):
+    is_cpu = False
+
+
+@stand_in_only
+@pytest.mark.parametrize('device', ['cpu', pytest.param('cuda', marks=pytest.mark.cuda)])
+@pytest.mark.parametrize(('samples', 'aligned'), [(0, True), (0, False), (2, True), (3, False)])
+def test_roi_align_has_a_deterministic_gradient(device, samples, aligned, monkeypatch):
+    from mmcv.ops import roi_align
+
+    corners = torch.rand(150, 2) * 50 - 12  # Some lie outside the image, and some have no size.
+    sizes = torch.rand(150, 2) * 40 * (torch.rand(150, 2) > 0.1)
+    rois = torch.cat([torch.randint(0, 2, (150, 1)) * 2, corners, corners + sizes], dim=1).double().to(device)
+    features = torch.rand(3, 2, 11, 17, dtype=torch.float64, device=device, requires_grad=True)
+    weights = torch.rand(150, 2, 3, 4, dtype=torch.float64, device=device)
+
+    def gradient():
+        return torch.autograd.grad(roi_align(features, rois, (3, 4), 0.5, samples, 'avg', aligned), features, weights)
+
+    expected = gradient()
+    if device == 'cpu':  # Act as torch does on a GPU, where it refuses the kernel.
+        monkeypatch.setattr(_mmcv_ops, '_widened', lambda tensor: tensor.as_subclass(OffTheCpu))
+        monkeypatch.setattr(torch.ops.torchvision, '_roi_align_backward', None)
+    torch.use_deterministic_algorithms(True)
+    try:
+        first, second = gradient(), gradient()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert torch.equal(*first, *second)
+    torch.testing.assert_close(first, expected)
+
+
 @stand_in_only
 def test_other_ops_name_themselves_and_the_fix():
     from mmcv.ops import roi_align, soft_nms
