@@ -1,6 +1,8 @@
 """Run the CUDA tests and the GPU benchmarks, and write both results to one JSON file: ``check_gpu.py [FILE]``."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,7 +14,8 @@ ROOT = Path(__file__).resolve().parents[1]
 
 def main(destination: str = 'gpu-results.json') -> int:
     # Only the files that may hold CUDA tests are collected, since others import ONNX and the like.
-    files = [path for path in ROOT.glob('tests/**/test_*.py') if 'cuda' in path.read_text(encoding='utf-8')]
+    files = [path for path in ROOT.glob('tests/**/test_*.py') if re.search('cuda|DEVICES', path.read_text('utf-8'))]
+    os.environ.setdefault('CUBLAS_WORKSPACE_CONFIG', ':4096:8')  # deterministic=True needs it before CUDA starts.
     with tempfile.TemporaryDirectory() as scratch:
         tests, bench = Path(scratch, 'tests.xml'), Path(scratch, 'bench.json')
         commands = (
