@@ -1,8 +1,8 @@
-"""On a CUDA device: the hand-over, the renderers, and training RTMDet-tiny. All of it runs on drawn images."""
+"""On a CUDA device: the hand-over, the renderers, and training two detectors."""
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import itertools
 import multiprocessing
 import os
@@ -11,6 +11,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from multiprocessing.context import BaseContext
@@ -20,25 +21,27 @@ from typing import Any, NamedTuple
 import cv2
 import torch
 from mmdet.models import DetDataPreprocessor
-from mmdet.registry import DATASETS, MODELS
 from mmdet.utils import register_all_modules
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.logging import MMLogger
 from mmengine.model import revert_sync_batchnorm
 from mmengine.optim import build_optim_wrapper
+from mmengine.registry import MODELS, init_default_scope
 from mmengine.runner import set_random_seed
 
 from ..collate import packed_collate, read_batch
-from ..config import load_config
+from ..config import build_loader, build_preprocessor
+from ..convert import Options, make_fast
 from ..models import BatchPreprocessor
-from ..plan import Paint, compile_picture, footprint
+from ..plan import Blend, Paint, Picture, Shared, compile_picture, footprint
 from ..render import launch, render, tabulate
 from ._hand_over import NORMALISE
 from ._harness import Report, batches
-from ._recipes import data_options
+from ._stock import STOCK, data_options, recipe_config
 from ._workloads import WORKLOADS, Samples, Workload
 
+_DETECTORS = {'RTMDet-tiny': 'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py', 'YOLOv8-s': STOCK['YOLOv8-s']}
 _RENDERERS = ('torch', 'triton')
 _PREFETCH = 2  # Batches that each worker of a DataLoader has ready.
 
@@ -52,10 +55,11 @@ class Setup(NamedTuple):
     workers: tuple[int, ...] = (2, 4, 8)
     calls: int = 5
     """The fewest calls that warm a case up, and the fewest that are timed."""
+    data: Path | None = None
 
     def milliseconds(self, step: Callable[[], object], workers: int = 0, length: int = 1) -> float:
         """Time ``step`` until the device has finished it, once what ``workers`` had prepared beforehand is used up."""
-        device = torch.get_device_module(self.device)
+        device = getattr(torch, self.device.type)
         for _ in range(self.calls + _PREFETCH * workers):
             step()
         device.synchronize()
@@ -105,26 +109,32 @@ def _hand_over(setup: Setup) -> Report:
     return Report(f'Hand-over: {setup.workload}', rows, "One worker, pinned. Ratios are to the faster of mmdet's rows.")
 
 
-def _config(setup: Setup, data: dict[str, Any], renderer: str | None) -> Config:
-    """Return RTMDet-tiny as mmdet has it or, with a renderer, with each step of its recipe replaced by its twin."""
-    cfg = load_config('mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py', {'model.backbone.init_cfg': None})
-    dataset = cfg.train_dataloader.dataset
-    dataset.update(data)
-    recipe = dataset.pipeline[2:-1]
-    for step, key in itertools.product(recipe, ('img_scale', 'scale', 'crop_size', 'size')):
-        if key in step:
-            step[key] = tuple(side * setup.side // 640 for side in step[key])
-    if renderer is not None:
-        dataset.pipeline = [*dataset.pipeline[:2], {'type': 'mmbatch.PackDetInputs'}]
-        twins = [{**step, 'type': f'mmbatch.{step["type"]}'} for step in recipe]
-        cfg.model.data_preprocessor.update(type='mmbatch.BatchPreprocessor', transforms=twins, renderer=renderer)
+def _scale_sizes(settings: Any, side: int) -> None:
+    """Edit a recipe for 640 pixels into one for ``side``."""
+    if isinstance(settings, dict):
+        for key in settings.keys() & ('img_scale', 'scale', 'crop_size', 'size', 'border'):
+            settings[key] = tuple(length * side // 640 for length in settings[key])
+    if isinstance(settings, dict | list):
+        for value in settings.values() if isinstance(settings, dict) else settings:
+            _scale_sizes(value, side)
+
+
+def _config(name: str, setup: Setup, data: dict[str, Any], to: str | None = None, renderer: str = 'auto') -> Config:
+    """Return a detector's stock config or, with ``to``, what ``--fast --to`` makes of it."""
+    cfg = recipe_config(_DETECTORS[name], data)
+    cfg.model.backbone.init_cfg = None
+    _scale_sizes([cfg.train_dataloader, cfg.custom_hooks], setup.side)
+    if to is not None:
+        make_fast(cfg, Options(to))
+        cfg.model.data_preprocessor.renderer = renderer
+    init_default_scope(cfg.default_scope)
     return cfg
 
 
 def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
-    cfg = _config(setup, data, 'triton')
-    dataset = DATASETS.build(cfg.train_dataloader.dataset)
-    preprocessor = MODELS.build(cfg.model.data_preprocessor)
+    cfg = _config('RTMDet-tiny', setup, data, 'device')
+    dataset = build_loader(cfg).dataset
+    preprocessor: Any = build_preprocessor(cfg)
     for batch in itertools.islice(batches(dataset, setup.batch_size, packed_collate, workers=0), 3):
         scenes, normalization = preprocessor._plan(*read_batch(batch, setup.device, True, 'samples'), True)
     pictures = [scene.picture for scene in scenes]
@@ -133,7 +143,7 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     if table is None:
         raise RuntimeError('the kernel refused the RTMDet recipe.')
     cases: dict[str, Callable[[], object]] = {
-        'torch': lambda: render(pictures, normalization, out, 'torch'),
+        'torch': lambda: render(list(map(_undrawn, pictures)), normalization, out, 'torch'),
         **({'kornia': _kornia(out)} if find_spec('kornia') else {}),
         'triton': lambda: render(pictures, normalization, out, 'triton'),
         'triton, the launch alone': lambda: launch(table, normalization.pad_value, out),
@@ -155,6 +165,13 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     )
 
 
+def _undrawn(picture: Picture) -> Picture:
+    """The torch renderer keeps what mixup shares. In training, only the partners can have been drawn before."""
+    if isinstance(picture, Blend):
+        return replace(picture, children=(_undrawn(picture.children[0]), picture.children[1]))
+    return replace(picture) if isinstance(picture, Shared) else picture
+
+
 def _kornia(like: torch.Tensor) -> Callable[[], object]:
     from kornia import augmentation
 
@@ -171,41 +188,50 @@ def _kornia(like: torch.Tensor) -> Callable[[], object]:
     return lambda: steps(images / 255)
 
 
-def _training(setup: Setup, data: dict[str, Any]) -> Report:
-    def measure(renderer: str | None, workers: int) -> float:
+def _training(name: str, setup: Setup, data: dict[str, Any]) -> Report:
+    cfg = _config(name, setup, data)
+    model = revert_sync_batchnorm(MODELS.build(cfg.model)).to(setup.device)
+    model.init_weights()
+    cfg.optim_wrapper.optimizer.lr = 1e-5  # Without the schedule's warm-up, the loss could diverge.
+    wrapper = build_optim_wrapper(model, cfg.optim_wrapper)
+
+    def measure(cfg: Config, workers: int) -> float:
         set_random_seed(0)
-        cfg = _config(setup, data, renderer)
-        collate = pseudo_collate if renderer is None else packed_collate
-        loader = setup.loader(DATASETS.build(cfg.train_dataloader.dataset), setup.batch_size, collate, workers)
-        model = revert_sync_batchnorm(MODELS.build(cfg.model)).to(setup.device)
-        model.init_weights()
-        optimiser = copy.deepcopy(cfg.optim_wrapper)
-        optimiser.optimizer.lr = 1e-5  # Without the schedule's warm-up, the loss could diverge.
-        wrapper = build_optim_wrapper(model, optimiser)
+        built, model.data_preprocessor = build_loader(cfg), build_preprocessor(cfg).to(setup.device)
+        loader = setup.loader(built.dataset, setup.batch_size, built.collate_fn, workers)
         ms = setup.milliseconds(lambda: model.train_step(next(loader), wrapper), workers, length=3)
         return setup.batch_size / ms * 1e3
 
+    paths = {'stock': cfg} | {
+        f'--to {to}, {renderer}': _config(name, setup, data, to, renderer)
+        for to, renderer in itertools.product(('workers', 'device'), _RENDERERS)
+    }
     rows = []
     for workers in setup.workers:
-        rates = {renderer or 'stock': measure(renderer, workers) for renderer in (None, *_RENDERERS)}
-        ratios = {f'{renderer} / stock': rates[renderer] / rates['stock'] for renderer in _RENDERERS}
-        rows.append({'workers': workers, **rates, **ratios})
+        rates = {path: measure(each, workers) for path, each in paths.items()}
+        best = max(list(rates)[1:], key=rates.__getitem__)
+        rows.append({'workers': workers, **rates, 'our fastest': best, 'times stock': rates[best] / rates['stock']})
     note = f'Batches of {setup.batch_size} in float32, on {os.cpu_count()} cores. torch and triton are our renderers.'
-    return Report('Training RTMDet-tiny: images a second', rows, note)
+    return Report(f'Training {name}: images a second', rows, note)
 
 
 def measure(setup: Setup) -> list[Report]:
     register_all_modules()
     MMLogger.get_current_instance().setLevel('ERROR')
     set_random_seed(0)
-    with tempfile.TemporaryDirectory() as scratch:
-        data = data_options(None, Path(scratch))
-        return [_hand_over(setup), _rendering(setup, data), _training(setup, data)]
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):  # pycocotools reports progress.
+        data = data_options(setup.data, Path(scratch))
+        reports = [_hand_over(setup), _rendering(setup, data)]
+        for name, config in _DETECTORS.items():
+            package = config.partition('::')[0]
+            skipped = Report(f'Training {name}', [{'result': f'skipped: {package} is not installed'}])
+            reports.append(_training(name, setup, data) if find_spec(package) else skipped)
+        return reports
 
 
-def _measure_on_cuda(seconds: float) -> list[Report]:
+def _measure_on_cuda(seconds: float, data: Path | None) -> list[Report]:
     card = {'device': torch.cuda.get_device_name(), 'CUDA': torch.version.cuda, 'Triton': version('triton')}
-    return [Report('GPU', [card]), *measure(Setup(torch.device('cuda', 0), seconds))]
+    return [Report('GPU', [card]), *measure(Setup(torch.device('cuda', 0), seconds, data=data))]
 
 
 def run(args: Namespace) -> Iterator[Report]:
@@ -214,4 +240,4 @@ def run(args: Namespace) -> Iterator[Report]:
         return
     # The other suites fork this process, so CUDA is used in another.
     with ProcessPoolExecutor(1, multiprocessing.get_context('spawn'), _one_thread) as pool:
-        yield from pool.submit(_measure_on_cuda, args.seconds).result()
+        yield from pool.submit(_measure_on_cuda, args.seconds, args.data).result()

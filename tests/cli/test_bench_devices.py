@@ -2,6 +2,7 @@
 
 import math
 from argparse import Namespace
+from importlib.util import find_spec
 
 import torch
 
@@ -13,10 +14,12 @@ from tests.devices import triton_kernel
 def test_the_gpu_suite_runs_on_the_cpu():
     setup = _gpu.Setup(torch.device('cpu'), 0, Workload(1, 16, (32, 32), 2), 32, batch_size=2, workers=(1,), calls=1)
     with triton_kernel(interpreted=True):
-        hand_over, rendering, training = reports = _gpu.measure(setup)
+        hand_over, rendering, *training = reports = _gpu.measure(setup)
     assert [row['path'] for row in hand_over.rows][-2:] == ['mmbatch, torch', 'mmbatch, triton']
     assert {'torch', 'triton', 'a copy of the output'} <= {row['renderer'] for row in rendering.rows}
-    assert {'stock', 'torch', 'triton'} <= training.rows[0].keys()
+    paths = {'stock', *(f'--to {to}, {name}' for to in ('workers', 'device') for name in ('torch', 'triton'))}
+    assert [report.title.split(':')[0] for report in training] == ['Training RTMDet-tiny', 'Training YOLOv8-s']
+    assert all(paths <= report.rows[0].keys() for report in training[: 2 if find_spec('mmyolo') else 1])
     figures = [cell for report in reports for row in report.rows for cell in row.values() if isinstance(cell, float)]
     assert all(0 < figure < math.inf for figure in figures)
 
