@@ -119,7 +119,7 @@ def _scale_sizes(settings: Any, side: int) -> None:
             _scale_sizes(value, side)
 
 
-def _config(name: str, setup: Setup, data: dict[str, Any], to: str | None = None, renderer: str = 'auto') -> Config:
+def _config(name: str, setup: Setup, data: dict[str, Any], to: Any = None, renderer: str = 'auto') -> Config:
     """Return a detector's stock config or, with ``to``, what ``--fast --to`` makes of it."""
     cfg = recipe_config(_DETECTORS[name], data)
     cfg.model.backbone.init_cfg = None

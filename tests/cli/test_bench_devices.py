@@ -24,6 +24,11 @@ def test_the_gpu_suite_runs_on_the_cpu():
     assert all(0 < figure < math.inf for figure in figures)
 
 
+def test_timing_needs_nothing_that_torch_2_3_lacks(monkeypatch):
+    monkeypatch.delattr(torch, 'get_device_module', raising=False)
+    assert _gpu.Setup(torch.device('cpu'), 0).milliseconds(int) > 0
+
+
 def test_the_gpu_suite_says_that_it_was_skipped(monkeypatch):
     monkeypatch.setattr(torch.cuda, 'is_available', lambda: False)
     (report,) = _gpu.run(Namespace(seconds=0))

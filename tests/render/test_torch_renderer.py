@@ -1,6 +1,7 @@
 """The torch renderer's ways of saving work change no pixel."""
 
 import gc
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch.plan import LEVELS, ColourTable, Projection, Recolour, Source, Warp
-from mmbatch.render import Normalization, _torch, _torch_layers, render
+from mmbatch.plan import LEVELS, ColourTable, Projection, Recolour, Region, Source, Warp
+from mmbatch.render import Normalization, _torch, _torch_layers, _triton_table, render
 from tests.devices import DEVICES, watched
 from tests.helpers import NORMALISE, make_item, step
 from tests.render.test_cpu_and_torch_agree import STEPS, smooth_items
@@ -103,3 +104,15 @@ def test_a_device_without_autocast():
     """torch 2.3 has none for 'mps', as no torch has for 'meta'."""
     preprocessor = BatchPreprocessor(transforms=[step('RandomAffine')]).to('meta')
     assert preprocessor(packed_collate([make_item()]), True)['inputs'].shape == (1, 3, 32, 48)
+
+
+class Blur(NamedTuple):
+    layer: int
+    region: Region
+
+
+@pytest.mark.parametrize(('renderer', 'module'), [('torch', _torch), ('triton', _triton_table)])
+def test_an_unknown_step_is_an_error(renderer, module, monkeypatch):
+    monkeypatch.setattr(module, 'compile_picture', lambda *_: [Blur(0, Region(0, 0, 4, 4))])
+    with pytest.raises(TypeError, match='no code for the step Blur'):
+        drawn([Source(torch.zeros(3, 4, 4))], renderer)

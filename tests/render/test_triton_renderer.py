@@ -9,9 +9,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch.plan import ColourTable
+from mmbatch.plan import ColourTable, Computed, Projection, Warp
 from mmbatch.plan._picture import Blend, Recolour, Source
-from mmbatch.render import render
+from mmbatch.render import _triton, render
 from mmbatch.render._normalization import Normalization
 from tests.devices import triton_kernel
 from tests.helpers import NORMALISE, make_item, step
@@ -91,6 +91,32 @@ def test_colour_rounds_as_the_reference_does(device, shift, mixed):
     picture = Recolour(Blend((first, second), (32, 32)) if mixed else first, ColourTable.hsv_shift(shift), (32, 32))
     # A mixup of whole pixels has exact halves, which `grid_sample` keeps only at sizes that are powers of two.
     torch.testing.assert_close(*drawn(device, picture), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize('hsv', [False, True])
+def test_a_weighted_blend_and_a_table_take_one_launch(device, hsv, monkeypatch):
+    launches, launch = [], _triton.launch
+    monkeypatch.setattr(_triton, 'launch', lambda *args: launches.append(launch(*args)))
+    first, second = (Source(item['inputs'].to(device)) for item in noise([(20, 24)] * 2))
+    table = ColourTable.of(np.random.default_rng(0).integers(0, 256, (3, 256)), hsv)
+    ours, reference = drawn(device, Blend((first, Recolour(second, table, (20, 24))), (20, 24), 0.3))
+    torch.testing.assert_close(ours, reference, atol=2e-3, rtol=0)
+    assert len(launches) == 1
+    if not hsv:
+        looked_up = torch.from_numpy(table.values).to(device).gather(1, second.pixels.flatten(1).long())
+        torch.testing.assert_close(ours[0], 0.7 * first.pixels + 0.3 * looked_up.view(3, 20, 24))
+
+
+def test_a_function_gets_the_pixels_drawn_so_far(device):
+    source = Source(noise([(8, 12)])[0]['inputs'].to(device))
+    for renderer in ('triton', 'torch'):
+        mirrored = Warp(source, Projection.flip((8, 12), True, False), None)
+        picture = Warp(
+            Computed((mirrored,), lambda image: 255 - image, (8, 12)), Projection.flip((8, 12), False, True), None
+        )
+        out = torch.empty(1, 3, 8, 12, device=device)
+        render([picture], Normalization((0, 1, 2), (0, 0, 0), (1, 1, 1)), out, renderer)
+        assert torch.equal(out[0], 255.0 - source.pixels.flip(1, 2))
 
 
 def drawn(device, picture):
