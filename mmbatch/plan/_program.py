@@ -79,7 +79,7 @@ def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
 
 
 def compile_picture(
-    picture: Picture, render_shared: Callable[[Shared], Source] | None = None, layer: int = 0, outline: bool = False
+    picture: Picture, render_shared: Callable[[Shared], Picture] | None = None, layer: int = 0, outline: bool = False
 ) -> list[Step]:
     """Return the steps that draw ``picture``.
 

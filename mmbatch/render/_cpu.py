@@ -55,8 +55,9 @@ def _array(picture: Picture) -> np.ndarray:
 
 
 def _pixels(picture: Picture) -> Tensor:
-    source = picture if isinstance(picture, Source) else Source(draw(picture))
-    return torch.from_numpy(np.require(source.array, requirements='W')).permute(2, 0, 1)
+    if not isinstance(picture, Source):
+        return Source(draw(picture)).pixels
+    return picture.pixels if picture.pixels.dtype in (torch.uint8, torch.uint16) else picture.pixels.float()
 
 
 def _planes(picture: Picture) -> Sequence[np.ndarray]:
@@ -73,7 +74,7 @@ def _planes(picture: Picture) -> Sequence[np.ndarray]:
 
 def _split(pixels: Tensor) -> Sequence[np.ndarray]:
     image = (pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy(force=True)
-    interleaved = image.dtype == np.uint8 and 1 < len(image) <= 4 and image.strides[0] == 1
+    interleaved = image.dtype in (np.uint8, np.float32) and 1 < len(image) <= 4 and image.strides[0] == image.itemsize
     return cv2.split(image.transpose(1, 2, 0)) if interleaved else list(image)
 
 
@@ -104,7 +105,7 @@ def _convert(parts: Sequence[Sequence[np.ndarray]], normalization: Normalization
     targets = np.empty(out.shape, np.float32) if channels_last else out
     for one, other, mean, std, target in zip(first, last, normalization.mean, normalization.std, targets, strict=True):
         # OpenCV's one pass multiplies instead of dividing, which is within 1e-5 while results stay below 32.
-        if one.dtype == np.uint8 and (max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1)):
+        if one.dtype in (np.uint8, np.float32) and (max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1)):
             cv2.addWeighted(one, 0.5 / std, other, 0.5 / std, -mean / std, dst=target, dtype=cv2.CV_32F)
         else:
             values = one if one is other else np.add(one, other, dtype=np.float32) / 2
