@@ -44,12 +44,13 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
 def _compile(pictures: Sequence[Picture], size: Size, out: Tensor) -> list[list[Step]]:
     """Return the steps of each picture. An image that mixup will use again is drawn now, once for all its uses."""
     new: dict[Shared, Source] = {}
+    shape, device = (out.shape[1], *size), out.device  # `reuse` may outlive this call, and must not hold the output.
 
     def reuse(shared: Shared) -> Any:
         if shared.size != size:  # Drawing all of it could cost far more than the part that shows.
             return shared.child
         if shared not in _kept and shared not in new:
-            new[shared] = Source(out.new_empty(out.shape[1], *size, dtype=torch.float32))
+            new[shared] = Source(torch.empty(shape, dtype=torch.float32, device=device))
         return _kept.get(shared) or new[shared]
 
     programs = [compile_picture(picture, reuse) for picture in pictures]

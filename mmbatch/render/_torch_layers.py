@@ -6,6 +6,7 @@ and the tiles are the batch that torch sees. So a step works on its own region o
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -50,9 +51,9 @@ class Layers:
 
     def __init__(self, count: int, channels: int, size: Size, device: torch.device) -> None:
         self._shape, self._device, self._spare = (channels, count, *size), device, count * math.prod(size)
-        self._layers: dict[int, Tensor] = defaultdict(
-            lambda: torch.empty(channels, self._spare + 1, dtype=torch.float32, device=device)
-        )
+        # A function that referred to `self` would make a cycle, and hold the layers until the collector next runs.
+        new = functools.partial(torch.empty, channels, self._spare + 1, dtype=torch.float32, device=device)
+        self._layers: dict[int, Tensor] = defaultdict(new)
         self._positions: Tensor | None = None  # Under a grid, `(2, pixels)`.
 
     def draw(self, programs: Sequence[list[Step]]) -> Tensor:

@@ -1,11 +1,14 @@
 """What the default renderer asks of a device stays within bounds. Release 0.1.0's figures are given for scale."""
 
+import gc
+
 import pytest
 import torch
 
+from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.bench._device_work import CASES, Case, count
 from mmbatch.bench._work import Work
-from tests.helpers import step
+from tests.helpers import make_item, step
 
 
 def test_the_counter():
@@ -21,6 +24,22 @@ def test_images_of_one_size_take_one_upload_and_a_few_calls():
     few, many = (count(Case([(60, 70)] * size)) for size in (2, 32))
     assert few['uploads'] == many['uploads'] == 3  # The pixels, the boxes and the labels.
     assert few['launches'] + 3 == many['launches'] + 3 <= 12  # It was 166.
+
+
+def test_no_output_or_layer_waits_for_the_garbage_collector():
+    preprocessor, work = BatchPreprocessor(transforms=[step('RandomAffine')]).to('meta'), Work()
+    batch = packed_collate([make_item((256, 256))])
+    with work:
+        preprocessor(batch, True)  # The first call imports, which leaves frames in cycles.
+    gc.collect()
+    gc.disable()
+    try:
+        with work:
+            preprocessor(batch, True)
+        work.restart()
+    finally:
+        gc.enable()
+    assert work.peak <= 3 * 256 * 256  # The upload, at most.
 
 
 def test_ragged_images_take_no_call_each():
