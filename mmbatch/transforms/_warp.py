@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
-from torch import Tensor
 
 from ..plan import Grid, Move, Projection
 from ..registry import MODELS
@@ -37,13 +38,17 @@ class GeometricTransform(Transform):
         self.prob = self.require_probability('prob', prob)
         self.border_val, self.bbox_clip_border = border_val, bbox_clip_border
 
-    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray | Tensor:
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> Any:
         """Return the move for one image of ``size``, ``(height, width)``. Take all random numbers from ``rng``.
+
+        To look at the objects, add the argument ``boxes``, and ``labels`` if you need them. They are ``(N, 4)``, as
+        left, top, right and bottom in the image so far, and ``(N,)``. Regions to ignore are not among them.
 
         Returns:
             Either a ``(3, 3)`` or ``(2, 3)`` matrix that takes ``(x, y, 1)`` of the input to the output, in pixels,
             where the image spans ``[0, width] x [0, height]``. Or an ``(H, W, 2)`` grid that gives for each output
             pixel the ``(x, y)`` that it shows, from -1 to 1, as for ``grid_sample`` with ``align_corners=False``.
+            Or a pair of a matrix and the ``(height, width)`` of its output.
         """
         raise NotImplementedError(f'{type(self).__name__} must implement draw(size, rng).')
 
@@ -51,10 +56,30 @@ class GeometricTransform(Transform):
         """Return the size of the output of a matrix. A grid has a size of its own."""
         return size
 
+    @functools.cached_property
+    def _looks_at(self) -> set[str]:
+        return {'boxes', 'labels'}.intersection(list(inspect.signature(self.draw).parameters)[2:])
+
+    def _objects(self, scene: Scene) -> dict[str, np.ndarray]:
+        """Return copies of what ``draw`` asks for, alike in a pipeline and in a preprocessor."""
+        objects = {'boxes': np.empty((0, 4)), 'labels': np.empty(0, np.int64)}
+        if group := scene.targets.groups.get('gt_instances'):
+            group = group.tightened()
+            rows = np.logical_not(group.columns.get('ignore_flags', np.zeros(len(group))))
+            labels = np.asarray(group.columns.get('labels', np.zeros(len(group), np.int64)))
+            objects = {'boxes': group.upright_boxes()[rows], 'labels': labels[rows]}
+        return {name: objects[name] for name in self._looks_at}
+
     def _move(self, size: Size, rng: np.random.Generator) -> Move:
-        drawn = as_array(self.draw(size, rng))
+        return self._as_move(self.draw(size, rng), size)
+
+    def _as_move(self, drawn: Any, size: Size) -> Move:
+        output_size = None
+        if isinstance(drawn, tuple) and len(drawn) == 2 and np.shape(drawn[1]) == (2,):
+            drawn, output_size = drawn[0], self.require_size('the size that draw gives', np.asarray(drawn[1]).tolist())
+        drawn = as_array(drawn)
         self.require(np.isfinite(drawn).all(), 'drew numbers that are not finite.')
-        if drawn.ndim == 3:
+        if drawn.ndim == 3 and output_size is None:
             self._require_field(drawn)
             height, width = drawn.shape[:2]
             displacement = ((drawn + 1) * np.array(size[::-1], np.float32) / 2).astype(np.float32)
@@ -63,7 +88,7 @@ class GeometricTransform(Transform):
             return Grid(displacement, size, (height, width))
         self.require(
             drawn.shape in ((3, 3), (2, 3)),
-            f'must draw a (3, 3) or (2, 3) matrix or an (H, W, 2) grid, not {drawn.shape}.',
+            f'must draw a (3, 3) or (2, 3) matrix, alone or with a size, or an (H, W, 2) grid, not {drawn.shape}.',
         )
         matrix = np.eye(3)
         matrix[: len(drawn)] = drawn
@@ -72,7 +97,7 @@ class GeometricTransform(Transform):
             depth != 0 and abs(np.linalg.det(matrix / depth)) > 1e-12,
             f'drew a matrix with no inverse: {drawn.tolist()}.',
         )
-        return Projection(matrix / depth, self.output_size(size))
+        return Projection(matrix / depth, output_size or self.output_size(size))
 
     def _require_field(self, field: np.ndarray) -> None:
         self.require(
@@ -83,7 +108,11 @@ class GeometricTransform(Transform):
     def edit(self, scene: Scene, context: Context) -> Scene:
         if context.rng.random() >= self.prob:
             return scene
-        return scene.moved(self._move(scene.size, context.rng), self.border_val, Border(self.bbox_clip_border))
+        if self._looks_at:
+            move = self._as_move(self.draw(scene.size, context.rng, **self._objects(scene)), scene.size)
+        else:
+            move = self._move(scene.size, context.rng)
+        return scene.moved(move, self.border_val, Border(self.bbox_clip_border))
 
 
 @MODELS.register_module()

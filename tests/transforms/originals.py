@@ -63,7 +63,7 @@ def assert_equals_original(steps, results, rng, pixels=1e-3):
 def preprocessed(results, twins, rng, **options):
     items = [PackDetInputs()(copy.deepcopy(each)) for each in results]
     with mock.patch.object(Clock, 'context', return_value=Context(True, rng)):
-        return BatchPreprocessor(transforms=twins, **options)(packed_collate(items), True).values()
+        return tuple(BatchPreprocessor(transforms=twins, **options)(packed_collate(items), True).values())
 
 
 def assert_renderers_agree(results, twins, seed=0, atol=1.01):
