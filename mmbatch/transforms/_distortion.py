@@ -20,7 +20,7 @@ from ._context import Context
 from ._detail import ANY_SIZE, Detail
 from ._twin import Twin
 
-_BAND = 8192  # Pixels. So many floats stay in the processor's cache from one pass to the next.
+_BAND = 32_768  # Pixels. So many floats stay in the processor's cache from one pass to the next.
 _LUMA = (0.114, 0.587, 0.299)
 _YIQ_FROM_BGR = np.array([_LUMA, (-0.321, -0.274, 0.596), (0.311, -0.523, 0.211)])
 _BGR_FROM_YIQ = np.array([(1, -1.107, 1.705), (1, -0.272, -0.647), (1, 0.956, 0.621)])

@@ -20,6 +20,7 @@ from ._context import Context
 from ._twin import Twin
 
 _MODES = ('nearest', 'bilinear', 'bicubic', 'area')
+_OPENCV = {'nearest': cv2.INTER_NEAREST, 'bilinear': cv2.INTER_LINEAR, 'bicubic': cv2.INTER_CUBIC}
 
 
 @MODELS.register_module()
@@ -70,14 +71,31 @@ class PPYOLOEBatchRandomResize(Transform):
 
 def _stretched(scene: Scene, size: Size, mode: str) -> Scene:
     stretched = scene.moved(Projection.resize(scene.size, size), border=LOSSLESS)
-    if mode == 'bilinear':
+    if mode == 'bilinear' and not isinstance(scene.picture, Source):  # It joins the moves before it.
         return stretched
     picture = Computed((scene.picture,), functools.partial(_interpolated, size, mode), size)
     return stretched.replaced(picture=picture, dtype=torch.float32)
 
 
 def _interpolated(size: Size, mode: str, image: Tensor) -> Tensor:
-    if image.is_cpu and mode == 'bicubic':  # The same numbers, several times sooner.
-        floats = Source(image).array.astype(np.float32, copy=False)
-        return Source(np.atleast_3d(cv2.resize(floats, size[::-1], interpolation=cv2.INTER_CUBIC))).pixels
-    return F.interpolate(image[None].float(), size, mode=mode)[0]
+    if not image.is_cpu:
+        return F.interpolate(image[None].float(), size, mode=mode)[0]
+    # These give the same numbers, several times sooner. Planes go into the batch without being split again.
+    out = np.empty((len(image), *size), np.float32)
+    for plane, result in zip(image.float().contiguous().numpy(), out, strict=True):
+        if mode == 'area':
+            cv2.transpose(_pooled_rows(cv2.transpose(_pooled_rows(plane, size[0])), size[1]), result)
+        else:
+            cv2.resize(plane, size[::-1], result, interpolation=_OPENCV[mode])
+    return torch.from_numpy(out)
+
+
+def _pooled_rows(plane: np.ndarray, count: int) -> np.ndarray:
+    """Return ``count`` rows, each the mean of all that it touches. OpenCV's area mode weighs them by their share."""
+    edges = torch.arange(count + 1) * len(plane)
+    starts, stops = edges[:-1, None] // count, -(-edges[1:, None] // count)
+    rows = starts + torch.arange(int((stops - starts).max()))
+    weights = (rows < stops) / (stops - starts)
+    return F.embedding_bag(
+        rows.minimum(stops - 1), torch.from_numpy(plane), mode='sum', per_sample_weights=weights
+    ).numpy()

@@ -32,7 +32,7 @@ def test_the_model_gets_what_mmyolos_preprocessor_gives(mode, dtype):
         augments = [dict(type='PPYOLOEBatchRandomResize', **arguments)]
         stock = MODELS.build(dict(type='PPYOLOEDetDataPreprocessor', batch_augments=augments, **NORMALISE))
         theirs = stock(flat_collate(items, use_ms_training=True), True)
-    torch.testing.assert_close(mine['inputs'], theirs['inputs'], atol=0.02 if mode == 'bilinear' else 1e-3, rtol=0)
+    torch.testing.assert_close(mine['inputs'], theirs['inputs'], atol=1e-3, rtol=0)
     torch.testing.assert_close(mine['data_samples']['bboxes_labels'], theirs['data_samples']['bboxes_labels'])
 
 
@@ -42,7 +42,7 @@ def test_sizes_and_modes_are_even_independent_and_alike_on_all_ranks():
 
     def drawn(iteration, rank):
         picture = resize([scene], Context(True, np.random.default_rng(rank), 7, iteration))[0].picture
-        return picture.size, picture.function.args[1] if hasattr(picture, 'function') else 'bilinear'
+        return picture.size, picture.function.args[1]
 
     draws = [drawn(iteration, 0) for iteration in range(0, 1200, 2)]
     assert draws[:50] == [drawn(iteration, 1) for iteration in range(1, 100, 2)]
