@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ..plan import Grid, Move, Projection, Stencil
 from ..structures import LazyMasks, PackedMasks, Size
 from ._patches import Extent, Patch, draw_patches
 from ._polygons import Polygons
+from ._unread_masks import pack_crops, unread
 
 
 class _Path(NamedTuple):
@@ -82,6 +83,7 @@ class Bitmaps(LazyMasks):
     stride: int
     dtype: np.dtype
     container: type
+    came_unread: bool = False
 
     @classmethod
     def of(cls, masks: PackedMasks, image_size: Size, stride: int) -> Bitmaps:
@@ -191,6 +193,11 @@ class Bitmaps(LazyMasks):
         for row, patch in _drawn(places):
             for index in places[row]:
                 yield index, patch.pixels, patch.top, patch.left
+
+    def restore(self) -> Any:
+        if self.came_unread and all(row.patch.pixels.max(initial=0) <= 1 for row in self.rows):
+            return unread(pack_crops(self.crops(), len(self), self.size, self.container))
+        return super().restore()
 
     def write(self, out: np.ndarray) -> None:
         for index, pixels, top, left in self.crops():

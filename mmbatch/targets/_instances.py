@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..structures import PackedMasks, Size, as_array, fields, is_box_type, is_po
 from ._bitmaps import Bitmaps
 from ._boxes import box_corners, box_sizes, clip_boxes, move_boxes, seen, visible_shares
 from ._polygons import Polygons
+from ._unread_masks import is_unread
 
 Masks: TypeAlias = Bitmaps | Polygons
 
@@ -77,7 +78,8 @@ class Instances:
         count = len(next(iter(columns.values()), ()))
         for name, value in columns.items():
             if name == 'masks':
-                columns[name] = Polygons.of(value) if is_polygons(value) else bitmaps_of(value, size)
+                polygons = not is_unread(value) and is_polygons(value)
+                columns[name] = Polygons.of(value) if polygons else bitmaps_of(value, size)
             elif isinstance(value, Tensor | np.ndarray) or is_box_type(value):
                 array = as_array(value)
                 if name in ('bboxes', 'keypoints'):
@@ -221,6 +223,8 @@ def bitmaps_of(masks: Any, size: Size) -> Bitmaps:
             f'has masks of {mask_size(masks)} for an image of {size}, so transforms would misplace them. Load the '
             'annotations before any step that resizes the image.'
         )
+    if is_unread(masks):
+        return replace(Bitmaps.of(masks.bits, size, stride or 1), came_unread=True)
     return Bitmaps.of(PackedMasks.of(masks), size, stride or 1)
 
 
