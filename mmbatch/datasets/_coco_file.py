@@ -20,7 +20,7 @@ class CocoObject:
     crowd: bool
     ignore: bool
     segmentation: Any  # as written, since only a run with masks may find fault with it
-    area: Any
+    area: float | None
 
 
 @dataclass
@@ -39,7 +39,7 @@ class CocoFile:
         images: Each with its objects, if it has any.
     """
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, may_be_unlabelled: bool = False) -> None:
         self.path = path
         try:
             # Given bytes, json finds the encoding and skips a byte-order mark.
@@ -56,7 +56,8 @@ class CocoFile:
         numbered = all(map(_is_number, entries))
         images = {key: self._image(int(key) if numbered else key, entry) for key, entry in entries.items()}
         self.images = list(images.values())
-        content.setdefault('annotations', [])  # COCO's own test files have none.
+        if may_be_unlabelled:
+            content.setdefault('annotations', [])
         for index, entry in enumerate(self._entries(content, 'annotations', 'image_id', 'category_id', 'bbox')):
             where = f'annotations[{index}] (id {entry.get("id")})'
             for key, known in (('image_id', images), ('category_id', names)):
@@ -68,12 +69,12 @@ class CocoFile:
     def _object(self, entry: dict, name: str, where: str) -> CocoObject:
         box, outline, turned = self._box(entry, where), entry.get('segmentation'), None
         # CVAT writes a rotated rectangle unturned, with its angle beside it. It has no need to for other shapes.
-        angle = attributes.get('rotation') if isinstance(attributes := entry.get('attributes'), dict) else None
-        if isinstance(angle, int | float) and angle and (not outline or is_outline_of(box, outline)):
-            turned = corners(box, *self._numbers([angle], f'the rotation of {where}'))
+        angle = _number(attributes.get('rotation')) if isinstance(attributes := entry.get('attributes'), dict) else None
+        if angle and (not outline or is_outline_of(box, outline)):
+            turned = corners(box, angle)
             box, outline = bounds(turned), outline and [turned]
         crowd, ignore = (self._flag(entry.get(key), f'{key} of {where}') for key in ('iscrowd', 'ignore'))
-        return CocoObject(where, name, box, turned, crowd, ignore, outline, entry.get('area'))
+        return CocoObject(where, name, box, turned, crowd, ignore, outline, _number(entry.get('area')))
 
     def _entries(self, content: Any, section: str, *required: str) -> list[dict]:
         entries = content.get(section) if isinstance(content, dict) else None
@@ -148,7 +149,7 @@ def overview(path: str) -> Overview:
     """A run asks several times, and parsing COCO's own training file takes many seconds."""
     key = hashlib.sha256(_read(path)).digest()
     if key not in _overviews:
-        file = CocoFile(path)
+        file = CocoFile(path, may_be_unlabelled=True)  # As COCO's own test files are.
         names = tuple(image.file_name for image in file.images[:: len(file.images) // 50 + 1])
         _overviews[key] = Overview(tuple(file.category_ids), names, any(image.objects for image in file.images))
     return _overviews[key]
@@ -159,6 +160,14 @@ def _read(path: str) -> bytes:
         return Path(path).read_bytes()
     except FileNotFoundError:
         raise InputError(f'the annotation file {path} does not exist.') from None
+
+
+def _number(value: Any) -> float | None:
+    """For an optional field, which a user's own attribute may share its name with."""
+    try:
+        return float(value) if math.isfinite(float(value)) else None
+    except (TypeError, ValueError):
+        return None
 
 
 def _is_number(key: str) -> bool:

@@ -205,7 +205,7 @@ class CocoFolderDataset(BaseDetDataset):
         if mask is not None:
             mask = frame.upright_mask(mask) if frame.is_turned else mask
             instance['mask'] = traced(mask) if isinstance(mask, dict) and self._only_polygons and not cause else mask
-        if self.test_mode and isinstance(item.area, int | float) and item.area > 0:
+        if self.test_mode and item.area and item.area > 0:
             instance['area'] = item.area
         if cause:
             tally.ignored.setdefault(cause, []).append(where)

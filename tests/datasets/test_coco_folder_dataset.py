@@ -196,6 +196,8 @@ def test_a_faulty_entry_is_named(tmp_path, coco, section, change, message):
 def test_faults_of_the_whole_file(tmp_path, coco):
     with pytest.raises(InputError, match="has no list 'categories'"):
         build(tmp_path, coco['annotations'])
+    with pytest.raises(InputError, match="has no list 'annotations'"):
+        build(tmp_path, {key: coco[key] for key in ('images', 'categories')})
     with pytest.raises(InputError, match='not valid JSON in UTF-8'):
         build(tmp_path, dict(coco, info='é'), 'cp1252')
     with pytest.raises(InputError, match="but the classes are 'cat'"):

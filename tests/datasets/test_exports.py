@@ -135,6 +135,8 @@ def test_a_few_crowds_are_only_counted(build, log):
         dict(bbox=[10, 45, 80, 10], attributes=dict(rotation=270.0), segmentation=[[10, 45, 90, 45, 90, 55, 10, 55]]),
         dict(bbox=[45, 10, 10, 80], attributes=dict(rotation=30), segmentation=[[45, 10, 55, 10, 50, 90]]),
         dict(bbox=[45, 10, 10, 80], attributes=dict(rotation=0.0, occluded=False)),
+        dict(bbox=['10', '45', '80', '10'], attributes=dict(rotation='90.0')),
+        dict(bbox=[45, 10, 10, 80], attributes=dict(rotation='upside down')),
         dict(bbox=[45, 10, 55, 90], bbox_mode=0),
     ],
 )
