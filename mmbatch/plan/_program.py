@@ -132,6 +132,8 @@ def compile_picture(
     height, width = picture.size
     whole = Area(0, 0, width, height)
     visit(picture, np.eye(3), whole, Region(0, 0, width, height), layer, None)
+    # A function that refers to itself would keep the sources until the next garbage collection.
+    visit = None  # type: ignore[assignment]
     return steps
 
 

@@ -39,7 +39,7 @@ def test_no_output_or_layer_waits_for_the_garbage_collector():
         work.restart()
     finally:
         gc.enable()
-    assert work.peak <= 3 * 256 * 256  # The upload, at most.
+    assert work.peak == 0
 
 
 def test_ragged_images_take_no_call_each():
