@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..structures import FlatMasks, check_prompts, describe, flatten
 from ..transport import Spec, allocate, small
-from ._samples import read_samples
+from ._samples import copy_pixels, read_samples
 
 
 @COLLATE_FUNCTIONS.register_module()
@@ -53,5 +53,5 @@ def flat_collate(
         targets['masks'] = masks.write(buffers.pop())
     inputs = buffers if use_ms_training else buffers[0]
     for out, image in zip(inputs, images, strict=True):
-        out.copy_(image)
+        copy_pixels(out, image)
     return {'inputs': inputs, 'data_samples': targets, **rest}

@@ -12,9 +12,9 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS, pseudo_collate
 from mmengine.structures import BaseDataElement
 
-from ..structures import Batch, ImageLayout, PackedMasks, fields, is_polygons, updated
+from ..structures import Batch, ImageLayout, PackedMasks, is_polygons, updated
 from ..transport import TensorPickler, allocate
-from ._samples import read_samples
+from ._samples import copy_pixels, read_samples
 
 
 @COLLATE_FUNCTIONS.register_module()
@@ -41,12 +41,12 @@ def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | No
 
     layouts, offset = [], 0
     for image in images:
-        interleaved = len(image) > 1 and image.stride(0) == 1
+        interleaved = image.shape[0] > 1 and image.stride(0) == 1
         layouts.append(ImageLayout(offset, tuple(image.shape), image.dtype, interleaved))
         offset = -(-layouts[-1].end // 64) * 64
     pixels, annotations = allocate([((offset,), torch.uint8), ((sum(map(len, chunks)),), torch.uint8)])
     for image, layout in zip(images, layouts, strict=True):
-        layout.view(pixels).copy_(image)
+        copy_pixels(layout.view(pixels), image)
     np.concatenate(chunks, out=annotations.numpy())
     return Batch(pixels, layouts, annotations)
 
@@ -56,8 +56,10 @@ def _with_packed_masks(sample: Any) -> Any:
         return sample
     packed = {
         name: updated(group, {'masks': PackedMasks.of(group.masks).pack()})
-        for name, group in fields(sample).items()
-        if name in ('gt_instances', 'ignored_instances') and 'masks' in group and not is_polygons(group.masks)
+        for name in ('gt_instances', 'ignored_instances')
+        if isinstance(group := getattr(sample, name, None), BaseDataElement)
+        and 'masks' in group
+        and not is_polygons(group.masks)
     }
     return updated(sample, packed) if packed else sample
 

@@ -15,8 +15,8 @@ from ..transport import send, send_all
 
 def read_batch(data: Any, device: torch.device, training: bool, output: str) -> tuple[list[Tensor], list[Any] | None]:
     """Return ``(C, H, W)`` images on ``device``, and the samples if there are any."""
-    checked = isinstance(data, Batch) and data._is_packed
-    if checked:
+    packed = isinstance(data, Batch) and data._is_packed  # Then the collate has checked it, and it moves as a whole.
+    if packed:
         data = data._unpack(device)
     if (
         not isinstance(data, Mapping)
@@ -40,13 +40,13 @@ def read_batch(data: Any, device: torch.device, training: bool, output: str) -> 
         samples = unflatten(samples, [tuple(image.shape[-2:]) for image in inputs], _sample_type(output))
     if samples is not None and len(samples) != len(inputs):
         raise ValueError(f"The batch has {len(inputs)} 'inputs' but {len(samples)} 'data_samples'. Check collate_fn.")
-    if not checked:
+    if not packed:
         inputs = check_images(list(inputs), samples or [None] * len(inputs))
         if training and samples is not None:
             check_targets(inputs, samples)
     if training and samples is not None:
         check_prompts(samples)
-    return send_all(inputs, device), samples
+    return inputs if packed else send_all(inputs, device), samples
 
 
 def _sample_type(output: str) -> type[BaseDataElement]:

@@ -84,6 +84,7 @@ class BatchTransforms(nn.Module):
         self._empty_fields: dict[str, Any] = {}
         self._image_fields = set(fixed_fields)
 
+    @torch._disable_dynamo  # The planner is Python on the host, of which a compiler would make a graph for each batch.
     def forward(self, images: TypedBatch | PaddedImages, targets: Mapping[str, Any] | None = None) -> Any:
         """Return ``(images, targets)`` in the types they came in, or the images alone if there are no targets."""
         sources = _read_images(images)

@@ -67,9 +67,8 @@ class Emitter:
             data: dict[str, Any] = {}
             for name, value in fields(sample).items():
                 if isinstance(value, InstanceData):
-                    data[name] = group = updated(value)
-                    if self.boxtype2tensor and name in _UNBOXED and is_box_type(getattr(group, 'bboxes', None)):
-                        group.set_field(group.bboxes.tensor, 'bboxes')
+                    unbox = self.boxtype2tensor and name in _UNBOXED and is_box_type(getattr(value, 'bboxes', None))
+                    data[name] = group = updated(value, {'bboxes': value.bboxes.tensor} if unbox else None)
                     if 'masks' in group:
                         padded = pad and (scene.pads_targets or (self.pad_mask and name == 'gt_instances'))
                         size = _covering(mask_size(group.masks), scene, canvas) if padded else mask_size(group.masks)

@@ -33,6 +33,8 @@ class ImageLayout(NamedTuple):
         """Return the image as a ``(C, H, W)`` view of ``pixels``."""
         channels, height, width = self.shape
         strides = (1, width * channels, channels) if self.interleaved else (height * width, width, 1)
+        if self.dtype == pixels.dtype:
+            return pixels.as_strided(self.shape, strides, pixels.storage_offset() + self.offset)
         return pixels[self.offset : self.end].view(self.dtype).as_strided(self.shape, strides)
 
 

@@ -23,7 +23,7 @@ def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Tensor]:
                 f"{describe(index, sample)}: 'inputs' must be a (C, H, W) tensor with pixels in it, but got {found}. "
                 'End the pipeline with PackDetInputs.'
             )
-        if len(image) != len(tensors[0]):
+        if image.shape[0] != tensors[0].shape[0]:
             raise ValueError(
                 f"{describe(index, sample)}: 'inputs' has {len(image)} channels, but {describe(0, samples[0])} has "
                 f"{len(tensors[0])}. Load all images alike, as LoadImageFromFile(color_type='color') does."
@@ -32,11 +32,25 @@ def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Tensor]:
 
 
 def check_targets(images: Sequence[Tensor], samples: Sequence[Any]) -> None:
+    boxes: dict[int, np.ndarray] = {}
     for index, (image, sample) in enumerate(zip(images, samples, strict=True)):
         instances = getattr(sample, 'gt_instances', None)
-        problem = None if instances is None else _problem(fields(instances), sample, (image.shape[1], image.shape[2]))
+        columns = {} if instances is None else fields(instances)
+        problem = None
+        if 'bboxes' in columns:
+            rows = as_array(columns.pop('bboxes'))
+            problem = _row_problem(columns, len(rows))
+            if len(rows):
+                boxes[index] = rows
+        if 'masks' in columns:
+            problem = problem or _mask_problem(columns['masks'], sample, (image.shape[1], image.shape[2]))
         if problem:
             raise ValueError(f'{describe(index, sample)} {problem}')
+    # All boxes at once, since numpy takes as long over a few as over a batch's. One by one only to name the culprit.
+    if len({rows.shape[1:] for rows in boxes.values()}) != 1 or _box_problem(np.concatenate(list(boxes.values()))):
+        for index, rows in boxes.items():
+            if problem := _box_problem(rows):
+                raise ValueError(f'{describe(index, samples[index])} {problem}')
 
 
 def check_prompts(samples: Sequence[Any]) -> None:
@@ -53,19 +67,18 @@ def check_prompts(samples: Sequence[Any]) -> None:
             )
 
 
-def _problem(columns: dict[str, Any], sample: Any, size: Size) -> str | None:
-    if 'bboxes' in columns:
-        boxes = as_array(columns['bboxes'])
-        for name, column in columns.items():
-            if len(column) != len(boxes):
-                return (
-                    f'has {len(boxes)} boxes but {len(column)} {name}. A transform in the pipeline removed rows from '
-                    'one and not the other.'
-                )
-        if len(boxes) and (problem := _box_problem(boxes)):
-            return problem
-    masks = columns.get('masks')
-    if masks is not None and len(masks) and not is_polygons(masks):
+def _row_problem(columns: dict[str, Any], count: int) -> str | None:
+    for name, column in columns.items():
+        if len(column) != count:
+            return (
+                f'has {count} boxes but {len(column)} {name}. A transform in the pipeline removed rows from one and '
+                'not the other.'
+            )
+    return None
+
+
+def _mask_problem(masks: Any, sample: Any, size: Size) -> str | None:
+    if len(masks) and not is_polygons(masks):
         # Other sizes have their uses: crops of the boxes, or the original size in a test pipeline.
         found = mask_size(masks)
         if found != size and found == size[::-1] and found != tuple(getattr(sample, 'ori_shape', ())[:2]):

@@ -17,11 +17,14 @@ Size = tuple[int, int]
 def updated(element: Element, data: Mapping[str, Any] | None = None, meta: Mapping[str, Any] | None = None) -> Element:
     """Return a shallow copy with some fields replaced. mmengine's own copies deep-copy the metainfo."""
     copy = object.__new__(type(element))
-    copy.__dict__.update(
-        element.__dict__, _data_fields=set(element._data_fields), _metainfo_fields=set(element._metainfo_fields)
-    )
+    state, names = copy.__dict__, element._data_fields
+    state.update(element.__dict__, _data_fields=names.copy(), _metainfo_fields=element._metainfo_fields.copy())
     for name, value in (data or {}).items():
-        copy.set_field(value, name)
+        stored = name if name in state else f'_{name}'  # A property such as `gt_instances` checks the type, no more.
+        if stored in names and (stored == name or type(value) is type(state[stored])):
+            state[stored] = value
+        else:
+            copy.set_field(value, name)
     for name, value in (meta or {}).items():
         copy.set_field(value, name, field_type='data' if name in copy._data_fields else 'metainfo')
     return copy
@@ -56,7 +59,7 @@ def is_box_type(value: Any) -> bool:
 
 
 def is_polygons(value: Any) -> bool:
-    return isinstance(getattr(value, 'masks', None), list)
+    return isinstance(getattr(value, '__dict__', {}).get('masks'), list)  # Reading packed bitmaps would unpack them.
 
 
 def is_bitmaps(value: Any) -> bool:

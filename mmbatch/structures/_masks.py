@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from torch import Tensor
 
 from ..transport import as_tensor
 from ._elements import Size, as_array, is_polygons
+
+_BAND = 32  # Rows that are searched at once. Over single rows numpy takes half as long again.
 
 
 class LazyMasks(ABC):
@@ -57,6 +60,7 @@ class PackedMasks(LazyMasks):
     @classmethod
     def of(cls, masks: Any) -> PackedMasks:
         """Wrap masks in any container as they are. Polygons are rasterised."""
+        masks = getattr(masks, 'bits', masks)  # BitmapMasks that nothing has read yet.
         if isinstance(masks, PackedMasks):
             return masks
         if is_polygons(masks):
@@ -69,29 +73,32 @@ class PackedMasks(LazyMasks):
         """Pack the masks to bits, unless they hold more than zeros and ones."""
         if self.packed or self.dtype not in (np.uint8, np.bool_) or self.data.size == 0:
             return self
-        height, width = self.size
-        bits = np.zeros((len(self), height, -(-width // 8)), np.uint8)
-        for mask, out in zip(self.data.view(np.uint8), bits, strict=True):
-            peaks = mask.max(axis=1)
+        parts = []
+        bands = np.arange(0, self.size[0], _BAND) * self.size[1]
+        for mask in self.data.view(np.uint8):
+            peaks = np.maximum.reduceat(mask.reshape(-1), bands)
             if peaks.max() > 1:
                 return self
-            rows = _extent(peaks)
-            out[rows] = np.packbits(mask[rows], axis=1)
-        return PackedMasks(bits, True, self.size, self.dtype, self.container)
+            filled = _extent(peaks)
+            bits = np.packbits(mask[filled.start * _BAND : filled.stop * _BAND], axis=1)
+            rows, columns = _extents(bits)
+            parts.append((bits[rows, columns].copy(), filled.start * _BAND + rows.start, columns.start))
+        return _CroppedBits(parts, self.size, self.dtype, self.container)
 
     def __len__(self) -> int:
         return len(self.data)
 
     def crop(self, index: int) -> tuple[np.ndarray, int, int]:
         """Return the part of one mask outside which it is zero, with its top and left."""
-        mask = self.data[index]
-        marks = mask if self.packed else mask != 0
-        rows = _extent(marks.max(axis=1, initial=0))
-        columns = _extent(marks[rows].max(axis=0, initial=0))
         if not self.packed:
-            return mask[rows, columns], rows.start, columns.start
-        left = columns.start * 8
-        return np.unpackbits(mask[rows, columns], axis=1)[:, : self.size[1] - left], rows.start, left
+            rows, columns = _extents(self.data[index] != 0)
+            return self.data[index, rows, columns], rows.start, columns.start
+        bits, top, byte = self._cropped_bits(index)
+        return np.unpackbits(bits, axis=1)[:, : self.size[1] - byte * 8], top, byte * 8
+
+    def _cropped_bits(self, index: int) -> tuple[np.ndarray, int, int]:
+        rows, columns = _extents(self.data[index])
+        return self.data[index, rows, columns], rows.start, columns.start
 
     def write(self, out: np.ndarray) -> None:
         height, width = self.size
@@ -103,6 +110,32 @@ class PackedMasks(LazyMasks):
             part, top, left = self.crop(index)
             mask.fill(0)
             mask[top : top + part.shape[0], left : left + part.shape[1]] = part
+
+
+class _CroppedBits(PackedMasks):
+    """Packed masks that hold only the bytes around each object, with the row and the byte at which they start."""
+
+    def __init__(self, parts: list[tuple[np.ndarray, int, int]], size: Size, dtype: np.dtype, container: Any) -> None:
+        self._parts, self.packed, self.size, self.dtype, self.container = parts, True, size, dtype, container
+
+    @cached_property
+    def data(self) -> np.ndarray:  # type: ignore[override]
+        whole = np.zeros((len(self), self.size[0], -(-self.size[1] // 8)), np.uint8)
+        for out, (bits, top, byte) in zip(whole, self._parts, strict=True):
+            out[top : top + bits.shape[0], byte : byte + bits.shape[1]] = bits
+        return whole
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def _cropped_bits(self, index: int) -> tuple[np.ndarray, int, int]:
+        return self._parts[index]
+
+
+def _extents(marks: np.ndarray) -> tuple[slice, slice]:
+    """Return the rows and the columns outside which ``marks`` is zero."""
+    rows = _extent(marks.max(axis=1, initial=0))
+    return rows, _extent(marks[rows].max(axis=0, initial=0))
 
 
 def _extent(values: np.ndarray) -> slice:

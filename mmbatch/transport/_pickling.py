@@ -11,8 +11,6 @@ from torch import Tensor
 
 from ._pool import as_tensor, view
 
-_NUMPY_TYPES = {torch.bool, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32, torch.float64}
-
 
 def is_plain_data(tensor: Tensor) -> bool:
     """Whether the tensor is no more than its bytes, shape and dtype."""
@@ -24,9 +22,13 @@ class TensorPickler(pickle.Pickler):
     """Needs protocol 5."""
 
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is Tensor and obj.dtype in _NUMPY_TYPES and is_plain_data(obj) and not vars(obj):
-            array = obj.contiguous().numpy()  # The usual case, at a third of the cost of the general one.
-            return _array_tensor, (pickle.PickleBuffer(array.data), array.shape, array.dtype.str)
+        if type(obj) is Tensor and not obj.__dict__:
+            try:  # The usual case, at a third of the cost of the general one.
+                array = obj.contiguous().numpy()
+            except (TypeError, RuntimeError):  # It is more than an array can be.
+                pass
+            else:
+                return _array_tensor, (pickle.PickleBuffer(array), array.shape, array.dtype)
         if not isinstance(obj, Tensor) or type(obj).__torch_dispatch__ is not Tensor.__torch_dispatch__:
             return NotImplemented
         with torch._C.DisableTorchFunctionSubclass():
@@ -38,7 +40,7 @@ class TensorPickler(pickle.Pickler):
             return _tensor, (type(obj), data, tuple(obj.shape), obj.dtype), vars(obj) or None, None, None, _set_state
 
 
-def _array_tensor(data: Any, shape: tuple[int, ...], dtype: str) -> Tensor:
+def _array_tensor(data: Any, shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
     return as_tensor(np.ndarray(shape, dtype, data))
 
 

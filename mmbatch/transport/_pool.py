@@ -25,7 +25,8 @@ def lease(memory: np.ndarray) -> np.ndarray:
 
 def as_tensor(array: np.ndarray) -> Tensor:
     """Like ``torch.from_numpy``, but the array lives as long as the tensor, even if torch moves its storage."""
-    return _anchored(torch.from_numpy(array), array)
+    tensor = torch.from_numpy(array)
+    return _anchored(tensor, array) if array.size else tensor
 
 
 def _anchored(tensor: Tensor, memory: np.ndarray) -> Tensor:

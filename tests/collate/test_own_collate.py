@@ -8,7 +8,7 @@ from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.hooks import Hook
 from mmengine.model import BaseModel
-from mmengine.registry import FUNCTIONS, MODELS
+from mmengine.registry import FUNCTIONS, MODELS, DefaultScope
 from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 from torch.utils.data._utils import pin_memory as pinning
@@ -61,6 +61,7 @@ class Watch(Hook):
 
 def test_the_manuals_example_from_a_config(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(DefaultScope, '_instance_dict', DefaultScope._instance_dict.copy())  # A Runner sets its own.
     for registry in (FUNCTIONS, MODELS):
         monkeypatch.setattr(registry, '_module_dict', dict(registry.module_dict))
     (tmp_path / 'counting.py').write_text(EXAMPLE)

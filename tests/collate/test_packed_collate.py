@@ -13,7 +13,8 @@ from mmengine.runner import Runner
 from mmengine.structures import InstanceData, PixelData
 
 from mmbatch import Batch, BatchPreprocessor, flat_collate, packed_collate
-from tests.helpers import NORMALISE, assert_same, box_masks, make_item
+from mmbatch.structures import PackedMasks
+from tests.helpers import NORMALISE, assert_same, box_masks, make_item, random_boxes
 
 
 @st.composite
@@ -52,6 +53,19 @@ def test_every_field_arrives(items):
     assert isinstance(batch, Batch)
     assert_same(dict(batch), pseudo_collate(before))
     assert_same(items, before)
+
+
+@settings(max_examples=40)
+@given(st.tuples(st.integers(4, 130), st.integers(4, 70)), st.integers(0, 99), st.booleans())
+def test_packed_masks_keep_every_pixel_wherever_the_object_lies(size, seed, transposed):
+    rng = np.random.default_rng(seed)
+    masks = box_masks([*random_boxes(rng, size, 3), [0, 0, 0, 0]], size, 'array') & rng.integers(0, 2, size, np.uint8)
+    masks[0, -1, -1] = 1
+    packed = PackedMasks.of(np.asfortranarray(masks) if transposed else masks).pack()
+    assert_same(packed.restore(), masks)
+    assert_same(packed.data, np.packbits(masks, axis=2))
+    masks[1, rng.integers(size[0]), rng.integers(size[1])] = 2
+    assert_same(PackedMasks.of(masks).pack().restore(), masks)
 
 
 def test_a_hundred_masks_take_a_bit_a_pixel():
