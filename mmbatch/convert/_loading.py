@@ -14,6 +14,7 @@ from ._twins import dicts_in
 
 LOADER = 'mmbatch.LoadShrunkImage'
 _ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
+_MOVES = ('Resize', 'RandomResize', 'RandomChoiceResize', 'RandomFlip', 'RandomCrop', 'FilterAnnotations')
 
 
 def _built(twin: dict[str, Any]) -> Any:
@@ -70,6 +71,26 @@ def _can_shrink(targets: dict[str, Any]) -> bool:
     return not (targets.get('with_seg') or targets.get('with_keypoints')) and targets.get('box_type') in (None, 'hbox')
 
 
+def _only_move_pixels(steps: Sequence[Any]) -> bool:
+    """Whether the rest of a pipeline gives bytes the result that it gives floats, but for rounding."""
+    twins = _twins(steps[0], ()) if len(steps) == 2 and label(steps[1]).endswith('PackDetInputs') else None
+    return twins is not None and all(label(twin).rpartition('.')[2] in _MOVES for twin in twins)
+
+
+def _load_bytes(steps: list[Any], scope: str | None, options: Options) -> bool:
+    """Turn ``to_float32`` off, in place, if no step needs it."""
+    image = _plain(steps[0], scope, ['mmcv.LoadImageFromFile'], options)
+    if (
+        image
+        and image.get('to_float32')
+        and _only_move_pixels(steps[2:])
+        and _plain(steps[1], scope, _ANNOTATIONS, options)
+    ):
+        steps[0] = image | {'to_float32': False}
+        return True
+    return False
+
+
 def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, options: Options) -> Iterator[Detail | None]:
     """Edit ``steps`` and their partners' pipelines in place, and yield the detail that each new loader keeps."""
     for step in steps:
@@ -80,6 +101,8 @@ def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, option
         return
     targets = _plain(steps[1], scope, _ANNOTATIONS, options) if steps[1:] else None
     detail = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else None
+    if targets and targets['type'] == _ANNOTATIONS[0] and targets.get('with_mask') and targets.get('poly2mask', True):
+        steps[1] = targets = targets | {'type': 'mmbatch.LoadAnnotations'}
     loader = image | {'type': LOADER, 'transforms': [targets] if detail else []}
     if detail:
         loader.update(scale=detail.scale, fit=detail.fit, exact=detail.exact)
@@ -116,6 +139,9 @@ def shrink_loading(
     settings: dict[str, Any], pipelines: Sequence[Pipeline], new: dict[Address, list[Any]], options: Options
 ) -> Iterator[str]:
     """Edit the lists in ``new``, which are the steps of ``pipelines`` with ``Fused`` among them, and yield notes."""
+    converts = any(label(part) == 'mmbatch.BatchPreprocessor' for part in dicts_in(settings['model']))
+    if converts and sum(_load_bytes(new[each.address], each.scope, options) for each in pipelines):
+        yield 'to_float32 is turned off, as no step needs it and the preprocessor converts. Pixels differ by rounding.'
     kept = [
         detail
         for pipeline in pipelines

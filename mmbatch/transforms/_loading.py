@@ -37,7 +37,9 @@ def _jpeg_size(content: bytes) -> Size | None:
         return None
 
 
-def _scaled_instance(instance: dict, scale: tuple[float, float], size: Size, with_mask: bool) -> dict:
+def _scaled_instance(instance: dict, original: Size, size: Size, with_mask: bool, path: str) -> dict:
+    scale = size[1] / original[1], size[0] / original[0]
+
     def scaled(coordinates: Sequence[float]) -> list[float]:
         return [value * scale[index % 2] for index, value in enumerate(coordinates)]
 
@@ -48,6 +50,11 @@ def _scaled_instance(instance: dict, scale: tuple[float, float], size: Size, wit
     if isinstance(mask, list):
         instance['mask'] = [scaled(polygon) for polygon in mask]
     elif isinstance(mask, dict) and mask.get('size') and isinstance(mask.get('counts'), list | str):
+        if tuple(mask['size']) != original:
+            raise InputError(
+                f'{path} is {original} (height, width), but has a run-length mask of {mask["size"]}. Export the masks '
+                'at the size of their image.'
+            )
         instance['mask'] = resized_code(mask, size)  # mmdet ignores an object with any other code.
     return instance
 
@@ -121,9 +128,12 @@ class LoadShrunkImage:
         if 'proposals' in results:
             raise InputError(f"{_NAME} can't shrink the proposals of {results['img_path']}. Use LoadImageFromFile.")
 
-        x, y = scale = size[1] / original[1], size[0] / original[0]
+        x, y = size[1] / original[1], size[0] / original[0]
         restored = {key: results[key] for key in ('instances', 'height', 'width') if key in results}
-        instances = [_scaled_instance(each, scale, size, self._with_mask) for each in results.get('instances', ())]
+        instances = [
+            _scaled_instance(each, original, size, self._with_mask, results['img_path'])
+            for each in results.get('instances', ())
+        ]
         shrunk = dict(instances=instances, height=size[0], width=size[1])
         if (done := self.steps(results | {key: shrunk[key] for key in restored})) is None:
             return None

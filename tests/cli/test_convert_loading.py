@@ -74,6 +74,12 @@ def test_an_image_whose_pixels_count_stays_whole_and_can_still_be_cached(steps):
     assert found == [(None, None, None)] and 'Some are kept whole' in report
 
 
+def test_floats_are_loaded_only_for_a_step_that_needs_them():
+    load = [dict(LOAD[0], to_float32=True), LOAD[1]]
+    assert 'to_float32 is turned off' in loaders(MASK_RCNN, [*load, RESIZE])[1]
+    assert 'to_float32 is turned off' not in loaders(MASK_RCNN, [*load, RESIZE, dict(type='PhotoMetricDistortion')])[1]
+
+
 def test_a_converted_file_gives_the_stock_samples_with_and_without_the_cache(tmp_path, capsys):
     image = np.zeros((900, 1600, 3), np.uint8)
     image[200:500, 400:1200] = 255

@@ -129,6 +129,8 @@ def test_what_cannot_be_loaded_or_shrunk_is_named(tmp_path):
     sample = photo(path := tmp_path / 'a.jpg')
     with pytest.raises(ValueError, match=r'proposals of .*a\.jpg'):
         run([shrunk(scale=(64, 64))], dict(sample, proposals={}))
+    with pytest.raises(ValueError, match=r'a\.jpg is \(480, 800\).* mask of \[800, 480\]'):
+        run([shrunk([ANNOTATIONS], scale=(64, 64))], photo(tmp_path / 'b.jpg', orientation=6) | dict(img_path=path))
     with pytest.raises(ValueError, match='with_seg=True'):
         run([shrunk([dict(ANNOTATIONS, with_seg=True)], scale=(64, 64))], sample)
     for content in (b'', path.read_bytes()[:100]):
