@@ -6,6 +6,6 @@ from ._overlaps import box_ious, box_overlaps
 from ._paste import paste, require_masks
 from ._scene import MAX_SIDE, Scene, SceneOptions
 from ._targets import ANNOTATED, Targets
-from ._unread_masks import pack_crops, unread
+from ._unread_masks import unread
 
 __all__: list[str] = []

@@ -17,7 +17,7 @@ from ..plan import Grid, Move, Projection, Stencil
 from ..structures import LazyMasks, PackedMasks, Size
 from ._patches import Extent, Patch, draw_patches
 from ._polygons import Polygons
-from ._unread_masks import pack_crops, unread
+from ._unread_masks import unread
 
 
 class _Path(NamedTuple):
@@ -196,7 +196,8 @@ class Bitmaps(LazyMasks):
 
     def restore(self) -> Any:
         if self.came_unread and all(row.patch.pixels.max(initial=0) <= 1 for row in self.rows):
-            return unread(pack_crops(self.crops(), len(self), self.size, self.container))
+            crops = {index: (pixels, top, left) for index, pixels, top, left in self.crops()}
+            return unread([crops[index] for index in range(len(self))], self.size, self.container)
         return super().restore()
 
     def write(self, out: np.ndarray) -> None:

@@ -1,35 +1,54 @@
-"""``BitmapMasks`` that stay at one bit a pixel along a pipeline, unless some step reads them."""
+"""``BitmapMasks`` that hold only the part around each object along a pipeline, unless some step reads them."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..structures import PackedMasks, Size
 
-
-def pack_crops(
-    crops: Iterable[tuple[int, np.ndarray, int, int]], count: int, size: Size, container: type
-) -> PackedMasks:
-    """Pack masks of zeros and ones, each given by its index, and the part that is set with its top and left."""
-    bits = np.zeros((count, size[0], -(-size[1] // 8)), np.uint8)
-    for index, pixels, top, left in crops:
-        start, skipped = divmod(left, 8)
-        aligned = np.zeros((len(pixels), skipped + pixels.shape[1]), np.uint8)
-        aligned[:, skipped:] = pixels
-        part = np.packbits(aligned, axis=1)
-        bits[index, top : top + len(part), start : start + part.shape[1]] = part
-    return PackedMasks(bits, True, size, np.dtype(np.uint8), container)
+Crop = tuple[np.ndarray, int, int]
+"""The uint8 zeros and ones outside which a mask is zero, with their top and left."""
 
 
-def unread(bits: PackedMasks) -> Any:
-    """Return an instance of their container, which becomes an ordinary one once its ``masks`` are read or set."""
-    masks: Any = object.__new__(_unread_class(bits.container))
-    masks.bits, (masks.height, masks.width) = bits, bits.size
+class _Crops(PackedMasks):
+    """Masks that are packed to bits only when they leave the pipeline."""
+
+    def __init__(self, crops: Sequence[Crop], size: Size, container: type) -> None:
+        self.crops, self.packed, self.size, self.dtype, self.container = (
+            crops,
+            True,
+            size,
+            np.dtype(np.uint8),
+            container,
+        )
+
+    @property
+    def data(self) -> np.ndarray:  # type: ignore[override]
+        return self.pack().data
+
+    def __len__(self) -> int:
+        return len(self.crops)
+
+    def crop(self, index: int) -> Crop:
+        return self.crops[index]
+
+    def pack(self) -> PackedMasks:
+        bits = np.zeros((len(self), self.size[0], -(-self.size[1] // 8)), np.uint8)
+        for out, (pixels, top, left) in zip(bits, self.crops, strict=True):
+            start, skipped = divmod(left, 8)
+            part = np.packbits(np.hstack([np.zeros((len(pixels), skipped), np.uint8), pixels]), axis=1)
+            out[top : top + len(part), start : start + part.shape[1]] = part
+        return PackedMasks(bits, True, self.size, self.dtype, self.container)
+
+
+def unread(crops: Sequence[Crop], size: Size, container: type) -> Any:
+    """Return an instance of ``container``, which becomes an ordinary one once its ``masks`` are read or set."""
+    masks: Any = object.__new__(_unread_class(container))
+    masks.bits, (masks.height, masks.width) = _Crops(crops, size, container), size
     return masks
 
 
@@ -38,7 +57,7 @@ def is_unread(masks: Any) -> bool:
 
 
 class _Unread:
-    bits: PackedMasks
+    bits: _Crops
 
     @property
     def masks(self) -> np.ndarray:
@@ -57,11 +76,11 @@ class _Unread:
         return len(self.bits)
 
     def __getitem__(self, index: Any) -> Any:
-        data = self.bits.data
-        return unread(replace(self.bits, data=data[np.arange(len(data))[index].reshape(-1)]))
+        rows = np.arange(len(self))[index].reshape(-1)
+        return unread([self.bits.crops[row] for row in rows], self.bits.size, self.bits.container)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return unread, (self.bits,)
+        return unread, (self.bits.crops, self.bits.size, self.bits.container)
 
 
 @functools.cache

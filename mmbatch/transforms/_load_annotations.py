@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import cv2
 import numpy as np
 
 from ..registry import TRANSFORMS
 from ..structures import Size
-from ..targets import pack_crops, unread
+from ..targets import unread
 from ._run_lengths import run_lengths
 
 
@@ -16,7 +17,7 @@ from ._run_lengths import run_lengths
 class LoadAnnotations:
     """mmdet's ``LoadAnnotations``, which decodes each bitmap mask only where it is set.
 
-    ``gt_masks`` are the same ``BitmapMasks``. They hold one bit a pixel until a step reads them, which mmbatch's don't.
+    ``gt_masks`` are the same ``BitmapMasks``. Their canvases are made only if a step reads them. mmbatch's don't.
 
     Args:
         **kwargs: Those of mmdet's.
@@ -36,8 +37,8 @@ class LoadAnnotations:
         results = self._stock(results)
         if self._decodes:
             size, masks = tuple(results['ori_shape']), self._stock._process_masks(results)
-            crops = ((index, *_decode(mask, size, results.get('img_path'))) for index, mask in enumerate(masks))
-            results['gt_masks'] = unread(pack_crops(crops, len(masks), size, BitmapMasks))
+            crops = [_decode(mask, size, results.get('img_path')) for mask in masks]
+            results['gt_masks'] = unread(crops, size, BitmapMasks)
         return results
 
     def __repr__(self) -> str:
@@ -65,4 +66,5 @@ def _decode(mask: Any, size: Size, name: str | None) -> tuple[np.ndarray, int, i
     left, shape = columns[0, 0], (columns[-1, 1] + 1 - columns[0, 0], bottom - top)
     places = (columns - left) * shape[1] + rows - top + (0, 1)
     lengths = np.diff(places.ravel(), prepend=0, append=shape[0] * shape[1])
-    return (np.arange(len(lengths)) % 2).astype(np.uint8).repeat(lengths).reshape(shape).T, int(top), int(left)
+    values = (np.arange(len(lengths)) % 2).astype(np.uint8)
+    return cv2.transpose(values.repeat(lengths).reshape(shape)), int(top), int(left)

@@ -85,8 +85,9 @@ def test_the_model_gets_the_same_and_nothing_unpacks_them_on_the_way():
         partner['img_path'] = 'b.jpg'
         steps[1]['partners'] = 'step'
         item = PackDetInputs()(fused([partner, results], *steps, rng=np.random.default_rng(3)))
+        batch = packed_collate([item])
         assert ('bits' in vars(item['data_samples'].gt_instances.masks)) == (not batches)
-        batches.append(BatchPreprocessor(pad_mask=True, pad_size_divisor=32)(packed_collate([item]), True))
+        batches.append(BatchPreprocessor(pad_mask=True, pad_size_divisor=32)(batch, True))
     assert_same(*batches)
 
 
