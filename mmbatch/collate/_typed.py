@@ -50,8 +50,8 @@ def register_collate_rule(kind: type, rule: Callable[[list[Any]], Any]) -> None:
 def typed_collate(data_batch: Sequence[Any], *, _scope_: str | None = None) -> Any:
     """Collate as torch's ``default_collate`` does, but make a ``TypedBatch`` of images, boxes, masks and the like.
 
-    In a dict, plain numbers with a row for each of its boxes or masks become ``Labels``, and a sample without instances
-    may leave such fields out.
+    In a dict, plain numbers with a row for each of its boxes or masks become ``Labels`` where they can't be stacked,
+    and a sample without instances may leave such fields out.
 
     Args:
         data_batch: Samples of one structure, made of mappings, sequences, named tuples and dataclasses.
@@ -205,8 +205,9 @@ class _Walk:
 def _as_rows(name: Any, column: list[Any], counts: list[int]) -> list[Any]:
     """Give a field that has a row for each instance a type that says so, and no rows where an empty sample lacks it."""
     given = {index: value for index, value in enumerate(column) if value is not _MISSING}
-    # Where all samples have equally many instances, anything else of that length would match by chance.
-    telling = names_instances(name) or len(set(counts)) > 1
+    # What can be stacked is, as by default_collate. But that would transpose a list, and mix up the samples' rows.
+    listed = names_instances(name) and any(isinstance(value, list | tuple) for value in given.values())
+    telling = listed or len(set(counts)) > 1 or len(given) < len(column)
     ruled = any(_user_rule(type(value)) for value in given.values())
     if telling and not ruled and is_per_instance(name, list(given.values()), [counts[index] for index in given]):
         given = {

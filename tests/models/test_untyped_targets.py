@@ -40,6 +40,12 @@ def test_plain_values_follow_their_boxes(name, container, counts):
     assert [rows.tolist() for rows in targets[name]] == brightness(images, targets)
 
 
+def test_equally_many_plain_labels_are_stacked():
+    batch = typed_collate([sample(10, labels=torch.tensor([label])) for label in (3, 4)])
+    for _, targets in (batch, BatchTransforms([dict(type='RandomFlip', prob=1.0)])(*batch)):
+        assert torch.equal(targets['labels'], torch.tensor([[3], [4]]))
+
+
 def test_a_list_of_plain_tensors_follows_and_stays_one():
     images, targets = typed_collate([sample(10, 2), sample(11, 1)])
     images, targets = BatchTransforms([MOSAIC])(
