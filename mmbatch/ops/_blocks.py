@@ -26,6 +26,8 @@ def space_to_batch(
     """
     blocks = spatial_blocks(x.shape, block_shape, channels_first)
     shape = space_to_batch_shape(x.shape, block_shape, paddings, channels_first)
+    if any(isinstance(size, int) and size == 0 for size in x.shape):  # torch 2.3 can't pad an empty tensor.
+        return x.new_zeros(shape)
     solved = dict(zip(blocks, block_paddings(x.shape, block_shape, paddings, channels_first), strict=True))
     sides = [side for axis in range(x.ndim - 1, 0, -1) for side in solved.get(axis, (0, 0))]
     if not all(isinstance(side, int) and side == 0 for side in sides):  # An exported graph pads at other sizes.

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmbatch.ops import batch_to_space, batch_to_space_shape, block_paddings, space_to_batch, space_to_batch_shape
+from tests.ops.exporters import both_exporters, export
 
 DTYPES = [torch.bool, torch.uint8, torch.uint16, torch.int64, torch.bfloat16, torch.float32, torch.complex64]
 
@@ -114,12 +115,12 @@ class ThereAndBack(torch.nn.Module):
 
 
 @pytest.mark.filterwarnings('ignore')
-@pytest.mark.parametrize('dynamo', [True, False])
+@both_exporters
 def test_onnx_runtime_equals_eager_at_other_sizes(dynamo, tmp_path):
     module, path, axes = ThereAndBack().eval(), str(tmp_path / 'blocks.onnx'), [0, 2, 3]
     options = dict(dynamic_shapes=[dict.fromkeys(axes, torch.export.Dim.DYNAMIC)]) if dynamo else {}
     options = options or dict(dynamic_axes={'x': axes})
-    torch.onnx.export(module, (torch.rand(2, 4, 8, 9),), path, input_names=['x'], dynamo=dynamo, **options)
+    export(module, (torch.rand(2, 4, 8, 9),), path, input_names=['x'], dynamo=dynamo, **options)
     session = onnxruntime.InferenceSession(path)
     for x in (torch.rand(3, 4, 7, 11), torch.rand(1, 4, 12, 6)):
         torch.testing.assert_close(tuple(map(torch.from_numpy, session.run(None, {'x': x.numpy()}))), module(x))

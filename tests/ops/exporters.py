@@ -1,0 +1,12 @@
+"""The ONNX exporters that this torch has."""
+
+import pytest
+import torch
+
+both_exporters = pytest.mark.parametrize(
+    'dynamo', [pytest.param(True, marks=pytest.mark.skipif(torch.__version__ < '2.6', reason='needs torch 2.6')), False]
+)
+
+
+def export(*args, dynamo, **options):
+    torch.onnx.export(*args, **options, **dict(dynamo=dynamo) if torch.__version__ >= '2.5' else {})
