@@ -9,13 +9,21 @@ ISOLATION := $(if $(filter compiled,$(STACK)),--no-build-isolation)
 # The pins of the development tools need a newer Python than the floor's, which lists its own.
 DEV := $(if $(filter floor,$(STACK)),,-r requirements/dev.txt)
 
-.PHONY: demo test test-compiled test-onedl test-floor gpu lint install
+QUICK := tests/structures tests/released tests/models/test_preprocessor.py tests/cli/test_convert_recipes.py \
+	$(addprefix tests/collate/test_,$(addsuffix _collate.py,packed padded typed)) \
+	$(addprefix tests/transforms/test_,$(addsuffix .py,conventions everything_follows fused mixing twins yolo_twins))
+
+.PHONY: demo test quick test-compiled test-onedl test-floor gpu lint install
 
 demo: $(BIN)/mmbatch
 	$(BIN)/mmbatch demo
 
 test: $(BIN)/mmbatch
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+# Geometry, packing and the released names, with few workers and no real model.
+quick: $(BIN)/mmbatch
+	$(BIN)/python -m pytest -n 2 --dist loadfile -q $(QUICK)
 
 test-compiled test-onedl: test-%:
 	$(MAKE) test STACK=$* VENV=.venv-$*

@@ -41,7 +41,7 @@ def test_a_config_is_shown_whole_and_keeps_the_imports_of_its_base(name):
     for file, code in BLOCK.findall(PAGES[name].read_text('utf-8')):
         if re.search(r'^(train_dataloader|model|custom_imports) = dict', code, re.MULTILINE):
             assert re.search(r'^_base_ = ', code, re.MULTILINE), f'{file or code} would not be built'
-            assert 'custom_imports' not in code or "_base_.get('custom_imports'" in code, file
+            assert 'custom_imports' not in code or re.search(r'\*_base_\S*custom_imports', code), file
 
 
 def test_the_reference_lists_the_public_names():
