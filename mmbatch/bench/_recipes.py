@@ -13,7 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
+import torch
 from mmengine.config import Config
 from mmengine.logging import MessageHub
 from mmengine.registry import init_default_scope
@@ -22,7 +24,7 @@ from mmengine.runner import set_random_seed
 from ..config import build_loader, build_preprocessor
 from ..convert import Options
 from ..structures import as_array
-from ._harness import Report, batches, isolated
+from ._harness import Report, batches, isolated, milliseconds
 from ._stock import chosen, data_options, recipe_config
 
 _TURN = 32  # Images.
@@ -45,6 +47,8 @@ class Run:
 
     def __init__(self, step: Callable[[], list[np.ndarray]], warm_up: int = 2 * _TURN) -> None:
         self._step = step
+        self.sizes: list[int] = []
+        """For each batch, how many values the model gets for one image."""
         self.boxes: list[np.ndarray] = []
         self.seconds = 0.0
         self.advance(warm_up)  # Fill the caches.
@@ -55,16 +59,21 @@ class Run:
         dataset, collate, preprocessor = _parts(cfg)
         loader, iterations = batches(dataset, cfg.train_dataloader.batch_size, collate, workers=0), itertools.count()
 
+        sizes: list[int] = []
+
         def step() -> list[np.ndarray]:
             MessageHub.get_current_instance().update_info('iter', next(iterations))
             batch = preprocessor(next(loader), True)
             targets = batch['data_samples']
+            sizes.append(batch['inputs'][0].numel())
             if isinstance(targets, list):
                 return [as_array(sample.gt_instances.bboxes) for sample in targets]
             rows = as_array(targets['bboxes_labels'] if isinstance(targets, dict) else targets)
             return [rows[rows[:, 0] == index, 2:] for index in range(len(batch['inputs']))]
 
-        return cls(step, warm_up)
+        run = cls(step, warm_up)
+        run.sizes = sizes
+        return run
 
     def advance(self, images: int) -> None:
         start, goal = time.process_time(), len(self.boxes) + images
@@ -104,6 +113,14 @@ def race(name: str, runs: dict[str, Run], seconds: float, turn: int = _TURN) -> 
     ]
 
 
+def _floor(folder: Path, values: int) -> float:
+    """Return the milliseconds to decode one image, and to write ``values`` floats into memory that isn't cached."""
+    files = [np.fromfile(path, np.uint8) for path in sorted(folder.glob('*.jpg'))[:_TURN]]
+    pixels, floats = torch.ones(8, values, dtype=torch.uint8), torch.empty(8, values)
+    decoding = milliseconds(lambda: [cv2.imdecode(file, cv2.IMREAD_COLOR) is None for file in files], 0, warm_up=1)
+    return decoding / max(len(files), 1) + milliseconds(lambda: floats.copy_(pixels), 0.1) / len(pixels)
+
+
 def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> list[dict[str, Any]]:
     set_random_seed(0)
     paths = {'stock': None, '--fast': Options('workers')}
@@ -116,7 +133,9 @@ def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> 
         from ._ultralytics import ultralytics_steps
 
         runs |= {path: Run(step, 8 * _TURN) for path, step in ultralytics_steps(data, scratch).items()}
-    return race(name, runs, seconds)
+    rows = race(name, runs, seconds)
+    rows[1]['floor'] = _floor(Path(data['data_root'], 'images'), int(np.mean(runs['--fast'].sizes)))
+    return rows
 
 
 def run(args: Namespace) -> Iterator[Report]:
@@ -128,6 +147,6 @@ def run(args: Namespace) -> Iterator[Report]:
     albu = 'with' if find_spec('albumentations') else 'without'
     note = (
         f"CPU time, at each recipe's own batch size, on {args.data or 'drawn JPEGs'}. mmyolo's run {albu} their "
-        "Albu step. A box's side is the root of its area."
+        "Albu step. The floor is one decode and one write of the output. A box's side is the root of its area."
     )
     yield Report('Recipes: file to model input, on one thread', rows, note)

@@ -33,7 +33,8 @@ def _thread_share(cfg: Config, seconds: float) -> tuple[float, float]:
     """Return the milliseconds of CPU time to receive and preprocess a batch, and to convert as many values."""
     init_default_scope(cfg.default_scope)
     stock, preprocessor = build_loader(cfg), build_preprocessor(cfg)
-    loader, times = batches(stock.dataset, cfg.train_dataloader.batch_size, stock.collate_fn), []
+    loader = batches(stock.dataset, cfg.train_dataloader.batch_size, stock.collate_fn)
+    times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < 2 * _WARM_UP or time.perf_counter() < end:
         start = time.thread_time()

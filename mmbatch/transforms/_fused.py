@@ -15,7 +15,7 @@ from ._partners import PipelineContext
 from ._results import to_results, to_scene
 from ._synonyms import refuse_picked_synonyms
 
-_STATE = dict(np.random.PCG64(0).state)
+_STATE: Any = dict(np.random.PCG64(0).state)
 
 
 @TRANSFORMS.register_module()
