@@ -28,7 +28,7 @@ class TensorPickler(pickle.Pickler):
             except (TypeError, RuntimeError):  # It is more than an array can be.
                 pass
             else:
-                return _array_tensor, (pickle.PickleBuffer(array), array.shape, array.dtype)
+                return _array_tensor, (pickle.PickleBuffer(array), array.shape, array.dtype)  # type: ignore[arg-type]
         if not isinstance(obj, Tensor) or type(obj).__torch_dispatch__ is not Tensor.__torch_dispatch__:
             return NotImplemented
         with torch._C.DisableTorchFunctionSubclass():
