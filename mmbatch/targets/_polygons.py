@@ -181,12 +181,23 @@ def _difference(ring: np.ndarray, covers: Sequence[np.ndarray]) -> list[np.ndarr
 
     if len(ring) < 3:
         return None
-    whole, *shapes = shapely.make_valid([shapely.polygons(points) for points in (ring, *covers) if len(points) > 2])
+    valid = shapely.make_valid([shapely.polygons(points) for points in (ring, *covers) if len(points) > 2])
+    # A seam comes out as a line beside the areas, and GEOS fails on some differences with such a collection.
+    whole, *shapes = (
+        shapely.MultiPolygon(_areas(shape)) if shape.geom_type == 'GeometryCollection' else shape for shape in valid
+    )
     left = functools.reduce(shapely.difference, shapes, whole)
     if whole.area - left.area < ON_EDGE:
         return None
-    parts = [shapely.geometry.polygon.orient(part) for part in shapely.get_parts(shapely.get_parts(left)) if part.area]
+    parts = [shapely.geometry.polygon.orient(part) for part in _areas(left)]
     return [_joined([shapely.get_coordinates(line)[:-1] for line in shapely.get_rings(part)])[0] for part in parts]
+
+
+def _areas(shape: Any) -> list[Any]:
+    """Return the polygons of any of shapely's shapes."""
+    import shapely
+
+    return [part for part in shapely.get_parts(shapely.get_parts(shape)) if part.area]
 
 
 def _joined(pieces: list[np.ndarray]) -> list[np.ndarray]:

@@ -159,6 +159,19 @@ def test_mmyolo_can_fill_a_mask_that_is_split_or_has_a_hole():
     assert [int(filled[29, x]) for x in (6, 13, 30, 45, 55)] == [1, 0, 1, 0, 1]
 
 
+def test_masks_whose_parts_are_joined_by_seams_may_hide_an_object():
+    def image(name, *rings):
+        masks, count = PolygonMasks([[np.array(ring, float)] for ring in rings], 40, 60), len(rings)
+        targets = dict(gt_bboxes_labels=np.arange(count), gt_ignore_flags=np.zeros(count, bool), gt_masks=masks)
+        return dict(img=np.zeros((40, 60, 3), np.uint8), img_path=name, gt_bboxes=masks.get_bboxes('hbox'), **targets)
+
+    # mmyolo loads an object of two parts like this.
+    joined = [30, 5, 40, 5, 50, 5, 50, 15, 40, 15, 40, 5, 30, 5, 30, 30, 5, 30, 5, 5]
+    over, under = image('a', joined, np.add(joined, 1)), image('b', [10, 10, 20, 10, 20, 20, 10, 20])
+    pasted = fused([over, under], step('CopyPaste', selected=False), rng=np.random.default_rng(0))
+    assert pasted['gt_bboxes'].numpy().tolist() == [[5, 5, 50, 30], [6, 6, 51, 31]]
+
+
 def test_a_later_resample_shows_no_seam():
     rng = np.random.default_rng(0)
     under, over = rng.integers(0, 256, (2, 30, 40, 3), np.uint8)
