@@ -10,7 +10,10 @@ from ..registry import MODELS
 from ..targets import Border, Scene
 from ._context import Context
 from ._mixing import MIXED_DATA, Mixing, Partner
-from ._twin import Twin
+from ._twin import Data, Twin
+
+_DIFFERS_WITH = MIXED_DATA | Data.OTHER_PIXELS
+"""mmdet's mixups give uint8 whatever they get, and the steps after them rely on it."""
 
 
 @MODELS.register_module()
@@ -30,7 +33,7 @@ class CachedMixUp(Mixing):
         **cache: ``partners``, ``pre_transform`` and ``max_cached_mb``, as all mixing transforms take them.
     """
 
-    twin = Twin(('mmdet.CachedMixUp',), MIXED_DATA)
+    twin = Twin(('mmdet.CachedMixUp',), _DIFFERS_WITH)
     img_scale: tuple[int, int]
 
     def __init__(
@@ -76,6 +79,6 @@ class MixUp(CachedMixUp):
         img_scale: The ``(width, height)`` that the partner is fitted to. The others are :class:`CachedMixUp`'s too.
     """
 
-    twin = Twin(('mmdet.MixUp',), MIXED_DATA)
+    twin = Twin(('mmdet.MixUp',), _DIFFERS_WITH)
 
     from_dataset = True

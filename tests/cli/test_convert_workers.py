@@ -60,6 +60,16 @@ def outline(steps):
         (coco(FLIP, pack=dict(type='PackReIDInputs')), [['RandomFlip']], 'stays PackReIDInputs'),
         (coco(CACHED, FLIP, load=loading(with_seg=True)), ['CachedMosaic', ['RandomFlip']], 'semantic map'),
         (coco(CACHED, FLIP, pack=packing('text')), ['CachedMosaic', ['RandomFlip']], "differ in 'text'"),
+        (
+            coco(dict(type='CachedMixUp'), HSV, FLIP, load=loading(dict(to_float32=True))),
+            ['CachedMixUp', 'YOLOXHSVRandomAug', ['RandomFlip']],
+            'colour images of uint8',
+        ),
+        (
+            mix(dict(type='PhotoMetricDistortion'), dict(type='MixUp')),
+            [['PhotoMetricDistortion'], 'MixUp'],
+            'colour images of uint8',
+        ),
         (coco(FLIP, dict(type='ConvertBoxType'), FLIP), [['RandomFlip'], 'ConvertBoxType', 'RandomFlip'], 'targets'),
         (coco(MOSAIC, FLIP), ['Mosaic', ['RandomFlip']], 'not in the pipeline of a MultiImageMixDataset'),
         (dict(coco(FLIP), type=OwnDataset), [['RandomFlip']], 'fused RandomFlip'),
