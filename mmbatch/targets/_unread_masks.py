@@ -72,6 +72,12 @@ class _Unread:
         self.__class__ = type(self).__bases__[1]
         self.masks = array
 
+    @classmethod
+    def cat(cls, masks: Sequence[Any]) -> Any:
+        """mmdet's wants all of them to be of the class that it is called on."""
+        container: Any = cls.__bases__[1]
+        return container.cat(masks)
+
     def __len__(self) -> int:
         return len(self.bits)
 

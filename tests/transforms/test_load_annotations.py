@@ -66,6 +66,7 @@ SHAPES = [[[2, 2, 30, 4, 9, 19]], [[10, 1, 34, 9, 20, 20]], [[0, 0, 8, 0, 8, 8]]
         lambda masks: masks[:0],
         lambda masks: masks.flip(),
         lambda masks: masks.cat([masks, masks]),
+        lambda masks: masks.cat([masks, masks[:1].flip()]),
         lambda masks: setattr(masks, 'masks', np.ones((1, *SIZE), np.uint8)) or masks,
         lambda masks: masks.masks.fill(1) or masks,
         lambda masks: copy.deepcopy(masks),
