@@ -70,4 +70,7 @@ class RandomCrop(Transform):
         size = self._size(scene.size, context.rng)
         top, left = (int(context.rng.integers(full - part + 1)) for full, part in zip(scene.size, size, strict=True))
         cropped = scene.moved(Projection.scaling(size, left=-left, top=-top), border=self._border)
-        return cropped if self.allow_negative_crop or not cropped.targets.is_background else context.reject(cropped)
+        if self.allow_negative_crop or not cropped.targets.is_background:
+            return cropped
+        has_fields = any(group.columns for group in cropped.targets.annotated)  # Not if no objects are loaded at all.
+        return context.reject(cropped) if has_fields else cropped

@@ -127,6 +127,12 @@ def test_a_sample_that_stock_drops_is_dropped_untouched():
     assert_same(results, before)
 
 
+def test_a_crop_drops_no_sample_that_has_no_boxes_to_lose():
+    results = dict(img=np.zeros((20, 30, 3), np.uint8), gt_seg_map=np.ones((20, 30), np.uint8))
+    cropped = Fused([step('RandomCrop', crop_size=(8, 6))])(results)
+    assert cropped['img'].shape[:2] == cropped['gt_seg_map'].shape == (6, 8)
+
+
 def test_a_letterbox_maps_back_by_its_scale_factor_where_there_is_nothing_to_train_on():
     results = Fused([step('Letterbox', size=32, pad_val=0)])(dict(img=np.full((32, 64, 3), 9, np.uint8)))
     assert results['scale_factor'] == (0.5, 0.5) and results['img'][:16].all() and not results['img'][16:].any()
