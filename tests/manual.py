@@ -27,6 +27,7 @@ def run_examples(page, folder, monkeypatch):
         compiled = compile('\n' * text.count('\n', 0, block.start(2)) + code, page, 'exec')
         if file:
             Path(file).write_text(code)
-            sys.modules.pop(Path(file).stem, None)
+            monkeypatch.setitem(sys.modules, Path(file).stem, None)  # So that the module goes after the test.
+            del sys.modules[Path(file).stem]
         else:
             exec(compiled, vars(module))

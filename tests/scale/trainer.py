@@ -37,7 +37,7 @@ def main(mode):
             time.sleep(0.001)
     elif mode == 'closed proc':
         # Python itself may lie where only root can read it.
-        for name in ('numpy.random', 'multiprocessing.resource_sharer', 'hmac'):
+        for name in ('numpy.random', 'multiprocessing.resource_sharer', 'hmac', 'torch._dynamo'):
             importlib.import_module(name)
         list(DataLoader(range(1), num_workers=1, collate_fn=list))
         if os.getuid() == 0:

@@ -271,6 +271,9 @@ IN_A_PIPELINE += [
 )
 def test_any_chain_in_one_step_or_two(chain, cut, sizes, seed, masks):
     np.random.seed(seed)
+    # As in stock, a later step only clips the box of an object that an earlier one has turned.
+    turns = [index for index, each in enumerate(chain) if each in follows.SLANTED or 'v5RandomAffine' in each['type']]
+    cut = min([cut, *turns])
     steps = [Fused(chain[:cut]), Fused(chain[cut:])]
     for item in follows.painted(sizes, seed, masks):
         truth = item['data_samples'].gt_instances

@@ -27,7 +27,7 @@ def boxes_of(name, folder):
     preprocessor = BatchPreprocessor(transforms=shrunk(steps))
     with DefaultScope.overwrite_default_scope('mmdet'):
         dataset = DATASETS.build(config)
-    order = np.concatenate([np.random.permutation(IMAGES) for _ in range(10)]).reshape(-1, 8)
+    order = np.concatenate([np.random.permutation(IMAGES) for _ in range(20)]).reshape(-1, 8)
     batches = [preprocessor(packed_collate([dataset[index] for index in batch]), True) for batch in order]
     return [sample.gt_instances.bboxes.numpy() for batch in batches for sample in batch['data_samples']]
 
