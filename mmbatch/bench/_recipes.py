@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import os
 import tempfile
 import time
 from argparse import Namespace
@@ -55,13 +56,14 @@ class Run:
         self.boxes, self.seconds = [], 0.0
 
     @classmethod
-    def of(cls, cfg: Config, warm_up: int = 2 * _TURN) -> Run:
+    def of(cls, cfg: Config, warm_up: int = 2 * _TURN, jit: bool = True) -> Run:
         dataset, collate, preprocessor = _parts(cfg)
         loader, iterations = batches(dataset, cfg.train_dataloader.batch_size, collate, workers=0), itertools.count()
 
         sizes: list[int] = []
 
         def step() -> list[np.ndarray]:
+            os.environ['MMBATCH_JIT'] = str(int(jit))
             MessageHub.get_current_instance().update_info('iter', next(iterations))
             batch = preprocessor(next(loader), True)
             targets = batch['data_samples']
@@ -129,6 +131,8 @@ def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> 
     if name in ('RTMDet', 'RTMDet-Ins', 'YOLOX'):
         paths['--to device'] = Options('device')
     runs = {path: Run.of(recipe_config(name, data, options)) for path, options in paths.items()}
+    if find_spec('numba') and 'HSV' in repr((cfg := recipe_config(name, data, paths['--fast'])).train_dataloader):
+        runs['--fast, without numba'] = Run.of(cfg, jit=False)
     if name == 'YOLOv8-s' and find_spec('ultralytics'):
         from ._ultralytics import ultralytics_steps
 

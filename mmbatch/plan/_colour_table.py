@@ -18,8 +18,8 @@ class ColourTable(NamedTuple):
 
     values: np.ndarray
     hsv: bool = False
-    shift: tuple[int, ...] | None = None
-    """What it adds to each channel, if that is all it does. Adding is faster than looking up."""
+    line: tuple[float, ...] | None = None
+    """The three gains and then the three offsets, if the table is a line. Computing is faster than looking up."""
 
     @classmethod
     def of(cls, channels: Sequence[np.ndarray] | np.ndarray, hsv: bool = False) -> ColourTable:
@@ -30,5 +30,10 @@ class ColourTable(NamedTuple):
         return cls(np.minimum(np.maximum(values, 0), 255).astype(np.uint8), hsv)
 
     @classmethod
+    def hsv_line(cls, gains: Sequence[float] = (1, 1, 1), offsets: Sequence[int] = (0, 0, 0)) -> ColourTable:
+        values = np.multiply.outer(gains, LEVELS) + np.array(offsets)[:, None]
+        return cls.of(values, hsv=True)._replace(line=(*gains, *offsets))
+
+    @classmethod
     def hsv_shift(cls, shift: Sequence[int]) -> ColourTable:
-        return cls.of(np.add.outer(shift, LEVELS), hsv=True)._replace(shift=tuple(shift))
+        return cls.hsv_line(offsets=shift)

@@ -2,28 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import os
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ..plan import ColourTable, Fill, LookUp, Paint, Step
 
 _BAND = 1 << 16  # Pixels. So many stay in the processor's cache from one pass to the next.
+_WORTH_COMPILING = 1 << 15  # Pixels. A run on smaller images would only pay for loading numba.
 _BLOCK = 64  # OpenCV rounds the last few pixels of a row otherwise than those in whole blocks.
 
 
+def hsv_kernel() -> Callable[..., None] | None:
+    """Return the compiled loop, if the extra ``jit`` is installed and ``MMBATCH_JIT`` isn't 0."""
+    return None if os.environ.get('MMBATCH_JIT') == '0' else _import_kernel()
+
+
+@functools.cache
+def _import_kernel() -> Callable[..., None] | None:
+    try:
+        from ._hsv_kernel import recolour
+    except (ImportError, RuntimeError):  # The latter if numba finds no folder that it may write to.
+        return None
+    return recolour
+
+
 def look_up(image: np.ndarray, table: ColourTable, out: np.ndarray) -> None:
-    values, rows = np.ascontiguousarray(table.values.T)[None], max(_BAND // image.shape[1], 1)
-    for top in range(0, len(image), rows):
-        part, result = image[top : top + rows], out[top : top + rows]
-        if table.hsv:
-            # As one long row: the last few pixels of each take OpenCV many times longer than the others.
-            row = cv2.cvtColor(np.ascontiguousarray(part).reshape(1, -1, 3), cv2.COLOR_BGR2HSV)
-            row = _shifted(row, table.shift) if table.shift else cv2.LUT(row, values, dst=row)
-            result[:] = cv2.cvtColor(row, cv2.COLOR_HSV2BGR).reshape(result.shape)
-        else:
-            cv2.LUT(part, values, dst=result)
+    height, width, _ = image.shape
+    if table.line and height * width >= _WORTH_COMPILING and (kernel := hsv_kernel()):
+        kernel(*_rows(image), *_rows(out), height, width, np.array(table.line, np.float32))
+        return
+    values, rows = np.ascontiguousarray(table.values.T)[None], max(_BAND // width, 1)
+    if not table.hsv:
+        cv2.LUT(image, values, dst=out)
+        return
+    shift = [int(offset) for offset in table.line[3:]] if table.line and table.line[:3] == (1, 1, 1) else None
+    for top in range(0, height, rows):
+        # As one long row: the last few pixels of each take OpenCV many times longer than the others.
+        row = cv2.cvtColor(np.ascontiguousarray(image[top : top + rows]).reshape(1, -1, 3), cv2.COLOR_BGR2HSV)
+        row = _shifted(row, shift) if shift else cv2.LUT(row, values, dst=row)
+        out[top : top + rows] = cv2.cvtColor(row, cv2.COLOR_HSV2BGR).reshape(-1, width, 3)
+
+
+def _rows(image: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return the bytes from a window's first pixel to its last, and the distance between its rows."""
+    step = image.strides[0]
+    return as_strided(image, ((len(image) - 1) * step + image[0].size,), (1,)), step
 
 
 def _shifted(image: np.ndarray, shift: Sequence[int]) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..plan import LEVELS, ColourTable
+from ..plan import ColourTable
 from ..registry import MODELS
 from ..targets import Scene
 from ._base import Transform
@@ -60,4 +60,4 @@ class YOLOv5HSVRandomAug(Transform):
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         factors = 1 + context.rng.uniform(-1, 1, 3) * self.deltas
-        return scene.recoloured(ColourTable.of(factors[:, None] * LEVELS, hsv=True), self)
+        return scene.recoloured(ColourTable.hsv_line(factors.tolist()), self)

@@ -24,7 +24,7 @@ def args(monkeypatch):
 
 def test_recipes(args):
     (report,) = _recipes.run(args)
-    assert [row['path'] for row in report.rows] == ['stock', '--fast', '--fast --cache', '--to device']
+    assert [row['path'] for row in report.rows[:4]] == ['stock', '--fast', '--fast --cache', '--to device']
     assert report.rows[0]['faster by'] == 1 and all(row['mean boxes'] > 1 for row in report.rows)
 
 
