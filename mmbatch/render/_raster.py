@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from ..plan import Bend, Colour, Fill, LookUp, Mix, Paint, Region, Step, as_window, footprint, unknown_step
 from ..structures import Size
+from ._compiled import kernels_for
 from ._raster_colour import look_up, sparing_fills
 
 _MAX_SOURCE = 32_000  # OpenCV's warps count the pixels of a source in 16 bits.
@@ -31,12 +33,15 @@ class Raster:
         self._bends: dict[tuple[object, ...], _BentRaster] = {}  # All the masks of an image share theirs.
 
     def draw(self, steps: Sequence[Step], out: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> None:
-        self._run(sparing_fills(steps), {0: out}, interpolation)
+        kernels = kernels_for(out) if interpolation == cv2.INTER_LINEAR else None
+        self._run(sparing_fills(steps, kernels), {0: out}, interpolation, kernels)
 
-    def _run(self, steps: Sequence[Step], layers: dict[int, np.ndarray], interpolation: int) -> None:
-        for step in steps:
+    def _run(self, steps: Sequence[Step], layers: dict[int, np.ndarray], interpolation: int, kernels: Any) -> None:
+        pending = list(steps)[::-1]
+        while pending:
+            step = pending.pop()
             if isinstance(step, Bend):
-                self._bend(step)._run(step.steps, layers, interpolation)
+                self._bend(step)._run(step.steps, layers, interpolation, None)
                 continue
             pixels = self._select(step.region)
             if pixels is None:
@@ -46,11 +51,17 @@ class Raster:
             window = layers[step.layer][pixels.rows, pixels.columns]
             result = window if pixels.mask is None else np.empty_like(window)
             if isinstance(step, Fill):
-                result[:] = _row(step.colour, window)
+                result[:] = _row(tuple(step.colour), window.shape[1], window.dtype)
+            elif isinstance(step, Paint) and kernels and (axes := _axes(step)):
+                line = _take_line(step, pending)
+                if line or not as_window([step]):
+                    kernels.scale(step.source.array, result, *axes, np.array(line, np.float32))
+                else:
+                    self._sample(step, pixels, result, interpolation)
             elif isinstance(step, Paint):
                 self._sample(step, pixels, result, interpolation)
             elif isinstance(step, LookUp):
-                look_up(window, step.table, result)
+                look_up(window, step.table, result, kernels)
             elif isinstance(step, Mix):
                 other = layers[step.layer + 1][pixels.rows, pixels.columns]
                 cv2.addWeighted(window, 1 - step.weight, other, step.weight, 0, dst=result)
@@ -152,6 +163,23 @@ class _BentRaster(Raster):
         cv2.remap(step.source.array, x, y, interpolation, out, cv2.BORDER_REPLICATE)
 
 
+def _axes(step: Paint) -> tuple[tuple[float, float], tuple[float, float]] | None:
+    """Return the gain and the offset for each axis, from the region's pixels to the source's, if it only scales."""
+    (a, b, x), (c, d, y), depth = step.matrix.tolist()
+    if b or c or depth != [0, 0, 1] or step.source.array.dtype != np.uint8 or step.source.array.shape[2] != 3:
+        return None
+    return (a, a * (step.region.left + 0.5) + x - 0.5), (d, d * (step.region.top + 0.5) + y - 0.5)
+
+
+def _take_line(step: Paint, pending: list[Step]) -> tuple[float, ...]:
+    """If the next step only changes the colours that ``step`` paints, remove it and return its line."""
+    after = pending[-1] if pending else None
+    if isinstance(after, LookUp) and after.table.line and (after.layer, after.region) == (step.layer, step.region):
+        pending.pop()
+        return after.table.line
+    return ()
+
+
 def _translation(x: float, y: float) -> np.ndarray:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]])
 
@@ -165,9 +193,10 @@ def _project(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarr
     return moved[0] / w, moved[1] / w
 
 
-def _row(colour: Colour, window: np.ndarray) -> np.ndarray:
+@functools.lru_cache(maxsize=8)
+def _row(colour: Colour, width: int, dtype: np.dtype) -> np.ndarray:
     """Return one row of ``colour``. numpy repeats a row far faster than a pixel."""
     pixel = np.array(colour)
-    if window.dtype.kind == 'u':
-        pixel = np.clip(pixel.round(), 0, np.iinfo(window.dtype).max)
-    return np.tile(pixel.astype(window.dtype), (window.shape[1], 1))
+    if dtype.kind == 'u':
+        pixel = np.clip(pixel.round(), 0, np.iinfo(dtype).max)
+    return pixel.astype(dtype)[None].repeat(width, axis=0)

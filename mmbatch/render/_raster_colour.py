@@ -2,56 +2,33 @@
 
 from __future__ import annotations
 
-import functools
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ..plan import ColourTable, Fill, LookUp, Paint, Step
 
 _BAND = 1 << 16  # Pixels. So many stay in the processor's cache from one pass to the next.
-_WORTH_COMPILING = 1 << 15  # Pixels. A run on smaller images would only pay for loading numba.
 _BLOCK = 64  # OpenCV rounds the last few pixels of a row otherwise than those in whole blocks.
 
 
-def hsv_kernel() -> Callable[..., None] | None:
-    """Return the compiled loop, if the extra ``jit`` is installed and ``MMBATCH_JIT`` isn't 0."""
-    return None if os.environ.get('MMBATCH_JIT') == '0' else _import_kernel()
-
-
-@functools.cache
-def _import_kernel() -> Callable[..., None] | None:
-    try:
-        from ._hsv_kernel import recolour
-    except (ImportError, RuntimeError):  # The latter if numba finds no folder that it may write to.
-        return None
-    return recolour
-
-
-def look_up(image: np.ndarray, table: ColourTable, out: np.ndarray) -> None:
-    height, width, _ = image.shape
-    if table.line and height * width >= _WORTH_COMPILING and (kernel := hsv_kernel()):
-        kernel(*_rows(image), *_rows(out), height, width, np.array(table.line, np.float32))
+def look_up(image: np.ndarray, table: ColourTable, out: np.ndarray, kernels: Any) -> None:
+    if table.line and kernels:
+        kernels.recolour(image, out, np.array(table.line, np.float32))
         return
-    values, rows = np.ascontiguousarray(table.values.T)[None], max(_BAND // width, 1)
+    height, width, _ = image.shape
     if not table.hsv:
-        cv2.LUT(image, values, dst=out)
+        cv2.LUT(image, table.values.T[None].copy(), dst=out)
         return
     shift = [int(offset) for offset in table.line[3:]] if table.line and table.line[:3] == (1, 1, 1) else None
+    rows = max(_BAND // width, 1)
     for top in range(0, height, rows):
         # As one long row: the last few pixels of each take OpenCV many times longer than the others.
         row = cv2.cvtColor(np.ascontiguousarray(image[top : top + rows]).reshape(1, -1, 3), cv2.COLOR_BGR2HSV)
-        row = _shifted(row, shift) if shift else cv2.LUT(row, values, dst=row)
+        row = _shifted(row, shift) if shift else cv2.LUT(row, table.values.T[None].copy(), dst=row)
         out[top : top + rows] = cv2.cvtColor(row, cv2.COLOR_HSV2BGR).reshape(-1, width, 3)
-
-
-def _rows(image: np.ndarray) -> tuple[np.ndarray, int]:
-    """Return the bytes from a window's first pixel to its last, and the distance between its rows."""
-    step = image.strides[0]
-    return as_strided(image, ((len(image) - 1) * step + image[0].size,), (1,)), step
 
 
 def _shifted(image: np.ndarray, shift: Sequence[int]) -> np.ndarray:
@@ -66,7 +43,7 @@ def _shifted(image: np.ndarray, shift: Sequence[int]) -> np.ndarray:
     return cv2.merge(planes, image)
 
 
-def sparing_fills(steps: Sequence[Step]) -> list[Step]:
+def sparing_fills(steps: Sequence[Step], kernels: Any) -> list[Step]:
     """Return the same picture with a fill's colour looked up once, and not at each of its pixels.
 
     About a quarter of a mosaic is fill. Each image on it is then looked up on its own, while it is still in the cache.
@@ -76,7 +53,7 @@ def sparing_fills(steps: Sequence[Step]) -> list[Step]:
         start = len(result) - 1
         while isinstance(step, LookUp) and start >= 0 and _is_upright_part(result[start], step):
             if result[start].region == step.region:  # What lies beneath doesn't show.
-                result[start:] = [new for part in result[start:] for new in _looked_up(part, step.table)]
+                result[start:] = [new for part in result[start:] for new in _looked_up(part, step.table, kernels)]
                 break
             start -= 1
         else:
@@ -90,10 +67,10 @@ def _is_upright_part(part: Step, whole: LookUp) -> bool:
     return isinstance(part, Fill | Paint) and part.layer == whole.layer and inside and not (edges or outer.edges)
 
 
-def _looked_up(part: Step, table: ColourTable) -> list[Step]:
+def _looked_up(part: Step, table: ColourTable, kernels: Any) -> list[Step]:
     if not isinstance(part, Fill):
         return [part, LookUp(part.layer, part.region, table)]
     row = np.empty((1, _BLOCK, 3), np.uint8)
     row[:] = [min(max(round(level), 0), 255) for level in part.colour]
-    look_up(row, table, row)
+    look_up(row, table, row, kernels)
     return [part._replace(colour=tuple(row[0, 0].tolist()))]

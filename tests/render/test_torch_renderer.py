@@ -53,7 +53,7 @@ def test_finished_images_are_exactly_as_in_mmdet(device, layouts, dtype, interle
 def test_look_ups_agree_with_opencv(hsv):
     image = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)
     image[0] = image[0, :, :1]  # Greys, which have no hue.
-    tables = [ColourTable.of([LEVELS * gain + 9, LEVELS * 0.8, LEVELS * gain], hsv) for gain in (1.0, 1.3)]
+    tables = [ColourTable([LEVELS * gain + 9, LEVELS * 0.8, LEVELS * gain], hsv) for gain in (1.0, 1.3)]
     ours = drawn([Recolour(Source(image), table, (70, 90)) for table in tables]).permute(0, 2, 3, 1).numpy()
     for result, table in zip(ours, tables, strict=True):
         expected = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV) if hsv else image, table.values.T[None].copy())

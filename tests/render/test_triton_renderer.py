@@ -98,7 +98,7 @@ def test_a_weighted_blend_and_a_table_take_one_launch(device, hsv, monkeypatch):
     launches, launch = [], _triton.launch
     monkeypatch.setattr(_triton, 'launch', lambda *args: launches.append(launch(*args)))
     first, second = (Source(item['inputs'].to(device)) for item in noise([(20, 24)] * 2))
-    table = ColourTable.of(np.random.default_rng(0).integers(0, 256, (3, 256)), hsv)
+    table = ColourTable(np.random.default_rng(0).integers(0, 256, (3, 256)), hsv)
     ours, reference = drawn(device, Blend((first, Recolour(second, table, (20, 24))), (20, 24), 0.3))
     torch.testing.assert_close(ours, reference, atol=2e-3, rtol=0)
     assert len(launches) == 1

@@ -1,0 +1,82 @@
+"""The compiled loops, and the ways without them, give what OpenCV's plain calls give."""
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mmbatch.plan import ColourTable, Projection, Recolour, Source, Warp
+from mmbatch.render import _raster_colour, draw
+from mmbatch.render._compiled import kernels_for
+
+IMAGE = np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8)
+IMAGE[:20] = IMAGE[:20, :, :1]  # Greys, which have no hue.
+SEEDS = st.integers(0, 2**31)
+
+
+@pytest.fixture(params=[False, True], ids=['OpenCV', 'numba'])
+def compiled(request, monkeypatch):
+    if request.param:
+        pytest.importorskip('numba')
+    monkeypatch.setenv('MMBATCH_JIT', str(int(request.param)))
+    assert bool(kernels_for(IMAGE)) == request.param
+    return request.param
+
+
+def random_table(rng, gains):
+    return (
+        ColourTable.hsv_line(rng.uniform(0.3, 1.7, 3)) if gains else ColourTable.hsv_shift(rng.integers(-200, 200, 3))
+    )
+
+
+def looked_up(image, table):
+    return cv2.cvtColor(cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV), table.values.T[None].copy()), cv2.COLOR_HSV2BGR)
+
+
+@settings(max_examples=20)
+@given(SEEDS, st.booleans(), st.booleans())
+def test_the_colours_of_a_window(compiled, seed, gains, in_place):
+    table = random_table(np.random.default_rng(seed), gains)
+    window, image = np.s_[5:261, 7:263], IMAGE.copy()
+    expected, out = image.copy(), image if in_place else image.copy()
+    expected[window] = looked_up(image[window], table)
+    _raster_colour.look_up(image[window], table, out[window], kernels_for(out))
+    assert np.abs(out.astype(int) - expected).max() <= compiled
+
+
+def bilinear(image, move):
+    """In float64, with 7 where the image doesn't show."""
+    result, shown = image.astype(float), np.ones(move.size, bool)
+    for axis, (gain, offset) in enumerate([move.inverse[1, 1:], move.inverse[0, ::2]]):
+        centres, extent = gain * (np.arange(move.size[axis]) + 0.5) + offset, image.shape[axis]
+        shown &= np.expand_dims((centres > 0) & (centres < extent), 1 - axis)
+        weights = np.maximum(1 - np.abs(np.clip(centres - 0.5, 0, extent - 1)[:, None] - np.arange(extent)), 0)
+        result = np.moveaxis(np.tensordot(weights, result, (1, axis)), 0, axis)
+    return np.where(shown[..., None], result, 7)
+
+
+@settings(max_examples=40)
+@given(SEEDS, st.sampled_from([1, 2, 37, 300]), st.sampled_from([1, 2, 37, 300]))
+def test_scaling_mirroring_and_recolouring_in_one_pass(seed, height, width):
+    pytest.importorskip('numba')
+    rng, image, size = np.random.default_rng(seed), IMAGE[-height:, :width].copy(), (192, 192)
+    image.flags.writeable = False
+    scales = np.exp(rng.uniform(-1.5, 2, 2)) * rng.choice([-1, 1], 2)
+    move = Projection.scaling(size, *scales, *(rng.uniform(0, 192, 2) - scales * (width / 2, height / 2)))
+    picture, table = Warp(Source(image), move, (7, 7, 7)), random_table(rng, seed % 2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv('MMBATCH_JIT', '1')
+        scaled, both = draw(picture), draw(Recolour(picture, table, size))
+    errors = scaled - bilinear(image, move)
+    assert np.abs(errors).max() < 1.5  # Two roundings, and a weight of 8 bits.
+    assert abs(errors.mean()) < 0.1
+    assert np.abs(both.astype(int) - looked_up(scaled, table)).max() <= 1
+
+
+def test_a_flip_changes_no_pixel_before_the_colours(compiled):
+    table, image = ColourTable.hsv_line((1.01, 1.3, 0.8)), IMAGE[:256, :256]
+    flipped = Warp(Source(image), Projection.flip((256, 256), True, False), None)
+    assert np.array_equal(draw(flipped), image[:, ::-1])
+    errors = draw(Recolour(flipped, table, (256, 256))).astype(int) - looked_up(image, table)[:, ::-1]
+    assert np.abs(errors).max() <= compiled
