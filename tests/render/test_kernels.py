@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mmbatch.plan import ColourTable, Projection, Recolour, Source, Warp
@@ -64,6 +64,8 @@ def test_scaling_mirroring_and_recolouring_in_one_pass(seed, height, width):
     image.flags.writeable = False
     scales = np.exp(rng.uniform(-1.5, 2, 2)) * rng.choice([-1, 1], 2)
     move = Projection.scaling(size, *scales, *(rng.uniform(0, 192, 2) - scales * (width / 2, height / 2)))
+    edges = move.matrix[:2] @ [[0, width], [0, height], [1, 1]]
+    assume(np.abs(edges % 1 - 0.5).min() > 0.01)  # A pixel whose centre lies on an edge may fall either way.
     picture, table = Warp(Source(image), move, (7, 7, 7)), random_table(rng, seed % 2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv('MMBATCH_JIT', '1')

@@ -58,7 +58,7 @@ def grown(mask, pixels=1):
 def assert_regions_agree(one, other):
     """Each lies within a pixel of the other, apart from slivers under two pixels wide."""
     for first, second in ((one, other), (other, one)):
-        body = cv2.morphologyEx(first.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8)).astype(bool)
+        body = cv2.morphologyEx(first.astype(np.uint8), cv2.MORPH_OPEN, np.ones((2, 2), np.uint8), borderValue=0) > 0
         assert not (body & first & ~grown(second)).any()
 
 
