@@ -131,8 +131,8 @@ def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> 
     if name in ('RTMDet', 'RTMDet-Ins', 'YOLOX'):
         paths['--to device'] = Options('device')
     runs = {path: Run.of(recipe_config(name, data, options)) for path, options in paths.items()}
-    if find_spec('numba') and 'HSV' in repr((cfg := recipe_config(name, data, paths['--fast'])).train_dataloader):
-        runs['--fast, without numba'] = Run.of(cfg, jit=False)
+    if find_spec('numba'):
+        runs['--fast, without numba'] = Run.of(recipe_config(name, data, paths['--fast']), jit=False)
     if name == 'YOLOv8-s' and find_spec('ultralytics'):
         from ._ultralytics import ultralytics_steps
 
