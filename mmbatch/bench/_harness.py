@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import itertools
 import multiprocessing
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, wait
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,12 +86,15 @@ def isolated(job: Callable[[], Any]) -> Any:
 
 def peak_megabytes(job: Callable[[], object]) -> float:
     """Run ``job`` in a forked process, and return by how much it and its workers raised the memory in use."""
+    import_module('torch._dynamo')  # The preprocessor would, but in a real run the optimiser has done so.
+    gc.freeze()  # A full collection in the child would copy every page that holds one of our objects.
     before = peak = proportional_kilobytes(os.getpid())
     with _forked(job) as pool:
         result = pool.submit(_run_job)
         while wait([result], timeout=0.002).not_done:
             peak = max(peak, proportional_kilobytes(os.getpid()))
         result.result()
+    gc.unfreeze()
     return (peak - before) / 1024
 
 
