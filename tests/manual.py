@@ -6,6 +6,7 @@ from pathlib import Path
 from types import ModuleType
 
 import pytest
+from mmengine.registry import FUNCTIONS
 
 from mmbatch.registry import MODELS
 
@@ -20,7 +21,8 @@ def run_examples(page, folder, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setitem(sys.modules, module.__name__, module)
     # Several versions of a page define the same modules, and register the same names.
-    monkeypatch.setattr(MODELS, '_module_dict', dict(MODELS.module_dict))
+    for registry in (FUNCTIONS, MODELS):
+        monkeypatch.setattr(registry, '_module_dict', dict(registry.module_dict))
     for block in BLOCK.finditer(text):
         file, code = block.groups()
         # The blank lines make a traceback count the lines of the page.
