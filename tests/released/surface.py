@@ -15,8 +15,8 @@ from mmbatch import registry
 from mmbatch.cli import main
 
 MODULES = ['', '.aliases', '.cli', '.collate', '.datasets', '.models', '.ops', '.structures', '.transforms']
-REGISTRIES = ['MODELS', 'TRANSFORMS', 'DATASETS', 'RUNNERS']
-OVERRIDDEN = ('draw', 'output_size')  # The only public methods of a transform.
+REGISTRIES = ['MODELS', 'TRANSFORMS', 'DATASETS', 'METRICS', 'RUNNERS']
+OVERRIDDEN = ('draw', 'output_size', 'apply')  # The only public methods of a transform, with nn.Module's apply.
 
 
 def parameters(function):
