@@ -41,7 +41,12 @@ def load_config(
     except (InputError, ModuleNotFoundError):
         raise
     except Exception as error:  # A config is a program, and may raise anything.
-        message = explain_stale(error) or f'cannot read the config {name}: {type(error).__name__}: {error}'
+        cause: BaseException = error
+        while isinstance(cause, ImportError) and cause.__context__:  # mmengine blames sys.path for any failed import.
+            cause = cause.__context__
+        message = explain_stale(error) or f'cannot read the config {name}: {type(cause).__name__}: {cause}'
+        if cause is not error:
+            message += '. What its custom_imports need must be installed, or on PYTHONPATH.'
         raise InputError(message) from error
     if 'coco_folder' in cfg:
         from ..datasets import expand_coco_folder

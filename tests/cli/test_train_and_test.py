@@ -130,6 +130,7 @@ def test_missing_validation_images_stop_the_run_before_it_trains(small_options, 
     [
         ('train rtmdte', 'rtmdte is neither a file nor one of the shipped configs (coco_folder, '),
         ('train broken.py', 'cannot read the config broken.py: SyntaxError'),
+        ('train plugged.py', "No module named 'not_installed'. What its custom_imports need"),
         ('train empty.py', 'empty.py sets no model'),
         ('train empty.py --auto-scale-lr', 'add auto_scale_lr = dict(base_batch_size=N)'),
         pytest.param(
@@ -148,6 +149,9 @@ def test_a_mistake_gets_one_line(arguments, message, tmp_path, monkeypatch, caps
     monkeypatch.chdir(tmp_path)
     Path('broken.py').write_text('model = dict(')
     Path('empty.py').write_text('a = 1')
+    Path('plugged.py').write_text("custom_imports = dict(imports=['plugin'])")
+    Path('plugin.py').write_text('import not_installed')
+    monkeypatch.syspath_prepend(tmp_path)
     assert main(arguments.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
