@@ -26,7 +26,8 @@ def recorded(release, part):
 def test_names_and_signatures(release):
     """A signature may gain parameters that have defaults, behind those that it had."""
     for path, before in recorded(release, 'names').items():
-        value = pkgutil.resolve_name(path)
+        value, (module, name) = pkgutil.resolve_name(path), path.split(':')
+        assert name.partition('.')[0] in pkgutil.resolve_name(module).__all__, path
         if before is not None:
             now = surface.parameters(value)
             positional = [each for each in before if each[1].startswith('POSITIONAL')]
