@@ -91,8 +91,13 @@ class BatchPreprocessor(BaseDataPreprocessor):
         images, samples = read_batch(data, self.device, training, self.output)
         scenes, normalization = self._plan(images, samples, training)
         canvas = self._emitter.canvas(scenes)
+        fixed = self._fixed_size(canvas) if training else None
+        canvas = fixed or canvas
         inputs = self._images.write(scenes, canvas, normalization, self.device, self.renderer, self.channels_last)
         targets = None if samples is None else self._emit(scenes, canvas, training)
+        if fixed:
+            for sample in targets or ():
+                sample.set_metainfo({'pad_shape': fixed})
         if training:
             for augment in self.batch_augments or ():
                 inputs, targets = augment(inputs, targets)
@@ -116,6 +121,23 @@ class BatchPreprocessor(BaseDataPreprocessor):
         if self.transforms.transforms:
             scenes = self.transforms.run(scenes, self._clock.context(training))
         return scenes, normalization
+
+    def _fixed_size(self, canvas: Size) -> Size | None:
+        """Return the size to which a leading ``BatchFixedSizePad`` would pad, if it pads with the same values as we do.
+
+        Drawing at that size leaves it nothing to do. It would copy every image, and unpack and copy every mask.
+        """
+        if not self.batch_augments or self.output == 'flat':
+            return None
+        from mmdet.models import BatchFixedSizePad
+
+        pad: Any = self.batch_augments[0]
+        if type(pad) is not BatchFixedSizePad or pad.img_pad_value != self.pad_value:
+            return None
+        names = 'pad_mask', 'mask_pad_value', 'pad_seg', 'seg_pad_value'
+        alike = all(getattr(pad, name) == getattr(self._emitter, name) for name in names)
+        height, width = size = tuple(pad.size)
+        return (height, width) if alike and canvas != size and canvas[0] <= height and canvas[1] <= width else None
 
     def _emit(self, scenes: Sequence[Scene], canvas: Size, training: bool) -> Any:
         flat, emitter = training and self.output == 'flat', self._emitter

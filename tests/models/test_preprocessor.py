@@ -84,6 +84,39 @@ def test_batch_augments(hub):
         assert_like_stock(ours, DetDataPreprocessor(batch_augments=augments)(pseudo_collate(items), training))
 
 
+def fixed_size_pad(size, options):
+    shared = {name: options[name] for name in ('pad_mask', 'mask_pad_value', 'pad_seg', 'seg_pad_value')}
+    return dict(type='BatchFixedSizePad', size=size, img_pad_value=options['pad_value'], **shared)
+
+
+@settings(max_examples=60)
+@given(
+    SIZES,
+    OPTIONS,
+    st.none() | OPTIONS,
+    st.sampled_from([(96, 96), (96, 128), (100, 110)]),
+    st.sampled_from(['bitmap', 'polygon']),
+    st.booleans(),
+)
+def test_padding_to_a_fixed_size_equals_the_stock_path(sizes, options, other, size, masks, training):
+    items = full_items(sizes, masks)
+    before = copy.deepcopy(items)
+    options = dict(options, **NORMALISE, batch_augments=[fixed_size_pad(size, other or options)])
+    ours = BatchPreprocessor(**options)(packed_collate(items), training)
+    assert_like_stock(ours, DetDataPreprocessor(**options)(pseudo_collate(copy.deepcopy(items)), training))
+    assert_same(items, before)
+
+
+@pytest.mark.parametrize(('size', 'drawn_at'), [((64, 80), (64, 80)), ((40, 48), (40, 48)), ((32, 80), (40, 48))])
+def test_a_batch_that_fits_the_fixed_size_is_drawn_at_it(size, drawn_at):
+    options = dict(batch_augments=[dict(type='BatchFixedSizePad', size=size)])
+    items, preprocessor, seen = full_items([(32, 48), (40, 20)]), BatchPreprocessor(**options), []
+    preprocessor.batch_augments[0].register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0].shape[2:]))
+    ours = preprocessor(packed_collate(items), True)
+    assert_like_stock(ours, DetDataPreprocessor(**options)(pseudo_collate(items), True))
+    assert seen == [drawn_at]
+
+
 @pytest.mark.parametrize('renderer', ['cpu', 'torch'])
 @pytest.mark.parametrize('channels_last', [False, True])
 @pytest.mark.parametrize('channels', [1, 4, 5])
