@@ -7,6 +7,7 @@ import json
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from mmengine.runner import set_random_seed
 
 from ..convert import Options
 from ._harness import Report, isolated, peak_megabytes
-from ._recipes import Run, race
+from ._recipes import WITHOUT_NUMBA, Run, race
 from ._stock import chosen, data_options, recipe_config
 
 _PIXELS = 12e6
@@ -47,13 +48,13 @@ def _enlarged(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     return data | {'data_root': str(folder)}
 
 
-def _start(name: str, data: dict[str, Any], options: Options | None) -> Run:
+def _start(name: str, data: dict[str, Any], path: str, options: Options | None) -> Run:
     set_random_seed(0)
-    return Run.of(recipe_config(name, data, options), warm_up=16 if options is None else 2 * _IMAGES)
+    return Run.of(recipe_config(name, data, options), 16 if options is None else 2 * _IMAGES, jit=path != WITHOUT_NUMBA)
 
 
 def _compare(name: str, data: dict[str, Any], paths: dict[str, Options | None], seconds: float) -> list[dict[str, Any]]:
-    return race(name, {path: _start(name, data, options) for path, options in paths.items()}, seconds, turn=16)
+    return race(name, {path: _start(name, data, path, options) for path, options in paths.items()}, seconds, turn=16)
 
 
 def run(args: Namespace) -> Iterator[Report]:
@@ -67,10 +68,12 @@ def run(args: Namespace) -> Iterator[Report]:
             '--fast': Options('workers'),
             '--fast --cache': Options('workers', cache=str(scratch / 'cache')),
         }
+        if find_spec('numba'):
+            paths[WITHOUT_NUMBA] = paths['--fast']
         for name in chosen(args.recipes, ('YOLOv8-s',)):
             recipe_config(name, data, paths['--fast'])  # Imports are no part of the memory that a path needs.
             for row in isolated(functools.partial(_compare, name, data, paths, args.seconds)):
-                peak = peak_megabytes(lambda: _start(name, data, paths[row['path']]).advance(0))  # noqa: B023
+                peak = peak_megabytes(lambda: _start(name, data, row['path'], paths[row['path']]).advance(0))  # noqa: B023
                 rows.append(row | {'peak MB': round(peak)})
     note = (
         f'CPU time, on {_IMAGES} of {args.data or "the drawn JPEGs"}, enlarged, with grain: {megabytes:.1f} MB a file.'

@@ -28,6 +28,7 @@ from ..structures import as_array
 from ._harness import Report, batches, isolated, milliseconds
 from ._stock import chosen, data_options, recipe_config
 
+WITHOUT_NUMBA = '--fast, without numba'
 _TURN = 32  # Images.
 
 
@@ -132,7 +133,7 @@ def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> 
         paths['--to device'] = Options('device')
     runs = {path: Run.of(recipe_config(name, data, options)) for path, options in paths.items()}
     if find_spec('numba'):
-        runs['--fast, without numba'] = Run.of(recipe_config(name, data, paths['--fast']), jit=False)
+        runs[WITHOUT_NUMBA] = Run.of(recipe_config(name, data, paths['--fast']), jit=False)
     if name == 'YOLOv8-s' and find_spec('ultralytics'):
         from ._ultralytics import ultralytics_steps
 
