@@ -2,7 +2,7 @@
 
 from ._cpu import draw
 from ._normalization import Normalization
-from ._raster import Raster
+from ._raster import MAX_SOURCE, Raster
 from ._renderers import RENDERERS, render
 from ._triton import launch
 from ._triton_table import tabulate

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from ..structures import Size
 from ._compiled import kernels_for
 from ._raster_colour import look_up, sparing_fills
 
-_MAX_SOURCE = 32_000  # OpenCV's warps count the pixels of a source in 16 bits.
+MAX_SOURCE = 32_000  # OpenCV's warps count the pixels of a source in 16 bits.
 
 
 class _Pixels(NamedTuple):
@@ -92,7 +93,7 @@ class Raster:
                 out[:] = part[::-1] if window.upside_down else part
             return
         rows, columns = footprint(step)
-        if max(rows.stop - rows.start, columns.stop - columns.start) > _MAX_SOURCE and height * width > 1:
+        if max(rows.stop - rows.start, columns.stop - columns.start) > MAX_SOURCE and height * width > 1:
             x, y = (width // 2, 0) if width > height else (0, height // 2)
             for region in (
                 Region(left, top, left + (x or width), top + (y or height)),
@@ -160,7 +161,13 @@ class _BentRaster(Raster):
     def _sample(self, step: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
         window = pixels.rows, pixels.columns
         x, y = _project(_translation(-0.5, -0.5) @ step.matrix, self._x[window], self._y[window])
-        cv2.remap(step.source.array, x, y, interpolation, out, cv2.BORDER_REPLICATE)
+        for top, left in itertools.product(*(range(0, side, MAX_SOURCE) for side in step.source.size)):
+            part = step.source.array[top : top + MAX_SOURCE + 1, left : left + MAX_SOURCE + 1]
+            if top == left == 0:
+                cv2.remap(part, x, y, interpolation, out, cv2.BORDER_REPLICATE)
+            else:  # Each further part of a huge source draws over the points at or past its corner.
+                drawn = cv2.remap(part, x - left, y - top, interpolation, borderMode=cv2.BORDER_REPLICATE)
+                cv2.copyTo(drawn, ((x.clip(0) >= left) & (y.clip(0) >= top)).view(np.uint8), out)
 
 
 def _axes(step: Paint) -> tuple[tuple[float, float], tuple[float, float]] | None:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from ..plan import Fill, Move, Paint, Picture, Projection, Region, Source, Step, Warp, compile_picture
-from ..render import Raster
+from ..render import MAX_SOURCE, Raster
 from ..structures import PackedMasks, Size
 
 _TIE = 1 / 256  # Pixels. A sample on the very edge of a mask falls to one side, wherever the patch starts.
@@ -151,6 +151,13 @@ def _sample(pixels: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
         left, top = int(x) - size[1] * (a < 0), int(y) - size[0] * (d < 0)
         part = pixels[top : top + size[0], left : left + size[1]][:: int(d)]
         return part if a > 0 else cv2.flip(part, 1)
+    if max(pixels.shape) > MAX_SOURCE:  # The raster draws it in parts. It repeats the rim, so that must be empty.
+        out, rimmed = np.empty((*size, 1), pixels.dtype), Source(np.pad(pixels, 1)[..., None])
+        paint = Paint(
+            0, Region(0, 0, size[1], size[0]), rimmed, _translation(1, 1) @ matrix @ _translation(-_TIE, -_TIE)
+        )
+        Raster(size).draw([paint], out, cv2.INTER_NEAREST)
+        return out[..., 0]
     # OpenCV puts pixel centres at whole numbers.
     matrix = _translation(-0.5, -0.5) @ matrix @ _translation(0.5 - _TIE, 0.5 - _TIE)
     flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
