@@ -2,6 +2,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from mmengine.logging import MessageHub
+from mmengine.visualization import Visualizer
 
 import mmbatch  # noqa: F401  (mmdet.models can't be imported on mmcv-lite before it)
 
@@ -18,7 +19,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def hub():
-    """Each test starts as a new process would: seeded, and with no runner's iteration left behind."""
+    """Each test starts as a new process would: seeded, and with no runner's iteration or visualizer left behind."""
     torch.manual_seed(0)
     MessageHub._instance_dict.clear()
+    Visualizer._instance_dict.clear()
     return MessageHub.get_current_instance()

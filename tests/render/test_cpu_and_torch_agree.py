@@ -1,11 +1,14 @@
+from unittest import mock
+
 import cv2
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from mmbatch.plan._region import Area
 from tests.helpers import make_item, step, transform
 
 STEPS = [
@@ -30,15 +33,24 @@ def smooth_items(sizes, dtype=np.uint8):
     return [make_item(i.shape[:2], seed=n, image=torch.from_numpy(i).permute(2, 0, 1)) for n, i in enumerate(images)]
 
 
+def ties_reversed(area, region=Area.region):
+    return region(Area(*(bound + 2e-3 for bound in area[:4]), *area[4:]))
+
+
 def differences(items, chain, seed):
-    images = []
-    for renderer in ('cpu', 'torch'):
+    """A row whose centres lie exactly on an edge may take either side: the CPU flips a mosaic after drawing it."""
+
+    def drawn(renderer):
         torch.manual_seed(seed)
-        images.append(transform(items, *chain, renderer=renderer, pad_value=3)[0])
-    return (images[0] - images[1]).abs()
+        return transform(items, *chain, renderer=renderer, pad_value=3)[0]
+
+    cpu, one_side = drawn('cpu'), drawn('torch')
+    with mock.patch.object(Area, 'region', ties_reversed):
+        return torch.minimum((cpu - one_side).abs(), (cpu - drawn('torch')).abs())
 
 
 @settings(max_examples=80)
+@example([STEPS[4], STEPS[8], STEPS[1]], [(27, 20)], 0, 'B')
 @given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=4), SIZES, st.integers(0, 99), st.sampled_from('BHf'))
 def test_geometry_and_mixing(chain, sizes, seed, dtype):
     """OpenCV rounds to whole values, and a pixel whose centre is on a slanted edge may fall to either side."""

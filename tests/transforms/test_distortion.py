@@ -44,7 +44,9 @@ def test_every_combination_equals_mmdets(share, dtype):
     for mode, *flags in itertools.product((0, 1), repeat=6):
         stock._random_flags = lambda drawn=(mode, *flags, *amounts): drawn
         mine = fused([results], step('PhotoMetricDistortion'), rng=Flagged(share, flags))['img']
-        np.testing.assert_allclose(mine, stock(dict(results))['img'], atol=2e-3, err_msg=str(flags), strict=True)
+        theirs = stock(dict(results))['img']
+        assert (mine.shape, mine.dtype) == (theirs.shape, theirs.dtype)
+        np.testing.assert_allclose(mine, theirs, atol=2e-3, err_msg=str(flags))
 
 
 @pytest.mark.parametrize('share', SHARES)

@@ -52,7 +52,8 @@ def test_every_renderer_and_a_device_give_the_same(dtype):
 @pytest.mark.parametrize(('dtype', 'expected'), [('u1', [0, 2, 255]), ('u2', [0, 2, 398]), ('f4', [-2.4, 1.6, 397.6])])
 def test_floats_are_rounded_and_clipped_as_the_source_needs(dtype, expected):
     result = Fused([Applies(lambda image, rng: image * 2.0 - 2.4)])(dict(img=np.array([[0, 2, 200]], dtype)))['img']
-    np.testing.assert_allclose(result, np.array([expected], dtype), rtol=1e-5, strict=True)
+    assert (result.shape, result.dtype) == ((1, 3), dtype)
+    np.testing.assert_allclose(result, np.array([expected], dtype), rtol=1e-5)
 
 
 def test_each_image_has_its_own_draw_and_a_seed_repeats_them():
