@@ -37,24 +37,24 @@ def ties_reversed(area, region=Area.region):
     return region(Area(*(bound + 2e-3 for bound in area[:4]), *area[4:]))
 
 
-def differences(items, chain, seed):
-    """A row whose centres lie exactly on an edge may take either side: the CPU flips a mosaic after drawing it."""
-
-    def drawn(renderer):
-        torch.manual_seed(seed)
-        return transform(items, *chain, renderer=renderer, pad_value=3)[0]
-
-    cpu, one_side = drawn('cpu'), drawn('torch')
-    with mock.patch.object(Area, 'region', ties_reversed):
-        return torch.minimum((cpu - one_side).abs(), (cpu - drawn('torch')).abs())
+def drawn(renderer, items, chain, seed):
+    torch.manual_seed(seed)
+    return transform(items, *chain, renderer=renderer, pad_value=3)[0]
 
 
 @settings(max_examples=80)
 @example([STEPS[4], STEPS[8], STEPS[1]], [(27, 20)], 0, 'B')
 @given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=4), SIZES, st.integers(0, 99), st.sampled_from('BHf'))
 def test_geometry_and_mixing(chain, sizes, seed, dtype):
-    """OpenCV rounds to whole values, and a pixel whose centre is on a slanted edge may fall to either side."""
-    assert (differences(smooth_items(sizes, dtype), chain, seed) > 2).float().mean() < 1e-3
+    """OpenCV rounds to whole values, and a pixel whose centre is on a slanted edge may fall to either side.
+
+    So may a row whose centres lie exactly on an edge, since the CPU flips a mosaic after drawing it.
+    """
+    case = smooth_items(sizes, dtype), chain, seed
+    cpu, one_side = drawn('cpu', *case), drawn('torch', *case)
+    with mock.patch.object(Area, 'region', ties_reversed):
+        other_side = drawn('torch', *case)
+    assert (torch.minimum((cpu - one_side).abs(), (cpu - other_side).abs()) > 2).float().mean() < 1e-3
 
 
 @settings(max_examples=30)
@@ -62,7 +62,8 @@ def test_geometry_and_mixing(chain, sizes, seed, dtype):
 def test_colour(chain, place, sizes, seed):
     """Hue has 180 steps, so a rounding before it can move a saturated channel by 9."""
     chain = [*chain[:place], step('YOLOXHSVRandomAug', hue_delta=60), *chain[place:]]
-    difference = differences(smooth_items(sizes), chain, seed)
+    case = smooth_items(sizes), chain, seed
+    difference = (drawn('cpu', *case) - drawn('torch', *case)).abs()
     assert difference.mean() < 1 and (difference > 10).float().mean() < 5e-3
 
 
