@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from . import compat, transforms
+from . import compat, loading, packing, transforms
 from .collate import (
     flat_collate,
     make_padded_collate,
@@ -13,8 +13,9 @@ from .collate import (
     typed_collate,
 )
 from .models import BatchPreprocessor, BatchTransforms, TiledDetector
+from .recipes import Fused
 from .structures import Batch, Labels, PaddedImages, TypedBatch
-from .transforms import Fused, GeometricTransform, PixelTransform
+from .transforms import GeometricTransform, PixelTransform
 
 __version__ = '0.2.0'
 

@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..transforms import run_lengths
+from ..loading import run_lengths
 
 Outline = list[list[float]] | dict[str, Any]
 """Polygons as x, y, x, y, ..., or a run-length code."""

@@ -11,6 +11,7 @@ from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from ..recipes import Clock, Recipe
 from ..registry import MODELS
 from ..render import RENDERERS
 from ..structures import (
@@ -30,7 +31,7 @@ from ..structures import (
     updated,
 )
 from ..targets import Scene, SceneOptions
-from ..transforms import Clock, Recipe, TransformConfig
+from ..transforms import TransformConfig
 from ._emit import Emitter
 from ._images import ImageWriter, require_choice
 from ._upload import upload

@@ -11,11 +11,12 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
 from ..collate import read_batch
+from ..recipes import Clock, Recipe
 from ..registry import MODELS
 from ..render import RENDERERS, Normalization
 from ..structures import Size
 from ..targets import Scene, SceneOptions
-from ..transforms import Clock, Recipe, TransformConfig
+from ..transforms import TransformConfig
 from ._emit import Emitter
 from ._images import ImageWriter, require_choice
 from ._upload import upload

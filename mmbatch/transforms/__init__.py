@@ -10,28 +10,22 @@ from typing import Any
 
 from ..registry import MODELS, TRANSFORMS
 from ._base import Compose, Transform, TransformConfig
-from ._clock import Clock
-from ._detail import Detail
-from ._fused import Fused
+from ._context import Context
+from ._control import Stage
+from ._detail import FITS, Detail
 from ._mixing import Mixing
 from ._pixel import PixelTransform
-from ._recipe import Recipe
-from ._run_checks import check_run
-from ._run_lengths import run_lengths
 from ._twin import Data, NoTwin, Twin
 from ._warp import GeometricTransform
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f'.{_module.name}', __name__)
 
-_REGISTERED = {
-    name: cls
-    for registry in (MODELS, TRANSFORMS)
-    for name, cls in registry.module_dict.items()
-    if cls.__module__.startswith(__name__)
-}
+_REGISTERED = {name: cls for name, cls in MODELS.module_dict.items() if cls.__module__.startswith(__name__)}
+_PIPELINE_STEPS = ('Fused', 'LoadAnnotations', 'LoadShrunkImage', 'PackDetInputs')
+"""These live in the folders above this one, and can be imported from here too."""
 __all__ = ['GeometricTransform', 'PixelTransform']
-__all__ += sorted(_REGISTERED)
+__all__ += sorted([*_REGISTERED, *_PIPELINE_STEPS])
 
 TWINS: dict[str, type[Transform]] = {
     original: cls for cls in _REGISTERED.values() if (twin := vars(cls).get('twin')) for original in twin.of
@@ -40,6 +34,8 @@ TWINS: dict[str, type[Transform]] = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PIPELINE_STEPS:
+        return TRANSFORMS.module_dict[name]
     if name not in _REGISTERED:
         raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
     return _REGISTERED[name]

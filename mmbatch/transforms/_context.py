@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,3 +34,9 @@ class Context:
             return scene
         self.rejected.add(scene.index)
         return None
+
+    def load_partner(self, pre_transform: Callable[[dict], dict | None] | None, user: str) -> Scene:
+        raise ValueError(
+            f"mmbatch.{user}: partners='dataset' works only inside mmbatch.Fused, and needs either a pre_transform and "
+            "one of mmyolo's or YOLO-World's datasets, or a MultiImageMixDataset. Otherwise, remove it."
+        )

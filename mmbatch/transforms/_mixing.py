@@ -13,7 +13,7 @@ from ..targets import LOSSLESS, Scene
 from ._base import Transform
 from ._context import Context
 from ._detail import Detail
-from ._partners import Cache, load_partner
+from ._partners import Cache
 from ._twin import GEOMETRY, Data
 
 MIXED_DATA = GEOMETRY | Data.SEMANTIC_MAPS | Data.PROMPTS
@@ -92,7 +92,7 @@ class Mixing(Transform):
         if self.partners == 'dataset':
 
             def load() -> Scene:
-                return self.fitted(load_partner(context, self._load, type(self).__name__))
+                return self.fitted(context.load_partner(self._load, type(self).__name__))
 
             return [self._maybe_mix(scene, scene, load, context) for scene in scenes]
 

@@ -11,7 +11,8 @@ from mmengine.registry import TRANSFORMS, DefaultScope
 from scipy.stats import ks_2samp
 
 from mmbatch import BatchPreprocessor, Fused, packed_collate
-from mmbatch.transforms import Clock, PackDetInputs
+from mmbatch.recipes import Clock
+from mmbatch.transforms import PackDetInputs
 from mmbatch.transforms._context import Context
 from tests.devices import triton_kernel, watched
 from tests.helpers import step

@@ -27,7 +27,7 @@ from tests.transforms.test_twins import AFFINE, SHARES, SINGLE, Fixed, assert_ne
 def fused(results, *transforms, rng):
     """The last of ``results`` goes through a new ``Fused``, after the others have filled its caches."""
     step = Fused(transforms)
-    with mock.patch('mmbatch.transforms._fused._generator', return_value=rng):
+    with mock.patch('mmbatch.recipes._fused._generator', return_value=rng):
         return [step(copy.deepcopy(each)) for each in results][-1]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from mmbatch import LoadShrunkImage
-from mmbatch.transforms import _image_cache
+from mmbatch.loading import _image_cache
 
 FORK = multiprocessing.get_context('fork')
 ENTRY = 60 * 80 * 3

@@ -13,8 +13,8 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from mmbatch import LoadShrunkImage
+from mmbatch.loading._run_lengths import resized_code, run_lengths
 from mmbatch.transforms._detail import ANY_SIZE, Detail
-from mmbatch.transforms._run_lengths import resized_code, run_lengths
 
 ANNOTATIONS = dict(type='mmdet.LoadAnnotations', with_mask=True)
 RESIZE = dict(type='mmdet.Resize', scale=(100, 60), keep_ratio=True)

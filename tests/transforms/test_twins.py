@@ -14,8 +14,8 @@ from mmengine.registry import DefaultScope
 from scipy.stats import ks_2samp
 
 from mmbatch import BatchPreprocessor, packed_collate
+from mmbatch.recipes._clock import Clock
 from mmbatch.transforms import PackDetInputs
-from mmbatch.transforms._clock import Clock
 from mmbatch.transforms._context import Context
 from tests.helpers import assert_same, box_masks, random_boxes, step
 

@@ -143,7 +143,7 @@ def test_mosaic9_with_nine_shapes():
         )
     mixing = Fused([step('YOLOMosaic9', img_scale=(64, 64), pre_transform=[dict], partners='dataset')])
     rng = mock.Mock(wraps=Fixed(0.4), integers=lambda count: next(picks))
-    with mock.patch('mmbatch.transforms._fused._generator', return_value=rng):
+    with mock.patch('mmbatch.recipes._fused._generator', return_value=rng):
         mine = mixing(parts[0] | dict(dataset=mock.MagicMock(get_data_info=parts.__getitem__)))
     assert_same(mine['img'], theirs['img'])
     assert_same(mine['gt_bboxes'], theirs['gt_bboxes'][theirs['gt_bboxes'].areas > 0])

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from ...config import label, loader_settings, origin, resolve, settings_of
 from ...convert import SWITCHES, hooks_of, mentions
-from ...transforms import check_run
+from ...recipes import check_run
 
 
 def advance(cfg: Config, loader: DataLoader, preprocessor: nn.Module, epoch: int) -> DataLoader:

@@ -9,9 +9,8 @@ import numpy as np
 from torch.utils.data import get_worker_info
 
 from ..registry import TRANSFORMS
-from ._base import Compose, TransformConfig
-from ._mixing import Mixing
-from ._partners import PipelineContext
+from ..transforms import Compose, Mixing, TransformConfig
+from ._pipeline_context import PipelineContext
 from ._results import to_results, to_scene
 from ._synonyms import refuse_picked_synonyms
 

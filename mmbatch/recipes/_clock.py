@@ -11,7 +11,7 @@ from mmengine import dist
 from mmengine.logging import MessageHub
 from mmengine.runner import BaseLoop, IterBasedTrainLoop
 
-from ._context import Context
+from ..transforms import Context
 from ._run_checks import check_run
 
 

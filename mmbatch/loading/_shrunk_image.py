@@ -17,7 +17,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from .._errors import InputError
 from ..registry import TRANSFORMS
 from ..structures import Size
-from ._detail import FITS, Detail
+from ..transforms import FITS, Detail
 from ._image_cache import ImageCache
 from ._run_lengths import resized_code
 

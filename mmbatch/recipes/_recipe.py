@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ..targets import Scene
-from ._base import Compose
-from ._context import Context
+from ..transforms import Compose, Context
 
 _TRIES = 10
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._errors import InputError
-from ._control import Stage
-from ._mixing import Mixing
+from ..transforms import Mixing, Stage
 from ._synonyms import refuse_picking_dataset
 
 _BETTER = 'Or train the original config with --fast, or convert it with --to workers: then the hooks alone decide.'

@@ -1,0 +1,8 @@
+"""The first steps of a pipeline: from a file and its annotations to ``results``."""
+
+from ._annotations import LoadAnnotations
+from ._image_cache import ImageCache
+from ._run_lengths import run_lengths
+from ._shrunk_image import LoadShrunkImage
+
+__all__: list[str] = []

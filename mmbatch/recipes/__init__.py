@@ -1,0 +1,8 @@
+"""Running a list of transforms: on one sample in a worker, or on a whole batch in the preprocessor."""
+
+from ._clock import Clock
+from ._fused import Fused
+from ._recipe import Recipe
+from ._run_checks import check_run
+
+__all__: list[str] = []
