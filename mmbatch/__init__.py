@@ -1,5 +1,7 @@
 """Fast batching for OpenMMLab detectors. What a config spells ``mmbatch.X`` is ``mmbatch.X`` here too."""
 
+from __future__ import annotations
+
 from importlib import import_module
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Draw scenes of coloured shapes, and write sets of them in COCO format."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
 from typing import Any, NamedTuple

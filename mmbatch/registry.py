@@ -1,5 +1,7 @@
 """Child registries of mmengine's, so that ``type='mmbatch.X'`` resolves under any default scope."""
 
+from __future__ import annotations
+
 import mmengine.registry as root
 from mmengine.registry import Registry
 

@@ -118,11 +118,10 @@ def triton_kernel(interpreted):
     """Load a kernel of its own for the block. Triton decides between compiler and interpreter as it loads one."""
     function = pytest.importorskip('triton.runtime.interpreter').InterpretedFunction
     name = 'mmbatch.render._triton_kernel'
-    with (
-        mock.patch.dict(os.environ, TRITON_INTERPRET=str(int(interpreted))),
-        # The launch has patched triton.language already. Doing so again for each inner call takes most of the time.
-        mock.patch.object(function, '__call__', lambda self, *args: self.rewrite()(*args)),
-    ):
+    environment = mock.patch.dict(os.environ, TRITON_INTERPRET=str(int(interpreted)))
+    # The launch has patched triton.language already. Doing so again for each inner call takes most of the time.
+    patched_once = mock.patch.object(function, '__call__', lambda self, *args: self.rewrite()(*args))
+    with environment, patched_once:
         sys.modules.pop(name, None)
         try:
             yield importlib.import_module(name)

@@ -8,6 +8,7 @@ from mmdet.structures.mask import BitmapMasks, PolygonMasks
 from mmengine.structures import BaseDataElement, InstanceData
 
 from mmbatch import BatchPreprocessor, packed_collate
+from mmbatch._versions import zip_strict
 
 NORMALISE = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
 
@@ -17,7 +18,7 @@ def box_masks(boxes, size, kind='bitmap'):
     if kind == 'polygon':
         return PolygonMasks([[np.array([a, b, c, b, c, d, a, d], float)] for a, b, c, d in boxes], *size)
     masks = np.zeros((len(boxes), *size), np.uint8)
-    for mask, (left, top, right, bottom) in zip(masks, np.reshape(boxes, (-1, 4)).astype(int), strict=True):
+    for mask, (left, top, right, bottom) in zip_strict(masks, np.reshape(boxes, (-1, 4)).astype(int)):
         mask[top:bottom, left:right] = 1
     return {'bitmap': BitmapMasks(masks, *size), 'tensor': torch.from_numpy(masks).bool(), 'array': masks}[kind]
 
@@ -36,7 +37,7 @@ def make_item(size=(32, 48), boxes=2, masks=None, seed=0, image=None, meta=None,
         truth.masks = box_masks(boxes, size, masks) if isinstance(masks, str) else masks
     truth.set_data(columns)
     metainfo = dict(img_id=seed, img_path=f'images/{seed}.jpg', ori_shape=size, img_shape=size, scale_factor=(1.0, 1.0))
-    sample = DetDataSample(metainfo=metainfo | (meta or {}), gt_instances=truth, **(data or {}))
+    sample = DetDataSample(metainfo={**metainfo, **(meta or {})}, gt_instances=truth, **(data or {}))
     if image is None:
         image = torch.from_numpy(rng.integers(0, 256, (3, *size), np.uint8))
     return dict(inputs=image, data_samples=sample)
@@ -58,15 +59,15 @@ def assert_same(ours, theirs, path='result'):
     if isinstance(ours, BaseDataElement):
         assert_same(ours.metainfo, theirs.metainfo, f'{path}.metainfo')
         assert_same(dict(ours.items()), dict(theirs.items()), path)
-    elif isinstance(ours, BaseBoxes | BitmapMasks | PolygonMasks):
+    elif isinstance(ours, (BaseBoxes, BitmapMasks, PolygonMasks)):
         assert_same(vars(ours), vars(theirs), path)
     elif isinstance(ours, dict):
         assert ours.keys() == theirs.keys(), path
         for key in ours:
             assert_same(ours[key], theirs[key], f'{path}.{key}')
-    elif isinstance(ours, list | tuple):
+    elif isinstance(ours, (list, tuple)):
         assert len(ours) == len(theirs), path
-        for index, pair in enumerate(zip(ours, theirs, strict=True)):
+        for index, pair in enumerate(zip_strict(ours, theirs)):
             assert_same(*pair, f'{path}[{index}]')
     elif isinstance(ours, torch.Tensor):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0, msg=lambda text: f'{path}: {text}')

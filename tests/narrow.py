@@ -30,8 +30,8 @@ YOLO = dict.fromkeys(['backbone.widen_factor', 'neck.widen_factor', 'bbox_head.h
 MODEL_OPTIONS = {
     'rtmdet': CSP,
     'yolox': CSP,
-    'mask_rcnn': RESNET | {'neck.in_channels': [16, 32, 64, 128]} | dict.fromkeys(RPN_AND_HEADS, 8),
-    'detr': RESNET | {'neck.in_channels': [128], 'encoder.num_layers': 1, 'decoder.num_layers': 1},
+    'mask_rcnn': {**RESNET, 'neck.in_channels': [16, 32, 64, 128], **dict.fromkeys(RPN_AND_HEADS, 8)},
+    'detr': {**RESNET, 'neck.in_channels': [128], 'encoder.num_layers': 1, 'decoder.num_layers': 1},
     'yolov': YOLO,
 }
 
@@ -39,7 +39,7 @@ MODEL_OPTIONS = {
 def narrow_config(name, options=None):
     """Load a config by the name that ``mmbatch train`` takes."""
     (model,) = (value for family, value in MODEL_OPTIONS.items() if name.split('::')[-1].startswith(family))
-    return load_config(name, {f'model.{key}': value for key, value in model.items()} | (options or {}))
+    return load_config(name, {**{f'model.{key}': value for key, value in model.items()}, **(options or {})})
 
 
 def build(config, scope='mmdet'):
@@ -51,6 +51,6 @@ def shrunk(value):
     """A recipe with a tenth of every size, which switches stage after one epoch and size after each step."""
     if isinstance(value, dict):
         return {key: 1 if key in ('begin', 'end', 'interval') else shrunk(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return type(value)(map(shrunk, value))
     return value // 10 if isinstance(value, int) and abs(value) >= 320 else value

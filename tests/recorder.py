@@ -46,7 +46,7 @@ def recording_config(data, folder, pipeline, **settings):
         log_level='ERROR',
         work_dir=str(folder),
     )
-    return Config(defaults | settings, format_python_code=False)
+    return Config({**defaults, **settings}, format_python_code=False)
 
 
 def widths(model):

@@ -1,5 +1,7 @@
 """Run the CUDA tests and the GPU benchmarks, and write both results to one JSON file: ``check_gpu.py [FILE]``."""
 
+from __future__ import annotations
+
 import json
 import os
 import re

@@ -3,6 +3,8 @@
 DATA has images/, train.json and val.json. Finished runs are kept in the work folder, so it can be started again.
 """
 
+from __future__ import annotations
+
 import argparse
 import json
 from pathlib import Path
@@ -24,8 +26,11 @@ MODELS = {
     ),
     'YOLOv8': (
         'mmyolo::yolov8/yolov8_s_syncbn_fast_8xb16-500e_coco.py',
-        {f'model.{part}.widen_factor': 0.125 for part in ('backbone', 'neck', 'bbox_head.head_module')}
-        | {'model.test_cfg.nms_pre': 300, 'model.test_cfg.max_per_img': 100},
+        {
+            **{f'model.{part}.widen_factor': 0.125 for part in ('backbone', 'neck', 'bbox_head.head_module')},
+            'model.test_cfg.nms_pre': 300,
+            'model.test_cfg.max_per_img': 100,
+        },
     ),
 }
 
@@ -34,7 +39,7 @@ def _scaled(value: Any) -> Any:
     """A pipeline for images of ``SIDE``, without mmyolo's Albu step."""
     if isinstance(value, dict):
         return {key: _scaled(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return type(value)(_scaled(item) for item in value if not (isinstance(item, dict) and 'Albu' in item['type']))
     return value * SIDE // STOCK_SIDE if isinstance(value, int) and abs(value) >= STOCK_SIDE // 2 else value
 

@@ -3,6 +3,8 @@
 It fails if a written config loads as anything but what ``mmbatch train --fast`` makes in memory.
 """
 
+from __future__ import annotations
+
 import argparse
 import re
 import sys
@@ -16,6 +18,7 @@ from rich.console import Console
 from rich.progress import track
 
 from mmbatch._errors import InputError
+from mmbatch._versions import remove_suffix
 from mmbatch.config import apply_edits, load_config
 from mmbatch.convert import Conversion, Options, Row, convert, write_converted
 
@@ -57,7 +60,7 @@ def survey(path: Path, output: Path, options: Options) -> tuple[str, str, list[R
         apply_edits(cfg, convert(cfg, options).edits)
     except InputError as error:
         trains = cfg.get('model') and cfg.get('train_dataloader')
-        return REFUSED if trains else NO_TRAINING, str(error).partition('. ')[0].removesuffix('.'), []
+        return REFUSED if trains else NO_TRAINING, remove_suffix(str(error).partition('. ')[0], '.'), []
     conversion = write_converted(str(path), output, options)
     if Config.fromfile(output).to_dict() != cfg.to_dict():
         sys.exit(f'{path}: the written config differs from the one that --fast makes.')

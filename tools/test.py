@@ -1,5 +1,7 @@
 """The same as ``mmbatch test``."""
 
+from __future__ import annotations
+
 import sys
 
 from mmbatch.cli import main

@@ -1,5 +1,7 @@
 """Time mmbatch beside its peers, in one run."""
 
+from __future__ import annotations
+
 import os
 import platform
 from argparse import Namespace

@@ -6,18 +6,19 @@ import functools
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Dict, List
 
 import torch
 from mmengine.dataset import pseudo_collate
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
+from .._versions import zip_strict
 from ..models import BatchPreprocessor
 from ._harness import Report, isolated, milliseconds
 from ._workloads import WORKLOADS, Samples
 
-Batch = dict[str, list[Any]]
+Batch = Dict[str, List[Any]]
 
 
 def _mmbatch(batch: Batch) -> Callable[[], object]:
@@ -40,7 +41,7 @@ def _torchvision(batch: Batch) -> Callable[[], object]:
     transform = v2.Compose([affine, v2.RandomHorizontalFlip(0.5)])
     pairs = [
         (tv_tensors.Image(image), tv_tensors.BoundingBoxes(boxes, format='XYXY', canvas_size=image.shape[1:]))
-        for image, boxes in zip(batch['inputs'], _boxes(batch), strict=True)
+        for image, boxes in zip_strict(batch['inputs'], _boxes(batch))
     ]
     # One call for each image, since a call on the batch would give all of them one draw.
     return lambda: torch.stack([transform(*pair)[0] for pair in pairs]).float()
@@ -63,9 +64,11 @@ def _time(contender: Callable[[Batch], Callable[[], object]], batch: Batch, seco
 
 
 def run(args: Namespace) -> Iterator[Report]:
-    contenders = {'mmbatch': _mmbatch, 'torchvision v2': _torchvision} | (
-        {'kornia': _kornia} if find_spec('kornia') else {}
-    )
+    contenders = {
+        'mmbatch': _mmbatch,
+        'torchvision v2': _torchvision,
+        **({'kornia': _kornia} if find_spec('kornia') else {}),
+    }
     rows = []
     for name in 'AB':
         samples = Samples(WORKLOADS[name])

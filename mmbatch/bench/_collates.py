@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import functools
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Callable, Sequence, Tuple
 
 import torch
 from torch import Tensor
 from torchvision import tv_tensors
 
+from .._versions import zip_strict
 from ..collate import padded_collate, typed_collate
 from ..structures import Labels
 from ._harness import Report, batches, isolated, keep_freed_memory, milliseconds
 
-Contender = tuple[str, Sequence[Any], Callable[..., Any]]
+Contender = Tuple[str, Sequence[Any], Callable[..., Any]]
 """A name, one batch of samples, and their collate."""
 
 
 def _zero_fill_and_copy(pairs: Sequence[tuple[Tensor, Any]]) -> tuple[tuple[Tensor, Tensor], tuple[Any, ...]]:
-    images, targets = zip(*pairs, strict=True)
-    channels, height, width = map(max, zip(*(image.shape for image in images), strict=True))
+    images, targets = zip_strict(*pairs)
+    channels, height, width = map(max, zip_strict(*(image.shape for image in images)))
     tensors = torch.zeros(len(images), channels, height, width, dtype=images[0].dtype)
     masks = torch.ones(len(images), height, width, dtype=torch.bool)
     for index, image in enumerate(images):

@@ -58,7 +58,7 @@ def count(case: Case) -> dict[str, Any]:
         with work:
             output = preprocessor(batch, True)['inputs'].nbytes
     megabytes = {'output MB': output, 'traffic MB': work.traffic, 'peak MB': work.peak}
-    return {'launches': work.launches, 'uploads': work.uploads} | {k: round(v / 1e6) for k, v in megabytes.items()}
+    return {'launches': work.launches, 'uploads': work.uploads, **{k: round(v / 1e6) for k, v in megabytes.items()}}
 
 
 def run(args: Namespace) -> Iterator[Report]:

@@ -114,7 +114,7 @@ def _scale_sizes(settings: Any, side: int) -> None:
     if isinstance(settings, dict):
         for key in settings.keys() & ('img_scale', 'scale', 'crop_size', 'size', 'border'):
             settings[key] = tuple(length * side // 640 for length in settings[key])
-    if isinstance(settings, dict | list):
+    if isinstance(settings, (dict, list)):
         for value in settings.values() if isinstance(settings, dict) else settings:
             _scale_sizes(value, side)
 
@@ -202,9 +202,12 @@ def _training(name: str, setup: Setup, data: dict[str, Any]) -> Report:
         ms = setup.milliseconds(lambda: model.train_step(next(loader), wrapper), workers, length=3)
         return setup.batch_size / ms * 1e3
 
-    paths = {'stock': cfg} | {
-        f'--to {to}, {renderer}': _config(name, setup, data, to, renderer)
-        for to, renderer in itertools.product(('workers', 'device'), _RENDERERS)
+    paths = {
+        'stock': cfg,
+        **{
+            f'--to {to}, {renderer}': _config(name, setup, data, to, renderer)
+            for to, renderer in itertools.product(('workers', 'device'), _RENDERERS)
+        },
     }
     rows = []
     for workers in setup.workers:

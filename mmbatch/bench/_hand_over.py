@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Callable, Tuple
 
 import torch
 from mmdet.models import DetDataPreprocessor
@@ -19,7 +19,7 @@ from ._workloads import WORKLOADS, Samples, Workload
 
 NORMALISE: dict[str, Any] = {'mean': [123.675, 116.28, 103.53], 'std': [58.395, 57.12, 57.375], 'bgr_to_rgb': True}
 
-Path = tuple[Callable[..., Any], Callable[..., Any]]
+Path = Tuple[Callable[..., Any], Callable[..., Any]]
 
 
 def _paths(workload: Workload) -> dict[str, Path]:

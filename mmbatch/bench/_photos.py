@@ -39,13 +39,13 @@ def _enlarged(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         file = folder / 'images' / entry['file_name']
         cv2.imencode('.jpg', cv2.add(image, grain), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tofile(file)
     annotations = [
-        entry | {'bbox': [value * factors[entry['image_id']] for value in entry['bbox']], 'segmentation': []}
+        {**entry, 'bbox': [value * factors[entry['image_id']] for value in entry['bbox']], 'segmentation': []}
         for entry in coco['annotations']
         if entry['image_id'] in factors
     ]
     coco.update(images=coco['images'][:_IMAGES], annotations=annotations)
     (folder / data['ann_file']).write_text(json.dumps(coco))
-    return data | {'data_root': str(folder)}
+    return {**data, 'data_root': str(folder)}
 
 
 def _start(name: str, data: dict[str, Any], path: str, options: Options | None) -> Run:
@@ -74,7 +74,7 @@ def run(args: Namespace) -> Iterator[Report]:
             recipe_config(name, data, paths['--fast'])  # Imports are no part of the memory that a path needs.
             for row in isolated(functools.partial(_compare, name, data, paths, args.seconds)):
                 peak = peak_megabytes(lambda: _start(name, data, row['path'], paths[row['path']]).advance(0))  # noqa: B023
-                rows.append(row | {'peak MB': round(peak)})
+                rows.append({**row, 'peak MB': round(peak)})
     note = (
         f'CPU time, on {_IMAGES} of {args.data or "the drawn JPEGs"}, enlarged, with grain: {megabytes:.1f} MB a file.'
     )

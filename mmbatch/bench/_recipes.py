@@ -110,8 +110,8 @@ def race(name: str, runs: dict[str, Run], seconds: float, turn: int = _TURN) -> 
             'path': path,
             'ms an image': run.milliseconds,
             'faster by': peer.milliseconds / run.milliseconds,
+            **run.statistics(),
         }
-        | run.statistics()
         for path, run in runs.items()
     ]
 
@@ -137,7 +137,7 @@ def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> 
     if name == 'YOLOv8-s' and find_spec('ultralytics'):
         from ._ultralytics import ultralytics_steps
 
-        runs |= {path: Run(step, 8 * _TURN) for path, step in ultralytics_steps(data, scratch).items()}
+        runs.update({path: Run(step, 8 * _TURN) for path, step in ultralytics_steps(data, scratch).items()})
     rows = race(name, runs, seconds)
     rows[1]['floor'] = _floor(Path(data['data_root'], 'images'), int(np.mean(runs['--fast'].sizes)))
     return rows

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from mmengine.structures import BaseDataElement, InstanceData
 
+from .._versions import zip_strict
 from ..collate import packed_collate
 from ..models import BatchPreprocessor
 from ._harness import Report, batches, isolated, milliseconds, peak_megabytes, proportional_kilobytes
@@ -35,7 +36,7 @@ class _Changing:
         height, width = rng.integers(self._side // 2, self._side, 2, endpoint=True).tolist()
         boxes = np.sort(rng.integers(0, (width, height), (self._boxes, 2, 2)), axis=1).reshape(-1, 4)
         masks = np.zeros((len(boxes), height, width), bool)
-        for mask, (left, top, right, bottom) in zip(masks, boxes, strict=True):
+        for mask, (left, top, right, bottom) in zip_strict(masks, boxes):
             mask[top:bottom, left:right] = True
         truth = InstanceData(bboxes=torch.from_numpy(boxes).float(), labels=torch.zeros(len(boxes)).long(), masks=masks)
         image = torch.full((3, height, width), index % 256, dtype=torch.uint8)
@@ -54,7 +55,7 @@ def _steps(batch_size: int, boxes: int, workers: int, sizes: tuple[int, int]) ->
 
 def _soak() -> list[dict[str, Any]]:
     rows = []
-    for step, _ in zip(range(1, _STEPS + 1), _steps(4, 1, 2, (96, 320)), strict=False):
+    for step, _ in zip(range(1, _STEPS + 1), _steps(4, 1, 2, (96, 320))):
         if step == 100 or step % (_STEPS // 5) == 0:
             workers = [child.pid for child in multiprocessing.active_children() if child.pid]
             in_workers = sum(map(proportional_kilobytes, workers))

@@ -64,7 +64,7 @@ def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
 
 
 def _containers(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         yield value
         for item in value.values() if isinstance(value, dict) else value:
             yield from _containers(item)

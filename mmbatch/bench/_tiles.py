@@ -14,6 +14,7 @@ from mmdet.structures import DetDataSample
 from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
 
+from .._versions import zip_strict
 from ..config import SMALL_RTMDET, load_config
 from ..ops import batch_to_space, space_to_batch
 from ..plan import TileGrid
@@ -90,7 +91,7 @@ def _sahi(scene: _Scene) -> Callable[[], Any]:
     def step() -> Any:
         predictions = [
             ObjectPrediction([x1 + left, y1 + top, x2 + left, y2 + top], int(label), 'name', score=score)
-            for (left, top), rows in zip(_sahi_offsets(scene), scene.found, strict=True)
+            for (left, top), rows in zip_strict(_sahi_offsets(scene), scene.found)
             for x1, y1, x2, y2, score, label in rows.tolist()
         ]
         return [prediction.bbox.to_xyxy() for prediction in merge(predictions)]
@@ -132,7 +133,7 @@ def _merging(seconds: float) -> Report:
         name = f'{side}², {len(scene.found)} tiles, {sum(map(len, scene.found))} detections'
         results = {
             library: isolated(functools.partial(_time_merging, contender, scene, seconds))
-            for library, contender in ({'mmbatch': _mmbatch} | peers).items()
+            for library, contender in ({'mmbatch': _mmbatch, **peers}).items()
         }
         rows += [
             {'scene': name, 'library': key, 'ms': time, 'times mmbatch': time / results['mmbatch'][0], 'wrong': wrong}

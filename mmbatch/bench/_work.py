@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from .._versions import zip_strict
+
 aten = torch.ops.aten
 _ALLOCATIONS = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
 _OVERWRITES = (aten.copy_, aten.fill_, aten.zero_)
@@ -71,5 +73,5 @@ def _tensors(tree: Any) -> list[Tensor]:
 
 def _bytes(tensor: Tensor) -> int:
     """An axis that is only broadcast takes no memory."""
-    sizes = [size for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride]
+    sizes = [size for size, stride in zip_strict(tensor.shape, tensor.stride()) if stride]
     return torch.Size(sizes).numel() * tensor.element_size()

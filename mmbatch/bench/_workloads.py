@@ -11,6 +11,7 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmdet.structures.mask import BitmapMasks
 from mmengine.structures import InstanceData
 
+from .._versions import zip_strict
 from ..structures import is_box_type, map_fields
 
 
@@ -62,10 +63,10 @@ def _sample(workload: Workload, index: int, rng: np.random.Generator) -> tuple[n
     truth = InstanceData(bboxes=HorizontalBoxes(boxes), labels=torch.from_numpy(rng.integers(0, 80, len(boxes))))
     if workload.masks:
         masks = np.zeros((len(boxes), *size), np.uint8)
-        for mask, (left, top, right, bottom) in zip(masks, boxes.astype(int), strict=True):
+        for mask, (left, top, right, bottom) in zip_strict(masks, boxes.astype(int)):
             mask[top:bottom, left:right] = 1
         truth.masks = BitmapMasks(masks, *size)
     meta = {'img_id': index, 'img_path': f'images/{index:012}.jpg', 'ori_shape': size, 'img_shape': size}
-    meta |= {'scale_factor': (1.0, 1.0), 'flip': False, 'flip_direction': None}
+    meta.update({'scale_factor': (1.0, 1.0), 'flip': False, 'flip_direction': None})
     sample = DetDataSample(metainfo=meta, gt_instances=truth, ignored_instances=truth[:0])
     return rng.integers(0, 256, (3, *size), np.uint8), sample

@@ -1,5 +1,7 @@
 """The CONFIG argument and what changes it, for every subcommand that takes a config."""
 
+from __future__ import annotations
+
 import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -8,6 +10,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from .._errors import InputError
+from .._versions import remove_prefix
 from ..config import check_steps, load_config, remove_steps, shipped_configs
 
 _PATH_KEY = re.compile(
@@ -38,7 +41,7 @@ class _Options(DictAction):
 
 
 def _with_spaces(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return type(value)(map(_with_spaces, value))
     return value.replace(_SPACE, ' ') if isinstance(value, str) else value
 
@@ -74,7 +77,7 @@ def add_options_argument(parser: ArgumentParser) -> None:
 def _config_options(args: Namespace) -> dict[str, Any]:
     """``--cfg-options``, and the settings that ``--data`` stands for."""
     data = {} if args.data is None else {'coco_folder.root': args.data, 'coco_folder.override': True}
-    return (args.cfg_options or {}) | data
+    return {**(args.cfg_options or {}), **data}
 
 
 def folder_settings(args: Namespace) -> dict[str, Any]:
@@ -82,8 +85,11 @@ def folder_settings(args: Namespace) -> dict[str, Any]:
     options = _config_options(args)
     if others := [key for key in options if not key.startswith('coco_folder.')]:
         raise InputError(f'--cfg-options takes only settings of coco_folder here. Set {others[0]} in the config.')
-    settings = {key.removeprefix('coco_folder.'): value for key, value in options.items()}
-    return settings | ({'root': str(Path(settings['root']).expanduser().absolute())} if settings.get('root') else {})
+    settings = {remove_prefix(key, 'coco_folder.'): value for key, value in options.items()}
+    return {
+        **settings,
+        **({'root': str(Path(settings['root']).expanduser().absolute())} if settings.get('root') else {}),
+    }
 
 
 def read_config(args: Namespace, checkpoint: str | None = None) -> Config:

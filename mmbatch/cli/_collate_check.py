@@ -1,5 +1,7 @@
 """Refuse a collate function whose batches the model cannot take, before the first of them fails obscurely."""
 
+from __future__ import annotations
+
 from mmengine.config import Config
 from mmengine.registry import DATASETS, FUNCTIONS
 from torch import nn

@@ -1,5 +1,7 @@
 """``mmbatch convert``, and the flags that it shares with ``--fast``."""
 
+from __future__ import annotations
+
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 

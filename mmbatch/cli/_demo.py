@@ -1,5 +1,7 @@
 """``mmbatch demo``: draw a data set, train a narrow RTMDet on it, and show what it finds."""
 
+from __future__ import annotations
+
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
@@ -12,6 +14,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from .._shapes import CLASSES, write_shapes
+from .._versions import zip_strict
 from ..compat import SHIPPED_CONFIGS
 from ..config import SMALL_RTMDET, load_config
 from ..convert import Options, make_fast
@@ -49,7 +52,7 @@ def _draw_detections(sample: Any) -> np.ndarray:
 
     image = cv2.resize(imread(sample.img_path), None, fx=_ZOOM, fy=_ZOOM)
     found = sample.pred_instances[sample.pred_instances.scores >= _MIN_SCORE]
-    for box, label, score in zip(found.bboxes, found.labels.tolist(), found.scores.tolist(), strict=True):
+    for box, label, score in zip_strict(found.bboxes, found.labels.tolist(), found.scores.tolist()):
         x1, y1, x2, y2 = (box * _ZOOM).round().int().tolist()
         cv2.rectangle(image, (x1, y1), (x2, y2), _COLOURS[label])
         text, origin = f'{CLASSES[label]} {score:.2f}', (x1, max(y1 - 3, 10))
@@ -79,7 +82,7 @@ def run(args: Namespace) -> None:
         'log_level': 'ERROR',
         'default_hooks.checkpoint.max_keep_ckpts': 1,
     }
-    cfg = load_config(str(SHIPPED_CONFIGS / 'coco_folder.py'), SMALL_RTMDET | options | (args.cfg_options or {}))
+    cfg = load_config(str(SHIPPED_CONFIGS / 'coco_folder.py'), {**SMALL_RTMDET, **options, **(args.cfg_options or {})})
     make_fast(cfg, Options('workers'))
     runner = build_runner(cfg, ['train', 'val'])
     runner.register_hook(_Progress())

@@ -1,5 +1,7 @@
 """``mmbatch draw``: write large scenes of the demo's small shapes, to try tiling on."""
 
+from __future__ import annotations
+
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 

@@ -1,5 +1,7 @@
 """Parse the command line and hand over to a subcommand."""
 
+from __future__ import annotations
+
 import argparse
 import pickle
 import sys
@@ -22,7 +24,8 @@ _COMMANDS = {
     'bench': ('._bench', 'Time mmbatch beside its peers.'),
 }
 
-_INSTALL = dict.fromkeys(['mmcv', 'mmdet'], "pip install '.[lite]' in mmbatch's checkout") | {
+_INSTALL = {
+    **dict.fromkeys(['mmcv', 'mmdet'], "pip install '.[lite]' in mmbatch's checkout"),
     'torchvision': 'pip install torchvision',
     'mmyolo': 'pip install prettytable && pip install --no-deps mmyolo',
 }

@@ -1,5 +1,7 @@
 """Meet now the faults that would otherwise show only some way into a run."""
 
+from __future__ import annotations
+
 import contextlib
 import random
 from collections.abc import Iterator

@@ -1,5 +1,7 @@
 """Find the checkpoint from which to resume. ``last_checkpoint`` alone can't tell: it may be empty or out of date."""
 
+from __future__ import annotations
+
 import logging
 import re
 import zipfile

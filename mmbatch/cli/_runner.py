@@ -1,5 +1,7 @@
 """What ``train`` and ``test`` share: from the command line to a Runner."""
 
+from __future__ import annotations
+
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """``mmbatch test``, with the flags of mmdet's test script."""
 
+from __future__ import annotations
+
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -25,7 +27,7 @@ def _fixed_sizes(value: Any) -> list[str]:
     """The steps within ``value`` that resize an image to a size of their own."""
     if isinstance(value, dict) and (value.get('scale') or value.get('scales')):
         return [label(value)]
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
     return [name for item in items for name in _fixed_sizes(item)]
 
 
@@ -63,7 +65,7 @@ def run(args: Namespace) -> None:
     cfg = configure(args, args.checkpoint)
     if (saved := Path(cfg.work_dir, Path(cfg.filename).name)).exists():
         # The Runner saves its config under that name, and would replace the one that training saved.
-        object.__setattr__(cfg, '_filename', str(saved.with_stem(f'{saved.stem}_test')))
+        object.__setattr__(cfg, '_filename', str(saved.with_name(f'{saved.stem}_test{saved.suffix}')))
     cfg.load_from, cfg.resume = args.checkpoint, False
     if args.tta:
         _use_tta(cfg)

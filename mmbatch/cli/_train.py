@@ -1,5 +1,7 @@
 """``mmbatch train``, with the flags of mmdet's training script."""
 
+from __future__ import annotations
+
 from argparse import ArgumentParser, Namespace
 
 from mmengine.config import Config

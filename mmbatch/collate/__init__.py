@@ -1,5 +1,7 @@
 """The collate functions."""
 
+from __future__ import annotations
+
 from ._flat import flat_collate
 from ._packed import packed_collate
 from ._padded import make_padded_collate, padded_collate

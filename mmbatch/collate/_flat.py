@@ -10,6 +10,7 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..structures import FlatMasks, check_prompts, describe, flatten
 from ..transport import Spec, allocate, small
 from ._samples import copy_pixels, read_samples
@@ -52,6 +53,6 @@ def flat_collate(
     if masks is not None:
         targets['masks'] = masks.write(buffers.pop())
     inputs = buffers if use_ms_training else buffers[0]
-    for out, image in zip(inputs, images, strict=True):
+    for out, image in zip_strict(inputs, images):
         copy_pixels(out, image)
     return {'inputs': inputs, 'data_samples': targets, **rest}

@@ -12,6 +12,7 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS, pseudo_collate
 from mmengine.structures import BaseDataElement
 
+from .._versions import zip_strict
 from ..structures import Batch, ImageLayout, PackedMasks, is_polygons, updated
 from ..transport import TensorPickler, allocate
 from ._samples import copy_pixels, read_samples
@@ -31,7 +32,7 @@ def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | No
     if (
         data_batch
         and isinstance(data_batch[0], Mapping)
-        and isinstance(data_batch[0].get('inputs'), list | tuple | dict)
+        and isinstance(data_batch[0].get('inputs'), (list, tuple, dict))
     ):
         return pseudo_collate(data_batch)
     images, rest = read_samples(data_batch)
@@ -45,7 +46,7 @@ def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | No
         layouts.append(ImageLayout(offset, tuple(image.shape), image.dtype, interleaved))
         offset = -(-layouts[-1].end // 64) * 64
     pixels, annotations = allocate([((offset,), torch.uint8), ((sum(map(len, chunks)),), torch.uint8)])
-    for image, layout in zip(images, layouts, strict=True):
+    for image, layout in zip_strict(images, layouts):
         copy_pixels(layout.view(pixels), image)
     np.concatenate(chunks, out=annotations.numpy())
     return Batch(pixels, layouts, annotations)

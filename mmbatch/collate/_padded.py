@@ -10,6 +10,7 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..ops import check_block_size, pad_images, padded_size
 from ..structures import PaddedImages
 from ..transport import allocate, is_plain_data, parcel
@@ -35,7 +36,7 @@ def padded_collate(
                 f"{type(sample).__name__}{size}. Return such tuples, or use packed_collate for mmdet's samples."
             )
     images = _pad([sample[0] for sample in data_batch], block_size)
-    return images, *map(parcel, zip(*(sample[1:] for sample in data_batch), strict=True))
+    return images, *map(parcel, zip_strict(*(sample[1:] for sample in data_batch)))
 
 
 def make_padded_collate(block_size: int | None = None) -> Callable[..., tuple[Any, ...]]:
@@ -53,7 +54,7 @@ def _pad(images: list[Tensor], block_size: int | None) -> PaddedImages:
         return PaddedImages(*pad_images(images, block_size), no_padding)
     count, channels = len(images), len(images[0])
     tensors, masks = allocate([((count, channels, *size), images[0].dtype), ((count, *size), torch.bool)])
-    for image, tensor, mask in zip(images, tensors, masks, strict=True):
+    for image, tensor, mask in zip_strict(images, tensors, masks):
         _, height, width = image.shape
         for out, content, padding in ((tensor, image, 0), (mask, False, True)):
             out[..., :height, :width] = content

@@ -20,7 +20,7 @@ def read_batch(data: Any, device: torch.device, training: bool, output: str) -> 
         data = data._unpack(device)
     if (
         not isinstance(data, Mapping)
-        or not isinstance(data.get('inputs'), Tensor | list | tuple)
+        or not isinstance(data.get('inputs'), (Tensor, list, tuple))
         or not len(data['inputs'])
     ):
         raise TypeError(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from typing import Any
+from collections.abc import Mapping, MutableMapping, Sequence
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from .._versions import zip_strict
 from ..structures import (
     Labels,
     Pieces,
@@ -146,7 +147,7 @@ class _Walk:
                     f'{path}: sample 0 has {len(values[0])} items, but sample {index} has {len(value)}. '
                     'Wrap numbers in mmbatch.Labels, and anything else in a type with a rule of its own.'
                 )
-        items = [self.visit(column, f'{path}[{index}]') for index, column in enumerate(zip(*values, strict=True))]
+        items = [self.visit(column, f'{path}[{index}]') for index, column in enumerate(zip_strict(*values))]
         return lambda: [item() for item in items]
 
     def _attributes(self, values: Sequence[Any], names: Sequence[str], path: str) -> dict[str, Later]:
@@ -198,7 +199,7 @@ class _Walk:
 
     def fill_buffer(self) -> None:
         self._filled = allocate([(shape, dtype) for _, shape, dtype in self._large]) if self._large else []
-        for out, (tensors, _, _) in zip(self._filled, self._large, strict=True):
+        for out, (tensors, _, _) in zip_strict(self._filled, self._large):
             concatenate(tensors, out)
 
 
@@ -206,7 +207,7 @@ def _as_rows(name: Any, column: list[Any], counts: list[int]) -> list[Any]:
     """Give a field that has a row for each instance a type that says so, and no rows where an empty sample lacks it."""
     given = {index: value for index, value in enumerate(column) if value is not _MISSING}
     # What can be stacked is, as by default_collate. But that would transpose a list, and mix up the samples' rows.
-    listed = names_instances(name) and any(isinstance(value, list | tuple) for value in given.values())
+    listed = names_instances(name) and any(isinstance(value, (list, tuple)) for value in given.values())
     telling = listed or len(set(counts)) > 1 or len(given) < len(column)
     ruled = any(_user_rule(type(value)) for value in given.values())
     if telling and not ruled and is_per_instance(name, list(given.values()), [counts[index] for index in given]):

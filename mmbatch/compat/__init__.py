@@ -1,5 +1,7 @@
 """Work-arounds for defects of the host frameworks, one module each. Importing the package applies them."""
 
+from __future__ import annotations
+
 from . import _checkpoints, _mmcv_ops, _package_configs, _pinning
 from ._cpu_ranks import prepare_cpu_ranks
 from ._package_configs import SHIPPED_CONFIGS, find_base

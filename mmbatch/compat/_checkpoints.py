@@ -4,6 +4,8 @@ mmengine's checkpoints hold log histories and numpy objects, which ``torch.load`
 still unpickled without any limit. This module can go once mmengine saves plain data and loads with ``weights_only``.
 """
 
+from __future__ import annotations
+
 import errno
 import os
 import pickle
@@ -56,7 +58,8 @@ def _allowed(listed: list[Any]) -> list[Any]:
     Of two objects with one name, torch would take either, by chance.
     """
     pairs = [item if isinstance(item, tuple) else (item, f'{item.__module__}.{item.__qualname__}') for item in listed]
-    named = {name: value for value, name in pairs} | {
+    named = {
+        **{name: value for value, name in pairs},
         'builtins.getattr': _statistic,
         'builtins.bytes': bytes,
         'builtins.slice': slice,
@@ -66,7 +69,7 @@ def _allowed(listed: list[Any]) -> list[Any]:
         'numpy.ndarray': _empty_array,
     }
     for core in ('numpy.core', 'numpy._core'):  # numpy 1 and 2
-        named |= {f'{core}.multiarray._reconstruct': _empty_array, f'{core}.multiarray.scalar': _scalar}
+        named.update({f'{core}.multiarray._reconstruct': _empty_array, f'{core}.multiarray.scalar': _scalar})
     # torch restores the state only of listed types. A name without a dot lists one and keeps it out of a file's reach.
     stateful = {np.ndarray} | {type(np.dtype(c)) for c in np.typecodes['All'] if np.dtype(c).kind in _PLAIN_KINDS}
     return [(value, name) for name, value in named.items()] + [(cls, cls.__name__) for cls in stateful]

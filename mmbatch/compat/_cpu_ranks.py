@@ -3,6 +3,8 @@
 This can go when ``mmengine.dist.init_dist`` and ``Runner.wrap_model`` handle the CPU.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 from mmengine.config import Config

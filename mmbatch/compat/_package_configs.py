@@ -4,6 +4,8 @@ mmengine accepts only the packages on its own list, and finds them through ``pkg
 dropped. This module can go once mmengine looks up any installed package with importlib.
 """
 
+from __future__ import annotations
+
 from importlib.util import find_spec
 from pathlib import Path
 

@@ -3,6 +3,8 @@
 This module can go with the support for torch 2.10.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 import torch

@@ -1,5 +1,7 @@
 """The gradient of an averaging ``roi_align`` as matrix products, which give the same sums in every run."""
 
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 

@@ -1,5 +1,7 @@
 """Find, read and edit mmengine configs, and build parts of a run from them."""
 
+from __future__ import annotations
+
 from ._build import build_loader, build_preprocessor, find_preprocessor, loader_settings
 from ._edits import Address, Edit, apply_edits, edited, settings_of, value_at
 from ._load import find_config, load_config, shipped_configs

@@ -1,5 +1,7 @@
 """Build a config's loader or preprocessor alone, without a Runner or a model."""
 
+from __future__ import annotations
+
 import copy
 from typing import Any
 

@@ -1,13 +1,15 @@
 """Changes to a config, as data: ``--fast`` applies them, and ``convert`` writes them down."""
 
+from __future__ import annotations
+
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Tuple
 
 from mmengine.config import Config
 
-Address = tuple[Any, ...]
+Address = Tuple[Any, ...]
 """Keys and indices from the top of a config."""
 
 

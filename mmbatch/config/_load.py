@@ -1,5 +1,7 @@
 """Find a config by the name that a command takes, and read it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

@@ -1,5 +1,7 @@
 """Which class a ``type`` in a config stands for. The same word means different classes in different scopes."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +18,7 @@ def resolve(registry: Registry, config: Any, scope: str | None) -> Any:
     """The class or function that ``registry`` would build ``config`` with, or None if that can't be told here."""
     kind = config.get('type') if isinstance(config, Mapping) else config
     try:
-        if isinstance(kind, LazyObject | LazyAttr):
+        if isinstance(kind, (LazyObject, LazyAttr)):
             return kind.build()
         if not isinstance(kind, str):
             return kind
@@ -38,4 +40,4 @@ def origin(target: Any) -> str:
 def label(config: Any) -> str:
     """The type as the user wrote it."""
     kind = config.get('type') if isinstance(config, Mapping) else config
-    return str(kind) if isinstance(kind, str | LazyObject | LazyAttr) else getattr(kind, '__name__', repr(kind))
+    return str(kind) if isinstance(kind, (str, LazyObject, LazyAttr)) else getattr(kind, '__name__', repr(kind))

@@ -1,5 +1,7 @@
 """The detector of ``mmbatch demo``, which learns in a minute on a CPU."""
 
+from __future__ import annotations
+
 from typing import Any
 
 _SIDE = 128

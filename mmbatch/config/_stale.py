@@ -1,5 +1,7 @@
 """Tell which file to convert again, when one that ``mmbatch convert`` wrote no longer loads."""
 
+from __future__ import annotations
+
 import ast
 import os
 import traceback
@@ -17,6 +19,19 @@ def _base(path: Path, module: ast.Module) -> str:
     return os.path.normpath(path.parent / file) if line.level else file
 
 
+def _advice(node: ast.stmt, line: int) -> str | None:
+    """The text in ``if ...: raise Error('text')``, if ``node`` is that and covers ``line``."""
+    if not isinstance(node, ast.If) or len(node.body) != 1:
+        return None
+    last = node.body[0]
+    if not isinstance(last, ast.Raise) or not node.lineno <= line <= last.lineno:
+        return None
+    if not isinstance(last.exc, ast.Call) or len(last.exc.args) != 1:
+        return None
+    text = last.exc.args[0]
+    return text.value if isinstance(text, ast.Constant) and isinstance(text.value, str) else None
+
+
 def explain_stale(error: BaseException) -> str | None:
     """Return what to do if ``error`` comes from such a file's check of its base, be it by a missing setting."""
     for frame in traceback.extract_tb(error.__traceback__):
@@ -25,9 +40,7 @@ def explain_stale(error: BaseException) -> str | None:
             continue
         module = ast.parse(text)
         for node in module.body:
-            match node:
-                case ast.If(body=[ast.Raise(exc=ast.Call(args=[ast.Constant(value=str(advice))])) as last]) if (
-                    node.lineno <= (frame.lineno or 0) <= last.lineno
-                ):
-                    return f'{path} is out of date. {advice} The base config is {_base(path, module)}.'
+            advice = _advice(node, frame.lineno or 0)
+            if advice is not None:
+                return f'{path} is out of date. {advice} The base config is {_base(path, module)}.'
     return None

@@ -1,5 +1,7 @@
 """Steps of a config's training pipelines that can't run here, and their removal."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -16,7 +18,7 @@ def _lists(value: Any, key: str = '') -> Iterator[list]:
     if isinstance(value, dict):
         for name, item in dict.items(value):
             yield from _lists(item, str(name))
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):
         for item in value:
             yield from _lists(item, key)
 

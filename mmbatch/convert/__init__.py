@@ -1,5 +1,7 @@
 """Put a stock config on mmbatch, in memory or as a new file, and report what changed."""
 
+from __future__ import annotations
+
 from ._conversion import convert
 from ._fast import make_fast
 from ._options import Options

@@ -1,5 +1,7 @@
 """Work out the edits that put a config on mmbatch."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from mmengine.config import Config

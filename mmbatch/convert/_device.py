@@ -1,9 +1,12 @@
 """Move the last steps of each pipeline into the preprocessor, which runs them on the model's device."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+from typing import Any, Dict, List, Sequence, Tuple
+
+from .._versions import pairwise, zip_strict
 from ..config import Address, Edit, find_preprocessor, label, value_at
 from ..transforms import TWINS, Compose, Detail, Mixing
 from ._moved_steps import Cut, cut_phase, stages
@@ -15,8 +18,8 @@ from ._result import Conversion, Row, Table
 from ._schedule import Phase, read_schedule
 from ._twins import FROM_DATASET, MIXING, can_reject, twins_in
 
-Phases = Sequence[tuple[Phase, list[Cut]]]
-Caps = dict[Address, list[dict[str, Any]]]
+Phases = Sequence[Tuple[Phase, List[Cut]]]
+Caps = Dict[Address, List[Dict[str, Any]]]
 """The step that a pipeline gains in front of its packer."""
 
 
@@ -54,7 +57,7 @@ def _caps(phases: Phases) -> Caps:
         mixers = (each for each in recipe.modules() if isinstance(each, Mixing) and each.as_loaded)
         details.setdefault(cut.pipeline.address, []).extend([recipe.detail(), *(m.partner_detail() for m in mixers)])
     caps: Caps = {}
-    for address, enough in zip(details, map(Detail.of_any, details.values()), strict=True):
+    for address, enough in zip_strict(details, map(Detail.of_any, details.values())):
         if enough is not None and enough.scale and not enough.passes:
             shrink = {'type': 'mmbatch.Shrink', 'scale': enough.scale, 'fit': enough.fit}
             caps[address] = [{'type': 'mmbatch.Fused', 'transforms': [shrink]}]
@@ -82,7 +85,7 @@ def _shorten(phases: Phases, caps: Caps) -> Conversion:
 
     idle = [
         phase.hook
-        for (_, before), (phase, cuts) in itertools.pairwise(phases)
+        for (_, before), (phase, cuts) in pairwise(phases)
         if phase.hook and remainder(before[0]) == remainder(cuts[0])
     ]
     edits: dict[Address, Any] = {}
@@ -131,7 +134,7 @@ def _rows(cut: Cut) -> Iterator[Row]:
     pipeline, running = cut.pipeline, cut.running
     if pipeline.wrapped is not None:
         yield Row('stays', 'the wrapped dataset', 'it supplies the images to mix')
-    for index, (step, (twin, reason, *_)) in enumerate(zip(pipeline.steps, cut.verdicts, strict=False)):
+    for index, (step, (twin, reason, *_)) in enumerate(zip(pipeline.steps, cut.verdicts)):
         yield Row('moves' if twin else 'stays', label(step), 'turned off' if twin and index not in running else reason)
     for last in pipeline.steps[-1:]:
         if (packer := cut.packer) is None or packer == last:

@@ -1,5 +1,7 @@
 """Convert a config in memory, for ``--fast``."""
 
+from __future__ import annotations
+
 from mmengine.config import Config
 
 from .._errors import InputError

@@ -1,5 +1,7 @@
 """Put ``LoadShrunkImage`` in the place of the loading steps, where the recipe loses no detail by it."""
 
+from __future__ import annotations
+
 import ast
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -86,7 +88,7 @@ def _load_bytes(steps: list[Any], scope: str | None, options: Options) -> bool:
         and _only_move_pixels(steps[2:])
         and _plain(steps[1], scope, _ANNOTATIONS, options)
     ):
-        steps[0] = image | {'to_float32': False}
+        steps[0] = {**image, 'to_float32': False}
         return True
     return False
 
@@ -102,8 +104,8 @@ def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, option
     targets = _plain(steps[1], scope, _ANNOTATIONS, options) if steps[1:] else None
     detail = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else None
     if targets and targets['type'] == _ANNOTATIONS[0] and targets.get('with_mask') and targets.get('poly2mask', True):
-        steps[1] = targets = targets | {'type': 'mmbatch.LoadAnnotations'}
-    loader = image | {'type': LOADER, 'transforms': [targets] if detail else []}
+        steps[1] = targets = {**targets, 'type': 'mmbatch.LoadAnnotations'}
+    loader = {**image, 'type': LOADER, 'transforms': [targets] if detail else []}
     if detail:
         loader.update(scale=detail.scale, fit=detail.fit, exact=detail.exact)
     if options.cache:

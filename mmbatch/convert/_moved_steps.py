@@ -1,16 +1,19 @@
 """Cut the pipelines in two, and join the parts that move into stages."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Dict, List
 
+from .._versions import zip_strict
 from ..config import label
 from ._options import Options
 from ._pipelines import Pipeline
 from ._schedule import Phase
 from ._twins import MIXING, Barred, Verdict, judge_step, packer_twin
 
-Twins = list[dict[str, Any]]
+Twins = List[Dict[str, Any]]
 _FROM_WRAPPED = 'its partners come from the wrapped dataset, which is possible only if all steps before it move'
 _FROM_PRE_TRANSFORM = 'its pre_transform makes other partners than the device would have'
 
@@ -67,14 +70,14 @@ def _judge(pipeline: Pipeline, barred: Barred, options: Options) -> list[Verdict
 
 def _common_end(lists: Iterable[Sequence[Any]]) -> int:
     """The length of the longest ending that all lists have."""
-    rows = list(zip(*map(reversed, lists), strict=False))
+    rows = list(zip(*map(reversed, lists)))
     return next((count for count, row in enumerate(rows) if any(item != row[0] for item in row)), len(rows))
 
 
 def cut_phase(phase: Phase, barred: Barred, options: Options) -> list[Cut]:
     """Cut the pipelines of ``phase`` so that all give up the same steps, since their samples share batches."""
     if len(phase.pipelines) > 1:
-        barred = dict.fromkeys(MIXING, 'it mixes within one dataset, and its twin would mix across them') | barred
+        barred = {**dict.fromkeys(MIXING, 'it mixes within one dataset, and its twin would mix across them'), **barred}
     cuts = [Cut(pipeline, _judge(pipeline, barred, options), options) for pipeline in phase.pipelines]
     for cut in cuts:
         cut.settle()
@@ -88,7 +91,7 @@ def cut_phase(phase: Phase, barred: Barred, options: Options) -> list[Cut]:
 def stages(moved: Sequence[tuple[int, Twins]]) -> Twins:
     """The transforms that run each list of twins from its epoch until the next one's, and never in evaluation."""
     ends = [*(begin for begin, _ in moved[1:]), None]
-    spans = [(begin, end, twins) for (begin, twins), end in zip(moved, ends, strict=True) if begin != end]
+    spans = [(begin, end, twins) for (begin, twins), end in zip_strict(moved, ends) if begin != end]
     shared = _common_end([twins for _, _, twins in spans])
     last = spans[-1][2]
     parts = [

@@ -1,5 +1,7 @@
 """``MultiScale`` in the place of a batch augment that resizes, where the two give the same sizes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,13 +20,15 @@ _KEEP_SIZE = {f'mmbatch.{cls.__name__}' for cls in TWINS.values() if cls.twin an
 
 def _square_side(twins: Twins) -> int | None:
     """The side of the square that every image leaves ``twins`` as, if it ends as YOLOX's pipeline does."""
-    match [twin for twin in twins if twin['type'] not in _KEEP_SIZE][-2:]:
-        case [
-            {'type': 'mmbatch.Resize', 'scale': (width, height)},
-            {'type': 'mmbatch.Pad', 'pad_to_square': True} as pad,
-        ] if width == height and not pad.get('size_divisor'):
-            return width
-    return None
+    sizing = [twin for twin in twins if twin['type'] not in _KEEP_SIZE][-2:]
+    if [twin['type'] for twin in sizing] != ['mmbatch.Resize', 'mmbatch.Pad']:
+        return None
+    resize, pad = sizing
+    if pad.get('pad_to_square') is not True or pad.get('size_divisor'):
+        return None
+    scale = resize.get('scale')
+    is_square = isinstance(scale, (list, tuple)) and len(scale) == 2 and scale[0] == scale[1]
+    return resize['scale'][0] if is_square else None
 
 
 def multi_scale(

@@ -1,5 +1,7 @@
 """What the user asks of a conversion."""
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple

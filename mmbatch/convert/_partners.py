@@ -1,5 +1,7 @@
 """Which images a stock mosaic or mixup mixes in, so that its twin can be given the same."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +19,7 @@ def _meaning(value: Any, scope: str | None) -> Any:
         inner = scope_of(value, scope)
         kind = (resolve(TRANSFORMS, value, scope) or label(value)) if 'type' in value else None
         return kind, {key: _meaning(item, inner) for key, item in value.items() if key not in ('type', '_scope_')}
-    return [_meaning(item, scope) for item in value] if isinstance(value, list | tuple) else repr(value)
+    return [_meaning(item, scope) for item in value] if isinstance(value, (list, tuple)) else repr(value)
 
 
 def loads_partners(kind: Any) -> bool:

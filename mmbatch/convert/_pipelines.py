@@ -1,5 +1,7 @@
 """Find every pipeline that a config trains with: in its datasets, however they are wrapped, and in its hooks."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -57,7 +59,7 @@ def mentions(kind: Any, words: Sequence[str], trusted: Sequence[str] = ()) -> bo
 
 
 def _is_steps(value: Any) -> bool:
-    return isinstance(value, list | tuple) and bool(value)
+    return isinstance(value, (list, tuple)) and bool(value)
 
 
 def _in_dataset(dataset: Any, address: Address, scope: str | None, after: Any = None) -> Iterator[Pipeline]:

@@ -1,11 +1,14 @@
 """Replace the collate function and the data preprocessor, as far as ours do the same."""
 
+from __future__ import annotations
+
 import inspect
 from typing import Any, NamedTuple
 
 from mmengine.registry import DATASETS, FUNCTIONS, MODELS
 
 from .._errors import InputError
+from .._versions import zip_strict
 from ..config import Address, Edit, find_preprocessor, label, origin, resolve, scope_of, value_at
 from ..models import BatchPreprocessor
 from ._options import Options
@@ -109,8 +112,7 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
     if twins:
         result.edits += [Edit((*address, 'batch_augments'), None), Edit((*address, 'transforms'), twins)]
         result.changes += [
-            f'batch_augments: {label(old)} -> {label(new)}'
-            for old, new in zip(config['batch_augments'], twins, strict=True)
+            f'batch_augments: {label(old)} -> {label(new)}' for old, new in zip_strict(config['batch_augments'], twins)
         ]
     if own:
         return Replacement(result, f'your collate function {label(collate_config)} may depend on it', collates=False)

@@ -1,5 +1,7 @@
 """Tell what a conversion moved, what it left, and why."""
 
+from __future__ import annotations
+
 import textwrap
 
 from ._result import Conversion, Row

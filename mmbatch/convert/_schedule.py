@@ -1,5 +1,7 @@
 """Find the pipelines that a config trains with, through dataset wrappers, and the epochs at which hooks change them."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """Write edits as the text of a config that inherits from the user's."""
 
+from __future__ import annotations
+
 import keyword
 import math
 import os
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
+from .._versions import remove_prefix, remove_suffix, zip_strict
 from ..config import WRITTEN_BY_CONVERT, Address, value_at
 from ._options import Options
 from ._result import Conversion
@@ -36,7 +39,7 @@ def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) 
         named = all(map(_is_name, value))
         opening, closing = ('dict(', ')') if named else '{}'
         items = [(f'{key}=' if named else f'{_literal(key)}: ', item) for key, item in value.items()]
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):
         opening, closing = '[]' if isinstance(value, list) else '()'
         items = [('', item) for item in value]
     else:
@@ -47,7 +50,7 @@ def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) 
         return line
     inner = indent + 4
     rows = [f'{key}{_literal(item, inner, inner + len(key))},' for key, item in items]
-    if not any(isinstance(item, dict | list) or key for key, item in items):
+    if not any(isinstance(item, (dict, list)) or key for key, item in items):
         rows = _filled(rows, _WIDTH - inner)
     return '\n'.join([opening, *(' ' * inner + row for row in rows), ' ' * indent + closing])
 
@@ -61,12 +64,12 @@ def _filled(items: list[str], width: int) -> list[str]:
 
 def spell(address: Address) -> str:
     """``address`` as it is written in a config."""
-    return ''.join(f'.{key}' if _is_name(key) else f'[{_literal(key)}]' for key in address).removeprefix('.')
+    return remove_prefix(''.join(f'.{key}' if _is_name(key) else f'[{_literal(key)}]' for key in address), '.')
 
 
 def _spliced(target: str, part: slice) -> _Code:
     start, stop = ('' if index is None else index for index in (part.start, part.stop))
-    return _Code(f'*{target}[{start}:{stop}]'.removesuffix('[:]'))
+    return _Code(remove_suffix(f'*{target}[{start}:{stop}]', '[:]'))
 
 
 def inherit(base: str) -> str:
@@ -87,7 +90,7 @@ def inherit_file(source: Path, folder: Path, lazy: bool) -> str:
     choices += [
         ('', source.relative_to(root).with_suffix('').parts)
         for root in map(Path, sys.path)
-        if root.name in ('site-packages', 'dist-packages') and source.is_relative_to(root)
+        if root.name in ('site-packages', 'dist-packages') and root in source.parents
     ]
     for dots, parts in reversed(choices):
         if all(part.isidentifier() and not keyword.iskeyword(part) for part in parts):
@@ -105,9 +108,9 @@ def inherit_file(source: Path, folder: Path, lazy: bool) -> str:
 def _read(address: Address, settings: dict[str, Any], prefix: str) -> tuple[str, Any]:
     """The code that reads a setting, which may be absent now or later, and what that gives now."""
     holder, key = value_at(settings, address[:-1]), address[-1]
-    code = (prefix + spell(address[:-1])).removesuffix('.') or 'globals()'
+    code = remove_suffix(prefix + spell(address[:-1]), '.') or 'globals()'
     if isinstance(key, slice):
-        return _spliced(code, key).removeprefix('*'), holder[key]
+        return remove_prefix(_spliced(code, key), '*'), holder[key]
     return f'{code}.get({_literal(key)})', holder.get(key)
 
 
@@ -120,7 +123,7 @@ def stale_message(base: str, options: Options) -> str:
 def config_text(header: str, stale: str, settings: dict[str, Any], conversion: Conversion, lazy: bool) -> str:
     """The config that starts with ``header``, which gives it ``settings``, and then makes the edits."""
     prefix = '' if lazy else '_base_.'
-    codes, values = zip(*(_read(address, settings, prefix) for address in conversion.inputs), strict=True)
+    codes, values = zip_strict(*(_read(address, settings, prefix) for address in conversion.inputs))
     checksum = int.from_bytes(repr(list(values)).encode(), 'big') % _MODULUS
     lines = [
         WRITTEN_BY_CONVERT,

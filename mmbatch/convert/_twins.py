@@ -1,10 +1,12 @@
 """Which steps of a pipeline a batch transform can stand in for, and why the others stay."""
 
+from __future__ import annotations
+
 import inspect
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Dict, NamedTuple, Type
 
 import numpy as np
 from mmengine.registry import TRANSFORMS, Registry
@@ -24,7 +26,7 @@ _IN_FIRST_RELEASE = {
 }
 _PACKERS = ('mmdet.PackDetInputs', 'mmyolo.PackDetInputs', 'mmbatch.PackDetInputs')
 
-Barred = dict[type[Transform], str]
+Barred = Dict[Type[Transform], str]
 """Twins that are ruled out, and why."""
 
 
@@ -43,7 +45,7 @@ def dicts_in(value: Any) -> Iterator[dict[str, Any]]:
     """Every config with a type in ``value``, at any depth."""
     if isinstance(value, dict) and 'type' in value:
         yield value
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, (dict, list, tuple)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from dicts_in(item)
 
@@ -73,7 +75,7 @@ def packer_twin(pipeline: Pipeline, moved: Any, options: Options) -> dict[str, A
     name = origin(resolve(TRANSFORMS, packer, pipeline.scope))
     if not isinstance(packer, dict) or name not in _PACKERS or options.keeps(packer, pipeline.scope):
         return None
-    twin = {'type': 'mmbatch.PackDetInputs'} | {k: v for k, v in packer.items() if k not in ('type', '_scope_')}
+    twin = {'type': 'mmbatch.PackDetInputs', **{k: v for k, v in packer.items() if k not in ('type', '_scope_')}}
     if name == 'mmyolo.PackDetInputs':
         twin['packer'] = name
     if twin.get('packer', 'mmdet.PackDetInputs') != 'mmdet.PackDetInputs':
@@ -114,9 +116,9 @@ def _ruled_out(pipeline: Pipeline, index: int, options: Options) -> Barred:
     special = _special_data(pipeline, index)
     barred = {cls: reason for data, reason in special for cls in declared if data & declared[cls].differs_with}
     if pipeline.wrapped is None:
-        barred |= dict.fromkeys(FROM_DATASET, 'it is not in the pipeline of a MultiImageMixDataset')
+        barred.update(dict.fromkeys(FROM_DATASET, 'it is not in the pipeline of a MultiImageMixDataset'))
     if options.to == 'workers':
-        return barred | {cls: 'its twin needs the whole batch' for cls in declared if cls.needs_batch}
+        return {**barred, **{cls: 'its twin needs the whole batch' for cls in declared if cls.needs_batch}}
     for key, (cls, twin) in itertools.product(_packed_keys(pipeline), declared.items()):
         if key == 'img' or key.startswith('gt_'):
             barred[cls] = f"meta_keys has '{key}', which its twin would not update"
@@ -155,7 +157,7 @@ class _Judge:
         return origin(resolve(self.registry, config, self.scope)) or label(config)
 
     def twin(self, config: Any) -> dict[str, Any]:
-        barred = self.barred | dict.fromkeys(FROM_DATASET, 'a dataset gives it no partners there')
+        barred: Barred = {**self.barred, **dict.fromkeys(FROM_DATASET, 'a dataset gives it no partners there')}
         try:
             return replace(self, barred=barred, inside=True).find(config)
         except NoTwin as stays:
@@ -182,7 +184,7 @@ class _Judge:
             (built,) = Compose([twin]).transforms
         except (TypeError, ValueError) as error:
             raise NoTwin(f'its twin refuses the arguments ({error})') from None
-        return twin | self._partners(step, kind, built) if isinstance(built, Mixing) else twin
+        return {**twin, **self._partners(step, kind, built)} if isinstance(built, Mixing) else twin
 
     def _partners(self, step: dict[str, Any], kind: Any, twin: Mixing) -> dict[str, str]:
         """The arguments with which ``twin`` mixes in the same kind of image as ``step``."""
@@ -203,7 +205,9 @@ def judge_step(
     pipeline: Pipeline, index: int, barred: Barred, options: Options, registry: Registry = TRANSFORMS
 ) -> Verdict:
     """Judge a step on its own. ``barred`` maps twins that are ruled out to the reason."""
-    judge = _Judge(pipeline, index, _ruled_out(pipeline, index, options) | barred, options, pipeline.scope, registry)
+    judge = _Judge(
+        pipeline, index, {**_ruled_out(pipeline, index, options), **barred}, options, pipeline.scope, registry
+    )
     try:
         twin = judge.find(pipeline.steps[index])
     except NoTwin as stays:

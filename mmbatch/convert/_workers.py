@@ -1,11 +1,14 @@
 """Replace each run of steps that have twins by one ``Fused``, which stays in the workers."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mmengine.registry import TRANSFORMS
 
+from .._versions import zip_strict
 from ..config import Address, Edit, label, origin, resolve, scope_of
 from ._loading import LOADER, shrink_loading
 from ._multi_scale import multi_scale
@@ -56,7 +59,7 @@ def _finished(twin: dict[str, Any], pipeline: Pipeline, index: int, options: Opt
             mixer['pre_transform'] = _fuse(own, _judge(own, options), options)
     written = pipeline.steps[index]['type']
     if pipeline.owner in MIXES and written != twin['type'].rpartition('.')[2]:
-        return twin | {'skip_key': written if isinstance(written, str) else None}
+        return {**twin, 'skip_key': written if isinstance(written, str) else None}
     return twin
 
 
@@ -104,7 +107,7 @@ def _edit(address: Address, old: Sequence[Any], new: Sequence[Any]) -> Edit:
 def _rows(pipeline: Pipeline, verdicts: Sequence[Verdict], new: Sequence[Any]) -> Iterator[Row]:
     fused = [step for step in new if label(step) == FUSED]
     number = 0
-    for index, (step, verdict) in enumerate(zip(pipeline.steps, verdicts, strict=True)):
+    for index, (step, verdict) in enumerate(zip_strict(pipeline.steps, verdicts)):
         if verdict.twin:
             number += index == 0 or verdicts[index - 1].twin is None
             loads = any(twin.get('partners') == 'dataset' for twin in dicts_in(verdict.twin))
@@ -149,7 +152,7 @@ def _notes(judged: Sequence[tuple[Pipeline, list[Verdict]]]) -> Iterator[str]:
 
 def _last_twins(pipeline: Pipeline, verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
     """The twins that always run right before the packer."""
-    pairs = list(zip(pipeline.steps, verdicts, strict=True))[-2::-1]
+    pairs = list(zip_strict(pipeline.steps, verdicts))[-2::-1]
     run = list(itertools.takewhile(lambda pair: pair[1].twin, pairs))[::-1]
     return [verdict.twin for step, verdict in run if verdict.twin and step['type'] not in pipeline.skipped]
 

@@ -1,5 +1,7 @@
 """Save a conversion as a config file, and only if that file loads as what was meant."""
 
+from __future__ import annotations
+
 import copy
 import uuid
 from pathlib import Path
@@ -37,7 +39,7 @@ def _use_data(cfg: Config, data: dict[str, Any]) -> Conversion:
     """The file only names the folder, so that it still holds once images or classes have been added."""
     from ..datasets import expand_coco_folder
 
-    edits = [Edit(('coco_folder',), settings_of(cfg).get('coco_folder', {}) | data)]
+    edits = [Edit(('coco_folder',), {**settings_of(cfg).get('coco_folder', {}), **data})]
     if 'runner_type' not in cfg:
         edits.append(Edit(('runner_type',), 'mmbatch.CocoFolderRunner'))
     apply_edits(trial := copy.deepcopy(cfg), edits)

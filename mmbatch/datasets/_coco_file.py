@@ -1,5 +1,7 @@
 """Read a COCO annotation file as labelling tools write it."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import math
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._errors import InputError
+from .._versions import remove_suffix
 from ._outlines import bounds, corners, is_outline_of
 
 
@@ -176,4 +179,4 @@ def _is_number(key: str) -> bool:
 
 def _key(identifier: Any) -> str:
     """Make 7, 7.0 and '7' the same id."""
-    return str(identifier).removesuffix('.0') if isinstance(identifier, float) else str(identifier)
+    return remove_suffix(str(identifier), '.0') if isinstance(identifier, float) else str(identifier)

@@ -1,5 +1,7 @@
 """The dataset for a user's own COCO-format folder."""
 
+from __future__ import annotations
+
 import logging
 import os.path
 import zlib
@@ -13,6 +15,7 @@ from mmengine.runner import CheckpointLoader
 
 from .. import transforms
 from .._errors import InputError
+from .._versions import zip_strict
 from ..registry import DATASETS
 from ._coco_file import CocoFile, CocoImage, CocoObject, overview
 from ._image_check import ImageCheck
@@ -72,7 +75,7 @@ class CocoFolderDataset(BaseDetDataset):
 
     def prepare_data(self, idx: int) -> Any:
         if not self.test_mode:
-            return self.pipeline(self.get_data_info(idx) | ({'dataset': self} if self.pass_dataset else {}))
+            return self.pipeline({**self.get_data_info(idx), **({'dataset': self} if self.pass_dataset else {})})
         packed, info = super().prepare_data(idx), self.get_data_info(idx)
         samples = (packed or {}).get('data_samples', [])
         truth = dict(img_id=info['img_id'], instances=info['instances'], category_ids=self._category_ids)
@@ -95,7 +98,7 @@ class CocoFolderDataset(BaseDetDataset):
 
         found = self._read_images(images, tally)
         samples: list[dict] = []
-        for (image, path, orientation), turn in zip(found, self._labelled_as_stored(found), strict=True):
+        for (image, path, orientation), turn in zip_strict(found, self._labelled_as_stored(found)):
             frame = orientation if turn else Orientation(orientation.size)
             instances = (self._instance(item, labels[item.name], image, frame, tally) for item in image.objects)
             height, width = orientation.size
@@ -136,10 +139,10 @@ class CocoFolderDataset(BaseDetDataset):
         paths = image_paths(self.data_prefix.get('img', self.data_root or ''), [image.file_name for image in images])
         trusted = [None if self.check_images or not image.size else Orientation(image.size) for image in images]
         check = ImageCheck(self.pipeline.transforms)
-        asked = zip(images, paths, trusted, strict=True)
+        asked = zip_strict(images, paths, trusted)
         answers = iter(check.run([dict(img_id=image.id, img_path=path) for image, path, known in asked if not known]))
         found, missing, unreadable = [], [], []
-        for image, path, known in zip(images, paths, trusted, strict=True):
+        for image, path, known in zip_strict(images, paths, trusted):
             if isinstance(answer := known or next(answers), Orientation):
                 found.append((image, path, answer))
             elif isinstance(answer, FileNotFoundError):
@@ -175,7 +178,7 @@ class CocoFolderDataset(BaseDetDataset):
         evidence = set(verdicts) - {None}
         doubtful = [
             image.file_name
-            for (image, _, orientation), verdict in zip(found, verdicts, strict=True)
+            for (image, _, orientation), verdict in zip_strict(found, verdicts)
             if verdict is None and orientation.is_turned and image.objects
         ]
         if doubtful and len(evidence) != 1:

@@ -1,5 +1,7 @@
 """The ``coco_folder`` setting, which ``--data`` fills in: point a config's loaders, metrics and heads at an export."""
 
+from __future__ import annotations
+
 import os.path
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -52,14 +54,14 @@ class _Folder:
     """Replace every dataset and metric, as ``--data`` does, and not only fill in a ``CocoFolderDataset``."""
 
     @classmethod
-    def of(cls, settings: dict) -> '_Folder':
+    def of(cls, settings: dict) -> _Folder:
         keys = [each.name for each in fields(cls)]
         if unknown := sorted(settings.keys() - set(keys)):
             raise InputError(f'coco_folder has no setting {unknown[0]!r}. Its settings are {", ".join(keys)}.')
         folder = cls(**settings)
         for key in keys[: keys.index('val_share')]:
             # The --cfg-options of mmdet's own scripts reads 2024 as a whole number, and 2024.10 as 2024.1.
-            if not isinstance(path := getattr(folder, key), str | int | os.PathLike | None):
+            if not isinstance(path := getattr(folder, key), (str, int, os.PathLike, type(None))):
                 raise InputError(f'coco_folder.{key} was read as {path!r}, not as a path. Begin it with ./')
             setattr(folder, key, None if path is None else os.path.expanduser(str(path)))
         if not folder.root or not os.path.isdir(folder.root):
@@ -114,7 +116,7 @@ def _name(config: Any) -> str:
 def _configs(value: Any) -> Iterator[dict]:
     if isinstance(value, dict):
         yield value
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, (dict, list, tuple)):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _configs(item)
 
@@ -149,9 +151,9 @@ def _emptied(dataset: dict, cfg: Config) -> dict[str, Any]:
     """A ``CocoFolderDataset`` with the pipeline of ``dataset``, and no paths yet."""
     scope: dict[str, Any] = {}
     while 'datasets' in dataset or 'dataset' in dataset:
-        scope |= {key: dataset[key] for key in ('_scope_',) if key in dataset}
+        scope.update({key: dataset[key] for key in ('_scope_',) if key in dataset})
         dataset = dataset['datasets'][0] if 'datasets' in dataset else dataset['dataset']
-    kept = scope | {key: dataset[key] for key in dataset if key in _KEPT}
+    kept = {**scope, **{key: dataset[key] for key in dataset if key in _KEPT}}
     if _passes_itself({**scope, **dataset}, cfg.get('default_scope')):
         kept['pass_dataset'] = True
     return dict(type=_DATASET, **kept)
@@ -202,7 +204,9 @@ def expand_coco_folder(cfg: Config, checkpoint: str | None = None) -> str:
         if 'ann_file' not in dataset:
             paths, line = folder.paths(split)
             found.append(line)
-        dataset.update({key: value for key, value in (paths | source).items() if key not in dataset} | switches)
+        dataset.update(
+            {**{key: value for key, value in ({**paths, **source}).items() if key not in dataset}, **switches}
+        )
         if split != 'train':
             dataset['test_mode'] = True
     if override and 'CocoFolderMetric' in map(_name, _configs(cfg.get('val_evaluator'))):

@@ -1,5 +1,7 @@
 """The number of classes in a model's config."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,7 +20,7 @@ def _dicts(value: Any, name: str = '') -> Iterator[tuple[str, dict]]:
         yield name, value
         for key in list(value):
             yield from _dicts(value[key], key)
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):
         for item in value:
             yield from _dicts(item, name)
 

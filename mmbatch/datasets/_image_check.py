@@ -1,5 +1,7 @@
 """Ask a pipeline's own loader whether it reads each image, at what size, and how it turns it."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 from collections.abc import Callable, Sequence

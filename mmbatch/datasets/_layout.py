@@ -1,5 +1,7 @@
 """Find the annotation files and the images of an export."""
 
+from __future__ import annotations
+
 import os.path
 import re
 from collections import Counter
@@ -7,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._errors import InputError
+from .._versions import remove_prefix
 from ._coco_file import overview
 
 _SPLIT_NAMES = {'train': 'train(?:ing)?', 'val': 'val(?:id|idation)?', 'test': 'test(?:ing)?'}
@@ -77,7 +80,7 @@ def no_annotations(root: str, split: str) -> InputError:
 
 def find_images(root: str, ann_file: str) -> str:
     """The folder, within ``root``, that has most of the images of ``ann_file``."""
-    home, stem = os.path.dirname(ann_file), Path(ann_file).stem.removeprefix('instances_')
+    home, stem = os.path.dirname(ann_file), remove_prefix(Path(ann_file).stem, 'instances_')
     top = os.path.dirname(home) if os.path.basename(home).lower() == 'annotations' else home
     # Splits may use the same file names, so a folder of the split's own comes before one that they could share.
     own = [os.path.join(top, 'images', stem), os.path.join(top, stem)]

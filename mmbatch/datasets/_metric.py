@@ -1,11 +1,14 @@
 """COCO's metric, on the ground truth as the dataset has read it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 from mmdet.evaluation import CocoMetric
 from mmengine.fileio import dump, load
 
+from .._versions import zip_strict
 from ..registry import METRICS
 
 
@@ -30,7 +33,7 @@ class CocoFolderMetric(CocoMetric):
     def gt_to_coco_json(self, gt_dicts: Sequence[dict], outfile_prefix: str) -> str:
         truth = load(path := super().gt_to_coco_json(gt_dicts, outfile_prefix))
         instances = (instance for image in gt_dicts for instance in image['anns'])
-        for entry, instance in zip(truth.setdefault('annotations', []), instances, strict=True):
+        for entry, instance in zip_strict(truth.setdefault('annotations', []), instances):
             entry['area'] = instance.get('area', entry['area'])  # It decides what is small, medium and large.
         dump(truth, path)
         self._result_files.add(path)

@@ -1,5 +1,7 @@
 """mmdet's wrapper for mosaic and mixup, made to work with ``Fused``."""
 
+from __future__ import annotations
+
 import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence

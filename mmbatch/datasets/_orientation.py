@@ -1,5 +1,7 @@
 """EXIF orientation. OpenCV decodes a photo upright, but some tools label its pixels as they are stored."""
 
+from __future__ import annotations
+
 import itertools
 from dataclasses import dataclass
 
@@ -19,7 +21,7 @@ class Orientation:
     mirror_y: bool = False
 
     @classmethod
-    def between(cls, stored: np.ndarray, upright: np.ndarray, stored_size: tuple[int, int]) -> list['Orientation']:
+    def between(cls, stored: np.ndarray, upright: np.ndarray, stored_size: tuple[int, int]) -> list[Orientation]:
         """All that turn the one image into the other: several, if it is symmetric."""
         candidates = (cls(stored_size, *steps) for steps in itertools.product((False, True), repeat=3))
         return [each for each in candidates if np.array_equal(each._pixels(stored), upright)]

@@ -1,14 +1,17 @@
 """An object's ``segmentation``, from the forms in which labelling tools write it to those that mmdet loads."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import Any, Dict, List, Union
 
 import cv2
 import numpy as np
 
+from .._versions import zip_strict
 from ..loading import run_lengths
 
-Outline = list[list[float]] | dict[str, Any]
+Outline = Union[List[List[float]], Dict[str, Any]]
 """Polygons as x, y, x, y, ..., or a run-length code."""
 
 
@@ -97,7 +100,7 @@ def traced(code: dict) -> list[list[float]]:
     contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     rings = [(contour[:, 0, ::-1] + 1) // 2 + (left, top) for contour in contours]
     polygons = {index: ring for index, ring in enumerate(rings) if hierarchy[0, index, 3] < 0}
-    for hole, parent in zip(rings, hierarchy[0, :, 3].tolist(), strict=True):
+    for hole, parent in zip_strict(rings, hierarchy[0, :, 3].tolist()):
         if parent >= 0:
             ring = polygons[parent]
             near = np.abs(ring - hole[0]).sum(axis=1).argmin()

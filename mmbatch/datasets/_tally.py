@@ -1,5 +1,7 @@
 """What became of the entries of an annotation file, and how to tell its owner."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """The first steps of a pipeline: from a file and its annotations to ``results``."""
 
+from __future__ import annotations
+
 from ._annotations import LoadAnnotations
 from ._image_cache import ImageCache
 from ._run_lengths import run_lengths

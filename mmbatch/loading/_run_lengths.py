@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from .._versions import zip_strict
 from ..structures import Size
 
 
 def run_lengths(counts: str | bytes | list[int]) -> np.ndarray:
     """Return the lengths of a code's runs, which go down the columns and start with background."""
-    if not isinstance(counts, str | bytes):
+    if not isinstance(counts, (str, bytes)):
         return np.array(counts, np.int64)
     # Each character holds five bits of a signed number, lowest first, and a sixth that says whether more follow.
     digits = np.frombuffer(counts.encode() if isinstance(counts, str) else counts, np.uint8).astype(np.int64) - 48
@@ -30,7 +31,7 @@ def resized_code(code: Mapping[str, Any], size: Size) -> dict[str, Any]:
     """Return the code of the mask as sampled at the pixel centres of ``size``, ``(height, width)``."""
     ends, height = run_lengths(code['counts']).cumsum(), code['size'][0]
     rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(np.int64) for old, new in zip(code['size'], size, strict=True)
+        ((np.arange(new) + 0.5) * old / new).astype(np.int64) for old, new in zip_strict(code['size'], size)
     )
     # Only columns in which a run ends can differ from one row to the next.
     tops, bottoms = (np.searchsorted(ends, columns * height + row, 'right') for row in (0, height - 1))

@@ -49,7 +49,7 @@ def _scaled_instance(instance: dict, original: Size, size: Size, with_mask: bool
     mask = instance.get('mask') if with_mask else None
     if isinstance(mask, list):
         instance['mask'] = [scaled(polygon) for polygon in mask]
-    elif isinstance(mask, dict) and mask.get('size') and isinstance(mask.get('counts'), list | str):
+    elif isinstance(mask, dict) and mask.get('size') and isinstance(mask.get('counts'), (list, str)):
         if tuple(mask['size']) != original:
             raise InputError(
                 f'{path} is {original} (height, width), but has a run-length mask of {mask["size"]}. Export the masks '
@@ -135,7 +135,7 @@ class LoadShrunkImage:
             for each in results.get('instances', ())
         ]
         shrunk = dict(instances=instances, height=size[0], width=size[1])
-        if (done := self.steps(results | {key: shrunk[key] for key in restored})) is None:
+        if (done := self.steps({**results, **{key: shrunk[key] for key in restored}})) is None:
             return None
         later, matrix = done.get('scale_factor', (1, 1)), np.diag(np.array([x, y, 1], np.float32))
         if done.get('homography_matrix') is not None:

@@ -11,6 +11,7 @@ from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from .._versions import zip_strict
 from ..recipes import Clock, Recipe
 from ..registry import MODELS
 from ..render import RENDERERS
@@ -101,7 +102,7 @@ class BatchTransforms(nn.Module):
         if isinstance(images, PaddedImages):
             images = PaddedImages(pixels, torch.stack([sample.padding_mask for sample in samples]))
         else:
-            pieces = [Piece(new[None], vars(old), True) for new, old in zip(pixels, sources, strict=True)]
+            pieces = [Piece(new[None], vars(old), True) for new, old in zip_strict(pixels, sources)]
             images = Pieces(images.kind, pieces).batch(pixels.flatten())
         if targets is None:
             return images
@@ -178,7 +179,7 @@ class _Field:
 
     def restore(self, samples: Sequence[BaseDataElement], canvas: Size, device: torch.device) -> Any:
         restored = []
-        for sample, like in zip(samples, self.samples, strict=True):
+        for sample, like in zip_strict(samples, self.samples):
             value = sample.gt_sem_seg.sem_seg[0] if self.column == _SEMANTIC else sample.gt_instances.get(self.column)
             if isinstance(like, Tensor):
                 if self.column == 'bboxes':
@@ -203,13 +204,13 @@ class _PlainField(_Field):
         rows = [each.as_subclass(Tensor) for each in batch]
         if isinstance(self.values, Tensor):
             return torch.stack(rows) if len({len(each) for each in rows}) == 1 else batch
-        return [_like(new, old) for new, old in zip(rows, self.values, strict=True)]
+        return [_like(new, old) for new, old in zip_strict(rows, self.values)]
 
 
 def _like(rows: Tensor, original: Any) -> Any:
     if isinstance(original, Tensor):
         return rows
-    return rows.tolist() if isinstance(original, list | tuple) else rows.numpy(force=True)
+    return rows.tolist() if isinstance(original, (list, tuple)) else rows.numpy(force=True)
 
 
 def _convert_boxes(rows: Tensor, like: Any, inwards: bool) -> Tensor:
@@ -250,7 +251,7 @@ def _read_targets(targets: Mapping[str, Any], count: int) -> tuple[list[_Field],
         if not isinstance(value, TypedBatch):
             if any(isinstance(leaf, TypedBatch) for leaf in tree_leaves(value)):
                 raise ValueError(f'targets[{name!r}] has typed batches inside. Put each at the top level of targets.')
-            if (isinstance(value, list | tuple) or (isinstance(value, Tensor) and value.ndim)) and len(value) == count:
+            if (isinstance(value, (list, tuple)) or (isinstance(value, Tensor) and value.ndim)) and len(value) == count:
                 others[name] = value
             continue
         if len(value) != count:

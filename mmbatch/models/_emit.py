@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from mmengine.structures import BaseDataElement, InstanceData
 
+from .._versions import lcm, zip_strict
 from ..plan import coverage
 from ..render import Raster
 from ..structures import (
@@ -48,12 +49,12 @@ class Emitter:
     _pool: Pool = field(default_factory=Pool)
 
     def _multiple(self, scene: Scene) -> Size:
-        return math.lcm(scene.block[0], self.pad_size_divisor), math.lcm(scene.block[1], self.pad_size_divisor)
+        return lcm(scene.block[0], self.pad_size_divisor), lcm(scene.block[1], self.pad_size_divisor)
 
     def canvas(self, scenes: Sequence[Scene]) -> Size:
-        heights, widths = zip(*(scene.picture.size for scene in scenes), strict=True)
-        rows, columns = zip(*{self._multiple(scene) for scene in scenes}, strict=True)
-        return round_up((max(heights), max(widths)), (math.lcm(*rows), math.lcm(*columns)))
+        heights, widths = zip_strict(*(scene.picture.size for scene in scenes))
+        rows, columns = zip_strict(*{self._multiple(scene) for scene in scenes})
+        return round_up((max(heights), max(widths)), (lcm(*rows), lcm(*columns)))
 
     def _shapes(self, scene: Scene, canvas: Size) -> dict[str, Size]:
         return {'batch_input_shape': canvas, 'pad_shape': round_up(scene.picture.size, self._multiple(scene))}
@@ -100,7 +101,7 @@ class Emitter:
         """Write all the bitmap masks of a batch, at their padded size, into one warm buffer."""
         lengths = [-(-len(masks) * math.prod(size) * masks.dtype.itemsize // 64) * 64 for _, masks, size in unwritten]
         memory = self._pool.empty((sum(lengths),), torch.uint8).numpy()
-        for (group, masks, size), stop, length in zip(unwritten, np.cumsum(lengths), lengths, strict=True):
+        for (group, masks, size), stop, length in zip_strict(unwritten, np.cumsum(lengths), lengths):
             out = np.ndarray((len(masks), *size), masks.dtype, memory[stop - length : stop])
             masks.write(out)
             if self.mask_pad_value:
@@ -118,7 +119,7 @@ class Emitter:
         if any(scene.padding_mask for scene in scenes):
             flat['padding_mask'] = _padding_masks(scenes, canvas)
         flat['img_metas'] = [
-            {**sample.metainfo, **self._shapes(scene, canvas)} for scene, sample in zip(scenes, samples, strict=True)
+            {**sample.metainfo, **self._shapes(scene, canvas)} for scene, sample in zip_strict(scenes, samples)
         ]
         return flat
 
@@ -131,7 +132,7 @@ def _covering(size: Size, scene: Scene, canvas: Size) -> Size:
 
 def _padding_masks(scenes: Sequence[Scene], canvas: Size) -> torch.Tensor:
     masks = np.ones((len(scenes), *canvas), np.uint8)
-    for scene, mask in zip(scenes, masks, strict=True):
+    for scene, mask in zip_strict(scenes, masks):
         height, width = scene.picture.size
         Raster((height, width)).draw(coverage(scene.picture), mask[:height, :width, None])
     return torch.from_numpy(masks.view(bool))

@@ -10,6 +10,7 @@ import torch
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..structures import PackedMasks, is_box_type, map_fields
 from ..transport import send_all
 from ._bits import unpack
@@ -37,7 +38,7 @@ def upload(targets: Any, device: torch.device) -> Any:
         return tensor if isinstance(value, Tensor) else type(value)(tensor, clone=False)
 
     _map_values(targets, gather)
-    moved = dict(zip(tensors, send_all(list(tensors.values()), device), strict=True))
+    moved = dict(zip_strict(tensors, send_all(list(tensors.values()), device)))
     return _map_values(targets, replace)
 
 

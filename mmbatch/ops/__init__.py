@@ -1,5 +1,7 @@
 """Pure tensor functions."""
 
+from __future__ import annotations
+
 from ._block_shapes import batch_to_space_shape, block_paddings, space_to_batch_shape
 from ._blocks import batch_to_space, space_to_batch
 from ._grid_sample import grid_sample

@@ -6,15 +6,16 @@ A size is a number, None if it is unknown, or whatever stands for one while a mo
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, Optional, Sequence
 
 import numpy as np
 from torch import Tensor
 
-Shape: TypeAlias = Sequence[int | None]
-Margins: TypeAlias = Sequence[Sequence[int | None]] | None
+from .._versions import zip_strict
+
+Shape = Sequence[Optional[int]]
+Margins = Optional[Sequence[Sequence[Optional[int]]]]
 
 
 def block_paddings(
@@ -26,7 +27,7 @@ def block_paddings(
     """
     blocks = spatial_blocks(shape, block_shape, channels_first)
     solved = []
-    for (axis, block), (before, after) in zip(blocks.items(), margins('paddings', paddings, blocks, None), strict=True):
+    for (axis, block), (before, after) in zip_strict(blocks.items(), margins('paddings', paddings, blocks, None)):
         if before is None and after is None:
             raise ValueError(f'The paddings of axis {axis} are open on both sides. Give a number for one of them.')
         if (size := shape[axis]) is not None:
@@ -54,7 +55,7 @@ def space_to_batch_shape(
     result = list(shape)
     if shape[0] is not None:
         result[0] = shape[0] * math.prod(list(blocks.values()))
-    for (axis, block), (before, after) in zip(blocks.items(), solved, strict=True):
+    for (axis, block), (before, after) in zip_strict(blocks.items(), solved):
         if shape[axis] is not None:
             result[axis] = (shape[axis] + before + after) // block
     return tuple(result)
@@ -73,7 +74,7 @@ def batch_to_space_shape(
                 'block_shape. Use the block_shape that space_to_batch had.'
             )
         result[0] = shape[0] // count
-    for (axis, block), (before, after) in zip(blocks.items(), margins('crops', crops, blocks, 0), strict=True):
+    for (axis, block), (before, after) in zip_strict(blocks.items(), margins('crops', crops, blocks, 0)):
         if before is None or after is None:
             raise ValueError(f"The crops of axis {axis} can't be left open. Take them from block_paddings.")
         if (size := shape[axis]) is not None:
@@ -109,7 +110,7 @@ def margins(name: str, pairs: Margins, blocks: dict[int, int], after: int | None
     pairs = [(0, after)] * len(blocks) if pairs is None else _listed(pairs)
     if not isinstance(pairs, (list, tuple)) or len(pairs) != len(blocks):
         raise ValueError(f'{name} must have a pair for each of the spatial axes {list(blocks)}, but got {pairs!r}.')
-    for axis, pair in zip(blocks, pairs, strict=True):
+    for axis, pair in zip_strict(blocks, pairs):
         good = isinstance(pair, (list, tuple)) and len(pair) == 2
         if not good or any(side is not None and (isinstance(side, (float, str)) or side < 0) for side in pair):
             raise ValueError(

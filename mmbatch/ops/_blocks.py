@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._versions import zip_strict
 from ._block_shapes import Margins, batch_to_space_shape, block_paddings, margins, space_to_batch_shape, spatial_blocks
 
 
@@ -28,7 +29,7 @@ def space_to_batch(
     shape = space_to_batch_shape(x.shape, block_shape, paddings, channels_first)
     if any(isinstance(size, int) and size == 0 for size in x.shape):  # torch 2.3 can't pad an empty tensor.
         return x.new_zeros(shape)
-    solved = dict(zip(blocks, block_paddings(x.shape, block_shape, paddings, channels_first), strict=True))
+    solved = dict(zip_strict(blocks, block_paddings(x.shape, block_shape, paddings, channels_first)))
     sides = [side for axis in range(x.ndim - 1, 0, -1) for side in solved.get(axis, (0, 0))]
     if not all(isinstance(side, int) and side == 0 for side in sides):  # An exported graph pads at other sizes.
         x = F.pad(x, sides)
@@ -49,7 +50,7 @@ def batch_to_space(
     whole = [shape[0]] + [x.shape[axis] * blocks.get(axis, 1) for axis in range(1, x.ndim)]
     inverse = [order.index(axis) for axis in range(len(order))]
     x = x.reshape([split[axis] for axis in order]).permute(inverse).reshape(whole)
-    for axis, (before, _) in zip(blocks, margins('crops', crops, blocks, 0), strict=True):
+    for axis, (before, _) in zip_strict(blocks, margins('crops', crops, blocks, 0)):
         x = x.narrow(axis, before, shape[axis])
     return x
 

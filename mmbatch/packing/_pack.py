@@ -88,7 +88,7 @@ def _usual_sample(results: dict[str, Any], meta_keys: Sequence[str]) -> BaseData
     return sample
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _blanks() -> tuple[BaseDataElement, InstanceData]:
     from mmdet.structures import DetDataSample
 
@@ -97,5 +97,5 @@ def _blanks() -> tuple[BaseDataElement, InstanceData]:
 
 def _is_frozen(value: Any) -> bool:
     return (
-        all(map(_is_frozen, value)) if type(value) is tuple else value is None or isinstance(value, str | int | float)
+        all(map(_is_frozen, value)) if type(value) is tuple else value is None or isinstance(value, (str, int, float))
     )

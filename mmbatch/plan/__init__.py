@@ -4,6 +4,8 @@ Coordinates are continuous pixels, ``(x, y)``: an image spans ``[0, W] x [0, H]`
 ``(0.5, 0.5)``. Sizes are ``(height, width)``. A picture's meaning never changes, so a cache may keep a reference.
 """
 
+from __future__ import annotations
+
 from ._colour_table import LEVELS, ColourTable
 from ._grid import Grid
 from ._paste import Box, Paste, Stencil, placed, window

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Tuple
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..structures import Size
 from ..transport import send
 from ._picture import Computed, Picture, Source, Stack, Warp
 from ._projection import Projection
 
-Box = tuple[int, int, int, int]
+Box = Tuple[int, int, int, int]
 """Left, top, right and bottom, in whole pixels."""
 
 
@@ -33,7 +34,7 @@ class Stencil(NamedTuple):
 
     def within(self, box: Box) -> np.ndarray:
         """Return a view of the pixels that lie in ``box``."""
-        left, top, right, bottom = (max(side - own, 0) for side, own in zip(box, self.box[:2] * 2, strict=True))
+        left, top, right, bottom = (max(side - own, 0) for side, own in zip_strict(box, self.box[:2] * 2))
         return self.pixels[top:bottom, left:right]
 
 

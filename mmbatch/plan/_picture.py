@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Tuple, Union
 
 import cv2
 import numpy as np
@@ -17,8 +17,8 @@ from ._colour_table import ColourTable
 from ._grid import Grid
 from ._projection import Projection
 
-Move: TypeAlias = Projection | Grid
-Colour: TypeAlias = tuple[float, ...]
+Move = Union[Projection, Grid]
+Colour = Tuple[float, ...]
 
 
 class Source:
@@ -118,7 +118,7 @@ class Shared:
     rendered: Source | None = None
 
 
-Picture: TypeAlias = Source | Warp | Stack | Blend | Recolour | Computed | Shared
+Picture = Union[Source, Warp, Stack, Blend, Recolour, Computed, Shared]
 
 
 def nodes(picture: Picture) -> Iterator[Picture]:
@@ -130,7 +130,7 @@ def nodes(picture: Picture) -> Iterator[Picture]:
             node = node.result
         yield node
         if not isinstance(node, Source):
-            pending += node.children[::-1] if isinstance(node, Stack | Blend | Computed) else (node.child,)
+            pending += node.children[::-1] if isinstance(node, (Stack, Blend, Computed)) else (node.child,)
 
 
 def sources(picture: Picture) -> Iterator[Source]:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Union
 
 import numpy as np
 from torch import Tensor
 
+from .._versions import zip_strict
 from ._colour_table import ColourTable
 from ._grid import Grid
 from ._picture import Blend, Colour, Computed, Picture, Recolour, Shared, Source, Stack, Warp
@@ -62,7 +63,7 @@ class Bend(NamedTuple):
     steps: list[Step]
 
 
-Step: TypeAlias = Fill | Paint | LookUp | Mix | Bend
+Step = Union[Fill, Paint, LookUp, Mix, Bend]
 
 
 def unknown_step(step: object) -> TypeError:
@@ -172,7 +173,7 @@ def footprint(step: Paint) -> tuple[slice, slice]:
         return slice(0, height), slice(0, width)
 
     def span(values: list[float], extent: int) -> slice:
-        values = [value / depth for value, depth in zip(values, depths, strict=True)]
+        values = [value / depth for value, depth in zip_strict(values, depths)]
         start = min(max(math.floor(min(values)) - 1, 0), extent - 1)
         return slice(start, max(min(math.ceil(max(values)) + 1, extent), start + 1))
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Tuple
 
 import numpy as np
 
+from .._versions import zip_strict
 from ..structures import Size
 
-Edge: TypeAlias = tuple[float, float, float]
+Edge = Tuple[float, float, float]
 """The half-plane ``a * x + b * y + c >= 0``, with ``(a, b)`` of length 1."""
 
 _SLACK = 1e-3  # Pixels. Keeps rounding from opening a seam between neighbours.
@@ -50,7 +51,7 @@ class Area(NamedTuple):
     def _clipped_polygon(self, rows: list[list[float]], size: Size) -> Area | None:
         left, top, right, bottom, edges, corners = self
         corners = whole = corners or ((left, top), (right, top), (right, bottom), (left, bottom))
-        for (a, b, c), extent in zip(rows, size[::-1], strict=False):
+        for (a, b, c), extent in zip(rows, size[::-1]):
             far = extent * rows[2][0] - a, extent * rows[2][1] - b, extent * rows[2][2] - c
             for across, down, offset in ((a, b, c), far):
                 length = math.hypot(across, down) or 1e-12
@@ -64,7 +65,7 @@ class Area(NamedTuple):
                         edges = (*edges, edge)
         if corners is whole:
             return self
-        xs, ys = zip(*corners, strict=True)
+        xs, ys = zip_strict(*corners)
         touching = tuple((a, b, c) for a, b, c in edges if min([a * x + b * y + c for x, y in corners]) < _SLACK)
         return Area(min(xs), min(ys), max(xs), max(ys), touching, corners if touching else ())
 
@@ -77,7 +78,7 @@ class Area(NamedTuple):
 def _cut(corners: tuple[tuple[float, float], ...], distances: list[float]) -> tuple[tuple[float, float], ...]:
     kept = []
     (last_x, last_y), last = corners[-1], distances[-1]
-    for (x, y), distance in zip(corners, distances, strict=True):
+    for (x, y), distance in zip_strict(corners, distances):
         if (distance < 0) != (last < 0):
             share = last / (last - distance)
             kept.append((last_x + share * (x - last_x), last_y + share * (y - last_y)))

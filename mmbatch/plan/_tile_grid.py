@@ -22,7 +22,7 @@ class TileGrid:
     def __init__(self, owner: str, size: int | Sequence[int], overlap: float | Sequence[float]) -> None:
         self._owner = owner
         self.size = size_pair(owner, 'tile_size', size)
-        steps = [_step(side, value) for side, value in zip(self.size, _pair(overlap), strict=False)]
+        steps = [_step(side, value) for side, value in zip(self.size, _pair(overlap))]
         if len(_pair(overlap)) != 2 or min(steps) < 1:
             raise ValueError(
                 f'{owner}: overlap must be a share from 0 to below 1, or fewer whole pixels than the tile, '

@@ -1,5 +1,7 @@
 """Running a list of transforms: on one sample in a worker, or on a whole batch in the preprocessor."""
 
+from __future__ import annotations
+
 from ._clock import Clock
 from ._fused import Fused
 from ._recipe import Recipe

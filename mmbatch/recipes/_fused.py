@@ -70,5 +70,5 @@ def _generator(rng: np.random.Generator) -> np.random.Generator:
     """
     worker = get_worker_info()
     state = int(np.random.random() * 2**53) << 64 | int(np.random.random() * 2**53) ^ (worker.seed if worker else 0)
-    rng.bit_generator.state = _STATE | {'state': _STATE['state'] | {'state': state}}
+    rng.bit_generator.state = {**_STATE, 'state': {**_STATE['state'], 'state': state}}
     return rng

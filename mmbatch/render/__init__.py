@@ -1,5 +1,7 @@
 """The renderers, one file for each back end."""
 
+from __future__ import annotations
+
 from ._cpu import draw
 from ._normalization import Normalization
 from ._raster import MAX_SOURCE, Raster

@@ -17,7 +17,7 @@ def kernels_for(out: np.ndarray) -> Any:
     return _import() if fits and os.environ.get('MMBATCH_JIT') != '0' else None
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _import() -> Any:
     try:
         from . import _kernels

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..plan import Blend, Picture, Shared, Source, Step, as_window, compile_picture, compute, sources
 from ._normalization import Normalization
 from ._raster import Raster
@@ -103,7 +104,7 @@ def _convert(parts: Sequence[Sequence[np.ndarray]], normalization: Normalization
     first, last = ([part[channel] for channel in normalization.order] for part in (parts[0], parts[-1]))
     channels_last = len(out) > 1 and out.strides[0] == out.itemsize
     targets = np.empty(out.shape, np.float32) if channels_last else out
-    for one, other, mean, std, target in zip(first, last, normalization.mean, normalization.std, targets, strict=True):
+    for one, other, mean, std, target in zip_strict(first, last, normalization.mean, normalization.std, targets):
         # OpenCV's one pass multiplies instead of dividing, which is within 1e-5 while results stay below 32.
         if one.dtype in (np.uint8, np.float32) and (max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1)):
             cv2.addWeighted(one, 0.5 / std, other, 0.5 / std, -mean / std, dst=target, dtype=cv2.CV_32F)

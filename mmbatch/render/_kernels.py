@@ -4,7 +4,9 @@ Images are uint8 ``(H, W, 3)`` in BGR, whose rows are contiguous and any distanc
 row, in 32 bits or fewer, since only then does it vectorise. A ``line`` is a ``ColourTable``'s.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import Any, Tuple
 
 import numba
 import numpy as np
@@ -13,7 +15,7 @@ from numpy import uint16 as u16
 from numpy import uint32 as u32
 from numpy.lib.stride_tricks import as_strided
 
-Axis = tuple[float, float]
+Axis = Tuple[float, float]
 """The gain and the offset that lead from a pixel of the output to the source."""
 
 _OPTIONS: dict[str, Any] = dict(nogil=True, error_model='numpy', fastmath={'contract', 'nnan', 'ninf', 'nsz'})

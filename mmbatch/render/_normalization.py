@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from .._versions import zip_strict
+
 
 class Normalization(NamedTuple):
     """Output channel ``c`` is ``(source[order[c]] - mean[c]) / std[c]``, and ``pad_value`` beyond the picture."""
@@ -15,5 +17,5 @@ class Normalization(NamedTuple):
 
     def blank(self) -> tuple[float, ...]:
         """Return the source colour that becomes ``pad_value``."""
-        colour = dict(zip(self.order, zip(self.mean, self.std, strict=True), strict=True))
+        colour = dict(zip_strict(self.order, zip_strict(self.mean, self.std)))
         return tuple(self.pad_value * std + mean for _, (mean, std) in sorted(colour.items()))

@@ -64,7 +64,7 @@ def sparing_fills(steps: Sequence[Step], kernels: Any) -> list[Step]:
 def _is_upright_part(part: Step, whole: LookUp) -> bool:
     (left, top, right, bottom, edges), outer = part.region, whole.region
     inside = outer.left <= left and outer.top <= top and right <= outer.right and bottom <= outer.bottom
-    return isinstance(part, Fill | Paint) and part.layer == whole.layer and inside and not (edges or outer.edges)
+    return isinstance(part, (Fill, Paint)) and part.layer == whole.layer and inside and not (edges or outer.edges)
 
 
 def _looked_up(part: Step, table: ColourTable, kernels: Any) -> list[Step]:

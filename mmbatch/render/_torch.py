@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..plan import Picture, Shared, Source, Step, as_window, compile_picture
 from ..structures import Size
 from ..transport import send
@@ -56,7 +57,7 @@ def _compile(pictures: Sequence[Picture], size: Size, out: Tensor) -> list[list[
     programs = [compile_picture(picture, reuse) for picture in pictures]
     if new:
         images = _draw(_compile([shared.child for shared in new], size, out), size, out)
-        for source, image in zip(new.values(), images, strict=True):
+        for source, image in zip_strict(new.values(), images):
             source.pixels.copy_(image)
         _kept.update(new)
     return programs
@@ -72,7 +73,7 @@ def _normalise(images: Tensor, normalization: Normalization, out: Tensor) -> Non
         images = images.float()
     # Filling needs no upload. Given a plain number, CUDA would multiply by its inverse, which rounds differently.
     stds = floats.new_empty(len(normalization.std), 1, 1)
-    for channel, (source, mean, std) in enumerate(zip(*normalization[:3], strict=True)):
+    for channel, (source, mean, std) in enumerate(zip_strict(*normalization[:3])):
         torch.sub(images[:, source], float(mean), out=floats[:, channel])
         stds[channel].fill_(std)
     torch.div(floats, stds, out=out)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
+from .._versions import zip_strict
 from ..transport import send
 
 
@@ -43,7 +44,7 @@ def pools(images: Sequence[Tensor], limit: int) -> Iterator[list[int]]:
 
 
 def _span(images: Sequence[Tensor]) -> tuple[int, int]:
-    ends = [offset_of(i) + sum((n - 1) * stride for n, stride in zip(i.shape, i.stride(), strict=True)) for i in images]
+    ends = [offset_of(i) + sum((n - 1) * stride for n, stride in zip_strict(i.shape, i.stride())) for i in images]
     return min(map(offset_of, images)), max(ends) + 1
 
 

@@ -3,6 +3,8 @@
 ``_triton_table.py`` describes what it reads, and ``_torch.py`` is the reference for its arithmetic.
 """
 
+from __future__ import annotations
+
 import triton
 import triton.language as tl
 

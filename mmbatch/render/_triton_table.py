@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..plan import Bend, Fill, Grid, LookUp, Mix, Paint, Picture, Region, Source, Step, compile_picture, unknown_step
 from ..transport import send_all
 from ._normalization import Normalization
@@ -41,7 +42,7 @@ def tabulate(pictures: Sequence[Picture], normalization: Normalization, device: 
     """Return the table on ``device``, or None if the pictures nest too deeply or their sources aren't alike."""
     writer = _Writer()
     for _, *channel in sorted(
-        zip(normalization.order, range(len(normalization.order)), normalization.mean, normalization.std, strict=True)
+        zip_strict(normalization.order, range(len(normalization.order)), normalization.mean, normalization.std)
     ):
         writer.numbers += channel
     spans = []

@@ -1,5 +1,7 @@
 """The types that batches are made of."""
 
+from __future__ import annotations
+
 from ._batch import Batch, ImageLayout
 from ._checks import check_images, check_prompts, check_targets
 from ._elements import (

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import pickle
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, MutableMapping, NamedTuple
 
 import torch
 from mmengine.structures import BaseDataElement
@@ -111,14 +111,14 @@ class Batch(MutableMapping[str, Any]):
         self._added.pop(key, None)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._open() | self._added)
+        return iter({**self._open(), **self._added})
 
     def __len__(self) -> int:
-        return len(self._open() | self._added)
+        return len({**self._open(), **self._added})
 
     def __repr__(self) -> str:
         return f'Batch({len(self._layouts)} images, {len(self._pixels)} bytes of pixels)'
 
 
 def _plain(kept: dict[str, Any], added: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    return kept | dict(added)
+    return {**kept, **dict(added)}

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
 from ._elements import Size, as_array, describe, fields, is_polygons
 from ._masks import mask_size
 
@@ -16,7 +17,7 @@ from ._masks import mask_size
 def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Tensor]:
     """Return the images as ``(C, H, W)`` tensors."""
     tensors = [torch.from_numpy(np.ascontiguousarray(i)) if isinstance(i, np.ndarray) else i for i in images]
-    for index, (image, sample) in enumerate(zip(tensors, samples, strict=True)):
+    for index, (image, sample) in enumerate(zip_strict(tensors, samples)):
         if not isinstance(image, Tensor) or image.ndim != 3 or image.numel() == 0:
             found = f'shape {tuple(image.shape)}' if isinstance(image, Tensor) else f'a {type(image).__name__}'
             raise ValueError(
@@ -33,7 +34,7 @@ def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Tensor]:
 
 def check_targets(images: Sequence[Tensor], samples: Sequence[Any]) -> None:
     boxes: dict[int, np.ndarray] = {}
-    for index, (image, sample) in enumerate(zip(images, samples, strict=True)):
+    for index, (image, sample) in enumerate(zip_strict(images, samples)):
         instances = getattr(sample, 'gt_instances', None)
         columns = {} if instances is None else fields(instances)
         problem = None

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Tuple, TypeVar
 
 import numpy as np
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
+from .._versions import zip_strict
+
 Element = TypeVar('Element', bound=BaseDataElement)
-Size = tuple[int, int]
+Size = Tuple[int, int]
 """``(height, width)``"""
 
 
@@ -85,6 +87,6 @@ def stride_of(size: Size, image_size: Size) -> int | None:
         return None
     nearest = round(max(image_size) / max(size))
     for stride in (nearest, nearest + 1, nearest - 1):
-        if stride > 0 and all(abs(full / stride - small) < 1 for small, full in zip(size, image_size, strict=True)):
+        if stride > 0 and all(abs(full / stride - small) < 1 for small, full in zip_strict(size, image_size)):
             return stride
     return None

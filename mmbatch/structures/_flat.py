@@ -54,7 +54,7 @@ def flatten(samples: Sequence[Any]) -> dict[str, Any]:
     for name in sorted({name for column in columns for name in column} - {'masks'}):
         values = [column.get(name) for column in columns]
         _of_all(samples, values, f'gt_instances.{name}', 'Load it for every image, with no rows where there are none.')
-        if isinstance(values[0], list | tuple):
+        if isinstance(values[0], (list, tuple)):
             flat[name] = [row for column in columns for row in column[name]]
         else:
             rows = _rows([as_array(value) for value in values], samples, name)

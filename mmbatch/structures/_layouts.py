@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
+
 
 class Piece(NamedTuple):
     """One sample, taken apart."""
@@ -84,7 +86,7 @@ class _Polygons(Layout):
             raise ValueError('a polygon has an odd number of coordinates, or NaN. Mend or drop its annotation.')
         length = max((sum(len(part) + 2 for part in instance) for instance in sample.masks), default=0)
         rows = np.full((len(sample.masks), length), np.nan)
-        for row, instance in zip(rows, sample.masks, strict=True):
+        for row, instance in zip_strict(rows, sample.masks):
             start = 0
             for part in instance:
                 row[start : start + len(part)] = part

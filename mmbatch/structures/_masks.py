@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..transport import as_tensor
 from ._elements import Size, as_array, is_polygons
 
@@ -121,7 +122,7 @@ class _CroppedBits(PackedMasks):
     @cached_property
     def data(self) -> np.ndarray:  # type: ignore[override]
         whole = np.zeros((len(self), self.size[0], -(-self.size[1] // 8)), np.uint8)
-        for out, (bits, top, byte) in zip(whole, self._parts, strict=True):
+        for out, (bits, top, byte) in zip_strict(whole, self._parts):
             out[top : top + bits.shape[0], byte : byte + bits.shape[1]] = bits
         return whole
 

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
+
 
 @dataclass(eq=False)
 class PaddedImages:
@@ -40,7 +42,7 @@ class PaddedImages:
         if self.mask is None:
             return list(self.tensors)
         rows, columns = ((~self.mask.all(axis)).cpu() for axis in (2, 1))
-        return [image[:, _span(y), _span(x)] for image, y, x in zip(self.tensors, rows, columns, strict=True)]
+        return [image[:, _span(y), _span(x)] for image, y, x in zip_strict(self.tensors, rows, columns)]
 
     def to(self, *args: Any, **kwargs: Any) -> PaddedImages:
         """Like ``Tensor.to``. The mask follows the device, and stays bool."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from .._versions import zip_strict
 from ._layouts import Piece, has_layout, layout_of, lineage
 
 _INSTANCE_TYPES = {
@@ -44,12 +45,12 @@ def names_instances(name: Any) -> bool:
 def is_per_instance(name: Any, values: Sequence[Any], counts: Sequence[int]) -> bool:
     """Whether ``values`` are plain numbers with as many rows as each sample has instances."""
     return name not in (*_OF_THE_IMAGE, *_GEOMETRY) and all(
-        _is_plain_rows(value) and len(value) == count for value, count in zip(values, counts, strict=True)
+        _is_plain_rows(value) and len(value) == count for value, count in zip_strict(values, counts)
     )
 
 
 def _is_plain_rows(value: Any) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return all(isinstance(row, Real) for row in value)
     numbers = type(value) is Tensor or (isinstance(value, np.ndarray) and value.dtype.kind in 'biuf')
     return numbers and value.ndim > 0

@@ -10,10 +10,12 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
+from .._versions import zip_strict
+
 _AXES = ('batch', 'height', 'width', 'depth')
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Shape4D:
     """An immutable ``(batch, height, width, depth)``.
 
@@ -26,9 +28,15 @@ class Shape4D:
     depth: int = 1
 
     def __post_init__(self) -> None:
-        for axis, value in zip(_AXES, self, strict=True):
+        for axis, value in zip_strict(_AXES, self):
             if not isinstance(value, (int, Real)):
                 raise TypeError(f'Shape4D: {axis} must be a number, but got {value!r}. For a list, use from_list.')
+
+    def __getstate__(self) -> list[int]:
+        return list(self)
+
+    def __setstate__(self, state: list[int]) -> None:
+        vars(self).update(zip_strict(_AXES, state))
 
     @classmethod
     def from_list(cls, sizes: Iterable[int], fill: int = 1) -> Shape4D:
@@ -122,7 +130,7 @@ class Shape4D:
 
     def clip(self, offset: Shape4D, sub_shape: Shape4D) -> Shape4D:
         """Return the shape of the part of ``sub_shape`` that lies inside this one when put at ``offset``."""
-        axes = zip(self, offset, sub_shape, strict=True)
+        axes = zip_strict(self, offset, sub_shape)
         return Shape4D(*[max(min(start + length, size) - max(start, 0), 0) for size, start, length in axes])
 
     def tiles(
@@ -135,7 +143,7 @@ class Shape4D:
         step = sub_shape if step is None else step
         start = Shape4D(0, 0, 0, 0) if start is None else start
         for name, shape in (('step', step), ('sub_shape', sub_shape)):
-            for axis, value in zip(_AXES, shape, strict=True):
+            for axis, value in zip_strict(_AXES, shape):
                 if not isinstance(value, Integral) or value < 1:
                     raise ValueError(
                         f"Shape4D.tiles can't move: the {axis} of {name} is {value}. Give a whole number of 1 or more."

@@ -5,16 +5,17 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Sequence, Union
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import pairwise, zip_strict
 from ._layouts import Piece, layout_of
 
-Index = int | slice | Sequence[int] | np.ndarray | Tensor
+Index = Union[int, slice, Sequence[int], np.ndarray, Tensor]
 
 
 class Pieces:
@@ -73,7 +74,7 @@ def _common_type(kinds: Sequence[type]) -> type:
 
 
 def _agree(what: str, values: dict[int, Any], advice: str, error: type[Exception] = ValueError) -> None:
-    for (i, a), (j, b) in itertools.pairwise(values.items()):
+    for (i, a), (j, b) in pairwise(values.items()):
         if a != b:
             a, b = (getattr(value, '__name__', value) for value in (a, b))
             raise error(f'sample {i} has {what} {a}, but sample {j} has {b}. {advice}')
@@ -94,7 +95,7 @@ class TypedBatch:
         self.kind = pieces.kind
         self._flat = flat  # One axis, since masks of different sizes share no other.
         self._records = [
-            (shape, piece.attributes, piece.bare) for shape, piece in zip(pieces.shapes, pieces.pieces, strict=True)
+            (shape, piece.attributes, piece.bare) for shape, piece in zip_strict(pieces.shapes, pieces.pieces)
         ]
 
     @staticmethod
@@ -176,7 +177,7 @@ class TypedBatch:
         if len(new.pieces) != len(chosen):
             raise ValueError(f'the index chooses {len(chosen)} samples, but there are {len(new.pieces)} to put there.')
         pieces = self._pieces()
-        for position, piece in zip(chosen, new.pieces, strict=True):
+        for position, piece in zip_strict(chosen, new.pieces):
             pieces[position] = piece
         vars(self).update(vars(self._with_pieces(pieces)))
 
@@ -187,7 +188,7 @@ class TypedBatch:
             raise ValueError(f'keep must be {offsets[-1]} bools, one a row, but is {keep.dtype} {tuple(keep.shape)}.')
         if layout_of(self.kind).stacked:
             return self[keep]
-        pairs = zip(self._pieces(), keep.bool().split(offsets.diff().tolist()), strict=True)
+        pairs = zip_strict(self._pieces(), keep.bool().split(offsets.diff().tolist()))
         return self._with_pieces([piece._replace(rows=piece.rows[flags]) for piece, flags in pairs])
 
     def to(self, *args: Any, **kwargs: Any) -> TypedBatch:

@@ -1,5 +1,7 @@
 """How boxes, masks, keypoints and prompts follow their image, and the scene that holds both."""
 
+from __future__ import annotations
+
 from ._boxes import box_corners, box_sizes, clip_boxes
 from ._instances import LOSSLESS, Border, Instances, Masks, cat_columns, select_rows
 from ._overlaps import box_ious, box_overlaps

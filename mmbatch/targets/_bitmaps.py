@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._versions import zip_strict
 from ..plan import Grid, Move, Projection, Stencil
 from ..structures import LazyMasks, PackedMasks, Size
 from ._patches import Extent, Patch, draw_patches
@@ -67,7 +68,7 @@ def _by_path(rows: Iterable[_Row]) -> Iterator[tuple[_Path, list[_Row], list[Pat
 
 def _drawn(rows: Iterable[_Row]) -> Iterator[tuple[_Row, Patch]]:
     for path, group, patches in _by_path(rows):
-        for row, patch in zip(group, path.draw(patches), strict=True):
+        for row, patch in zip_strict(group, path.draw(patches)):
             yield (
                 row,
                 patch.reaching(row.extent, row.patch.pixels.max(initial=1)) if row.fitted and row.extent else patch,
@@ -124,7 +125,7 @@ class Bitmaps(LazyMasks):
         large = (row for row in self.rows if math.prod(row.path.size) > math.prod(self.image_size))
         here, drawn = _Path(self.image_size), {}
         for path, group, patches in _by_path(large):
-            for row, patch, outline in zip(group, path.draw(patches), path.outlines(patches).rings(), strict=True):
+            for row, patch, outline in zip_strict(group, path.draw(patches), path.outlines(patches).rings()):
                 drawn[row] = _Row(patch.trimmed(), here)
                 drawn[row].patch.outline = outline
         return replace(self, rows=[drawn.get(row, row) for row in self.rows])
@@ -162,7 +163,7 @@ class Bitmaps(LazyMasks):
     def _measured(self) -> np.ndarray:
         for path, group, patches in _by_path(row for row in self.rows if row.area is None):
             outlines = path.outlines(patches)
-            for row, rings, area in zip(group, outlines.rings(), outlines.areas().round(6).tolist(), strict=True):
+            for row, rings, area in zip_strict(group, outlines.rings(), outlines.areas().round(6).tolist()):
                 row.area, row.extent = area, Extent.of(np.concatenate(rings), self.image_size) if rings else None
         return np.array([row.extent.box if row.extent else (0, 0, 0, 0) for row in self.rows], float).reshape(-1, 4)
 

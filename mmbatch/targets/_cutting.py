@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._versions import zip_strict
 from ..structures import Size
 
 ON_EDGE = 1e-6
@@ -44,7 +45,7 @@ def _cut(rings: list[np.ndarray], axis: int, limit: float, keep_above: bool) -> 
         if inside[0]:
             crossings.append(crossings.pop(0) + len(ring))
         twice = np.concatenate([ring, ring])
-        for enters, leaves in zip(crossings[::2], crossings[1::2], strict=True):
+        for enters, leaves in zip_strict(crossings[::2], crossings[1::2]):
             points = twice[enters - 1 : leaves + 1].copy()
             start, end = _crossing(points[:2], axis, limit), _crossing(points[:-3:-1], axis, limit)
             points[0], points[-1] = ((start, limit), (end, limit)) if axis else ((limit, start), (limit, end))
@@ -64,7 +65,7 @@ def _joined(arcs: list[_Arc]) -> list[np.ndarray]:
         return [arc.points for arc in arcs]
     by_end = sorted(range(len(arcs)), key=lambda index: arcs[index].end)
     by_start = sorted(range(len(arcs)), key=lambda index: arcs[index].start)
-    following, rings = dict(zip(by_end, by_start, strict=True)), []
+    following, rings = dict(zip_strict(by_end, by_start)), []
     while following:
         index, parts = next(iter(following)), []
         while index in following:

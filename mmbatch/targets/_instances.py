@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from ._boxes import box_corners, box_sizes, clip_boxes, move_boxes, seen, visibl
 from ._polygons import Polygons
 from ._unread_masks import is_unread
 
-Masks: TypeAlias = Bitmaps | Polygons
+Masks = Union[Bitmaps, Polygons]
 
 MOVED_COLUMNS = ('bboxes', 'masks', 'keypoints', 'keypoints_visible')
 
@@ -80,14 +80,14 @@ class Instances:
             if name == 'masks':
                 polygons = not is_unread(value) and is_polygons(value)
                 columns[name] = Polygons.of(value) if polygons else bitmaps_of(value, size)
-            elif isinstance(value, Tensor | np.ndarray) or is_box_type(value):
+            elif isinstance(value, (Tensor, np.ndarray)) or is_box_type(value):
                 array = as_array(value)
                 if name in ('bboxes', 'keypoints'):
                     forms[name] = _Form(type(value), array.dtype if array.dtype.kind == 'f' else np.dtype(np.float32))
                     columns[name] = array.astype(np.float64) if array.ndim > 1 else np.empty((0, 4))
                 else:
                     forms[name], columns[name] = _Form(type(value), array.dtype), array.copy()
-            elif isinstance(value, list | tuple):
+            elif isinstance(value, (list, tuple)):
                 columns[name] = list(value)
             else:
                 raise TargetError(

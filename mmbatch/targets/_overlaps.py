@@ -1,5 +1,7 @@
 """How much upright boxes overlap. Each function takes ``(N, 4)`` and ``(M, 4)``, and returns ``(N, M)``."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from ._boxes import box_sizes

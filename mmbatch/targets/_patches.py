@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 import torch
 
+from .._versions import zip_strict
 from ..plan import Fill, Move, Paint, Picture, Projection, Region, Source, Step, Warp, compile_picture
 from ..render import MAX_SOURCE, Raster
 from ..structures import PackedMasks, Size
@@ -35,8 +36,7 @@ class Extent(NamedTuple):
         starts, stops = (top, left) * 2, (bottom, right) * 2
         places = ends[0][1], ends[1][0], ends[2][1], ends[3][0]
         tips = [
-            min(max(int(place), start), stop - 1) - start
-            for place, start, stop in zip(places, starts, stops, strict=True)
+            min(max(int(place), start), stop - 1) - start for place, start, stop in zip_strict(places, starts, stops)
         ]
         return cls((left, top, right, bottom), tuple(tips))
 
@@ -84,7 +84,7 @@ class Patch:
         part = found.pixels[max(top - found.top, 0) :, max(left - found.left, 0) :]
         place = pixels[max(found.top - top, 0) :, max(found.left - left, 0) :][: part.shape[0], : part.shape[1]]
         place[:] = part[: place.shape[0], : place.shape[1]]
-        for side, along in zip((pixels[:, 0], pixels[0], pixels[:, -1], pixels[-1]), extent.tips, strict=True):
+        for side, along in zip_strict((pixels[:, 0], pixels[0], pixels[:, -1], pixels[-1]), extent.tips):
             if not side.any():
                 side[along] = value
         return Patch(pixels, top, left)
@@ -124,7 +124,7 @@ def _projected(patches: Sequence[Patch], step: Paint) -> Iterator[Patch]:
     if region.edges:
         corners, edges = forward.points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]]), np.array(region.edges)
         crossed = (corners @ edges[:, :2].T + edges[:, 2] < 0).any(axis=(1, 2)).tolist()
-    for patch, (left, top, right, bottom), is_crossed in zip(patches, windows, crossed, strict=True):
+    for patch, (left, top, right, bottom), is_crossed in zip_strict(patches, windows, crossed):
         height, width = size = bottom - top, right - left
         if not (patch.pixels.size and height and width):
             yield Patch(patch.pixels[:0, :0])

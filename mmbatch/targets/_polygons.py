@@ -10,6 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from .._versions import zip_strict
 from ..plan import Grid, Move, Stencil
 from ..structures import Size
 from ._cutting import ON_EDGE, cut_rings
@@ -55,7 +56,7 @@ class Polygons:
         return len(self.single)
 
     def _rings(self) -> list[tuple[int, np.ndarray]]:
-        rows = zip(self.owners.tolist(), self.lengths.tolist(), self.lengths.cumsum().tolist(), strict=True)
+        rows = zip_strict(self.owners.tolist(), self.lengths.tolist(), self.lengths.cumsum().tolist())
         return [(owner, self.points[stop - length : stop]) for owner, length, stop in rows]
 
     def rings(self) -> list[list[np.ndarray]]:
@@ -84,7 +85,7 @@ class Polygons:
         return Polygons(
             np.concatenate([part.points for part in parts]),
             np.concatenate([part.lengths for part in parts]),
-            np.concatenate([part.owners + start for part, start in zip(parts, starts, strict=False)]),
+            np.concatenate([part.owners + start for part, start in zip(parts, starts)]),
             np.concatenate([part.single for part in parts]),
             parts[0].container,
         )
@@ -109,7 +110,7 @@ class Polygons:
             return self
         rings: list[tuple[int, np.ndarray]] = []
         crossing: dict[tuple[int, int], tuple[list[np.ndarray], list[float]]] = {}
-        for index, ((owner, ring), box) in enumerate(zip(self._rings(), bounds.tolist(), strict=True)):
+        for index, ((owner, ring), box) in enumerate(zip_strict(self._rings(), bounds.tolist())):
             left, top, right, bottom = box
             if min(left, top, width - right, height - bottom) >= -ON_EDGE:
                 rings.append((owner, ring))
@@ -137,7 +138,7 @@ class Polygons:
         (low, high), (cover_low, cover_high) = self._ring_bounds(), cover._ring_bounds()
         near: Any = ((low[:, None] < cover_high) & (high[:, None] > cover_low)).all(axis=2)
         rings, covers, touched = [], [ring for _, ring in cover._rings()], np.zeros(len(self), bool)
-        for (owner, ring), meets, any_near in zip(self._rings(), near, near.any(axis=1).tolist(), strict=True):
+        for (owner, ring), meets, any_near in zip_strict(self._rings(), near, near.any(axis=1).tolist()):
             left = _difference(ring, [covers[index] for index in meets.nonzero()[0]]) if any_near else None
             touched[owner] |= left is not None
             rings += [(owner, piece) for piece in ([ring] if left is None else left)]
@@ -170,7 +171,7 @@ class Polygons:
 
     def restore(self, size: Size) -> Any:
         assert self.container is not None, 'outlines never leave their bitmaps'
-        masks = [_joined(mask) if single else mask for mask, single in zip(self.rings(), self.single, strict=True)]
+        masks = [_joined(mask) if single else mask for mask, single in zip_strict(self.rings(), self.single)]
         # PolygonMasks needs a ring for every mask, so mmdet too marks an empty one like this.
         return self.container([[ring.flatten() for ring in mask] or [np.zeros(6)] for mask in masks], *size)
 

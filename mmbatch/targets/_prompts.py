@@ -24,7 +24,7 @@ def cat_prompts(parts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], lis
         return dict(first), [None] * len(parts)
     key = next(iter(first), '')
     if (
-        not all(list(part) == [key] and isinstance(part[key], list | tuple) for part in parts)
+        not all(list(part) == [key] and isinstance(part[key], (list, tuple)) for part in parts)
         or key == 'tokens_positive'
     ):
         raise TargetError(
@@ -45,7 +45,7 @@ def cat_prompts(parts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], lis
 
 def _are_synonyms(texts: Any) -> bool:
     """YOLO-World has a list of names for each class, until ``RandomLoadText`` picks one."""
-    return isinstance(texts, list | tuple) and not any(isinstance(entry, str) for entry in texts[:1])
+    return isinstance(texts, (list, tuple)) and not any(isinstance(entry, str) for entry in texts[:1])
 
 
 def _cat_synonyms(parts: Sequence[Sequence[Sequence[str]]]) -> tuple[dict[str, Any], list[np.ndarray | None]]:

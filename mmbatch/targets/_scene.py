@@ -144,7 +144,7 @@ class Scene:
 
     def colour(self, value: float | Sequence[float]) -> Colour:
         """Return a transform's fill value with one number for each channel."""
-        if isinstance(value, int | float):
+        if isinstance(value, (int, float)):
             return (value,) * self.channels
         values = tuple(value)
         if len(values) != self.channels and len(set(values)) > 1:
@@ -207,7 +207,7 @@ class Scene:
             return scene.replaced(picture=picture, sample=sample, loaded_targets=scene.targets.detached())
         for source in sources(scene.picture):
             source.detach()
-        if not isinstance(scene.picture, Source | Shared):
+        if not isinstance(scene.picture, (Source, Shared)):
             scene = scene.replaced(picture=Shared(scene.picture, scene.size))
         return scene
 

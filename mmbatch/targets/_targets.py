@@ -14,6 +14,7 @@ import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..plan import Move, Picture, Projection, Source, Stack, Warp, compile_picture, sources
 from ..render import Raster
 from ..structures import Size, as_array, fields, is_bitmaps, is_box_type, is_polygons, stride_of, updated
@@ -117,7 +118,7 @@ class Targets:
     def cat(parts: Sequence[Targets], overlapping: bool) -> Targets:
         """Join the targets of images on one canvas."""
         prompts, tables = cat_prompts([part.prompts for part in parts])
-        parts = [part if table is None else part.relabelled(table) for part, table in zip(parts, tables, strict=True)]
+        parts = [part if table is None else part.relabelled(table) for part, table in zip_strict(parts, tables)]
         names = dict.fromkeys(name for part in parts for name in part.groups)
         groups = {name: Instances.cat([part.groups[name] for part in parts if name in part.groups]) for name in names}
         maps = tuple(part.semantic for part in parts if part.semantic is not None)
@@ -179,11 +180,11 @@ def _looks_spatial(value: Any, size: Size, depth: int = 0) -> bool:
     """Go by the shape alone: coordinates come as integers too, and in lists. ``value`` is inside ``depth`` of those."""
     if isinstance(value, Mapping):
         return any(_looks_spatial(each, size, depth) for each in value.values())
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         if not all(isinstance(each, Real) and not isinstance(each, bool) for each in value):
             return any(_looks_spatial(each, size, depth + 1) for each in value)
         return depth > 0 and len(value) in _COORDINATES
-    if isinstance(value, Tensor | np.ndarray):
+    if isinstance(value, (Tensor, np.ndarray)):
         numbers = value.dtype != torch.bool if isinstance(value, Tensor) else value.dtype.kind in 'iuf'
         points = numbers and value.ndim > (depth == 0) and value.shape[-1] in _COORDINATES
         return points or size in (tuple(value.shape[-2:]), tuple(value.shape[:2]))

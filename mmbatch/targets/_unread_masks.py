@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Tuple
 
 import numpy as np
 
+from .._versions import zip_strict
 from ..structures import PackedMasks, Size
 
-Crop = tuple[np.ndarray, int, int]
+Crop = Tuple[np.ndarray, int, int]
 """The uint8 zeros and ones outside which a mask is zero, with their top and left."""
 
 
@@ -38,7 +39,7 @@ class _Crops(PackedMasks):
 
     def pack(self) -> PackedMasks:
         bits = np.zeros((len(self), self.size[0], -(-self.size[1] // 8)), np.uint8)
-        for out, (pixels, top, left) in zip(bits, self.crops, strict=True):
+        for out, (pixels, top, left) in zip_strict(bits, self.crops):
             start, skipped = divmod(left, 8)
             part = np.packbits(np.hstack([np.zeros((len(pixels), skipped), np.uint8), pixels]), axis=1)
             out[top : top + len(part), start : start + part.shape[1]] = part
@@ -89,6 +90,6 @@ class _Unread:
         return unread, (self.bits.crops, self.bits.size, self.bits.container)
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _unread_class(container: type) -> type:
     return type(container.__name__, (_Unread, container), {})

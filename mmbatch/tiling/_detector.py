@@ -12,6 +12,7 @@ from mmengine.registry import MODELS as ALL_MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from .._versions import zip_strict
 from ..collate import read_batch
 from ..plan import TileGrid, size_pair
 from ..registry import MODELS
@@ -91,7 +92,7 @@ class TiledDetector(nn.Module):
     def predict(self, batch_inputs: Tensor, batch_data_samples: Sequence[Any], rescale: bool = True) -> list[Any]:
         """Predict on images that the preprocessor has already normalised and padded."""
         sizes = [sample.get('img_shape', batch_inputs.shape[2:]) for sample in batch_data_samples]
-        images = [image[:, : size[0], : size[1]] for image, size in zip(batch_inputs, sizes, strict=True)]
+        images = [image[:, : size[0], : size[1]] for image, size in zip_strict(batch_inputs, sizes)]
         fill = getattr(self.data_preprocessor, 'pad_value', 0)
         return self._predict_images(images, batch_data_samples, self._predict_normalised_tiles, fill, rescale)
 
@@ -99,7 +100,7 @@ class TiledDetector(nn.Module):
         from mmdet.structures import DetDataSample
 
         results = []
-        for index, (image, sample) in enumerate(zip(images, samples or [DetDataSample()] * len(images), strict=True)):
+        for index, (image, sample) in enumerate(zip_strict(images, samples or [DetDataSample()] * len(images))):
             # Metrics read boxes as tensors, which the preprocessor would have seen to.
             data = {
                 name: updated(group, {'bboxes': group.bboxes.tensor})
@@ -122,7 +123,7 @@ class TiledDetector(nn.Module):
         return super().predict(inputs, samples)  # type: ignore[misc]
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _combined(tiled: type, detector: type) -> Any:
     return type(f'Tiled{detector.__name__}', (tiled, detector), {'__module__': __name__})
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 import cv2
 import numpy as np
 
+from .._versions import zip_strict
 from ..plan import Projection
 from ..structures import Size
 
@@ -63,7 +63,7 @@ class Patch(NamedTuple):
 
 def hull(patches: Sequence[Patch], window: Window) -> Window | None:
     """Return the part of ``window`` within the bounds of all the patches together, if there is any."""
-    lefts, tops, rights, bottoms = zip(*(patch.bounds for patch in patches), strict=True)
+    lefts, tops, rights, bottoms = zip_strict(*(patch.bounds for patch in patches))
     left, top = max(min(lefts), window[0]), max(min(tops), window[1])
     right, bottom = min(max(rights), window[2]), min(max(bottoms), window[3])
     return (left, top, right, bottom) if left < right and top < bottom else None

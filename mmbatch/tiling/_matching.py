@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._versions import zip_strict
 from ._masks import Patch, hull
 
 OUTWARD = np.array([[-1], [-1], [1], [1]], np.float32)
@@ -84,7 +85,7 @@ def find_matches(found: Detections, threshold: float) -> Matches:
         agreement, iou = _compare_boxes(grown.take(pairs, axis=1), limits.take(pairs, axis=1), slack)
         likely = agreement >= (threshold if found.patches is None else threshold / 4)
         kept.append((first[likely], second[likely], agreement[likely], iou[likely]))
-    first, second, agreement, iou = map(np.concatenate, zip(*kept, strict=True))
+    first, second, agreement, iou = map(np.concatenate, zip_strict(*kept))
     if found.patches is None:
         return Matches(first, second, iou, np.zeros(len(first), bool))
 
@@ -121,7 +122,7 @@ def _overlapping(boxes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     counts = np.maximum(starts.searchsorted(origins[order] + right[rows]) - following, 0)
     top, bottom, begins_here = top[rows], bottom[rows], first_band[rows] == bands
     stops = counts.cumsum().searchsorted(np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE)).tolist()
-    for start, stop in zip([0, *stops], [*stops, len(rows)], strict=True):
+    for start, stop in zip_strict([0, *stops], [*stops, len(rows)]):
         one, other = _ranges(following[start:stop], counts[start:stop])
         one += start
         met = (top[one] < bottom[other]) & (top[other] < bottom[one]) & (begins_here[one] | begins_here[other])
@@ -160,7 +161,7 @@ def _mask_areas(found: Detections, patches: Sequence[Patch], first: np.ndarray, 
     # Of tiles that only touch, compare the last line of one with the first line of the other.
     shifts = [(low >= window[:, 2:]).astype(int).tolist() for window in (one, other)]
     shared = np.hstack([low, np.maximum(high, low + 1)]).tolist()
-    for pair, (a, b, shift_a, shift_b, window) in enumerate(zip(first, second, *shifts, shared, strict=True)):
+    for pair, (a, b, shift_a, shift_b, window) in enumerate(zip_strict(first, second, *shifts, shared)):
         both = patches[a].shifted(*shift_a), patches[b].shifted(*shift_b)
         if window := hull(both, window):
             mask_a, mask_b = both[0].within(window), both[1].within(window)

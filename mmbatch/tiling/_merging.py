@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._versions import zip_strict
 from ._matching import OUTWARD, Detections, Matches, find_matches
 
 # Shares of another detection's score.
@@ -91,7 +92,7 @@ def _group(found: Detections, matches: Matches) -> np.ndarray:
     rows, pairs = np.unique(np.concatenate([first[rest], second[rest]]), return_inverse=True)
     roots, cut = list(range(len(rows))), found.cut[rows].tolist()
     only_cut, views = cut.copy(), [{view} for view in found.views[rows].tolist()]
-    for a, b, is_branch in zip(*pairs.reshape(2, -1).tolist(), branching[rest].tolist(), strict=True):
+    for a, b, is_branch in zip_strict(*pairs.reshape(2, -1).tolist(), branching[rest].tolist()):
         by_piece = cut[a] or cut[b]
         while a != roots[a]:
             a = roots[a]

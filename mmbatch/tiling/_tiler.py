@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable, List, Sequence
 
 import numpy as np
 import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..plan import Projection, TileGrid
 from ..structures import Size, fields, is_box_type, updated
 from ..targets import cat_columns, clip_boxes, select_rows
@@ -21,7 +22,7 @@ from ._matching import Detections
 from ._merging import merge
 from ._views import fitted, view
 
-Detect = Callable[[list[Tensor], list[Any]], Sequence[Any]]
+Detect = Callable[[List[Tensor], List[Any]], Sequence[Any]]
 """Takes images and their samples, and returns samples with ``pred_instances`` in the frame of ``ori_shape``."""
 
 MAX_MASK_BYTES = 2**34
@@ -59,7 +60,7 @@ class Tiler:
 
         parts = []
         results = self._run(image, sample, windows, contents, detect, fill)
-        for result, (left, top, right, bottom), content in zip(results, windows.tolist(), contents, strict=True):
+        for result, (left, top, right, bottom), content in zip_strict(results, windows.tolist(), contents):
             part = self._read(result, name)
             part['bboxes'] = clip_boxes(part['bboxes'], content)
             place = Projection.scaling(size, (right - left) / content[1], (bottom - top) / content[0], left, top)
@@ -76,7 +77,7 @@ class Tiler:
         patches = columns.pop('masks', None)
         found = Detections(columns['bboxes'], columns['scores'], columns['labels'], views, windows, pixel, patches)
         merged = merge(found, self.match_thr)
-        columns = _select(columns, merged.leaders) | {'bboxes': merged.boxes, 'scores': merged.scores}
+        columns = {**_select(columns, merged.leaders), 'bboxes': merged.boxes, 'scores': merged.scores}
         back = _to_original(sample, size) if rescale else Projection.scaling(size)
         columns = _moved(columns, back)
         columns['bboxes'] = clip_boxes(columns['bboxes'], back.size)
@@ -86,7 +87,7 @@ class Tiler:
         }
         if patches is not None:
             pieces: dict[int, list[Patch]] = {number: [] for number in kept.tolist()}
-            for patch, number in zip(patches, merged.objects.tolist(), strict=True):
+            for patch, number in zip_strict(patches, merged.objects.tolist()):
                 if number in pieces:
                     pieces[number].append(patch.moved(back))
             result['masks'] = self._masks(list(pieces.values()), back.size, name)
@@ -118,11 +119,11 @@ class Tiler:
         meta = {key: value for key, value in sample.metainfo_items() if key not in _OF_THE_IMAGE}
         # Padding counts as image, since the heads of YOLOv5-Ins and YOLACT stretch their whole input to `ori_shape`.
         blank = updated(
-            type(sample)(), None, meta | _OF_A_TILE | dict.fromkeys(['ori_shape', 'img_shape'], self.input_size)
+            type(sample)(), None, {**meta, **_OF_A_TILE, **dict.fromkeys(['ori_shape', 'img_shape'], self.input_size)}
         )
         for start in range(0, len(windows), self.chunk_size):
             stop = start + self.chunk_size
-            chunk = list(zip(windows[start:stop].tolist(), contents[start:stop], strict=True))
+            chunk = list(zip_strict(windows[start:stop].tolist(), contents[start:stop]))
             yield from detect(
                 [view(image, window, content, self.input_size, fill) for window, content in chunk],
                 [updated(blank) for _ in chunk],
@@ -155,7 +156,7 @@ class Tiler:
                 f'the limit is {MAX_MASK_BYTES / 2**30:.0f}. Set rle_masks=True, or score_thr or max_per_img.'
             )
         masks = np.zeros((len(objects), *size), bool)
-        for mask, patches in zip(masks, objects, strict=True):
+        for mask, patches in zip_strict(masks, objects):
             part, left, top = joined(patches, size)
             mask[top : top + part.shape[0], left : left + part.shape[1]] = part
         return torch.from_numpy(masks)
@@ -181,7 +182,7 @@ def _select(columns: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
 
 def _moved(columns: dict[str, Any], move: Projection) -> dict[str, Any]:
     """Move everything that has a position."""
-    moved = columns | {'bboxes': move.boxes(columns['bboxes'])}
+    moved = {**columns, 'bboxes': move.boxes(columns['bboxes'])}
     if len(columns.get('keypoints', ())):
         moved['keypoints'] = keypoints = columns['keypoints'].copy()
         keypoints[..., :2] = move.points(keypoints[..., :2])

@@ -4,6 +4,8 @@ Only their constructors are public, and the methods that a subclass of one of th
 module of this folder is imported, and what it registers is exported, so a new transform is one new file.
 """
 
+from __future__ import annotations
+
 import pkgutil
 from importlib import import_module
 from typing import Any

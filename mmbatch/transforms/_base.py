@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Mapping, Union, cast
 
 from torch import nn
 
@@ -41,7 +41,7 @@ class Transform(nn.Module):
         for name, value in bound.arguments.items():
             kind = bound.signature.parameters[name].kind
             if kind is not inspect.Parameter.VAR_POSITIONAL or value:
-                named |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+                named.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
         return f'{type(self).__name__}({", ".join(f"{name}={value!r}" for name, value in named.items())})'
 
     @classmethod
@@ -81,7 +81,7 @@ class Transform(nn.Module):
         return value
 
 
-TransformConfig = Mapping[str, Any] | Transform
+TransformConfig = Union[Mapping[str, Any], Transform]
 
 
 class Compose(Transform):

@@ -85,7 +85,8 @@ class MinIoURandomCrop(_BoxCrop):
             kept, good = _centred_in(windows, boxes), _have_usual_shapes(sides) & box_sizes(windows).all(axis=1)
             if len(boxes):
                 good &= kept.any(axis=1) & (box_ious(windows, boxes).min(axis=1) >= threshold)
-            if good[first := good.argmax()]:
+            first = good.argmax()
+            if good[first]:
                 return _cropped(scene, windows[first], kept[first], self.bbox_clip_border)
         return scene
 
@@ -142,7 +143,8 @@ class PPYOLOERandomCrop(_BoxCrop):
             good = kept.any(axis=1) & ((ious.min if self.cover_all_box else ious.max)(axis=1) >= threshold)
             if not self.aspect_ratio:
                 good &= _have_usual_shapes(box_sizes(windows))
-            if good[first := good.argmax()]:
+            first = good.argmax()
+            if good[first]:
                 return _cropped(scene, windows[first], kept[first], clip=True)
         return scene
 

@@ -74,8 +74,8 @@ class RandomChoice(Transform):
 
     @classmethod
     def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
-        choices = (each if isinstance(each, list | tuple) else [each] for each in arguments.get('transforms', ()))
-        return arguments | {'transforms': [list(map(nested.twin, choice)) for choice in choices]}
+        choices = (each if isinstance(each, (list, tuple)) else [each] for each in arguments.get('transforms', ()))
+        return {**arguments, 'transforms': [list(map(nested.twin, choice)) for choice in choices]}
 
     def detail(self) -> Detail | None:
         return Detail.of_any(cast(Compose, choice).detail() for choice in self.choices)

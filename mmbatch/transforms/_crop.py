@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._versions import zip_strict
 from ..plan import Projection
 from ..registry import MODELS
 from ..structures import Size
@@ -68,7 +69,7 @@ class RandomCrop(Transform):
 
     def edit(self, scene: Scene, context: Context) -> Scene | None:
         size = self._size(scene.size, context.rng)
-        top, left = (int(context.rng.integers(full - part + 1)) for full, part in zip(scene.size, size, strict=True))
+        top, left = (int(context.rng.integers(full - part + 1)) for full, part in zip_strict(scene.size, size))
         cropped = scene.moved(Projection.scaling(size, left=-left, top=-top), border=self._border)
         if self.allow_negative_crop or not cropped.targets.is_background:
             return cropped

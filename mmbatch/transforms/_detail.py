@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from .._versions import zip_strict
 from ..structures import Size
 
 FITS = ('box', 'edges', 'stretch')
@@ -56,7 +57,7 @@ class Detail(NamedTuple):
         if len(fits) > 1 and 'stretch' in fits:
             return None
         scales = [detail.scale for detail in sized if detail.scale]
-        widths, heights = zip(*(map(sorted, scales) if 'edges' in fits else scales), strict=True)
+        widths, heights = zip_strict(*(map(sorted, scales) if 'edges' in fits else scales))
         return Detail((max(widths), max(heights)), 'edges' if 'edges' in fits else fits.pop(), False, passes)
 
     @staticmethod

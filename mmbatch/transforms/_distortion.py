@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..plan import PerPixel, Source
 from ..registry import MODELS
 from ..targets import Scene
@@ -69,7 +70,7 @@ class PhotoMetricDistortion(_Distortion):
         *chosen, swap = (rng.random(5) >= 0.5).tolist()
         shift, contrast, saturation, hue = (
             rng.uniform(low, high) if is_chosen else neutral
-            for (low, high), is_chosen, neutral in zip(self.ranges, chosen, (0, 1, 1, 0), strict=True)
+            for (low, high), is_chosen, neutral in zip_strict(self.ranges, chosen, (0, 1, 1, 0))
         )
         order = np.eye(4)[rng.permutation(3) if swap else slice(3)]
         # mmdet changes the contrast first or last. Hue and saturation don't depend on it, so the two are the same.
@@ -146,7 +147,7 @@ def _mixed(matrix: np.ndarray, image: Tensor) -> Tensor:
         return _in_bands(image, lambda band, out: cv2.transform(band, matrix, out))
     *weights, result = send(torch.tensor(matrix.T.tolist()), image.device)[..., None, None]
     # Autocast would run a product of matrices in half precision.
-    for weight, plane in zip(weights, image.float(), strict=True):
+    for weight, plane in zip_strict(weights, image.float()):
         result = torch.addcmul(result, weight, plane)
     return result
 

@@ -46,7 +46,7 @@ class GridSample(GeometricTransform):
         self._is_grid = grid is not None
         field = grid if self._is_grid else displacement
         if not callable(field):
-            field = as_array(np.load(field) if isinstance(field, str | os.PathLike) else field)
+            field = as_array(np.load(field) if isinstance(field, (str, os.PathLike)) else field)
             self._require_field(field)
         self._field: np.ndarray | Callable[[Size, np.random.Generator], Any] = field
 

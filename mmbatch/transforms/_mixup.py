@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .._versions import zip_strict
 from ..plan import Projection
 from ..registry import MODELS
 from ..targets import Border, Scene
@@ -62,7 +63,7 @@ class CachedMixUp(Mixing):
             return scene
         ratio, flip = rng.uniform(*self.ratio_range), rng.random() >= self.flip_ratio
         size = int(self.img_scale[1] * ratio), int(self.img_scale[0] * ratio)
-        top, left = (int(rng.integers(max(full - own, 1))) for full, own in zip(size, scene.size, strict=True))
+        top, left = (int(rng.integers(max(full - own, 1))) for full, own in zip_strict(size, scene.size))
         if not (ratio == 1 and size == other.size == scene.size):
             other = other.moved(
                 Projection.scaling(size, ratio, ratio), self.pad_val, Border(self.bbox_clip_border, drop=False)

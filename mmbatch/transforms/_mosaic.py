@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .._versions import zip_strict
 from ..plan import Projection
 from ..registry import MODELS
 from ..targets import Border, Scene
@@ -63,7 +64,7 @@ class CachedMosaic(Mixing):
         size, border = (2 * self.img_scale[1], 2 * self.img_scale[0]), Border(self.bbox_clip_border)
         placed = [
             part.moved(Projection.scaling(size, left=left, top=top), None if index else self.pad_val, border)
-            for index, (part, left, top) in enumerate(zip(parts, lefts, tops, strict=True))
+            for index, (part, left, top) in enumerate(zip_strict(parts, lefts, tops))
         ]
         return Scene.cat(placed)
 

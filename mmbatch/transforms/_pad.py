@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._versions import lcm
 from ..plan import Projection
 from ..registry import MODELS
 from ..structures import round_up
@@ -95,5 +95,5 @@ class PadToBlock(Transform):
         self.padding_mask = padding_mask
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        block = tuple(map(math.lcm, scene.block, self.block_size))
+        block = tuple(map(lcm, scene.block, self.block_size))
         return scene.replaced(block=block, pads_targets=True, padding_mask=scene.padding_mask or self.padding_mask)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, List
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ..plan import sources
 from ..targets import Scene
 
 
-class Cache(list[Scene]):
+class Cache(List[Scene]):
     """Earlier images, each at most once."""
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .._versions import zip_strict
 from ..plan import Computed, Projection, Source
 from ..registry import MODELS
 from ..structures import Size
@@ -82,7 +83,7 @@ def _interpolated(size: Size, mode: str, image: Tensor) -> Tensor:
         return F.interpolate(image[None].float(), size, mode=mode)[0]
     # These give the same numbers, several times sooner. Planes go into the batch without being split again.
     out = np.empty((len(image), *size), np.float32)
-    for plane, result in zip(image.float().contiguous().numpy(), out, strict=True):
+    for plane, result in zip_strict(image.float().contiguous().numpy(), out):
         if mode == 'area':
             cv2.transpose(_pooled_rows(cv2.transpose(_pooled_rows(plane, size[0])), size[1]), result)
         else:

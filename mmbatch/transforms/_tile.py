@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .._versions import zip_strict
 from ..plan import Projection, TileGrid
 from ..registry import MODELS
 from ..targets import Border, Instances, Scene
@@ -71,7 +72,7 @@ class Tile(Transform):
                 f'with {scene.name} the batch would have {count:,} tiles, and the limit is {MAX_BATCH:,}. Set '
                 'max_tiles, or raise tile_size.',
             )
-        return [tile for pair in zip(scenes, grids, strict=True) for tile in self._pick(*pair, context.rng)]
+        return [tile for scene, grid in zip_strict(scenes, grids) for tile in self._pick(scene, grid, context.rng)]
 
     def _pick(self, scene: Scene, windows: np.ndarray, rng: np.random.Generator) -> list[Scene]:
         scene = scene.with_padding()

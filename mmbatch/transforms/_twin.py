@@ -54,5 +54,5 @@ class Nested(Protocol):
 
 def refuse_single_fill(fill: Any) -> None:
     """For an original that hands its fill value straight to OpenCV."""
-    if isinstance(fill, int | float) and fill:
+    if isinstance(fill, (int, float)) and fill:
         raise NoTwin(f'given the one number {fill}, OpenCV fills only the first channel, and its twin would fill all')

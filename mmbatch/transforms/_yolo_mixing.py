@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from .._versions import zip_strict
 from ..registry import MODELS
 from ..targets import Scene
 from ._context import Context
@@ -98,7 +99,7 @@ class YOLOMosaic9(CachedMosaic):
 
     def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
         parts = [scene, *(partner() for _ in range(8))]
-        h, w = zip(*(part.size for part in parts), strict=True)
+        h, w = zip_strict(*(part.size for part in parts))
         # Clockwise from the top, measured from the corner of the first. Each leans on it, or on the one before.
         lefts = 0, 0, w[1], w[0], w[0], w[0] - w[5], w[0] - w[5] - w[6], -w[7], -w[8]
         tops = 0, -h[1], -h[2], 0, h[3], h[0], h[0], h[0] - h[7], h[0] - h[7] - h[8]

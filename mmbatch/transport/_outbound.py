@@ -11,9 +11,8 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, Sequence, Tuple
 
 import numpy as np
 import torch
@@ -21,10 +20,11 @@ from torch import Tensor
 from torch.multiprocessing.reductions import reduce_tensor
 from torch.utils.data import get_worker_info
 
+from .._versions import zip_strict
 from ._pool import Pool, view
 from ._slots import Slot, obstacle, receive
 
-Spec = tuple[Sequence[int], torch.dtype]
+Spec = Tuple[Sequence[int], torch.dtype]
 
 _ALIGNMENT = 64
 _SLOT_PATIENCE = 16  # Also bounds a worker's open descriptors when the reader keeps every batch.
@@ -84,7 +84,7 @@ def _without_slot(tensor: Tensor, reason: str) -> Tensor:
     return tensor
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _warn_once(reason: str) -> None:
     warnings.warn(f"mmbatch hands batches over in torch's slower way, through /dev/shm: {reason}.", stacklevel=1)
 
@@ -110,7 +110,7 @@ def allocate(specs: Sequence[Spec]) -> list[Tensor]:
     # Slots need Linux. Elsewhere torch shares the tensors in its own way.
     pool, reason = _pool(os.getpid(), get_worker_info() is not None and sys.platform == 'linux')
     block, memory = pool.take(offsets.pop())
-    tensors = [view(memory, offset, *spec) for offset, spec in zip(offsets, specs, strict=True)]
+    tensors = [view(memory, offset, *spec) for offset, spec in zip_strict(offsets, specs)]
     route = _Cargo(block, memory) if isinstance(block, Slot) else reason
     return tensors if route is None else [_outbound(tensor, route) for tensor in tensors]
 

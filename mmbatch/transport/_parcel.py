@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from .._versions import zip_strict
 from ._outbound import allocate
 from ._pickling import TensorPickler
 
@@ -49,7 +50,7 @@ def _pack(kind: type, items: Iterable[Any]) -> tuple[Any, ...]:
     message = io.BytesIO()
     TensorPickler(message, protocol=5, buffer_callback=stays_in_message).dump(kind(items))
     buffers = allocate([((len(source),), torch.uint8) for source in large]) if large else []
-    for buffer, source in zip(buffers, large, strict=True):
+    for buffer, source in zip_strict(buffers, large):
         buffer.numpy()[:] = source
     return _unpack, (message.getvalue(), buffers)
 

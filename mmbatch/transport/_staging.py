@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .._versions import zip_strict
+
 # These devices copy later, so they are given only torch's own page-locked memory, which its allocator holds back until
 # the copy is over. A copy to any other device blocks: MPS, for one, would read a worker's slot after its reuse.
 _ASYNCHRONOUS = {'cuda'}
@@ -32,7 +34,7 @@ def send_all(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
             moved[index] = tensor.to(device)
     for dtype, indices in groups.items():
         *starts, total = itertools.accumulate((tensors[index].numel() for index in indices), initial=0)
-        places = {i: (tensors[i].shape, _strides(tensors[i]), start) for i, start in zip(indices, starts, strict=True)}
+        places = {i: (tensors[i].shape, _strides(tensors[i]), start) for i, start in zip_strict(indices, starts)}
         staged = torch.empty(total, dtype=dtype, pin_memory=device.type in _ASYNCHRONOUS)
         for index, place in places.items():
             staged.as_strided(*place).copy_(tensors[index])

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from mmbatch._shapes import write_shapes
+from mmbatch._versions import zip_strict
 from mmbatch.config import SMALL_RTMDET
 
 
@@ -14,7 +15,7 @@ def shapes_folder(tmp_path_factory):
         path = write_shapes(root, split, count, seed, size=(72, 96), object_size=(24, 40))
         coco = json.loads(path.read_text())
         coco['annotations'] = [entry for entry in coco['annotations'] if entry['image_id'] != 4]
-        for category, name in zip(coco['categories'], ["it's 细胞", '{{$NO_SUCH_VARIABLE}}', '$a_$'], strict=True):
+        for category, name in zip_strict(coco['categories'], ["it's 细胞", '{{$NO_SUCH_VARIABLE}}', '$a_$']):
             category['name'] = name
         path.write_text(json.dumps(coco))
     return root
@@ -29,14 +30,12 @@ def brief_workers():
 @pytest.fixture(scope='session')
 def small_options(shapes_folder, brief_workers):
     """Options that make the config for a user's own data train on ``shapes_folder`` in moments."""
-    return (
-        SMALL_RTMDET
-        | brief_workers
-        | {
-            'coco_folder.root': str(shapes_folder),
-            'train_dataloader.batch_size': 2,
-            'train_cfg.max_epochs': 2,
-            'train_cfg.val_interval': 2,
-            'model.test_cfg.max_per_img': 5,
-        }
-    )
+    return {
+        **SMALL_RTMDET,
+        **brief_workers,
+        'coco_folder.root': str(shapes_folder),
+        'train_dataloader.batch_size': 2,
+        'train_cfg.max_epochs': 2,
+        'train_cfg.val_interval': 2,
+        'model.test_cfg.max_per_img': 5,
+    }

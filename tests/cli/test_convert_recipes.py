@@ -10,6 +10,7 @@ from mmengine.config import Config
 from mmengine.hooks import Hook
 
 from mmbatch._errors import InputError
+from mmbatch._versions import remove_prefix
 from mmbatch.config._load import load_config
 from mmbatch.convert._fast import make_fast
 from mmbatch.transforms._base import Compose, Transform
@@ -31,9 +32,9 @@ def mix(*steps):
 
 
 def config(dataset, preprocessor=None, collate=None, **more):
-    loader = dict(dataset=dataset) | (dict(collate_fn=collate) if collate else {})
+    loader = {'dataset': dataset, **(dict(collate_fn=collate) if collate else {})}
     model = dict(type='RetinaNet', data_preprocessor=preprocessor or dict(type='mmdet.DetDataPreprocessor'))
-    return Config(dict(default_scope='mmdet', model=model, train_dataloader=loader) | more)
+    return Config({'default_scope': 'mmdet', 'model': model, 'train_dataloader': loader, **more})
 
 
 def fast(cfg):
@@ -43,7 +44,7 @@ def fast(cfg):
 
 def moved(cfg):
     stages = cfg.model.data_preprocessor.get('transforms', [])
-    return [twin.type.removeprefix('mmbatch.') for stage in stages for twin in stage.transforms]
+    return [remove_prefix(twin.type, 'mmbatch.') for stage in stages for twin in stage.transforms]
 
 
 def types(pipeline):
@@ -175,7 +176,7 @@ def test_a_switch_hook_stays_while_it_has_steps_of_its_own_to_switch():
 def test_names_are_read_in_the_scope_of_their_step():
     pytest.importorskip('mmyolo')
     steps = [FLIP, dict(type='mmdet.RandomResize', scale=[(8, 8), (9, 9)]), dict(FLIP, _scope_='mmdet')]
-    cfg = config(coco(*steps) | dict(type='YOLOv5CocoDataset'), default_scope='mmyolo')
+    cfg = config(dict(coco(*steps), type='YOLOv5CocoDataset'), default_scope='mmyolo')
     said = fast(cfg)
     assert 'it is mmyolo.RandomFlip' in said and 'it resizes with mmyolo.Resize' in said
     assert moved(cfg) == ['RandomFlip']

@@ -15,6 +15,7 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
 from mmbatch import BatchPreprocessor
+from mmbatch._versions import zip_strict
 from mmbatch.cli import main
 from mmbatch.cli._runner import build_runner
 from mmbatch.config._load import find_config
@@ -88,7 +89,7 @@ def recorded(path, options=None):
 
 
 def assert_same_batches(converted, stock):
-    for (images, boxes), (stock_images, stock_boxes) in zip(converted.seen, stock.seen, strict=True):
+    for (images, boxes), (stock_images, stock_boxes) in zip_strict(converted.seen, stock.seen):
         torch.testing.assert_close(images, stock_images, rtol=0, atol=0.5)  # One grey level, after a resize.
         torch.testing.assert_close(boxes, stock_boxes)
 
@@ -127,7 +128,7 @@ def test_a_later_change_of_the_schedule_acts_on_fused_steps_as_on_stock_ones(nam
         pytest.importorskip('mmyolo')
     (tmp_path / 'mine.py').write_text(COMMON.replace('DATA', repr(data)) + RECIPES[name][0])
     assert main(['convert', str(tmp_path / 'mine.py'), '--to', 'workers']) == 0
-    options = options | {'train_dataloader.num_workers': int('max_epochs' in str(options))}
+    options = {**options, 'train_dataloader.num_workers': int('max_epochs' in str(options))}
     stock, fused = (recorded(tmp_path / file, options) for file in ('mine.py', 'mine_fast.py'))
     assert [inputs.shape[-1] for inputs, _ in stock.seen] == widths
     assert_same_batches(fused, stock)
@@ -137,7 +138,7 @@ def small_rtmdet(data):
     """mmdet's RTMDet, mosaic and switch and all, at a tenth of its size, for two epochs of one step."""
     base = find_config('mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py')
     stock = Config.fromfile(base).to_dict()
-    data = data | dict(pipeline=shrunk(stock['train_pipeline']))
+    data = dict(data, pipeline=shrunk(stock['train_pipeline']))
     return (
         f'_base_ = {str(base)!r}\n'
         + ''.join(f'_base_.model.{key} = {value}\n' for key, value in CSP.items())

@@ -10,6 +10,7 @@ from mmengine.runner import Runner
 
 from mmbatch import packed_collate
 from mmbatch._errors import InputError
+from mmbatch._versions import remove_prefix, zip_strict
 from mmbatch.config import build_loader, build_preprocessor, label
 from mmbatch.convert import Options, make_fast
 from mmbatch.convert._twins import dicts_in
@@ -42,7 +43,7 @@ def fuse(cfg, to='workers', **options):
 def outline(steps):
     """The steps between loading and packing, with a list for each Fused."""
     names = [
-        [twin['type'].removeprefix('mmbatch.') for twin in step['transforms']]
+        [remove_prefix(twin['type'], 'mmbatch.') for twin in step['transforms']]
         if step['type'] == 'mmbatch.Fused'
         else label(step)
         for step in steps
@@ -279,7 +280,7 @@ def test_for_the_device_a_large_photo_is_shrunk_in_the_worker(size, sent, tmp_pa
     sizes, ours = batches(cfg)
     assert sizes == [sent] * 2
     torch.testing.assert_close(ours['inputs'], stock['inputs'], rtol=0, atol=1.5)
-    for one, other in zip(ours['data_samples'], stock['data_samples'], strict=True):
+    for one, other in zip_strict(ours['data_samples'], stock['data_samples']):
         torch.testing.assert_close(one.gt_instances.bboxes, other.gt_instances.bboxes)
         assert one.scale_factor == pytest.approx(other.scale_factor)
 

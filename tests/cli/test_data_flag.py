@@ -61,7 +61,7 @@ def photos(tmp_path_factory):
 def pointed(name, root, say=str, **settings):
     if name.startswith('mmyolo'):
         pytest.importorskip('mmyolo')
-    settings |= dict(root=str(root), override=True)
+    settings.update(root=str(root), override=True)
     return load_config(name, {f'coco_folder.{key}': value for key, value in settings.items()}, say=say)
 
 
@@ -79,10 +79,10 @@ def narrowed(name):
     family = next(family for family in MODEL_OPTIONS if family in name)
     options = {f'model.{key}': value for key, value in MODEL_OPTIONS[family].items()}
     for split in SPLITS:
-        options |= {f'{split}_dataloader.num_workers': 0, f'{split}_dataloader.persistent_workers': False}
+        options.update({f'{split}_dataloader.num_workers': 0, f'{split}_dataloader.persistent_workers': False})
     limits = 'model.test_cfg.rcnn' if family == 'mask_rcnn' else 'model.test_cfg'
-    options |= {f'{limits}.score_thr': 0, f'{limits}.max_per_img': 3, 'randomness.seed': 0}
-    options |= {'model.bbox_head.exp_on_reg': True} if family == 'rtmdet' else {}
+    options.update({f'{limits}.score_thr': 0, f'{limits}.max_per_img': 3, 'randomness.seed': 0})
+    options.update({'model.bbox_head.exp_on_reg': True} if family == 'rtmdet' else {})
     return ['--cfg-options', *(f'{key}={value}' for key, value in options.items())]
 
 
@@ -146,7 +146,7 @@ def test_a_config_that_needs_more_than_an_export_has_is_refused(photos):
 
 def test_result_files_carry_the_exports_ids_and_each_class_its_own_score(photos, tmp_path):
     cfg = pointed(RTMDET, photos)
-    metric = built(cfg, METRICS, cfg.val_evaluator | dict(outfile_prefix=str(tmp_path / 'out'), classwise=True))
+    metric = built(cfg, METRICS, dict(cfg.val_evaluator, outfile_prefix=str(tmp_path / 'out'), classwise=True))
     metric.dataset_meta = (dataset := datasets(cfg)[1]).metainfo
     exported = json.loads((photos / 'valid' / '_annotations.coco.json').read_text())['annotations']
     for _ in range(2):

@@ -43,7 +43,7 @@ def test_a_cell_shows_what_the_model_gets(output, masks, padding_mask):
 
 
 def test_a_stock_preprocessor_and_names_that_look_like_formulas(tmp_path):
-    preprocessor = DetDataPreprocessor(**NORMALISE | dict(bgr_to_rgb=False))
+    preprocessor = DetDataPreprocessor(**dict(NORMALISE, bgr_to_rgb=False))
     ignored = InstanceData(bboxes=torch.tensor([[10.0, 10, 8, 4, np.pi / 2]]))
     data = preprocessor(pseudo_collate([item(data=dict(ignored_instances=ignored))]), True)
     (cell,) = read_cells(data, preprocessor, [r'$\nonsense_$'])

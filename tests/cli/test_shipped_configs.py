@@ -14,8 +14,8 @@ from tests.recorder import LOAD, RESIZE, draw
 NARROW_RESNET = {'model.backbone.base_channels': 4, 'model.backbone.stem_channels': 4, 'model.backbone.init_cfg': None}
 NARROW = {
     'rtmdet': {key: value for key, value in SMALL_RTMDET.items() if key.startswith('model.')},
-    'mask_rcnn': NARROW_RESNET
-    | {
+    'mask_rcnn': {
+        **NARROW_RESNET,
         'model.neck.in_channels': [16, 32, 64, 128],
         'model.neck.out_channels': 8,
         'model.rpn_head.in_channels': 8,
@@ -30,8 +30,12 @@ NARROW = {
         'model.test_cfg.rcnn.max_per_img': 3,
         'model.test_cfg.rpn.max_per_img': 20,
     },
-    'detr': NARROW_RESNET
-    | {'model.neck.in_channels': [128], 'model.encoder.num_layers': 1, 'model.decoder.num_layers': 1},
+    'detr': {
+        **NARROW_RESNET,
+        'model.neck.in_channels': [128],
+        'model.encoder.num_layers': 1,
+        'model.decoder.num_layers': 1,
+    },
     'yolov8': {
         'model.backbone.widen_factor': 0.125,
         'model.neck.widen_factor': 0.125,
@@ -54,7 +58,7 @@ def test_a_shipped_config_trains_and_predicts(name, tmp_path):
         'val_dataloader': loader,
         'val_evaluator.ann_file': str(tmp_path / 'shapes.json'),
     }
-    cfg = load_config(name, NARROW[name] | options | {'work_dir': str(tmp_path), 'randomness.seed': 0})
+    cfg = load_config(name, {**NARROW[name], **options, 'work_dir': str(tmp_path), 'randomness.seed': 0})
     assert 'Albu' not in str([cfg.train_dataloader, cfg.get('custom_hooks')])
     runner = build_runner(cfg, ['train', 'val'])
     assert isinstance(runner.model.data_preprocessor, BatchPreprocessor)
@@ -87,7 +91,7 @@ def test_a_shipped_config_keeps_the_imports_of_another_base(name, tmp_path):
 
 def test_a_collate_that_is_inherited_from_mmyolo_trains_without_fast(tmp_path):
     pytest.importorskip('mmyolo')
-    data = draw(tmp_path) | dict(pipeline=[*LOAD, RESIZE | dict(type='mmdet.Resize'), dict(type='mmdet.PackDetInputs')])
+    data = dict(draw(tmp_path), pipeline=[*LOAD, dict(RESIZE, type='mmdet.Resize'), dict(type='mmdet.PackDetInputs')])
     (tmp_path / 'mine.py').write_text(
         "_base_ = 'mmyolo::yolov8/yolov8_s_syncbn_fast_8xb16-500e_coco.py'\n"
         "model = dict(_delete_=True, type='InputRecorder', data_preprocessor=_base_.model.data_preprocessor)\n"

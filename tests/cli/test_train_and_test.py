@@ -53,7 +53,7 @@ def stopped_run(tmp_path_factory, small_options):
             work / 'out',
             *flags(small_options),
         ],
-        env=os.environ | {'PYTHONPATH': os.pathsep.join([str(work), str(TOOLS.parent)])},
+        env={**os.environ, 'PYTHONPATH': os.pathsep.join([str(work), str(TOOLS.parent)])},
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # Background jobs inherit SIG_IGN.
         capture_output=True,
@@ -76,8 +76,8 @@ def test_resume_continues_a_stopped_run(stopped_run, small_options):
 
 def test_load_from_and_auto_scale_lr(stopped_run, small_options, tmp_path):
     start = str(stopped_run / 'epoch_1.pth')
-    options = small_options | {'load_from': start, 'train_cfg.max_epochs': 1, 'optim_wrapper.optimizer.lr': 4e-9}
-    options |= {'randomness.seed': 1}
+    options = {**small_options, 'load_from': start, 'train_cfg.max_epochs': 1, 'optim_wrapper.optimizer.lr': 4e-9}
+    options.update({'randomness.seed': 1})
     # There is nothing to resume in this folder, so load_from must hold.
     assert (
         main(['train', 'coco_folder', '--resume', '--auto-scale-lr', '--work-dir', str(tmp_path), *flags(options)]) == 0
@@ -112,14 +112,14 @@ def test_the_saved_config_evaluates_the_checkpoint(stopped_run, tmp_path, capsys
 
 def test_the_own_data_config_builds_as_mmdets_script_builds_it(small_options, tmp_path):
     cfg = Config.fromfile(find_config('coco_folder'))
-    cfg.merge_from_dict(small_options | {'work_dir': str(tmp_path)})
+    cfg.merge_from_dict({**small_options, 'work_dir': str(tmp_path)})
     runner = RUNNERS.build(cfg)
     assert runner.model.bbox_head.num_classes == 3
     assert len(runner.train_dataloader.dataset) == 4
 
 
 def test_missing_validation_images_stop_the_run_before_it_trains(small_options, tmp_path, capsys):
-    options = small_options | {'coco_folder.val_images': 'elsewhere'}
+    options = {**small_options, 'coco_folder.val_images': 'elsewhere'}
     assert main(['train', 'coco_folder', '--work-dir', str(tmp_path), *flags(options)]) == 1
     assert 'val.json are missing' in capsys.readouterr().err
     assert not list(tmp_path.glob('*.pth'))

@@ -13,6 +13,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
+from mmbatch._versions import zip_strict
 from tests.collate.plain_items import Numbered
 
 both_collates = pytest.mark.parametrize('collate', [packed_collate, flat_collate])
@@ -125,6 +126,6 @@ def test_a_cache_of_mixing_partners_holds_no_slot():
     for batch in loader(packed_collate, workers=1):
         addresses.add(batch._pixels.data_ptr())
         result = preprocessor(batch, True)
-        for image, sample in zip(result['inputs'], result['data_samples'], strict=True):
+        for image, sample in zip_strict(result['inputs'], result['data_samples']):
             assert set(image.unique().tolist()) - {114} >= set(sample.gt_instances.labels.tolist())
     assert len(addresses) <= 6

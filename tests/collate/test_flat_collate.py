@@ -9,6 +9,7 @@ from mmengine.structures import InstanceData, PixelData
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
+from mmbatch._versions import zip_strict
 from tests.helpers import NORMALISE, assert_same, box_masks, make_item, step
 
 
@@ -80,7 +81,7 @@ def test_unequal_images_need_the_option():
         flat_collate(items)
     batch = flat_collate(items, use_ms_training=True)
     assert_same(batch['inputs'], [item['inputs'] for item in items])
-    for sample, item in zip(BatchPreprocessor()(batch, True)['data_samples'], items, strict=True):
+    for sample, item in zip_strict(BatchPreprocessor()(batch, True)['data_samples'], items):
         np.testing.assert_array_equal(sample.gt_instances.masks, item['data_samples'].gt_instances.masks.masks)
 
 

@@ -98,14 +98,14 @@ def test_a_wrapper_that_reads_the_batch_keeps_the_fast_transport(collate):
     items = [make_item((120, 130 + seed), 3, 'bitmap', seed) for seed in range(3)]
     items[1]['inputs'] = items[1]['inputs'].permute(1, 2, 0).contiguous().permute(2, 0, 1)
     (batch,) = DataLoader(items, 3, num_workers=1, collate_fn=collate)
-    assert_same(batch, pseudo_collate(items) | dict(ids=[0, 1, 2]))
+    assert_same(batch, dict(pseudo_collate(items), ids=[0, 1, 2]))
     assert all(map(in_slot, batch['inputs']))
     assert not any(sample.gt_instances.labels.is_shared() for sample in batch['data_samples'])
     assert_same(*(BatchPreprocessor(pad_mask=True)(each, True) for each in (batch, packed_collate(items))))
 
 
 def test_keys_are_set_replaced_and_deleted_as_in_a_dict():
-    items = [make_item(seed=seed) | dict(note='old', spare=0) for seed in range(2)]
+    items = [dict(make_item(seed=seed), note='old', spare=0) for seed in range(2)]
     batch, expected = packed_collate(items), pseudo_collate(items)
     for each in (batch, expected):
         each.update(note='new', weight=2, inputs=[item['inputs'] // 2 for item in items])

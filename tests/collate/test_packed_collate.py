@@ -41,7 +41,7 @@ def items(draw):
             )
         )
         item['data_samples'].set_metainfo(dict(texts=['a', 'ü', '"c"'], matrix=np.eye(3)))
-        result.append(item | dict(note=f'note {seed}'))
+        result.append(dict(item, note=f'note {seed}'))
     return result
 
 

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import PaddedImages, make_padded_collate, padded_collate
+from mmbatch._versions import zip_strict
 from mmbatch.ops import pad_images
 
 tv = pytest.importorskip('torchvision.tv_tensors')
@@ -22,15 +23,13 @@ def test_equals_zero_fill_and_copy(sizes, block, channels, dtype):
     images = [
         torch.randint(1, 256, (*size, channels), generator=generator).to(dtype).permute(2, 0, 1) for size in sizes
     ]
-    height, width = (
-        next(n for n in range(max(side), 99) if n % (block or 1) == 0) for side in zip(*sizes, strict=True)
-    )
+    height, width = (next(n for n in range(max(side), 99) if n % (block or 1) == 0) for side in zip_strict(*sizes))
     expected = torch.zeros(len(sizes), channels, height, width)
-    for out, image in zip(expected, images, strict=True):
+    for out, image in zip_strict(expected, images):
         out[:, : image.shape[1], : image.shape[2]] = image
     targets = [dict(id=index) for index in range(len(images))]
 
-    batch, collated = make_padded_collate(block)(list(zip(map(tv.Image, images), targets, strict=True)))
+    batch, collated = make_padded_collate(block)(list(zip_strict(map(tv.Image, images), targets)))
     for result in (batch.decompose(), pad_images(images, block)):
         torch.testing.assert_close(result, (expected.to(dtype), expected[:, 0] == 0), rtol=0, atol=0)
     torch.testing.assert_close(batch.to_samples(), images, rtol=0, atol=0)

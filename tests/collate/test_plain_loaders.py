@@ -15,6 +15,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 import mmbatch
 from mmbatch import Labels, PaddedImages, padded_collate, typed_collate
+from mmbatch._versions import zip_strict
 
 tv = pytest.importorskip('torchvision.tv_tensors')
 
@@ -42,7 +43,7 @@ def assert_same(actual, expected):
     elif isinstance(expected, dict):
         assert_same(list(actual.items()), list(expected.items()))
     elif isinstance(expected, (list, tuple, mmbatch.structures.TypedBatch)):
-        for pair in zip(actual, expected, strict=True):
+        for pair in zip_strict(actual, expected):
             assert_same(*pair)
     elif isinstance(expected, (PaddedImages, types.SimpleNamespace)):
         assert_same(vars(actual), vars(expected))

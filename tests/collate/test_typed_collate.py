@@ -1,5 +1,6 @@
 import collections
 import dataclasses
+import sys
 import typing
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch.utils.data import default_collate
 
 from mmbatch import Labels, register_collate_rule, typed_collate
+from mmbatch._versions import zip_strict
 
 tv = pytest.importorskip('torchvision.tv_tensors')
 
@@ -17,7 +19,7 @@ class Pair(typing.NamedTuple):
     second: object
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, **({'slots': True} if sys.version_info >= (3, 10) else {}))
 class Record:
     name: str
     labels: Labels
@@ -38,7 +40,7 @@ def assert_same(actual, expected):
     elif isinstance(expected, dict):
         assert_same(list(actual.items()), list(expected.items()))
     elif isinstance(expected, (list, tuple)):
-        for pair in zip(actual, expected, strict=True):
+        for pair in zip_strict(actual, expected):
             assert_same(*pair)
     else:
         assert actual == expected
@@ -70,7 +72,7 @@ def test_large_channels_last_images_and_masks_of_unequal_size():
     samples = [
         (tv.Image(torch.rand(70, 90, 3).permute(2, 0, 1)), tv.Mask(torch.rand(3, side, 80).mT)) for side in (50, 60)
     ]
-    for batch, column in zip(typed_collate(samples), zip(*samples, strict=True), strict=True):
+    for batch, column in zip_strict(typed_collate(samples), zip_strict(*samples)):
         assert_same(batch.to_samples(), list(column))
 
 

@@ -11,6 +11,7 @@ from pycocotools import mask as run_length
 
 from mmbatch._errors import InputError
 from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._versions import zip_strict
 from mmbatch.datasets import CocoFolderDataset
 
 PIPELINE = [
@@ -105,7 +106,7 @@ def test_quirks_of_exports_change_nothing(tmp_path, coco, quirk):
 @pytest.mark.parametrize('encoding', ['utf-8', 'utf-8-sig', 'utf-16'])
 def test_names_survive_any_encoding(tmp_path, coco, encoding):
     names = ('细胞 é', 'it\'s "a"\\\n', '{{$HOME}} $_$')
-    for category, name in zip(coco['categories'], names, strict=True):
+    for category, name in zip_strict(coco['categories'], names):
         category['name'] = name
     dataset = build(tmp_path, coco, encoding)
     assert dataset.metainfo['classes'] == names
@@ -149,9 +150,7 @@ def photo(root, code, as_stored, mask='polygon'):
 
 @pytest.mark.parametrize(('as_stored', 'mask'), [(False, 'polygon'), (True, 'polygon'), (True, 'runs'), (True, 'text')])
 def test_labels_land_on_the_object_under_every_exif_orientation(tmp_path, coco, as_stored, mask):
-    coco['images'], coco['annotations'] = zip(
-        *[photo(tmp_path, code, as_stored, mask) for code in range(1, 9)], strict=True
-    )
+    coco['images'], coco['annotations'] = zip_strict(*[photo(tmp_path, code, as_stored, mask) for code in range(1, 9)])
     dataset = build(tmp_path, coco)
     for index in range(8):
         sample = dataset[index]

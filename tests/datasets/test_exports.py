@@ -32,9 +32,11 @@ def build(tmp_path):
 
     def build(*changes, images=({},), load=LOAD, masks=None, **options):
         coco = dict(
-            images=[dict(id=number, file_name='a.png') | image for number, image in enumerate(images)],
+            images=[{'id': number, 'file_name': 'a.png', **image} for number, image in enumerate(images)],
             categories=[dict(id=7, name='block')],
-            annotations=[dict(id=41 + n, image_id=0, category_id=7, bbox=BOX) | each for n, each in enumerate(changes)],
+            annotations=[
+                {'id': 41 + n, 'image_id': 0, 'category_id': 7, 'bbox': BOX, **each} for n, each in enumerate(changes)
+            ],
         )
         (tmp_path / 'a.json').write_text(json.dumps(coco))
         targets = dict(type='mmdet.LoadAnnotations', with_mask=bool(masks), poly2mask=masks != 'polygons')
@@ -81,7 +83,7 @@ def test_labels_of_the_stored_pixels_follow_whatever_the_loader_does(build, tmp_
     exif[0x0112] = 6
     Image.fromarray(BLOCK).convert('RGB').save(tmp_path / f'a.{suffix}', exif=exif, lossless=True)
     image = dict(file_name=f'a.{suffix}', height=32, width=48)
-    assert_box_is_on_the_block(build({}, images=[image], load=LOAD | settings))
+    assert_box_is_on_the_block(build({}, images=[image], load={**LOAD, **settings}))
 
 
 @pytest.mark.parametrize('suffix', ['jpg', 'png'])
@@ -101,7 +103,7 @@ def test_a_truncated_image_is_named_before_any_worker_meets_it(build, tmp_path, 
 class LoadArray(LoadImageFromFile):
     def transform(self, results):
         image = np.load(results['img_path'])
-        return results | dict(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
+        return dict(results, img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
 
 
 @pytest.mark.parametrize('name', ['a.hdr', 'a.npy', 'huge.png'])

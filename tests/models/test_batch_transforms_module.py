@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import BatchTransforms, Labels, PaddedImages, padded_collate, typed_collate
+from mmbatch._versions import zip_strict
 from mmbatch.transforms import RandomFlip
 
 tv = pytest.importorskip('torchvision.tv_tensors')
@@ -22,7 +23,7 @@ def sample(count, size=(48, 64), format='XYXY'):
     """Instance ``i`` is a rectangle of brightness ``50 * (i + 1)``, with a keypoint at its centre."""
     corners = torch.tensor([[4.0 + 18 * i, 8 + 4 * i, 18 + 18 * i, 30] for i in range(count)]).view(-1, 4)
     masks = torch.zeros(count, *size, dtype=torch.bool)
-    for mask, (left, top, right, bottom) in zip(masks, corners.int(), strict=True):
+    for mask, (left, top, right, bottom) in zip_strict(masks, corners.int()):
         mask[top:bottom, left:right] = True
     classes = (masks * torch.arange(1, count + 1).view(-1, 1, 1)).sum(0)
     return tv.Image((classes * 50).byte().expand(3, -1, -1)), dict(
@@ -74,7 +75,7 @@ def test_everything_follows_through_a_mosaic_and_a_rotation(seed, renderer):
         boxes, masks, centres, classes, stuff = (field[index] for field in list(targets.values())[:5])
         assert boxes.canvas_size == centres.canvas_size == masks.shape[1:] == stuff.shape == image.shape[1:]
         torch.testing.assert_close(boxes.as_subclass(torch.Tensor), masks_to_boxes(masks), rtol=0, atol=1)
-        for mask, (x, y), label in zip(masks, centres.tolist(), classes.tolist(), strict=True):
+        for mask, (x, y), label in zip_strict(masks, centres.tolist(), classes.tolist()):
             if mask.sum() > 300:
                 assert (image[0][mask].median(), stuff[mask].median()) == (50 * label, label)
                 assert not (0 < x < 128 and 0 < y < 96) or mask[int(y), int(x)]
@@ -95,7 +96,7 @@ def test_a_rotated_box_stays_on_its_object(format):
     torch.manual_seed(0)
     recipe = [dict(type='RandomAffine', max_rotate_degree=20, scaling_ratio_range=(0.7, 1), max_shear_degree=0), FLIP]
     _, targets = BatchTransforms(recipe, flip_indices=range(4))(*typed_collate([(image, target)] * 3))
-    for boxes, points in zip(targets['boxes'], targets['corners'], strict=True):
+    for boxes, points in zip_strict(targets['boxes'], targets['corners']):
         assert boxes.format.name == format
         through_centre_format = F.convert_bounding_box_format(boxes, new_format='CXCYWHR')
         assert (corners(through_centre_format)[:, None] - points[0]).norm(dim=2).amin(0).max() < 1e-2

@@ -69,7 +69,7 @@ def on_host(value):
 
 
 def assert_as_on_the_host(device, batch, **options):
-    ours, reference = run(device, batch, **options)[0], run('cpu', batch, **options | dict(renderer='torch'))[0]
+    ours, reference = run(device, batch, **options)[0], run('cpu', batch, **dict(options, renderer='torch'))[0]
     assert ((on_host(ours['inputs']) - reference['inputs']).abs() > 1e-3).float().mean() < 1e-3
     targets = ours['data_samples']
     targets = {key: on_host(value) for key, value in targets.items()} if isinstance(targets, dict) else on_host(targets)

@@ -11,6 +11,7 @@ from mmengine.registry import MODELS, DefaultScope
 from mmengine.structures import InstanceData, PixelData
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
+from mmbatch._versions import zip_strict
 from tests.helpers import NORMALISE, assert_same, make_item, step, transform
 
 SIZES = st.lists(st.tuples(st.integers(4, 70), st.integers(4, 70)), min_size=1, max_size=4)
@@ -29,7 +30,7 @@ OPTIONS = st.fixed_dictionaries(
 
 def full_items(sizes, masks='bitmap'):
     items = [make_item(size, seed % 3, masks, seed + 1, meta=dict(own=[seed])) for seed, size in enumerate(sizes)]
-    for item, size in zip(items, sizes, strict=True):
+    for item, size in zip_strict(items, sizes):
         item['data_samples'].ignored_instances = make_item(size, 1, masks)['data_samples'].gt_instances
         item['data_samples'].proposals = InstanceData(bboxes=torch.rand(3, 4))
         item['data_samples'].gt_sem_seg = PixelData(sem_seg=torch.randint(0, 5, (1, *size), dtype=torch.uint8))
@@ -164,7 +165,7 @@ def test_each_collate_feeds_each_output(collate):
     assert [meta['batch_input_shape'] for meta in flat.pop('img_metas')] == [(32, 48)] * 3
     assert_same(flat, flat_collate(items)['data_samples'])
     stock = DetDataPreprocessor()(pseudo_collate(items), True)['data_samples']
-    for ours, theirs in zip(BatchPreprocessor()(collate(items), True)['data_samples'], stock, strict=True):
+    for ours, theirs in zip_strict(BatchPreprocessor()(collate(items), True)['data_samples'], stock):
         assert_same(ours.gt_instances, theirs.gt_instances)
         assert (ours.img_shape, ours.pad_shape) == (theirs.img_shape, theirs.pad_shape)
     if collate in (packed_collate, pseudo_collate):
@@ -179,7 +180,7 @@ def test_padding_is_not_counted_as_content():
     images, samples = transform(items, step('PadToBlock', block_size=32, padding_mask=True), **NORMALISE, pad_value=7)
     assert images.shape == (2, 3, 64, 64)
     assert [(sample.img_shape, sample.pad_shape) for sample in samples] == [((30, 50), (32, 64)), ((50, 30), (64, 32))]
-    for image, sample in zip(images, samples, strict=True):
+    for image, sample in zip_strict(images, samples):
         assert (~sample.padding_mask).sum() == 1500
         assert torch.equal((image == 7).all(0), sample.padding_mask)
         assert torch.equal(sample.gt_sem_seg.sem_seg[0] == 255, sample.padding_mask)

@@ -13,6 +13,7 @@ from mmengine.runner import set_random_seed
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
+from mmbatch._versions import zip_strict
 from tests.helpers import make_item
 from tests.narrow import build, narrow_config
 
@@ -77,7 +78,7 @@ def pair():
     result = []
     for kind in ('DetDataPreprocessor', 'mmbatch.BatchPreprocessor'):
         options = {'model.data_preprocessor': dict(_delete_=True, type=kind), 'model.test_cfg.max_per_img': 10}
-        options |= {f'test_dataloader.dataset.pipeline.{key}': (96, 96) for key in ('1.scale', '2.size')}
+        options.update({f'test_dataloader.dataset.pipeline.{key}': (96, 96) for key in ('1.scale', '2.size')})
         cfg = narrow_config(RTMDET, options)
         torch.manual_seed(0)
         model = build(cfg.model).eval()
@@ -97,7 +98,7 @@ def test_test_time_augmentation(pair):
     views = [make_item((64, 96), meta=dict(flip=flip, flip_direction='horizontal')) for flip in (False, True)]
     items = [{key: [view[key] for view in views] for key in views[0]}]
     boxes = []
-    for (cfg, model), collate in zip(pair, (pseudo_collate, packed_collate), strict=True):
+    for (cfg, model), collate in zip_strict(pair, (pseudo_collate, packed_collate)):
         (sample,) = build(dict(cfg.tta_model, module=model)).test_step(collate(copy.deepcopy(items)))
         boxes.append(sample.pred_instances.bboxes)
     assert_same_boxes(*boxes)

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools import mask as coco_masks
 
+from mmbatch._versions import zip_strict
 from mmbatch.plan._tile_grid import TileGrid
 from mmbatch.tiling import _matching as _tile_matching
 from mmbatch.tiling._masks import run_lengths
@@ -18,7 +19,7 @@ WINDOWS = np.array([(0, 0, 100, 100), (70, 0, 170, 100), (0, 0, 170, 100)])
 
 def merged(*rows):
     """Each row is a view, a box, a score, and a label unless that is 0."""
-    views, boxes, scores, labels = map(np.array, zip(*[(*row, 0)[:4] for row in rows], strict=True))
+    views, boxes, scores, labels = map(np.array, zip_strict(*[(*row, 0)[:4] for row in rows]))
     return list(map(tuple, merge(Detections(boxes, scores, labels, views, WINDOWS), 0.5).boxes.tolist()))
 
 

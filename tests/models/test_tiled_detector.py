@@ -19,6 +19,7 @@ from mmengine.structures import InstanceData, PixelData
 from pycocotools import mask as coco_masks
 
 from mmbatch import packed_collate
+from mmbatch._versions import zip_strict
 from mmbatch.cli import main
 from mmbatch.config import SMALL_RTMDET
 from mmbatch.config._load import find_config, load_config
@@ -42,7 +43,7 @@ class Blobs(BaseDetector):
 
     def predict(self, inputs, samples, rescale=True):
         self.shapes.append(tuple(inputs.shape))
-        for image, sample in zip(inputs, samples, strict=True):
+        for image, sample in zip_strict(inputs, samples):
             values = (image[0] * 50 + 100).round().numpy()[: sample.img_shape[0], : sample.img_shape[1]]
             values = cv2.resize(values, sample.ori_shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
             masks = []
@@ -75,7 +76,7 @@ def bounds(mask):
 def picture(size, *objects):
     """Return an image, and the masks of its objects. Each object is a list of rectangles."""
     masks = np.zeros((len(objects), *size), bool)
-    for mask, rectangles in zip(masks, objects, strict=True):
+    for mask, rectangles in zip_strict(masks, objects):
         for left, top, right, bottom in rectangles:
             mask[top:bottom, left:right] = True
     return masks.any(axis=0) * np.uint8(255), masks
@@ -179,8 +180,8 @@ OBJECTS = [(8, 12, 32, 28)], [(40, 40, 120, 72)], [(140, 84, 152, 100)]
     [
         dict(input_size=32),
         dict(input_size=(128, 32)),
-        dict(data_preprocessor=STOCK | dict(type='mmbatch.BatchPreprocessor')),
-        dict(data_preprocessor=STOCK | step('BatchPreprocessor', transforms=[step('Resize', scale=(128, 128))])),
+        dict(data_preprocessor=dict(STOCK, type='mmbatch.BatchPreprocessor')),
+        dict(data_preprocessor={**STOCK, **step('BatchPreprocessor', transforms=[step('Resize', scale=(128, 128))])}),
     ],
 )
 def test_resized_tiles_and_other_preprocessors(options):
@@ -218,7 +219,7 @@ def test_results_are_in_the_original_frame_unless_asked_otherwise():
     meta = dict(ori_shape=(112, 160), scale_factor=(2.0, 1.0), pad_param=np.array([6, 2, 10, 0]))
     assert_found(detect(letterboxed, meta=meta, masks=True), masks)
 
-    model = TiledDetector(Blobs, 64, 16, masks=True, data_preprocessor=STOCK | dict(pad_size_divisor=64))
+    model = TiledDetector(Blobs, 64, 16, masks=True, data_preprocessor=dict(STOCK, pad_size_divisor=64))
     data = model.data_preprocessor(batch(letterboxed, img_shape=letterboxed.shape, **meta))
     assert_found(model(**data, mode='predict')[0].pred_instances, masks)
     unscaled = model.predict(data['inputs'], data['data_samples'], rescale=False)[0].pred_instances
@@ -228,7 +229,7 @@ def test_results_are_in_the_original_frame_unless_asked_otherwise():
 @pytest.mark.parametrize('collate', [pseudo_collate, packed_collate])
 def test_targets_reach_the_metric_unmoved(collate):
     items = [make_item(size, masks='bitmap', image=torch.zeros(3, *size)) for size in ((70, 90), (30, 140))]
-    for item, result in zip(items, TiledDetector(Blobs, 64).val_step(collate(items)), strict=True):
+    for item, result in zip_strict(items, TiledDetector(Blobs, 64).val_step(collate(items))):
         sample = item['data_samples']
         assert result.metainfo == sample.metainfo and 'pred_instances' not in sample
         assert torch.equal(result.gt_instances.bboxes, sample.gt_instances.bboxes.tensor)
@@ -336,7 +337,8 @@ def test_one_config_trains_validates_tests_and_infers(tmp_path, capsys):
     assert main(['draw', str(tmp_path / 'data'), '--size', '300', '--images', '1']) == 0
     assert main(['draw', str(tmp_path / 'data')]) == 1
     loader = dict(num_workers=0, persistent_workers=False)
-    options = {f'{split}_dataloader': loader for split in ('train', 'val', 'test')} | {
+    options = {
+        **{f'{split}_dataloader': loader for split in ('train', 'val', 'test')},
         'coco_folder.root': str(tmp_path / 'data'),
         'work_dir': str(tmp_path),
         'train_cfg': dict(max_epochs=2, val_interval=2),
@@ -356,7 +358,7 @@ def test_one_config_trains_validates_tests_and_infers(tmp_path, capsys):
     assert 'val/coco/bbox_mAP' in runner.message_hub.log_scalars
 
     config, checkpoint = str(tmp_path / 'tiled_shapes.py'), str(tmp_path / 'epoch_2.pth')
-    plain = load_config('coco_folder', SMALL_RTMDET | {'coco_folder.root': str(tmp_path / 'data')})
+    plain = load_config('coco_folder', {**SMALL_RTMDET, 'coco_folder.root': str(tmp_path / 'data')})
     assert list(MODELS.build(plain.model).state_dict()) == list(runner.model.state_dict())
     assert main(['test', config, checkpoint, '--out', str(tmp_path / 'out.pkl')]) == 0
     assert 'do not match' not in capsys.readouterr().out

@@ -9,6 +9,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchTransforms, Labels, typed_collate
+from mmbatch._versions import zip_strict
 
 torchvision = pytest.importorskip('torchvision')
 tv = pytest.importorskip('torchvision.tv_tensors')
@@ -26,7 +27,7 @@ def sample(value, count=1, **fields):
 def brightness(images, targets):
     """For each image, that at the centre of each of its boxes."""
     centres = [boxes.view(-1, 2, 2).mean(1).long().tolist() for boxes in targets['boxes']]
-    return [[int(image[0, y, x]) for x, y in points] for image, points in zip(images, centres, strict=True)]
+    return [[int(image[0, y, x]) for x, y in points] for image, points in zip_strict(images, centres)]
 
 
 @pytest.mark.parametrize('counts', [(1, 1, 1, 1), (2, 0, 1, 3)])
@@ -48,9 +49,7 @@ def test_equally_many_plain_labels_are_stacked():
 
 def test_a_list_of_plain_tensors_follows_and_stays_one():
     images, targets = typed_collate([sample(10, 2), sample(11, 1)])
-    images, targets = BatchTransforms([MOSAIC])(
-        images, targets | dict(ids=[torch.tensor([10, 10]), torch.tensor([11])])
-    )
+    images, targets = BatchTransforms([MOSAIC])(images, dict(targets, ids=[torch.tensor([10, 10]), torch.tensor([11])]))
     assert [type(rows) for rows in targets['ids']] == [torch.Tensor] * 2
     assert [rows.tolist() for rows in targets['ids']] == brightness(images, targets)
 
@@ -87,7 +86,7 @@ def test_torchvisions_coco_detection_needs_no_adapter(coco):
     assert [rows.tolist() for rows in batches[1][1]['labels']] == [[], [13]]
     assert list(batches[2][1]) == ['image_id']
 
-    module = BatchTransforms([MOSAIC | dict(type='CachedMosaic', max_cached_images=8, random_pop=False)])
+    module = BatchTransforms([dict(MOSAIC, type='CachedMosaic', max_cached_images=8, random_pop=False)])
     for index, batch in enumerate(batches * 2):
         images, targets = module(*batch)
         assert targets['image_id'].tolist() == [index % 3 * 2, index % 3 * 2 + 1]

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mmbatch._versions import zip_strict
 from mmbatch.ops import grid_sample
 
 OPTIONS = [
@@ -50,7 +51,7 @@ def test_half_precision_keeps_exact_coordinates(dtype, backend, autocast):
     expected = value_and_gradients(F.grid_sample, image.float(), grid.float(), align_corners=False)
     with torch.autocast('cpu', dtype, enabled=autocast):
         actual = value_and_gradients(grid_sample, image, grid, backend=backend)
-    for got, wanted in zip(actual, expected, strict=True):
+    for got, wanted in zip_strict(actual, expected):
         torch.testing.assert_close(got, wanted.to(dtype), rtol=0, atol=0.01 * wanted.abs().max().item())
 
 

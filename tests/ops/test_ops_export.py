@@ -4,6 +4,7 @@ import onnxruntime
 import pytest
 import torch
 
+from mmbatch._versions import zip_strict
 from mmbatch.ops import grid_sample, pad_images
 from mmbatch.structures import PaddedImages
 from tests.ops.exporters import both_exporters, export
@@ -55,12 +56,12 @@ def test_onnx_runtime_equals_eager(module, dynamo, tmp_path):
     if dynamo:
         options = dict(dynamic_shapes=[dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in module.axes])
     else:
-        options = dict(dynamic_axes={name: list(axes) for name, axes in zip(names, module.axes, strict=True)})
+        options = dict(dynamic_axes={name: list(axes) for name, axes in zip_strict(names, module.axes)})
     export(module.eval(), module.inputs(*TRACED), path, input_names=names, dynamo=dynamo, **options)
     session = onnxruntime.InferenceSession(path)
     for sizes in [*OTHERS, (1, 2, 3, 1)]:
         inputs = module.inputs(*sizes)
-        outputs = session.run(None, {name: tensor.numpy() for name, tensor in zip(names, inputs, strict=True)})
+        outputs = session.run(None, {name: tensor.numpy() for name, tensor in zip_strict(names, inputs)})
         torch.testing.assert_close(tuple(map(torch.from_numpy, outputs)), module(*inputs))
 
 

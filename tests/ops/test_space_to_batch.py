@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mmbatch._versions import zip_strict
 from mmbatch.ops import batch_to_space, batch_to_space_shape, block_paddings, space_to_batch, space_to_batch_shape
 from tests.ops.exporters import both_exporters, export
 
@@ -21,7 +22,7 @@ def cases(draw):
     sizes = [draw(st.integers(0, 5)) for _ in blocks]
     shape = [draw(st.integers(1, 2)), *[2] * channels_first, *sizes, *draw(st.lists(st.integers(1, 3), max_size=2))]
     paddings = []
-    for size, block in zip(sizes, blocks, strict=True):
+    for size, block in zip_strict(sizes, blocks):
         side = draw(st.integers(0, 2))
         paddings.append(draw(st.sampled_from([(side, None), (None, side), (side, -(size + side) % block + block)])))
     return torch.randint(100, shape).to(draw(st.sampled_from(DTYPES))), blocks, paddings, channels_first
@@ -31,8 +32,8 @@ def cases(draw):
 def test_entries_are_strided_slices_and_come_back(case):
     x, blocks, paddings, channels_first = case
     crops = block_paddings(x.shape, blocks, paddings, channels_first)
-    for asked, solved, block in zip(paddings, crops, blocks, strict=True):
-        assert all(s < block if a is None else s == a for a, s in zip(asked, solved, strict=True))
+    for asked, solved, block in zip_strict(paddings, crops, blocks):
+        assert all(s < block if a is None else s == a for a, s in zip_strict(asked, solved))
     first = 1 + channels_first
     padded = np.pad(x.to(torch.complex64).numpy(), [(0, 0)] * first + crops + [(0, 0)] * (x.ndim - first - len(crops)))
     phases = itertools.product(*[[slice(start, None, block) for start in range(block)] for block in blocks])

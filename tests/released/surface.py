@@ -53,16 +53,14 @@ def registered():
     importlib.import_module('mmbatch.datasets')
     found = {name: sorted(getattr(registry, name).module_dict) for name in REGISTRIES}
     ours = [name for name, value in FUNCTIONS.module_dict.items() if value.__module__.startswith('mmbatch.')]
-    return found | {'FUNCTIONS': sorted(ours)}
+    return {**found, 'FUNCTIONS': sorted(ours)}
 
 
 def _subcommands(*argv):
     """The parsers of the commands, once the one that ``argv`` names has its arguments."""
     parse = argparse.ArgumentParser.parse_args
-    with (
-        mock.patch.object(argparse.ArgumentParser, 'parse_args', autospec=True, side_effect=parse) as spy,
-        contextlib.suppress(SystemExit),
-    ):
+    spying = mock.patch.object(argparse.ArgumentParser, 'parse_args', autospec=True, side_effect=parse)
+    with spying as spy, contextlib.suppress(SystemExit):
         main([*argv, '--help'])
     return spy.call_args.args[0]._subparsers._group_actions[0].choices
 

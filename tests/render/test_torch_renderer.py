@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import BatchPreprocessor, packed_collate
+from mmbatch._versions import zip_strict
 from mmbatch.plan import LEVELS, ColourTable, Projection, Recolour, Region, Source, Warp
 from mmbatch.render import Normalization, _torch, _torch_layers, _triton_table, render
 from tests.devices import DEVICES, watched
@@ -44,7 +45,7 @@ def test_finished_images_are_exactly_as_in_mmdet(device, layouts, dtype, interle
     with watched(device):
         ours = preprocessor(packed_collate([dict(inputs=image) for image in images]))['inputs']
     expected = torch.full(ours.shape, 7.0)
-    for out, image in zip(expected, images, strict=True):
+    for out, image in zip_strict(expected, images):
         out[:, : image.shape[1], : image.shape[2]] = (image.float().flip(0) - mean) / std
     assert torch.equal(ours.cpu(), expected)
 
@@ -55,7 +56,7 @@ def test_look_ups_agree_with_opencv(hsv):
     image[0] = image[0, :, :1]  # Greys, which have no hue.
     tables = [ColourTable([LEVELS * gain + 9, LEVELS * 0.8, LEVELS * gain], hsv) for gain in (1.0, 1.3)]
     ours = drawn([Recolour(Source(image), table, (70, 90)) for table in tables]).permute(0, 2, 3, 1).numpy()
-    for result, table in zip(ours, tables, strict=True):
+    for result, table in zip_strict(ours, tables):
         expected = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV) if hsv else image, table.values.T[None].copy())
         expected = cv2.cvtColor(expected, cv2.COLOR_HSV2BGR) if hsv else expected
         assert (np.abs(result - expected) > 1.5 * hsv).mean() <= 0.02 * hsv  # OpenCV divides in fixed point.

@@ -28,7 +28,7 @@ def launched(capability, monkeypatch, tmp_path):
     monkeypatch.setenv('TRITON_CACHE_DIR', str(tmp_path))
     with triton_kernel(interpreted=False) as kernel:
         kernels, run = [], kernel.draw.run
-        kernel.draw.run = lambda *args, **options: kernels.append(run(*args, **options | dict(warmup=True)))
+        kernel.draw.run = lambda *args, **options: kernels.append(run(*args, **dict(options, warmup=True)))
         monkeypatch.setattr(_triton, '_kernel', lambda device: kernel)
         yield kernels
 

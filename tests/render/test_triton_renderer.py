@@ -9,6 +9,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mmbatch import BatchPreprocessor, packed_collate
+from mmbatch._versions import zip_strict
 from mmbatch.plan import ColourTable, Computed, Projection, Warp
 from mmbatch.plan._picture import Blend, Recolour, Source
 from mmbatch.render import _triton, render
@@ -121,7 +122,7 @@ def test_a_function_gets_the_pixels_drawn_so_far(device):
 
 def drawn(device, picture):
     outs = torch.full((2, 1, 3, *picture.size), torch.nan, device=device)
-    for out, renderer in zip(outs, ('triton', 'torch'), strict=True):
+    for out, renderer in zip_strict(outs, ('triton', 'torch')):
         render([picture], Normalization((0, 1, 2), (0, 0, 0), (1, 1, 1)), out, renderer)
     return outs
 

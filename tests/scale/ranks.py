@@ -11,7 +11,7 @@ from mmengine.registry import HOOKS, TRANSFORMS
 @TRANSFORMS.register_module()
 def BackgroundOnRankOne():
     keep = get_rank() == 0
-    return lambda results: results if keep else results | dict(instances=[])
+    return lambda results: results if keep else dict(results, instances=[])
 
 
 @HOOKS.register_module()
@@ -32,4 +32,4 @@ class RecordSteps(Hook):
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
         weights = sum(parameter.double().sum().item() for parameter in runner.model.parameters())
         with Path(runner.work_dir, f'rank{get_rank()}.jsonl').open('a') as file:
-            print(json.dumps(self.step | dict(iteration=runner.iter, weights=weights)), file=file)
+            print(json.dumps(dict(self.step, iteration=runner.iter, weights=weights)), file=file)

@@ -1,4 +1,3 @@
-import itertools
 import json
 import os
 import socket
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._versions import pairwise, zip_strict
 from tests.helpers import step
 from tests.narrow import narrow_config
 
@@ -20,18 +20,16 @@ def launch(config, nodes, *arguments):
     with socket.socket() as probe:
         probe.bind(('127.0.0.1', 0))
         port = probe.getsockname()[1]
-    environment = os.environ | dict(PYTHON=sys.executable, PYTHONPATH=str(ROOT), NNODES=str(nodes), PORT=str(port))
-    environment |= dict(CUDA_VISIBLE_DEVICES='', GLOO_SOCKET_IFNAME='lo')
+    environment = dict(os.environ, PYTHON=sys.executable, PYTHONPATH=str(ROOT), NNODES=str(nodes), PORT=str(port))
+    environment.update(CUDA_VISIBLE_DEVICES='', GLOO_SOCKET_IFNAME='lo')
     command = ['bash', ROOT / 'tools/dist_train.sh', config, str(2 // nodes), *arguments]
     logs = [config.with_name(f'node{node}.log') for node in range(nodes)]
     runs = []
     for node, log in enumerate(logs):
         with log.open('w') as file:
-            runs.append(
-                subprocess.Popen(command, env=environment | dict(NODE_RANK=str(node)), stdout=file, stderr=file)
-            )
+            runs.append(subprocess.Popen(command, env=dict(environment, NODE_RANK=str(node)), stdout=file, stderr=file))
     try:
-        for run, log in zip(runs, logs, strict=True):
+        for run, log in zip_strict(runs, logs):
             assert run.wait(timeout=400) == 0, log.read_text()[-4000:]
     finally:
         for run in runs:
@@ -69,4 +67,4 @@ def test_multi_scale_mixing_ema_and_a_rank_without_boxes(tmp_path):
     assert all(step['boxes'] for step in first) and not any(step['boxes'] for step in second)
     sizes = [step['size'] for step in first]
     assert sizes[3:6] == sizes[6:]
-    assert all(one != other for one, other in itertools.pairwise(sizes[:6]))
+    assert all(one != other for one, other in pairwise(sizes[:6]))

@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mmbatch._versions import zip_strict
 from mmbatch.structures import Shape4D
 
 
@@ -56,7 +57,7 @@ def test_arithmetic_is_numpys(a, b):
 
 @given(shapes(0, 5), shapes(-7, 7), shapes(0, 9))
 def test_clip_counts_what_is_inside(shape, offset, sub_shape):
-    inside = [len(set(range(n)) & set(range(o, o + s))) for n, o, s in zip(shape, offset, sub_shape, strict=True)]
+    inside = [len(set(range(n)) & set(range(o, o + s))) for n, o, s in zip_strict(shape, offset, sub_shape)]
     assert list(shape.clip(offset, sub_shape)) == inside
 
 

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import Labels, typed_collate
+from mmbatch._versions import zip_strict
 from mmbatch.structures import TypedBatch
 
 tv = pytest.importorskip('torchvision.tv_tensors')
@@ -90,9 +91,9 @@ def test_select_equals_indexing_each_sample(name, layout, seed):
     samples = [make(name, *entry, rng) for entry in layout]
     keeps = [rng.random(count) < 0.5 for count, _ in layout]
     selected = TypedBatch.from_samples(samples).select(np.concatenate(keeps))
-    expected = [sample[keep] for sample, keep in zip(samples, keeps, strict=True)]
+    expected = [sample[keep] for sample, keep in zip_strict(samples, keeps)]
     if isinstance(samples[0], tv.TVTensor):
-        expected = [tv.wrap(rows, like=sample) for rows, sample in zip(expected, samples, strict=True)]
+        expected = [tv.wrap(rows, like=sample) for rows, sample in zip_strict(expected, samples)]
     assert content(selected) == content(expected)
     assert selected.offsets.diff().tolist() == [keep.sum() for keep in keeps]
 

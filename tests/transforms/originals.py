@@ -73,14 +73,11 @@ def assert_renderers_agree(results, twins, seed=0, atol=1.01):
     batch = packed_collate([PackDetInputs()(copy.deepcopy(each)) for each in results])
     for renderer, device in (('torch', 'cpu'), ('torch', 'meta'), ('triton', 'cpu')):
         preprocessor = BatchPreprocessor(transforms=twins, renderer=renderer).to(device)
-        with (
-            mock.patch.object(Clock, 'context', return_value=Context(True, np.random.default_rng(seed))),
-            triton_kernel(True)
-            if renderer == 'triton'
-            else watched(device)
-            if device == 'meta'
-            else contextlib.nullcontext(),
-        ):
+        if renderer == 'triton':
+            setting = triton_kernel(True)
+        else:
+            setting = watched(device) if device == 'meta' else contextlib.nullcontext()
+        with mock.patch.object(Clock, 'context', return_value=Context(True, np.random.default_rng(seed))), setting:
             images = preprocessor(batch, True)['inputs']
         torch.testing.assert_close(getattr(images, 'values_on_host', images), expected, atol=atol, rtol=0)
 

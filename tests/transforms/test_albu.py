@@ -45,12 +45,12 @@ def test_each_transform_has_its_own_probability():
         (dict(transforms=[dict(type='HorizontalFlip')]), 'HorizontalFlip may change more'),
         (dict(transforms=[dict(type='ToFloat')]), 'ToFloat may change more'),
         (dict(transforms=[dict(type='OneOf', transforms=CERTAIN)]), 'OneOf may change more'),
-        (dict(bbox_params=BOXES | dict(min_area=4)), 'it drops boxes'),
+        (dict(bbox_params=dict(BOXES, min_area=4)), 'it drops boxes'),
     ],
 )
 def test_only_an_albu_that_changes_nothing_but_pixels_is_fused(changes, said):
     pytest.importorskip('albumentations')
-    cfg = config(coco(RESIZE, dict(type='Albu', transforms=CERTAIN, bbox_params=BOXES) | changes, FLIP))
+    cfg = config(coco(RESIZE, {'type': 'Albu', 'transforms': CERTAIN, 'bbox_params': BOXES, **changes}, FLIP))
     assert said in fuse(cfg)
     assert len(outline(cfg.train_dataloader.dataset.pipeline)) == (3 if changes else 1)
 

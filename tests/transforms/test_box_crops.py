@@ -20,7 +20,7 @@ PPYOLOE = [('PPYOLOERandomDistort', ALWAYS), ('Expand', dict(mean=(1, 99, 200), 
 def sample(count=8, size=(64, 96), masks=None, **options):
     results = loaded(1, size, masks, **options)
     rows = {key: results[key][:count] for key in results if key.startswith('gt_') and key != 'gt_seg_map'}
-    return results | rows | dict(img=results['img'].astype(np.float32))
+    return {**results, **rows, 'img': results['img'].astype(np.float32)}
 
 
 @pytest.mark.parametrize('share', [0.3, 0.55, 0.85])
@@ -41,7 +41,7 @@ def test_ssds_equals_mmdets(share, count, masks, clip):
         ('PPYOLOERandomCrop', dict(aspect_ratio=None, allow_no_crop=False)),
         ('PPYOLOERandomCrop', dict(thresholds=[0.02, 0.01, 0.9], cover_all_box=True, scaling=[0.6, 1])),
         ('RandomCenterCropPad', CENTRE),
-        ('RandomCenterCropPad', CENTRE | dict(border=48, to_rgb=False, bbox_clip_border=False)),
+        ('RandomCenterCropPad', dict(CENTRE, border=48, to_rgb=False, bbox_clip_border=False)),
     ],
 )
 def test_the_others_equal_their_originals(name, arguments, count, share):
@@ -55,7 +55,7 @@ def test_the_others_equal_their_originals(name, arguments, count, share):
         ('MinIoURandomCrop', dict(min_ious=(0.01, 0.02)), 4),
         ('PPYOLOERandomCrop', dict(num_attempts=8), 3),
         ('PPYOLOERandomCrop', dict(aspect_ratio=None, thresholds=[0.02], cover_all_box=True, num_attempts=5), 2),
-        ('RandomCenterCropPad', CENTRE | dict(crop_size=(20, 16), border=4), 2),
+        ('RandomCenterCropPad', dict(CENTRE, crop_size=(20, 16), border=4), 2),
     ],
 )
 def test_the_draws_have_the_originals_distribution(name, arguments, count):
@@ -75,10 +75,8 @@ def test_only_the_pixels_that_show_are_distorted():
     steps = [step('PhotoMetricDistortion'), step('RandomFlip', prob=1.0), step('RandomCenterCropPad', **CENTRE)]
     results, images, sizes = loaded(1, (128, 192)), [], []
     for narrowed in (_box_crops.narrowed, lambda picture, box: picture):
-        with (
-            mock.patch.object(_box_crops, 'narrowed', narrowed),
-            mock.patch.object(_distortion, '_in_bands', wraps=_distortion._in_bands) as distort,
-        ):
+        spying = mock.patch.object(_distortion, '_in_bands', wraps=_distortion._in_bands)
+        with mock.patch.object(_box_crops, 'narrowed', narrowed), spying as distort:
             images.append(fused([results], *steps, rng=np.random.default_rng(1))['img'])
         sizes.append(distort.call_args.args[0].numel())
     np.testing.assert_allclose(*images, atol=1e-3)
@@ -91,5 +89,5 @@ def test_the_renderers_agree():
 
 
 def test_a_box_that_no_window_reaches_drops_the_sample():
-    results = sample(1, (400, 400)) | dict(gt_bboxes=HorizontalBoxes([[0.0, 0, 4, 4]]))
+    results = dict(sample(1, (400, 400)), gt_bboxes=HorizontalBoxes([[0.0, 0, 4, 4]]))
     assert Fused([step('RandomCenterCropPad', crop_size=(20, 20))])(results) is None

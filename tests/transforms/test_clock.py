@@ -115,7 +115,7 @@ class RandomLoadText:
         self.class_texts = class_texts
 
     def __call__(self, results):
-        return results | dict(texts=[random.choice(names) for names in self.class_texts])
+        return dict(results, texts=[random.choice(names) for names in self.class_texts])
 
 
 @pytest.mark.parametrize('synonyms', [[], ['disc']])

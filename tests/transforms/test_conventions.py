@@ -42,10 +42,8 @@ class Swirl(NamedTuple):
 @pytest.mark.parametrize(('renderer', 'module'), [('cpu', '_cpu'), ('torch', '_torch'), ('triton', '_triton_table')])
 def test_a_renderer_refuses_a_step_that_it_does_not_know(renderer, module):
     picture = Warp(Source(torch.zeros(1, 4, 4)), Projection.scaling((4, 4), 2), (0,))
-    with (
-        mock.patch(f'mmbatch.render.{module}.compile_picture', return_value=[Swirl()]),
-        pytest.raises(TypeError, match='Swirl'),
-    ):
+    unknown = mock.patch(f'mmbatch.render.{module}.compile_picture', return_value=[Swirl()])
+    with unknown, pytest.raises(TypeError, match='Swirl'):
         render([picture], Normalization((0,), (0,), (1,)), torch.empty(1, 1, 4, 4), renderer)
 
 

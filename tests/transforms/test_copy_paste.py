@@ -11,6 +11,7 @@ from mmdet.structures.mask import PolygonMasks
 from scipy.stats import ks_2samp
 
 from mmbatch import Fused
+from mmbatch._versions import zip_strict
 from mmbatch.plan import Paste, Projection, Source, Stencil, Warp
 from mmbatch.render import draw
 from tests.helpers import step
@@ -36,8 +37,9 @@ def shapes(seed, kind, size=SIZE):
     masks = polygons if kind == 'polygon' else bitmaps
     image = np.repeat((bitmaps.masks * labels[:, None, None]).max(axis=0)[..., None], 3, axis=2).astype(np.uint8)
     targets = dict(gt_bboxes=masks.get_bboxes('hbox'), gt_bboxes_labels=labels, gt_masks=masks)
-    return dict(img=image, img_shape=size, ori_shape=size, img_path=f'{seed}.png', **targets) | dict(
-        gt_ignore_flags=labels % 5 == 0
+    return dict(
+        dict(img=image, img_shape=size, ori_shape=size, img_path=f'{seed}.png', **targets),
+        gt_ignore_flags=labels % 5 == 0,
     )
 
 
@@ -73,7 +75,7 @@ def test_every_mask_and_box_agrees_with_what_is_visible(twin, after, kind):
         covered += ((first['img'] > 0) & (mine['img'] != first['img'])).sum()
 
         images, samples = preprocessed([first, partner], [twin, *after], np.random.default_rng(seed))
-        for image, sample in zip(images, samples, strict=True):
+        for image, sample in zip_strict(images, samples):
             groups = sample.gt_instances, sample.ignored_instances
             boxes, labels = (torch.cat([group.get(name) for group in groups]) for name in ('bboxes', 'labels'))
             assert_agree_with_what_shows(image[0], boxes, labels, groups[0].masks.cat([g.masks for g in groups]), exact)
@@ -82,7 +84,7 @@ def test_every_mask_and_box_agrees_with_what_is_visible(twin, after, kind):
 
 def by_label(results):
     order = np.argsort(results['gt_bboxes_labels'], kind='stable')
-    return results | {key: value[order] for key, value in results.items() if key.startswith('gt_')}
+    return {**results, **{key: value[order] for key, value in results.items() if key.startswith('gt_')}}
 
 
 @pytest.mark.parametrize('share', [0.05, *SHARES])
@@ -92,8 +94,8 @@ def test_simple_copy_paste_equals_mmdets(arguments, share):
     partner['gt_ignore_flags'].sort()  # A preprocessor gets the rows to ignore apart, and counts them last.
     stock = original('CopyPaste', arguments)
     with Fixed(share).patched():
-        theirs = stock(copy.deepcopy(first | dict(mix_results=[partner])))
-    theirs = by_label(theirs | dict(img=theirs['img'].astype(np.uint8)))  # mmdet's leaves int64.
+        theirs = stock(copy.deepcopy(dict(first, mix_results=[partner])))
+    theirs = by_label(dict(theirs, img=theirs['img'].astype(np.uint8)))  # mmdet's leaves int64.
     assert_same_results(fused([partner, first], step('CopyPaste', **arguments), rng=Fixed(share)), theirs, 1e-9)
     images, samples = preprocessed([first, partner], [step('CopyPaste', **arguments)], Fixed(share))
     assert_twins(images[0], samples[0], theirs)
@@ -106,7 +108,7 @@ class Pair:
         return 2
 
     def __getitem__(self, index):
-        return loaded(index, (32, 48), 'bitmap') | dict(img_path=str(index))
+        return dict(loaded(index, (32, 48), 'bitmap'), img_path=str(index))
 
 
 def test_simple_copy_paste_has_mmdets_distribution():
@@ -117,7 +119,7 @@ def test_simple_copy_paste_has_mmdets_distribution():
     twin, stock = Fused([step('CopyPaste', mask_occluded_thr=30)]), original('CopyPaste', dict(mask_occluded_thr=30))
     twin(Pair()[1])
     mine = [features(twin(Pair()[0])) for _ in range(200)]
-    theirs = [features(stock(Pair()[0] | dict(mix_results=[Pair()[1]]))) for _ in range(200)]
+    theirs = [features(stock(dict(Pair()[0], mix_results=[Pair()[1]]))) for _ in range(200)]
     assert ks_2samp(mine, theirs, method='asymp').pvalue.min() > 1e-3
 
 
@@ -151,8 +153,8 @@ def test_yolov5s_has_mmyolos_distribution():
 def test_mmyolo_can_fill_a_mask_that_is_split_or_has_a_hole():
     boxes = [(4, 20, 60, 40), (110, 8, 120, 52), (144, 26, 150, 32)]
     masks = PolygonMasks([[np.array([a, b, c, b, c, d, a, d], float)] for a, b, c, d in boxes], 60, 160)
-    results = loaded(1, (60, 160)) | dict(gt_masks=masks, gt_bboxes=masks.get_bboxes('hbox'))
-    results |= dict(gt_bboxes_labels=np.arange(3), gt_ignore_flags=np.zeros(3, bool))
+    results = dict(loaded(1, (60, 160)), gt_masks=masks, gt_bboxes=masks.get_bboxes('hbox'))
+    results.update(gt_bboxes_labels=np.arange(3), gt_ignore_flags=np.zeros(3, bool))
     pasted = Fused([step('YOLOv5CopyPaste', prob=1.0)])(results)
     assert pasted['gt_masks'].areas[0] == pytest.approx(56 * 20 - 10 * 20 - 6 * 6)
     filled = original('Polygon2Mask', dict(downsample_ratio=1, mask_overlap=False))(pasted)['gt_masks'][0]

@@ -23,7 +23,7 @@ def noise(size=(48, 256)):
     image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
     image[:3] //= 12
     image[3] = image[3, :, :1]
-    return loaded(1, size) | dict(img=image)
+    return dict(loaded(1, size), img=image)
 
 
 class Flagged(Fixed):
@@ -55,7 +55,7 @@ def test_ppyoloes_equals_mmyolos(share, count):
     configs = {
         f'{kind}_cfg': dict(min=0.3, max=1.9, prob=0.9) for kind in ('hue', 'saturation', 'brightness', 'contrast')
     }
-    assert_equals_original([(NAMES[1], configs | dict(num_distort_func=count))], noise(), Fixed(share))
+    assert_equals_original([(NAMES[1], dict(configs, num_distort_func=count))], noise(), Fixed(share))
 
 
 @pytest.mark.parametrize('name', NAMES)

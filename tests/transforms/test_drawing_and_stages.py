@@ -41,7 +41,7 @@ def test_stages_switch(hub, clock, by_epoch):
     ]
     preprocessor, heights = BatchPreprocessor(transforms=stages), []
     for now in range(4):
-        hub.update_info_dict(dict(seed=0, iter=99, epoch=99) | {clock: now})
+        hub.update_info_dict({'seed': 0, 'iter': 99, 'epoch': 99, clock: now})
         heights.append(preprocessor(packed_collate([make_item()]), True)['inputs'].shape[2])
     assert heights == [8, 8, 16, 32]
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from mmdet.structures.mask import BitmapMasks
 from mmengine.structures import InstanceData, PixelData
 
+from mmbatch._versions import zip_strict
 from tests.helpers import box_masks, make_item, step, transform
 
 BLACK = dict(border_val=0)
@@ -68,13 +69,13 @@ def box_region(box, size, margin):
 
 
 def check(images, samples, threshold=120):
-    for image, sample in zip(images.float().numpy(), samples, strict=True):
+    for image, sample in zip_strict(images.float().numpy(), samples):
         truth, size = sample.gt_instances, image.shape[1:]
         masks = truth.masks.to_ndarray().astype(bool)
         assert masks.shape == (len(truth), *size)
         for label in range(CHANNELS - 1):
             assert_regions_agree(image[label] > threshold, masks[truth.labels.numpy() == label].any(axis=0))
-        rows = zip(truth.bboxes.numpy(), masks, truth.keypoints.numpy(), truth.keypoints_visible.numpy(), strict=True)
+        rows = zip_strict(truth.bboxes.numpy(), masks, truth.keypoints.numpy(), truth.keypoints_visible.numpy())
         for index, (box, mask, keypoints, visible) in enumerate(rows):
             assert not (mask & ~box_region(box, size, 1)).any(), 'the box misses part of the mask'
             bounds = truth.masks[index].get_bboxes('hbox').tensor[0].numpy()
@@ -121,9 +122,9 @@ def test_keypoints_show_the_place_they_started_at(chain, sizes, seed):
         image = torch.stack([x, y, torch.ones(size)])
         items.append(make_item(size, [[0, 0, *size[::-1]]], image=image, **columns))
     images, samples = transform(items, *chain, flip_indices=range(9))
-    for image, sample, item in zip(images.numpy(), samples, items, strict=True):
+    for image, sample, item in zip_strict(images.numpy(), samples, items):
         moved, start = sample.gt_instances, item['data_samples'].gt_instances.keypoints[0].numpy()
-        for point, origin, visible in zip(moved.keypoints[0].numpy(), start, moved.keypoints_visible[0], strict=True):
+        for point, origin, visible in zip_strict(moved.keypoints[0].numpy(), start, moved.keypoints_visible[0]):
             *shown, covered = cv2.getRectSubPix(image.transpose(1, 2, 0).copy(), (1, 1), (point - 0.5).tolist())[0, 0]
             if visible and covered > 0.999:
                 np.testing.assert_allclose(shown, origin, atol=1)
@@ -134,7 +135,7 @@ def test_keypoints_show_the_place_they_started_at(chain, sizes, seed):
 def test_boxes_without_masks_stay_tight(chain, sizes, seed):
     torch.manual_seed(seed)
     images, samples = transform(painted(sizes, seed, None), *chain)
-    for image, sample in zip(images.numpy(), samples, strict=True):
+    for image, sample in zip_strict(images.numpy(), samples):
         for label in range(CHANNELS - 1):
             boxes = sample.gt_instances.bboxes[sample.gt_instances.labels == label].numpy()
             filled = sum((box_region(box, image.shape[1:], 0) for box in boxes), np.zeros(image.shape[1:])) > 0
@@ -149,7 +150,7 @@ def test_semantic_map_and_padding_mask(chain, sizes, seed, place):
     for index, item in enumerate(items):
         item['data_samples'].gt_sem_seg = PixelData(sem_seg=(item['inputs'][index : index + 1] > 0) * (index + 1))
     chain = [*chain[:place], step('PadToBlock', block_size=32, padding_mask=True), *chain[place:]]
-    for image, sample in zip(*transform(items, *chain), strict=True):
+    for image, sample in zip_strict(*transform(items, *chain)):
         classes = sample.gt_sem_seg.sem_seg[0]
         assert classes.dtype == torch.int64
         assert_regions_agree(sample.padding_mask.numpy(), (image[-1] < 120).numpy())

@@ -11,7 +11,7 @@ from tests.transforms.test_twins import loaded
 )
 def test_it_equals_mmdets(arguments, masks):
     size = (64, 96) if masks else (61, 96)  # mmdet rounds the size of masks up where it rounds the image's down.
-    arguments = arguments | dict(scale_factor=1.5) if masks and 'scale_factor' in arguments else arguments
+    arguments = dict(arguments, scale_factor=1.5) if masks and 'scale_factor' in arguments else arguments
     assert_equals_original([('FixScaleResize', arguments)], loaded(1, size, masks), Fixed(0.5), pixels=1)
 
 

@@ -18,6 +18,7 @@ from mmengine.runner import Runner
 
 import mmbatch
 from mmbatch import BatchPreprocessor, Fused, packed_collate
+from mmbatch._versions import zip_strict
 from mmbatch.plan import sources
 from tests.helpers import assert_same, make_item, step
 from tests.transforms import test_everything_follows as follows
@@ -58,10 +59,10 @@ def assert_same_results(ours, theirs, pixels=1.5):
 
 @pytest.mark.parametrize(('name', 'arguments'), [*SINGLE, *(('RandomAffine', each) for each in AFFINE)])
 def test_results_equal_the_stock_steps(name, arguments):
-    for share, masks in zip(SHARES * 2, ['bitmap', 'polygon'] * 3, strict=True):
+    for share, masks in zip_strict(SHARES * 2, ['bitmap', 'polygon'] * 3):
         affine = name == 'RandomAffine'  # mmdet's moves only boxes.
         results = loaded(1, (128, 192)) if affine else loaded(1, (64, 96), masks, semantic=True)
-        results |= dict(mine={'kept': [1, 2]}, img_path='a.jpg')
+        results.update(mine={'kept': [1, 2]}, img_path='a.jpg')
         ours = fused([results], step(name, **arguments), rng=Fixed(share))
         with Fixed(share).patched():
             assert_same_results(ours, build(name, arguments)(results))
@@ -83,7 +84,7 @@ def test_mixing_equals_the_stock_steps(name, arguments, masks, share):
 
 
 def test_a_mosaic_that_is_enlarged_is_as_sharp_as_stock():
-    results = loaded(1, (96, 96)) | dict(img=np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8))
+    results = dict(loaded(1, (96, 96)), img=np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8))
     steps = [('CachedMosaic', dict(img_scale=(40, 40))), ('Resize', dict(scale=(140, 140)))]
     ours = fused([results], *(step(name, **arguments) for name, arguments in steps), rng=Fixed(0.5))
     mosaic, resize = (build(*each) for each in steps)
@@ -159,7 +160,7 @@ def test_bad_results_are_named():
     with pytest.raises(ValueError, match=r"a\.jpg.*'img'.*between loading and packing"):
         flip(dict(img_path='a.jpg'))
     with pytest.raises(ValueError, match=r"a\.jpg has .*'gt_bboxes': 8, 'gt_bboxes_labels': 3"):
-        flip(loaded(1, (8, 8)) | dict(img_path='a.jpg', gt_bboxes_labels=np.arange(3)))
+        flip(dict(loaded(1, (8, 8)), img_path='a.jpg', gt_bboxes_labels=np.arange(3)))
 
 
 @pytest.mark.parametrize('name', ['CachedMosaic', 'CachedMixUp', 'Mosaic', 'MixUp'])
@@ -203,7 +204,7 @@ class Numbered(BaseDataset):
     """Sample ``i`` has the labels from ``10 * i``."""
 
     def load_data_list(self):
-        return [loaded(index, (24, 32)) | dict(img_path=f'{index}.jpg') for index in range(12)]
+        return [dict(loaded(index, (24, 32)), img_path=f'{index}.jpg') for index in range(12)]
 
 
 @pytest.mark.parametrize(('partners', 'whole'), [('cache', False), ('dataset', True)])
@@ -280,7 +281,9 @@ def test_any_chain_in_one_step_or_two(chain, cut, sizes, seed, masks):
         results = dict(
             img=item['inputs'].permute(1, 2, 0).numpy(), flip_indices=[1, 0, 3, 2], gt_bboxes_labels=truth.labels
         )
-        results |= {f'gt_{name}': truth.get(name) for name in ('bboxes', 'masks', 'keypoints', 'keypoints_visible')}
+        results.update(
+            {f'gt_{name}': truth.get(name) for name in ('bboxes', 'masks', 'keypoints', 'keypoints_visible')}
+        )
         results = steps[1](steps[0](results))
         truth = type(truth)(labels=results['gt_bboxes_labels'], bboxes=results['gt_bboxes'].tensor)
         truth.set_data({name: results[f'gt_{name}'] for name in ('masks', 'keypoints', 'keypoints_visible')})

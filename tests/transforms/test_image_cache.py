@@ -125,7 +125,7 @@ def test_damaged_and_foreign_entries_are_decoded_again(root):
         lambda data: data[:40] + data[4136:8232] + data[40:4136] + data[8232:],
         lambda data: paths[-1].read_bytes(),
     ]
-    for path, damage in zip(paths, damages, strict=False):
+    for path, damage in zip(paths, damages):
         path.write_bytes(damage(path.read_bytes()))
     assert [epoch(root), epoch(root)] == [len(damages), 0]
 

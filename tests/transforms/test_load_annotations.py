@@ -11,6 +11,7 @@ from mmdet.structures.mask import BitmapMasks
 from pycocotools import mask as coco
 
 from mmbatch import BatchPreprocessor, LoadAnnotations, PackDetInputs, packed_collate
+from mmbatch._versions import zip_strict
 from tests.helpers import assert_same, step
 from tests.transforms.originals import original
 from tests.transforms.test_fused import fused
@@ -31,7 +32,7 @@ def both(masks, **arguments):
 
 
 def read(results):
-    assert isinstance(results['gt_masks'].masks, np.ndarray | list)
+    assert isinstance(results['gt_masks'].masks, (np.ndarray, list))
     return results
 
 
@@ -82,7 +83,7 @@ def test_other_steps_find_ordinary_masks(use):
 
 def test_the_model_gets_the_same_and_nothing_unpacks_them_on_the_way():
     steps, batches = [step('Resize', scale_factor=1.7), step('CopyPaste'), step('RandomFlip', prob=1.0)], []
-    for results, partner in zip(both(SHAPES), both(SHAPES[::-1]), strict=True):
+    for results, partner in zip_strict(both(SHAPES), both(SHAPES[::-1])):
         partner['img_path'] = 'b.jpg'
         steps[1]['partners'] = 'step'
         item = PackDetInputs()(fused([partner, results], *steps, rng=np.random.default_rng(3)))

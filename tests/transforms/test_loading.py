@@ -13,6 +13,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from mmbatch import LoadShrunkImage
+from mmbatch._versions import zip_strict
 from mmbatch.loading._run_lengths import resized_code, run_lengths
 from mmbatch.transforms._detail import ANY_SIZE, Detail
 
@@ -130,7 +131,7 @@ def test_what_cannot_be_loaded_or_shrunk_is_named(tmp_path):
     with pytest.raises(ValueError, match=r'proposals of .*a\.jpg'):
         run([shrunk(scale=(64, 64))], dict(sample, proposals={}))
     with pytest.raises(ValueError, match=r'a\.jpg is \(480, 800\).* mask of \[800, 480\]'):
-        run([shrunk([ANNOTATIONS], scale=(64, 64))], photo(tmp_path / 'b.jpg', orientation=6) | dict(img_path=path))
+        run([shrunk([ANNOTATIONS], scale=(64, 64))], dict(photo(tmp_path / 'b.jpg', orientation=6), img_path=path))
     with pytest.raises(ValueError, match='with_seg=True'):
         run([shrunk([dict(ANNOTATIONS, with_seg=True)], scale=(64, 64))], sample)
     for content in (b'', path.read_bytes()[:100]):
@@ -147,9 +148,7 @@ SIZES = st.tuples(st.integers(1, 90), st.integers(1, 90))
 def test_a_code_is_resized_as_its_mask_would_be(size, new, share):
     mask = np.random.default_rng(0).random(size) < share
     code = resized_code(coco_mask.encode(np.asfortranarray(mask)), new)
-    rows, columns = (
-        (2 * np.arange(after) + 1) * before // (2 * after) for before, after in zip(size, new, strict=True)
-    )
+    rows, columns = ((2 * np.arange(after) + 1) * before // (2 * after) for before, after in zip_strict(size, new))
     np.testing.assert_array_equal(coco_mask.decode(coco_mask.frPyObjects(code, *new)), mask[rows][:, columns])
 
 

@@ -12,7 +12,7 @@ both = pytest.mark.parametrize('mix', [MOSAIC, MIXUP])
 
 @both
 def test_batches_of_two_find_partners_in_a_bounded_cache(mix):
-    preprocessor = BatchPreprocessor(transforms=[mix | dict(max_cached_images=6, random_pop=False)])
+    preprocessor = BatchPreprocessor(transforms=[dict(mix, max_cached_images=6, random_pop=False)])
     ages = set()
     for first in range(0, 80, 2):
         items = [make_item(boxes=1, labels=torch.tensor([number])) for number in (first, first + 1)]
@@ -26,7 +26,7 @@ def test_batches_of_two_find_partners_in_a_bounded_cache(mix):
 def test_uncached_twins_take_partners_as_loaded():
     items = [make_item(boxes=1, seed=seed) for seed in range(2)]
     counts = [
-        len(transform(items, MOSAIC, MIXUP | dict(type=f'mmbatch.{name}'))[1][0].gt_instances)
+        len(transform(items, MOSAIC, dict(MIXUP, type=f'mmbatch.{name}'))[1][0].gt_instances)
         for name in ('MixUp', 'CachedMixUp')
     ]
     assert counts == [4 + 1, 4 + 4]
@@ -86,7 +86,7 @@ def test_what_cannot_be_merged_is_an_error(mix, first, second, message):
 
 @pytest.mark.parametrize('name', ['MixUp', 'CachedMixUp'])
 def test_the_cache_does_not_see_what_a_head_does_to_the_boxes(name):
-    preprocessor = BatchPreprocessor(transforms=[MIXUP | step(name, flip_ratio=1, prob=0)])
+    preprocessor = BatchPreprocessor(transforms=[{**MIXUP, **step(name, flip_ratio=1, prob=0)}])
     (unmixed,) = preprocessor(packed_collate([make_item(boxes=[[1, 2, 8, 9]])]), True)['data_samples']
     unmixed.gt_instances.bboxes.mul_(2)  # As BatchSyncRandomResize does.
     preprocessor.transforms.transforms[0].prob = 1

@@ -45,7 +45,7 @@ def test_an_edit_in_place_does_not_reach_the_loaded_image():
 @pytest.mark.parametrize('dtype', [np.uint8, np.uint16, np.float32])
 def test_every_renderer_and_a_device_give_the_same(dtype):
     results = [loaded(seed, (12, 16)) for seed in (1, 2)]
-    results = [each | dict(img=each['img'].astype(dtype)) for each in results]
+    results = [dict(each, img=each['img'].astype(dtype)) for each in results]
     assert_renderers_agree(results, [AROUND[0], BLUR, AROUND[1], INVERT])
 
 
@@ -58,7 +58,7 @@ def test_floats_are_rounded_and_clipped_as_the_source_needs(dtype, expected):
 
 def test_each_image_has_its_own_draw_and_a_seed_repeats_them():
     noise = Applies(lambda image, rng: torch.full_like(image, rng.integers(1, 256)), prob=0.5)
-    results = [loaded(1, (4, 4)) | dict(img=np.zeros((4, 4, 3), np.uint8))] * 40
+    results = [dict(loaded(1, (4, 4)), img=np.zeros((4, 4, 3), np.uint8))] * 40
     one, other = (preprocessed(results, [noise], np.random.default_rng(0))[0] for _ in range(2))
     assert torch.equal(one, other)
     assert 10 < one[:, 0, 0, 0].count_nonzero() < 30 and len(one.unique()) > 10
@@ -76,4 +76,4 @@ def test_a_models_apply_visits_it_and_does_not_call_its_apply():
 @pytest.mark.parametrize('function', [lambda image, rng: image[:, 1:], lambda image, rng: None])
 def test_a_bad_result_names_the_transform_and_the_sample(function):
     with pytest.raises(ValueError, match=r'Applies.*a\.png'):
-        Fused([Applies(function)])(loaded(1, (4, 4)) | dict(img_path='a.png'))
+        Fused([Applies(function)])(dict(loaded(1, (4, 4)), img_path='a.png'))

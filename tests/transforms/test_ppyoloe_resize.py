@@ -21,7 +21,7 @@ MODES = ['nearest', 'bilinear', 'bicubic', 'area']
 def test_the_model_gets_what_mmyolos_preprocessor_gives(mode, dtype):
     pytest.importorskip('mmyolo')
     items = [make_item(size, seed=seed) for seed, size in enumerate([(20, 30), (64, 64), (150, 47)])]
-    items = [item | dict(inputs=item['inputs'].to(dtype)) for item in items]
+    items = [dict(item, inputs=item['inputs'].to(dtype)) for item in items]
     arguments = dict(random_size_range=(60, 70), random_interp=False, interp_mode=mode)
     preprocessor = BatchPreprocessor(
         transforms=[step('PPYOLOEBatchRandomResize', **arguments)], output='flat', **NORMALISE

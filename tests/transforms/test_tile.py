@@ -7,6 +7,7 @@ from mmdet.structures.mask import PolygonMasks
 from mmengine.structures import InstanceData, PixelData
 
 from mmbatch import BatchTransforms, typed_collate
+from mmbatch._versions import zip_strict
 from mmbatch.ops import batch_to_space, space_to_batch
 from tests.helpers import NORMALISE, assert_same, make_item, step, transform
 
@@ -43,14 +44,14 @@ def test_tiles_are_equal_crops_that_cover_the_image(size, tile, data):
     images, samples = transform([item], step('Tile', tile_size=tile, overlap=overlap))
     assert images.shape[2:] == tile
     covered = torch.zeros(size, dtype=torch.bool)
-    for image, sample, (left, top) in zip(images, samples, corners(samples), strict=True):
+    for image, sample, (left, top) in zip_strict(images, samples, corners(samples)):
         height, width = sample.img_shape
         assert torch.equal(
             image[:, :height, :width], item['inputs'][:, top : top + tile[0], left : left + tile[1]].float()
         )
         covered[top : top + height, left : left + width] = True
     assert covered.all()
-    for starts, side in zip(np.array(corners(samples)).T, tile[::-1], strict=True):
+    for starts, side in zip_strict(np.array(corners(samples)).T, tile[::-1]):
         assert (np.diff(np.unique(starts)) <= side - overlap).all()
 
 
@@ -112,7 +113,7 @@ def test_keypoints_and_semantic_maps_follow():
     item = with_everything()
     _, samples = transform([item], step('Tile', tile_size=24, overlap=0.25, min_visible=0))
     whole = item['data_samples']
-    for sample, (left, top) in zip(samples, corners(samples), strict=True):
+    for sample, (left, top) in zip_strict(samples, corners(samples)):
         assert torch.equal(sample.gt_sem_seg.sem_seg, whole.gt_sem_seg.sem_seg[:, top : top + 24, left : left + 24])
         truth = sample.gt_instances
         assert torch.equal(truth.keypoints + torch.tensor([left, top]), whole.gt_instances.keypoints[truth.labels])
@@ -148,7 +149,7 @@ AFTER = [
 ]
 
 
-@pytest.mark.parametrize(('before', 'after'), list(zip(BEFORE, AFTER, strict=True)))
+@pytest.mark.parametrize(('before', 'after'), list(zip_strict(BEFORE, AFTER)))
 def test_it_composes(before, after):
     items = [make_item((80, 100), [(10, 12, 44, 40), (56, 30, 90, 70)], 'bitmap', seed) for seed in range(2)]
     for item in items:  # Objects are white on black, so the pixels say where the targets must be.
@@ -156,10 +157,10 @@ def test_it_composes(before, after):
         item['inputs'] = item['inputs'].expand(3, -1, -1)
     images, samples = transform(items, *before, step('Tile', tile_size=48, min_visible=0), *after, pad_mask=True)
     assert len(images) > 2 * len(items)
-    for image, sample in zip(images, samples, strict=True):
+    for image, sample in zip_strict(images, samples):
         masks = sample.gt_instances.masks.to_tensor(torch.bool, 'cpu')
         assert masks.any(0)[image[0] > 250].all() and not masks.any(0)[image[0] < 5].any()
-        for mask, box in zip(masks, sample.gt_instances.bboxes, strict=True):
+        for mask, box in zip_strict(masks, sample.gt_instances.bboxes):
             if len(points := mask.nonzero().flip(1).float()):
                 torch.testing.assert_close(box, torch.cat([points.amin(0), points.amax(0) + 1]), atol=1.5, rtol=0)
 
@@ -206,7 +207,7 @@ def test_space_to_batch_is_the_op_on_images_and_maps(blocks, renderer):
 
     def planes(images, samples):
         maps = [(torch.from_numpy(s.gt_instances.masks.masks), s.gt_sem_seg.sem_seg) for s in samples]
-        return torch.stack([torch.cat([image, *own]) for image, own in zip(images, maps, strict=True)]).float()
+        return torch.stack([torch.cat([image, *own]) for image, own in zip_strict(images, maps)]).float()
 
     expected = planes([item['inputs'] for item in items], [item['data_samples'] for item in items])
     for block in blocks:

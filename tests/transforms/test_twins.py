@@ -14,6 +14,7 @@ from mmengine.registry import DefaultScope
 from scipy.stats import ks_2samp
 
 from mmbatch import BatchPreprocessor, packed_collate
+from mmbatch._versions import zip_strict
 from mmbatch.recipes._clock import Clock
 from mmbatch.transforms import PackDetInputs
 from mmbatch.transforms._context import Context
@@ -80,7 +81,7 @@ def build(name, arguments):
 def assert_near(one, other):
     """Equal but for one pixel at the edges: mmcv's nearest neighbour rounds down, and ours rounds."""
     assert one.shape == other.shape
-    for first, second in zip(one, other, strict=True):
+    for first, second in zip_strict(one, other):
         assert not cv2.erode((first != second).astype(np.uint8), np.ones((3, 3), np.uint8), borderValue=0).any()
 
 
@@ -129,7 +130,7 @@ SHARES = [0.15, 0.55, 0.85]
 
 @pytest.mark.parametrize(('name', 'arguments'), SINGLE)
 def test_single_image_twins(name, arguments):
-    for share, masks in zip(SHARES * 2, ['bitmap', 'polygon'] * 3, strict=True):
+    for share, masks in zip_strict(SHARES * 2, ['bitmap', 'polygon'] * 3):
         results = loaded(1, (64, 96), masks, semantic=True)
         image, sample = ours(name, arguments, [results], Fixed(share))
         with Fixed(share).patched():
@@ -167,7 +168,7 @@ def test_mixing_twins(name, arguments, masks, share):
     twin = build(name, arguments)
     twin.results_cache = [partner] * 10
     with Fixed(share).patched():
-        assert_twins(image, sample, twin(first | dict(mix_results=[partner] * (3 if 'Mosaic' in name else 1))))
+        assert_twins(image, sample, twin(dict(first, mix_results=[partner] * (3 if 'Mosaic' in name else 1))))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +178,7 @@ def test_mixing_twins(name, arguments, masks, share):
 def test_the_draws_have_mmdets_distribution(name, arguments):
     """A fixed share can't show that two draws are independent, so compare real ones too."""
     results, count = loaded(1, (32, 48)), 300
-    arguments = arguments | (dict(crop_size=(30, 20)) if 'allow_negative_crop' in arguments else {})
+    arguments = {**arguments, **(dict(crop_size=(30, 20)) if 'allow_negative_crop' in arguments else {})}
     np.random.seed(0)
     twin = build(name, arguments)
     theirs = [stock.PackDetInputs()(twin(copy.deepcopy(results))) for _ in range(count)]
@@ -191,21 +192,21 @@ def test_the_draws_have_mmdets_distribution(name, arguments):
         colours = [0] * 3 if moved else (image[:, :height, :width].float().mean((1, 2)) / 3).round().tolist()
         return [height, width, len(boxes), *boxes.sum(0).round(decimals=1).tolist(), *colours]
 
-    one = [features(i, s, s.gt_instances.bboxes) for i, s in zip(*mine.values(), strict=True)]
+    one = [features(i, s, s.gt_instances.bboxes) for i, s in zip_strict(*mine.values())]
     other = [features(i, s, s.gt_instances.bboxes.tensor) for i, s in (item.values() for item in theirs)]
     assert ks_2samp(one, other, method='asymp').pvalue.min() > 1e-3
 
 
 @pytest.mark.parametrize('image', [np.arange(72, dtype=np.uint8).reshape(4, 6, 3)[:, ::-1], np.ones((4, 6), np.uint16)])
 def test_pack_det_inputs(image):
-    results = loaded(1, (4, 6), 'bitmap') | dict(img=image)
+    results = dict(loaded(1, (4, 6), 'bitmap'), img=image)
     assert_same(PackDetInputs(meta_keys=['img_shape'])(results), stock.PackDetInputs(['img_shape'])(results))
 
 
 @pytest.mark.parametrize('masks', [None, 'bitmap', 'polygon'])
 @pytest.mark.parametrize('ignored', [0, 3, 8])
 def test_pack_det_inputs_splits_off_ignored_instances_and_copies_metainfo(masks, ignored):
-    results = loaded(1, (16, 24), masks) | dict(gt_ignore_flags=np.arange(8) < ignored, texts=['a'], flip=None)
+    results = dict(loaded(1, (16, 24), masks), gt_ignore_flags=np.arange(8) < ignored, texts=['a'], flip=None)
     keys = ['img_shape', 'texts', 'flip']
     packed = PackDetInputs(meta_keys=keys)(results)
     assert_same(packed, stock.PackDetInputs(keys)(results))

@@ -11,6 +11,7 @@ from mmengine.registry import TRANSFORMS, DefaultScope
 from scipy.stats import ks_2samp
 
 from mmbatch import Fused
+from mmbatch._versions import zip_strict
 from tests.helpers import assert_same, step
 from tests.transforms.test_fused import Numbered, assert_same_results, fused
 from tests.transforms.test_twins import SHARES, assert_twins, loaded, ours
@@ -46,14 +47,14 @@ def stock(name, arguments, results, share, partner=None):
     # Ours drop an object that is wholly outside, where some of mmyolo's keep a box without an area.
     kept = (results['gt_bboxes'].areas > 0).numpy() if partner is not None else slice(None)
     keys = ('gt_bboxes', 'gt_bboxes_labels', 'gt_ignore_flags', 'gt_masks', 'gt_keypoints')
-    return results | {key: results[key][kept] for key in keys if key in results and partner is not None}
+    return {**results, **{key: results[key][kept] for key in keys if key in results and partner is not None}}
 
 
 def with_keypoints(results):
     corners = results['gt_bboxes'].tensor.view(-1, 2, 2) * 0.9 + 1.3
     visible = torch.ones(len(corners), 2)
     visible[0] = 0
-    return results | dict(gt_keypoints=Keypoints(corners, visible, flip_indices=[1, 0]))
+    return dict(results, gt_keypoints=Keypoints(corners, visible, flip_indices=[1, 0]))
 
 
 SINGLE = [
@@ -81,13 +82,13 @@ def test_single_image_twins(name, arguments, masks, share):
     assert_same_results(
         fused([results], step(name, **arguments), rng=Fixed(share)), theirs, 1e-9 if 'HSV' in name else 1.5
     )
-    assert_twins(*ours(name, arguments, [results], Fixed(share)), theirs | dict(img_shape=theirs['img_shape'][:2]))
+    assert_twins(*ours(name, arguments, [results], Fixed(share)), dict(theirs, img_shape=theirs['img_shape'][:2]))
 
 
 @pytest.mark.parametrize('share', SHARES)
 def test_the_affine_takes_boxes_from_polygons(share):
     results, arguments = loaded(1, (128, 192), 'polygon'), dict(max_rotate_degree=30, use_mask_refine=True)
-    for rings, box in zip(results['gt_masks'].masks, results['gt_bboxes'].numpy(), strict=True):
+    for rings, box in zip_strict(results['gt_masks'].masks, results['gt_bboxes'].numpy()):
         rings[0] = np.array([box[0], box[1], box[2], box[1], box[0], box[3]], float)
     theirs = stock('YOLOv5RandomAffine', arguments, results, share)
     mine = fused([results], step('YOLOv5RandomAffine', **arguments), rng=Fixed(share))
@@ -126,11 +127,11 @@ MIXING = [
 @pytest.mark.parametrize(('name', 'arguments', 'masks'), MIXING)
 def test_mixing_twins(name, arguments, masks, share):
     first, partner = loaded(1, (160, 200), masks), loaded(2, (160, 200) if 'v5' in name else (100, 80), masks)
-    arguments, twin = arguments | dict(use_cached=True), TWINS.get(name, name)
+    arguments, twin = dict(arguments, use_cached=True), TWINS.get(name, name)
     theirs = stock(name, arguments, first, share, partner)
     assert_same_results(fused([partner, first], step(twin, **arguments), rng=Fixed(share)), theirs)
     assert_twins(
-        *ours(twin, arguments, [first, partner], Fixed(share)), theirs | dict(img_shape=theirs['img_shape'][:2])
+        *ours(twin, arguments, [first, partner], Fixed(share)), dict(theirs, img_shape=theirs['img_shape'][:2])
     )
 
 
@@ -139,12 +140,12 @@ def test_mosaic9_with_nine_shapes():
     picks = iter(range(1, 9))
     with Fixed(0.4).patched():
         theirs = build('Mosaic9', dict(img_scale=(64, 64))).mix_img_transform(
-            copy.deepcopy(parts[0] | dict(mix_results=parts[1:]))
+            copy.deepcopy(dict(parts[0], mix_results=parts[1:]))
         )
     mixing = Fused([step('YOLOMosaic9', img_scale=(64, 64), pre_transform=[dict], partners='dataset')])
     rng = mock.Mock(wraps=Fixed(0.4), integers=lambda count: next(picks))
     with mock.patch('mmbatch.recipes._fused._generator', return_value=rng):
-        mine = mixing(parts[0] | dict(dataset=mock.MagicMock(get_data_info=parts.__getitem__)))
+        mine = mixing(dict(parts[0], dataset=mock.MagicMock(get_data_info=parts.__getitem__)))
     assert_same(mine['img'], theirs['img'])
     assert_same(mine['gt_bboxes'], theirs['gt_bboxes'][theirs['gt_bboxes'].areas > 0])
 
@@ -194,7 +195,7 @@ def test_partners_from_the_whole_dataset_go_through_the_pre_transform():
     mixup = step('YOLOv5MixUp', pre_transform=[inner], partners='dataset')
     mixing, dataset = Fused([step('Resize', scale=(16, 16)), mixup]), Numbered()
     np.random.seed(0)
-    results = [mixing(dataset[0] | dict(dataset=dataset)) for _ in range(20)]
+    results = [mixing(dict(dataset[0], dataset=dataset)) for _ in range(20)]
     assert len({each['gt_bboxes_labels'][-1] for each in results}) > 6 and results[0]['dataset'] is dataset
 
 
@@ -207,7 +208,7 @@ def test_each_object_keeps_its_synonyms_and_each_class_is_listed_once(name):
         labels = np.arange(8) % 3
         names = np.array([texts[index][label][0] for label in labels])
         results = mixing(
-            loaded(index, (24, 32)) | dict(texts=texts[index], gt_bboxes_labels=labels, gt_instances_ids=names)
+            dict(loaded(index, (24, 32)), texts=texts[index], gt_bboxes_labels=labels, gt_instances_ids=names)
         )
         assert [results['texts'][label][0] for label in results['gt_bboxes_labels']] == list(
             results['gt_instances_ids']

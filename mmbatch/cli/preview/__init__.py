@@ -1,5 +1,7 @@
 """``mmbatch preview``: a contact sheet of what the model gets."""
 
+from __future__ import annotations
+
 import itertools
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator

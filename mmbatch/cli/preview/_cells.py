@@ -1,5 +1,7 @@
 """Read a preprocessor's output, in either format, as pictures and plain arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,7 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
 from ..._errors import InputError
+from ..._versions import zip_strict
 from ...structures import Size, as_array, is_polygons, stride_of, unflatten
 from ...targets import box_corners
 
@@ -40,7 +43,7 @@ def read_cells(data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequen
         flat = dict(samples)
         paddings = flat.pop('padding_mask', None)
         samples = unflatten(flat, [size] * len(inputs), BaseDataElement)
-    for index, (image, sample) in enumerate(zip(inputs, samples, strict=True)):
+    for index, (image, sample) in enumerate(zip_strict(inputs, samples)):
         truth = sample.get('gt_instances', {})
         prompts = sample.get('texts') or sample.get('text') or ()
         names = classes if isinstance(prompts, str) else prompts or classes

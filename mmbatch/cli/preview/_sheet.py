@@ -1,5 +1,7 @@
 """Draw cells on a sheet. Axes count pixel edges, as boxes do."""
 
+from __future__ import annotations
+
 import math
 import textwrap
 from collections.abc import Sequence
@@ -43,7 +45,7 @@ def _draw(axes: Axes, cell: Cell) -> None:
     axes.add_collection(PolyCollection(list(cell.boxes), facecolors='none', edgecolors=colours, linewidths=1))
     axes.add_collection(PolyCollection(list(cell.ignored), facecolors='none', edgecolors='white', linestyles='--'))
     axes.scatter(cell.keypoints[:, 0], cell.keypoints[:, 1], s=8, c='white', edgecolors='black', linewidths=0.5)
-    for (left, top), label, colour in zip(cell.boxes[:, 0], cell.labels, colours, strict=False):
+    for (left, top), label, colour in zip(cell.boxes[:, 0], cell.labels, colours):
         plate = {'facecolor': 'black', 'edgecolor': 'none', 'alpha': 0.6, 'pad': 0.5}
         axes.text(left, top, label, color=(colour + 1) / 2, size=6, va='top', bbox=plate, clip_on=True)
     axes.set(xlim=(0, width), ylim=(height, 0))

@@ -1,5 +1,7 @@
 """Bring a loader to a later epoch, by running the config's own hooks that switch its pipeline."""
 
+from __future__ import annotations
+
 import copy
 from types import SimpleNamespace
 from typing import Any

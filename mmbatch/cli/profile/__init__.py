@@ -1,5 +1,7 @@
 """``mmbatch profile``: where the time of a training step goes, as it is and with the recipe in either place."""
 
+from __future__ import annotations
+
 import copy
 import functools
 import os
@@ -17,6 +19,7 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from ..._errors import InputError
+from ..._versions import zip_strict
 from ...config import apply_edits, build_preprocessor, label
 from ...convert import Options, convert
 from .._arguments import add_config_arguments, read_config
@@ -94,7 +97,7 @@ def run(args: Namespace) -> None:
         sides += [(Feed(each), build_preprocessor(each).to(device)) for each in fast.values()]
         runs = [stack.enter_context(closing(each.turns(last, seconds / (_TURNS + 1)))) for each, last in sides]
         turns: list[list[Any]] = [[] for _ in runs]
-        for run, done in list(zip(runs, turns, strict=True)) * _TURNS:  # A slow spell of the machine then hits all.
+        for run, done in list(zip_strict(runs, turns)) * _TURNS:  # A slow spell of the machine then hits all.
             done.append(next(run))
             bar.update(data_task, advance=1, refresh=True)
     timings = list(map(summarise, turns))

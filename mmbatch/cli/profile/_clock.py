@@ -1,5 +1,7 @@
 """Timers that wait for the accelerator, and that tell nested calls apart."""
 
+from __future__ import annotations
+
 import time
 from collections import defaultdict
 from collections.abc import Iterator

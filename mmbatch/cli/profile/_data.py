@@ -1,12 +1,14 @@
 """Time each stage from the files to the model's input, with the config's own data and one real worker."""
 
+from __future__ import annotations
+
 import itertools
 import math
 import statistics
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Dict
 
 from mmengine.config import Config
 from mmengine.logging import MessageHub
@@ -25,7 +27,7 @@ DATASET, COLLATE, SEND, RECEIVE, PREPROCESS = (
 )
 _WARM_UP, _MOST = 2, 60  # Batches in a turn.
 
-Stages = dict[str, float]
+Stages = Dict[str, float]
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Time the model's training step, with random weights."""
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Callable
@@ -27,7 +29,7 @@ class Step(NamedTuple):
 
 def without_weights(config: Any) -> Any:
     """``config`` less every setting that loads or downloads a checkpoint."""
-    if isinstance(config, list | tuple):
+    if isinstance(config, (list, tuple)):
         return type(config)(map(without_weights, config))
     if not isinstance(config, dict):
         return config

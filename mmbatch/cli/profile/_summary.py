@@ -1,5 +1,7 @@
 """From the times of the stages to a table, the time of an iteration, and advice."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -78,7 +80,7 @@ def advice(timings: Sequence[Timing], machine: Machine, places: Sequence[str] = 
         )
     if max(before, after) > min(before, after) * _WORTHWHILE:
         return 'The difference is within the noise of this run. Measure for longer with --seconds, on an idle machine.'
-    stages = best.worker | best.trainer
+    stages = {**best.worker, **best.trainer}
     slowest = f'The slowest stage before the model is {max(stages, key=stages.__getitem__)}.'
     gain = 'Converting gains less than 5% here. ' if converted else ''
     return f'{gain}The model is not the only limit: {share}. {slowest}'
