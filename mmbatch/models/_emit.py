@@ -134,5 +134,5 @@ def _padding_masks(scenes: Sequence[Scene], canvas: Size) -> torch.Tensor:
     masks = np.ones((len(scenes), *canvas), np.uint8)
     for scene, mask in zip_strict(scenes, masks):
         height, width = scene.picture.size
-        Raster((height, width)).draw(coverage(scene.picture), mask[:height, :width, None])
+        Raster((height, width)).render(coverage(scene.picture), mask[:height, :width, None])
     return torch.from_numpy(masks.view(bool))

@@ -1,4 +1,4 @@
-"""Pictures and moves, and their compilation to the steps that the renderers run.
+"""Pictures and moves, and their compilation to the strokes that the renderers run.
 
 Coordinates are continuous pixels, ``(x, y)``: an image spans ``[0, W] x [0, H]`` and its first pixel's centre is at
 ``(0.5, 0.5)``. Sizes are ``(height, width)``. A picture's meaning never changes, so a cache may keep a reference.
@@ -17,12 +17,12 @@ from ._program import (
     LookUp,
     Mix,
     Paint,
-    Step,
+    Stroke,
     as_window,
     compile_picture,
     coverage,
     footprint,
-    unknown_step,
+    unknown_stroke,
 )
 from ._projection import Projection
 from ._region import Region

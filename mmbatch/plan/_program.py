@@ -1,8 +1,8 @@
-"""Flatten a picture into steps that every renderer can run for each output pixel on its own.
+"""Flatten a picture into strokes that every renderer can run for each output pixel on its own.
 
 All moves above a source are multiplied into one matrix, so the source is resampled once. The edges of all the canvases
-that it passed through become one convex region. A step applies to the pixels whose centres lie in its region, and works
-on one of a few layers; layer 0 is the result.
+that it passed through become one convex region. A stroke applies to the pixels whose centres lie in its region, and
+works on one of a few layers; layer 0 is the result.
 """
 
 from __future__ import annotations
@@ -54,21 +54,21 @@ class Mix(NamedTuple):
 
 
 class Bend(NamedTuple):
-    """Run ``steps`` at the point that ``grid`` shows at ``matrix @ (x, y, 1)``."""
+    """Run ``strokes`` at the point that ``grid`` shows at ``matrix @ (x, y, 1)``."""
 
     layer: int
     region: Region
     grid: Grid
     matrix: np.ndarray
-    steps: list[Step]
+    strokes: list[Stroke]
 
 
-Step = Union[Fill, Paint, LookUp, Mix, Bend]
+Stroke = Union[Fill, Paint, LookUp, Mix, Bend]
 
 
-def unknown_step(step: object) -> TypeError:
-    """Return the error for a renderer to raise. Skipping a step would give a wrong picture without a message."""
-    return TypeError(f'the renderer has no code for the step {type(step).__name__}.')
+def unknown_stroke(stroke: object) -> TypeError:
+    """Return the error for a renderer to raise. Skipping a stroke would give a wrong picture without a message."""
+    return TypeError(f'the renderer has no code for the stroke {type(stroke).__name__}.')
 
 
 def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
@@ -81,18 +81,18 @@ def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
 
 def compile_picture(
     picture: Picture, render_shared: Callable[[Shared], Picture] | None = None, layer: int = 0, outline: bool = False
-) -> list[Step]:
-    """Return the steps that draw ``picture``.
+) -> list[Stroke]:
+    """Return the strokes that draw ``picture``.
 
     With ``render_shared``, a shared part that needs no resampling is copied from what that function returns. A
     ``Computed`` node needs its result by now, unless only the ``outline`` of the content matters.
     """
-    steps: list[Step] = []
+    strokes: list[Stroke] = []
 
     def visit(node: Picture, matrix: np.ndarray, area: Area, region: Region, layer: int, ground: Colour | None) -> None:
         """``matrix`` leads from the output to ``node``. ``ground`` is the colour that ``region`` is known to have."""
         if isinstance(node, Source):
-            steps.append(Paint(layer, region, node, matrix))
+            strokes.append(Paint(layer, region, node, matrix))
         elif isinstance(node, Shared):
             child = render_shared(node) if render_shared and _pixel_moves(matrix) else node.child
             visit(child, matrix, area, region, layer, ground)
@@ -103,10 +103,10 @@ def compile_picture(
             elif node.result is None:
                 raise RuntimeError('compute() must come before compile_picture().')
             else:
-                steps.append(Paint(layer, region, node.result, matrix))
+                strokes.append(Paint(layer, region, node.result, matrix))
         elif isinstance(node, Recolour):
             visit(node.child, matrix, area, region, layer, ground)
-            steps.append(LookUp(layer, region, node.table))
+            strokes.append(LookUp(layer, region, node.table))
         elif isinstance(node, Stack):
             for child in node.children:
                 visit(child, matrix, area, region, layer, ground)
@@ -114,17 +114,17 @@ def compile_picture(
         elif isinstance(node, Blend):
             visit(node.children[0], matrix, area, region, layer, ground)
             visit(node.children[1], matrix, area, region, layer + 1, None)
-            steps.append(Mix(layer, region, node.weight))
+            strokes.append(Mix(layer, region, node.weight))
         elif isinstance(node.move, Grid):
             if node.fill is not None:
-                steps.append(Fill(layer, region, node.fill))
-            steps.append(Bend(layer, region, node.move, matrix, compile_picture(node.child, None, layer, outline)))
+                strokes.append(Fill(layer, region, node.fill))
+            strokes.append(Bend(layer, region, node.move, matrix, compile_picture(node.child, None, layer, outline)))
         else:
             matrix = node.move.inverse @ matrix
             inner = area.clipped(matrix, node.child.size)
             if inner is not area and node.fill is not None and node.fill != ground:
                 ground = node.fill
-                steps.append(Fill(layer, region, ground))
+                strokes.append(Fill(layer, region, ground))
             if inner is not None:
                 region = region if inner is area else inner.region()
                 if region.left < region.right and region.top < region.bottom:
@@ -135,11 +135,11 @@ def compile_picture(
     visit(picture, np.eye(3), whole, Region(0, 0, width, height), layer, None)
     # A function that refers to itself would keep the sources until the next garbage collection.
     visit = None  # type: ignore[assignment]
-    return steps
+    return strokes
 
 
 class Window(NamedTuple):
-    """The rows and columns of a source that a step copies, and whether it mirrors each axis."""
+    """The rows and columns of a source that a stroke copies, and whether it mirrors each axis."""
 
     source: Source
     rows: slice
@@ -153,22 +153,22 @@ class Window(NamedTuple):
         return self.source.pixels[:, self.rows, self.columns]
 
 
-def as_window(steps: Sequence[Step]) -> Window | None:
-    """Return what the steps copy, if they need no resampling and do nothing else."""
-    if len(steps) != 1 or not isinstance(step := steps[0], Paint) or not (moves := _pixel_moves(step.matrix)):
+def as_window(strokes: Sequence[Stroke]) -> Window | None:
+    """Return what the strokes copy, if they need no resampling and do nothing else."""
+    if len(strokes) != 1 or not isinstance(stroke := strokes[0], Paint) or not (moves := _pixel_moves(stroke.matrix)):
         return None
-    (x_step, x, y_step, y), (left, top, right, bottom, _) = moves, step.region
+    (x_step, x, y_step, y), (left, top, right, bottom, _) = moves, stroke.region
     rows = slice(y + top, y + bottom) if y_step > 0 else slice(y - bottom, y - top)
     columns = slice(x + left, x + right) if x_step > 0 else slice(x - right, x - left)
-    return Window(step.source, rows, columns, y_step < 0, x_step < 0)
+    return Window(stroke.source, rows, columns, y_step < 0, x_step < 0)
 
 
-def footprint(step: Paint) -> tuple[slice, slice]:
-    """Return rows and columns of the source that include all that ``step`` reads."""
-    left, top, right, bottom, _ = step.region
+def footprint(stroke: Paint) -> tuple[slice, slice]:
+    """Return rows and columns of the source that include all that ``stroke`` reads."""
+    left, top, right, bottom, _ = stroke.region
     corners = (left, top), (right, top), (left, bottom), (right, bottom)
-    xs, ys, depths = ([a * x + b * y + c for x, y in corners] for a, b, c in step.matrix.tolist())
-    height, width = step.source.size
+    xs, ys, depths = ([a * x + b * y + c for x, y in corners] for a, b, c in stroke.matrix.tolist())
+    height, width = stroke.source.size
     if min(depths) <= 0:
         return slice(0, height), slice(0, width)
 
@@ -180,16 +180,16 @@ def footprint(step: Paint) -> tuple[slice, slice]:
     return span(ys, height), span(xs, width)
 
 
-def coverage(picture: Picture) -> list[Step]:
-    """Return steps that write 0 wherever the picture shows a source."""
+def coverage(picture: Picture) -> list[Stroke]:
+    """Return strokes that write 0 wherever the picture shows a source."""
     return _covered(compile_picture(picture, outline=True))
 
 
-def _covered(steps: list[Step]) -> list[Step]:
-    covered: list[Step] = []
-    for step in steps:
-        if isinstance(step, Paint):
-            covered.append(Fill(0, step.region, (0,)))
-        elif isinstance(step, Bend):
-            covered.append(step._replace(layer=0, steps=_covered(step.steps)))
+def _covered(strokes: list[Stroke]) -> list[Stroke]:
+    covered: list[Stroke] = []
+    for stroke in strokes:
+        if isinstance(stroke, Paint):
+            covered.append(Fill(0, stroke.region, (0,)))
+        elif isinstance(stroke, Bend):
+            covered.append(stroke._replace(layer=0, strokes=_covered(stroke.strokes)))
     return covered

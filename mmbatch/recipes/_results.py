@@ -9,7 +9,7 @@ import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 
 from ..plan import Source
-from ..render import draw
+from ..render import render_array
 from ..structures import LazyMasks, describe, fields, updated
 from ..targets import Scene, SceneOptions
 
@@ -67,7 +67,7 @@ def to_scene(results: dict[str, Any]) -> Scene:
 
 def to_results(scene: Scene, original: Scene, results: dict[str, Any]) -> dict[str, Any]:
     """Write ``scene`` into the ``results`` that ``original`` was made from. A cache shares no array with them."""
-    image, before = draw(scene.picture), results['img']
+    image, before = render_array(scene.picture), results['img']
     image = image.astype(before.dtype, copy=False) if scene.dtype == original.dtype else image
     results.update(scene.meta, img=image if before.ndim == 3 else image[..., 0], img_shape=scene.size)
     if scene.matrix is not None:

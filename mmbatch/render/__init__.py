@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._cpu import draw
+from ._cpu import render_array
 from ._normalization import Normalization
 from ._raster import MAX_SOURCE, Raster
 from ._renderers import RENDERERS, render

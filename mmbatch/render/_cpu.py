@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._versions import zip_strict
-from ..plan import Blend, Picture, Shared, Source, Step, as_window, compile_picture, compute, sources
+from ..plan import Blend, Picture, Shared, Source, Stroke, as_window, compile_picture, compute, sources
 from ._normalization import Normalization
 from ._raster import Raster
 
@@ -38,7 +38,7 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
         out.copy_(floats)
 
 
-def draw(picture: Picture) -> np.ndarray:
+def render_array(picture: Picture) -> np.ndarray:
     """Return a picture whose sources are on the host as a new ``(H, W, C)`` array, in their dtype."""
     compute(picture, _pixels)
     if isinstance(picture, Blend):  # Its parts are often finished images, which needn't be copied first.
@@ -49,15 +49,15 @@ def draw(picture: Picture) -> np.ndarray:
 
 def _array(picture: Picture) -> np.ndarray:
     """Return the pixels, as a view of the source where they are a part of it."""
-    window = as_window(steps := compile_picture(picture))
+    window = as_window(strokes := compile_picture(picture))
     if window is None or window.mirrored or window.upside_down:
-        return _draw(steps, picture)
+        return _draw(strokes, picture)
     return window.source.array[window.rows, window.columns]
 
 
 def _pixels(picture: Picture) -> Tensor:
     if not isinstance(picture, Source):
-        return Source(draw(picture)).pixels
+        return Source(render_array(picture)).pixels
     return picture.pixels if picture.pixels.dtype in (torch.uint8, torch.uint16) else picture.pixels.float()
 
 
@@ -65,10 +65,10 @@ def _planes(picture: Picture) -> Sequence[np.ndarray]:
     """Return the picture's channels, which are views of its source where possible."""
     if isinstance(picture, Source):
         return _split(picture.pixels)
-    steps = compile_picture(picture, _render_shared)
-    window = as_window(steps)
+    strokes = compile_picture(picture, _render_shared)
+    window = as_window(strokes)
     if window is None or window.upside_down or (window.mirrored and window.pixels.dtype != torch.uint8):
-        return _split(Source(_draw(steps, picture)).pixels)
+        return _split(Source(_draw(strokes, picture)).pixels)
     planes = _split(window.pixels)
     return [cv2.flip(plane, 1) for plane in planes] if window.mirrored else planes
 
@@ -79,10 +79,10 @@ def _split(pixels: Tensor) -> Sequence[np.ndarray]:
     return cv2.split(image.transpose(1, 2, 0)) if interleaved else list(image)
 
 
-def _draw(steps: list[Step], picture: Picture) -> np.ndarray:
+def _draw(strokes: list[Stroke], picture: Picture) -> np.ndarray:
     like = next(sources(picture)).array
     image = np.empty((*picture.size, like.shape[2]), like.dtype)
-    Raster(picture.size).draw(steps, image)
+    Raster(picture.size).render(strokes, image)
     return image
 
 

@@ -1,4 +1,4 @@
-"""Run steps with OpenCV, on ``(H, W, C)`` arrays of the sources' own dtype."""
+"""Run strokes with OpenCV, on ``(H, W, C)`` arrays of the sources' own dtype."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from ..plan import Bend, Colour, Fill, LookUp, Mix, Paint, Region, Step, as_window, footprint, unknown_step
+from ..plan import Bend, Colour, Fill, LookUp, Mix, Paint, Region, Stroke, as_window, footprint, unknown_stroke
 from ..structures import Size
 from ._compiled import kernels_for
 from ._raster_colour import look_up, sparing_fills
@@ -33,41 +33,41 @@ class Raster:
         self._size = size
         self._bends: dict[tuple[object, ...], _BentRaster] = {}  # All the masks of an image share theirs.
 
-    def draw(self, steps: Sequence[Step], out: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> None:
+    def render(self, strokes: Sequence[Stroke], out: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> None:
         kernels = kernels_for(out) if interpolation == cv2.INTER_LINEAR else None
-        self._run(sparing_fills(steps, kernels), {0: out}, interpolation, kernels)
+        self._run(sparing_fills(strokes, kernels), {0: out}, interpolation, kernels)
 
-    def _run(self, steps: Sequence[Step], layers: dict[int, np.ndarray], interpolation: int, kernels: Any) -> None:
-        pending = list(steps)[::-1]
+    def _run(self, strokes: Sequence[Stroke], layers: dict[int, np.ndarray], interpolation: int, kernels: Any) -> None:
+        pending = list(strokes)[::-1]
         while pending:
-            step = pending.pop()
-            if isinstance(step, Bend):
-                self._bend(step)._run(step.steps, layers, interpolation, None)
+            stroke = pending.pop()
+            if isinstance(stroke, Bend):
+                self._bend(stroke)._run(stroke.strokes, layers, interpolation, None)
                 continue
-            pixels = self._select(step.region)
+            pixels = self._select(stroke.region)
             if pixels is None:
                 continue
-            if step.layer not in layers:
-                layers[step.layer] = np.empty_like(layers[0])
-            window = layers[step.layer][pixels.rows, pixels.columns]
+            if stroke.layer not in layers:
+                layers[stroke.layer] = np.empty_like(layers[0])
+            window = layers[stroke.layer][pixels.rows, pixels.columns]
             result = window if pixels.mask is None else np.empty_like(window)
-            if isinstance(step, Fill):
-                result[:] = _row(tuple(step.colour), window.shape[1], window.dtype)
-            elif isinstance(step, Paint) and kernels and (axes := _axes(step)):
-                line = _take_line(step, pending)
-                if line or not as_window([step]):
-                    kernels.scale(step.source.array, result, *axes, np.array(line, np.float32))
+            if isinstance(stroke, Fill):
+                result[:] = _row(tuple(stroke.colour), window.shape[1], window.dtype)
+            elif isinstance(stroke, Paint) and kernels and (axes := _axes(stroke)):
+                line = _take_line(stroke, pending)
+                if line or not as_window([stroke]):
+                    kernels.scale(stroke.source.array, result, *axes, np.array(line, np.float32))
                 else:
-                    self._sample(step, pixels, result, interpolation)
-            elif isinstance(step, Paint):
-                self._sample(step, pixels, result, interpolation)
-            elif isinstance(step, LookUp):
-                look_up(window, step.table, result, kernels)
-            elif isinstance(step, Mix):
-                other = layers[step.layer + 1][pixels.rows, pixels.columns]
-                cv2.addWeighted(window, 1 - step.weight, other, step.weight, 0, dst=result)
+                    self._sample(stroke, pixels, result, interpolation)
+            elif isinstance(stroke, Paint):
+                self._sample(stroke, pixels, result, interpolation)
+            elif isinstance(stroke, LookUp):
+                look_up(window, stroke.table, result, kernels)
+            elif isinstance(stroke, Mix):
+                other = layers[stroke.layer + 1][pixels.rows, pixels.columns]
+                cv2.addWeighted(window, 1 - stroke.weight, other, stroke.weight, 0, dst=result)
             else:
-                raise unknown_step(step)
+                raise unknown_stroke(stroke)
             if pixels.mask is not None:
                 cv2.copyTo(result, pixels.mask, window)
 
@@ -82,17 +82,17 @@ class Raster:
             mask = np.tile(np.array([0, 1, 0], np.uint8), len(runs)).repeat(runs.ravel()).reshape(-1, width)
         return _Pixels(slice(top, bottom), slice(left, right), mask)
 
-    def _sample(self, step: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
-        source, (height, width) = step.source.array, out.shape[:2]
+    def _sample(self, stroke: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
+        source, (height, width) = stroke.source.array, out.shape[:2]
         left, top = pixels.columns.start, pixels.rows.start
-        if window := as_window([step]):
+        if window := as_window([stroke]):
             part = source[window.rows, window.columns]
             if window.mirrored:
                 cv2.flip(part, -1 if window.upside_down else 1, dst=out)
             else:
                 out[:] = part[::-1] if window.upside_down else part
             return
-        rows, columns = footprint(step)
+        rows, columns = footprint(stroke)
         if max(rows.stop - rows.start, columns.stop - columns.start) > MAX_SOURCE and height * width > 1:
             x, y = (width // 2, 0) if width > height else (0, height // 2)
             for region in (
@@ -101,7 +101,7 @@ class Raster:
             ):
                 half = out[region.top - top : region.bottom - top, region.left - left : region.right - left]
                 self._sample(
-                    step._replace(region=region),
+                    stroke._replace(region=region),
                     _Pixels(slice(region.top, region.bottom), slice(region.left, region.right), None),
                     half,
                     interpolation,
@@ -109,7 +109,7 @@ class Raster:
             return
         # OpenCV puts pixel centres at whole numbers.
         matrix = (
-            _translation(-0.5 - columns.start, -0.5 - rows.start) @ step.matrix @ _translation(left + 0.5, top + 0.5)
+            _translation(-0.5 - columns.start, -0.5 - rows.start) @ stroke.matrix @ _translation(left + 0.5, top + 0.5)
         )
         flags = interpolation | cv2.WARP_INVERSE_MAP
         if matrix[2].tolist() == [0, 0, 1]:
@@ -128,16 +128,16 @@ class Raster:
             inside &= a * x + b * y + c >= 0
         return inside
 
-    def _bend(self, step: Bend) -> _BentRaster:
-        key = step.grid, step.region, step.matrix.tobytes()
+    def _bend(self, stroke: Bend) -> _BentRaster:
+        key = stroke.grid, stroke.region, stroke.matrix.tobytes()
         if key not in self._bends:
-            x, y = _project(step.matrix, *self._positions())
-            field, (height, width) = step.grid.displacement, step.grid.size
+            x, y = _project(stroke.matrix, *self._positions())
+            field, (height, width) = stroke.grid.displacement, stroke.grid.size
             cells = x * (field.shape[1] / width) - 0.5, y * (field.shape[0] / height) - 0.5
             shift = cv2.remap(field, *cells, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-            x_scale, y_scale = step.grid.scale.tolist()
+            x_scale, y_scale = stroke.grid.scale.tolist()
             x, y = x * x_scale + shift[..., 0], y * y_scale + shift[..., 1]
-            x[~self._inside(step.region)] = -1  # Outside every region.
+            x[~self._inside(stroke.region)] = -1  # Outside every region.
             self._bends[key] = _BentRaster(x, y)
         return self._bends[key]
 
@@ -158,11 +158,11 @@ class _BentRaster(Raster):
         rows, columns = slice(top, top + height), slice(left, left + width)
         return _Pixels(rows, columns, mask[rows, columns]) if width else None
 
-    def _sample(self, step: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
+    def _sample(self, stroke: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
         window = pixels.rows, pixels.columns
-        x, y = _project(_translation(-0.5, -0.5) @ step.matrix, self._x[window], self._y[window])
-        for top, left in itertools.product(*(range(0, side, MAX_SOURCE) for side in step.source.size)):
-            part = step.source.array[top : top + MAX_SOURCE + 1, left : left + MAX_SOURCE + 1]
+        x, y = _project(_translation(-0.5, -0.5) @ stroke.matrix, self._x[window], self._y[window])
+        for top, left in itertools.product(*(range(0, side, MAX_SOURCE) for side in stroke.source.size)):
+            part = stroke.source.array[top : top + MAX_SOURCE + 1, left : left + MAX_SOURCE + 1]
             if top == left == 0:
                 cv2.remap(part, x, y, interpolation, out, cv2.BORDER_REPLICATE)
             else:  # Each further part of a huge source draws over the points at or past its corner.
@@ -170,18 +170,18 @@ class _BentRaster(Raster):
                 cv2.copyTo(drawn, ((x.clip(0) >= left) & (y.clip(0) >= top)).view(np.uint8), out)
 
 
-def _axes(step: Paint) -> tuple[tuple[float, float], tuple[float, float]] | None:
+def _axes(stroke: Paint) -> tuple[tuple[float, float], tuple[float, float]] | None:
     """Return the gain and the offset for each axis, from the region's pixels to the source's, if it only scales."""
-    (a, b, x), (c, d, y), depth = step.matrix.tolist()
-    if b or c or depth != [0, 0, 1] or step.source.array.dtype != np.uint8 or step.source.array.shape[2] != 3:
+    (a, b, x), (c, d, y), depth = stroke.matrix.tolist()
+    if b or c or depth != [0, 0, 1] or stroke.source.array.dtype != np.uint8 or stroke.source.array.shape[2] != 3:
         return None
-    return (a, a * (step.region.left + 0.5) + x - 0.5), (d, d * (step.region.top + 0.5) + y - 0.5)
+    return (a, a * (stroke.region.left + 0.5) + x - 0.5), (d, d * (stroke.region.top + 0.5) + y - 0.5)
 
 
-def _take_line(step: Paint, pending: list[Step]) -> tuple[float, ...]:
-    """If the next step only changes the colours that ``step`` paints, remove it and return its line."""
+def _take_line(stroke: Paint, pending: list[Stroke]) -> tuple[float, ...]:
+    """If the next stroke only changes the colours that ``stroke`` paints, remove it and return its line."""
     after = pending[-1] if pending else None
-    if isinstance(after, LookUp) and after.table.line and (after.layer, after.region) == (step.layer, step.region):
+    if isinstance(after, LookUp) and after.table.line and (after.layer, after.region) == (stroke.layer, stroke.region):
         pending.pop()
         return after.table.line
     return ()

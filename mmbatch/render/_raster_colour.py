@@ -8,7 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..plan import ColourTable, Fill, LookUp, Paint, Step
+from ..plan import ColourTable, Fill, LookUp, Paint, Stroke
 
 _BAND = 1 << 16  # Pixels. So many stay in the processor's cache from one pass to the next.
 _BLOCK = 64  # OpenCV rounds the last few pixels of a row otherwise than those in whole blocks.
@@ -43,31 +43,31 @@ def _shifted(image: np.ndarray, shift: Sequence[int]) -> np.ndarray:
     return cv2.merge(planes, image)
 
 
-def sparing_fills(steps: Sequence[Step], kernels: Any) -> list[Step]:
+def sparing_fills(strokes: Sequence[Stroke], kernels: Any) -> list[Stroke]:
     """Return the same picture with a fill's colour looked up once, and not at each of its pixels.
 
     About a quarter of a mosaic is fill. Each image on it is then looked up on its own, while it is still in the cache.
     """
-    result: list[Step] = []
-    for step in steps:
+    result: list[Stroke] = []
+    for stroke in strokes:
         start = len(result) - 1
-        while isinstance(step, LookUp) and start >= 0 and _is_upright_part(result[start], step):
-            if result[start].region == step.region:  # What lies beneath doesn't show.
-                result[start:] = [new for part in result[start:] for new in _looked_up(part, step.table, kernels)]
+        while isinstance(stroke, LookUp) and start >= 0 and _is_upright_part(result[start], stroke):
+            if result[start].region == stroke.region:  # What lies beneath doesn't show.
+                result[start:] = [new for part in result[start:] for new in _looked_up(part, stroke.table, kernels)]
                 break
             start -= 1
         else:
-            result.append(step)
+            result.append(stroke)
     return result
 
 
-def _is_upright_part(part: Step, whole: LookUp) -> bool:
+def _is_upright_part(part: Stroke, whole: LookUp) -> bool:
     (left, top, right, bottom, edges), outer = part.region, whole.region
     inside = outer.left <= left and outer.top <= top and right <= outer.right and bottom <= outer.bottom
     return isinstance(part, (Fill, Paint)) and part.layer == whole.layer and inside and not (edges or outer.edges)
 
 
-def _looked_up(part: Step, table: ColourTable, kernels: Any) -> list[Step]:
+def _looked_up(part: Stroke, table: ColourTable, kernels: Any) -> list[Stroke]:
     if not isinstance(part, Fill):
         return [part, LookUp(part.layer, part.region, table)]
     row = np.empty((1, _BLOCK, 3), np.uint8)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from .._versions import zip_strict
-from ..plan import Picture, Shared, Source, Step, as_window, compile_picture
+from ..plan import Picture, Shared, Source, Stroke, as_window, compile_picture
 from ..structures import Size
 from ..transport import send
 from ._normalization import Normalization
@@ -42,8 +42,8 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
             margin.fill_(normalization.pad_value)
 
 
-def _compile(pictures: Sequence[Picture], size: Size, out: Tensor) -> list[list[Step]]:
-    """Return the steps of each picture. An image that mixup will use again is drawn now, once for all its uses."""
+def _compile(pictures: Sequence[Picture], size: Size, out: Tensor) -> list[list[Stroke]]:
+    """Return the strokes of each picture. An image that mixup will use again is drawn now, once for all its uses."""
     new: dict[Shared, Source] = {}
     shape, device = (out.shape[1], *size), out.device  # `reuse` may outlive this call, and must not hold the output.
 
@@ -63,7 +63,7 @@ def _compile(pictures: Sequence[Picture], size: Size, out: Tensor) -> list[list[
     return programs
 
 
-def _draw(programs: Sequence[list[Step]], size: Size, out: Tensor) -> Tensor:
+def _draw(programs: Sequence[list[Stroke]], size: Size, out: Tensor) -> Tensor:
     return Layers(len(programs), out.shape[1], size, out.device).draw(programs)
 
 

@@ -1,7 +1,8 @@
-"""Run the steps of a whole batch with torch.
+"""Run the strokes of a whole batch with torch.
 
-The steps of one kind that are due, in all the pictures, run together. Each one's region is cut into small square tiles,
-and the tiles are the batch that torch sees. So a step works on its own region only, yet costs no launch of its own.
+The strokes of one kind that are due, in all the pictures, run together. Each one's region is cut into small square
+tiles, and the tiles are the batch that torch sees. So a stroke works on its own region only, yet costs no launch of its
+own.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..plan import Bend, Fill, LookUp, Mix, Paint, Region, Step, as_window, footprint, unknown_step
+from ..plan import Bend, Fill, LookUp, Mix, Paint, Region, Stroke, as_window, footprint, unknown_stroke
 from ..structures import Size
 from ..transport import send_all
 from ._torch_colour import look_up
@@ -29,10 +30,10 @@ _ORDER = Fill, Bend, Paint, LookUp, Mix  # A later kind waits while an earlier o
 
 
 class _Job(NamedTuple):
-    """A step of the picture ``row``, and the output pixels that it may touch."""
+    """A stroke of the picture ``row``, and the output pixels that it may touch."""
 
     row: int
-    step: Any
+    stroke: Any
     reach: Region
 
 
@@ -56,9 +57,9 @@ class Layers:
         self._layers: dict[int, Tensor] = defaultdict(new)
         self._positions: Tensor | None = None  # Under a grid, `(2, pixels)`.
 
-    def draw(self, programs: Sequence[list[Step]]) -> Tensor:
+    def draw(self, programs: Sequence[list[Stroke]]) -> Tensor:
         """Return ``(B, C, H, W)`` pictures."""
-        self._run([[_Job(row, step, step.region) for step in steps] for row, steps in enumerate(programs)])
+        self._run([[_Job(row, stroke, stroke.region) for stroke in strokes] for row, strokes in enumerate(programs)])
         return self._images(0).transpose(0, 1)
 
     def _images(self, layer: int) -> Tensor:
@@ -72,42 +73,42 @@ class Layers:
     def _fill(self, jobs: list[_Job], layer: int) -> None:
         rectangles, jobs = self._rectangles(jobs)
         if rectangles:
-            colours = upload(np.array([step.colour for step, _ in rectangles]), self._device)
+            colours = upload(np.array([stroke.colour for stroke, _ in rectangles]), self._device)
             for number, (_, window) in enumerate(rectangles):
                 self._images(layer)[window] = colours[:, number, None]
         for tiles in self._tiles(jobs):
-            colours = upload(np.array([job.step.colour for job in jobs])[tiles.owners], self._device)
+            colours = upload(np.array([job.stroke.colour for job in jobs])[tiles.owners], self._device)
             self._write(self._layers[layer], tiles, colours)
 
     def _mix(self, jobs: list[_Job], layer: int) -> None:
         rectangles, jobs = self._rectangles(jobs)
-        for step, window in rectangles:
-            self._images(layer)[window].lerp_(self._images(layer + 1)[window], step.weight)
+        for stroke, window in rectangles:
+            self._images(layer)[window].lerp_(self._images(layer + 1)[window], stroke.weight)
         for tiles in self._tiles(jobs):
-            weights = upload(np.array([job.step.weight for job in jobs])[tiles.owners], self._device)
+            weights = upload(np.array([job.stroke.weight for job in jobs])[tiles.owners], self._device)
             first, second = (_read(self._layers[each], tiles.pixels) for each in (layer, layer + 1))
             self._write(self._layers[layer], tiles, first.lerp_(second, weights))
 
     def _look_up(self, jobs: list[_Job], layer: int) -> None:
         for hsv in (False, True):
-            alike = [job for job in jobs if job.step.table.hsv == hsv]
-            tables, pixels = [job.step.table for job in alike], self._layers[layer]
+            alike = [job for job in jobs if job.stroke.table.hsv == hsv]
+            tables, pixels = [job.stroke.table for job in alike], self._layers[layer]
             for tiles in self._tiles(alike):
                 self._write(pixels, tiles, look_up(_read(pixels, tiles.pixels), tables, tiles.owners))
 
     def _paint(self, jobs: list[_Job], layer: int) -> None:
         sampled, images, matrices = [], [], []
         for job in jobs:
-            if self._is_rectangle(job) and (window := as_window([job.step])):
+            if self._is_rectangle(job) and (window := as_window([job.stroke])):
                 pixels, (left, top, right, bottom, _) = window.pixels, job.reach
                 if axes := [1] * window.upside_down + [2] * window.mirrored:
                     pixels = (pixels.float() if pixels.dtype == torch.uint16 else pixels).flip(axes)
                 self._images(layer)[:, job.row, top:bottom, left:right] = pixels
                 continue
-            rows, columns = footprint(job.step)  # Positions in float32 are more exact from its corner.
+            rows, columns = footprint(job.stroke)  # Positions in float32 are more exact from its corner.
             sampled.append(job)
-            images.append(job.step.source.pixels[:, rows, columns])
-            matrices.append([[1, 0, -0.5 - columns.start], [0, 1, -0.5 - rows.start], [0, 0, 1]] @ job.step.matrix)
+            images.append(job.stroke.source.pixels[:, rows, columns])
+            matrices.append([[1, 0, -0.5 - columns.start], [0, 1, -0.5 - rows.start], [0, 0, 1]] @ job.stroke.matrix)
         for pool in pools(images, limit=4 * math.prod(self._shape)):
             sampler, own = Sampler([images[index] for index in pool]), np.array(matrices)[pool]
             for tiles in self._tiles([sampled[index] for index in pool]):
@@ -115,9 +116,9 @@ class Layers:
                 self._write(self._layers[layer], tiles, sampler.sample(tiles.owners, *positions))
 
     def _bend(self, jobs: list[_Job], layer: int) -> None:
-        grids = [job.step.grid for job in jobs]
+        grids = [job.stroke.grid for job in jobs]
         sampler = Sampler(send_all([torch.from_numpy(g.displacement).permute(2, 0, 1) for g in grids], self._device))
-        matrices = np.array([job.step.matrix for job in jobs])
+        matrices = np.array([job.stroke.matrix for job in jobs])
         factors = np.array([(*np.divide(grid.displacement.shape[:2], grid.size), *grid.scale) for grid in grids])
         positions = torch.full((2, self._spare + 1), -1.0, device=self._device)  # -1 is outside every region.
         for tiles in self._tiles(jobs):
@@ -128,19 +129,21 @@ class Layers:
             bent[1].addcmul_(y, y_scale)
             self._write(positions, tiles, bent)
         outer, self._positions = self._positions, positions
-        self._run([[_Job(job.row, step, job.reach) for step in job.step.steps] for job in jobs])
+        self._run([[_Job(job.row, stroke, job.reach) for stroke in job.stroke.strokes] for job in jobs])
         self._positions = outer
 
     def _is_rectangle(self, job: _Job) -> bool:
-        return self._positions is None and not job.step.region.edges
+        return self._positions is None and not job.stroke.region.edges
 
     def _rectangles(self, jobs: list[_Job]) -> tuple[list[tuple[Any, tuple[slice, ...]]], list[_Job]]:
-        """Return the steps that a slice can do, with one slice for neighbours that do the same, and the other jobs."""
+        """Return the strokes that a slice can do, with one for neighbours that do the same, and the other jobs."""
         plain = [job for job in jobs if self._is_rectangle(job)]
         rectangles: list[tuple[Any, tuple[slice, ...]]] = []
-        for (step, _), run in itertools.groupby(enumerate(plain), lambda each: (each[1].step, each[1].row - each[0])):
-            rows, (left, top, right, bottom, _) = [job.row for _, job in run], step.region
-            rectangles.append((step, np.s_[:, rows[0] : rows[-1] + 1, top:bottom, left:right]))
+        for (stroke, _), run in itertools.groupby(
+            enumerate(plain), lambda each: (each[1].stroke, each[1].row - each[0])
+        ):
+            rows, (left, top, right, bottom, _) = [job.row for _, job in run], stroke.region
+            rectangles.append((stroke, np.s_[:, rows[0] : rows[-1] + 1, top:bottom, left:right]))
         return rectangles, [job for job in jobs if not self._is_rectangle(job)]
 
     def _tiles(self, jobs: list[_Job]) -> Iterator[_Tiles]:
@@ -154,14 +157,14 @@ class Layers:
         rows, columns = np.divmod(np.arange(len(owners)) - (counts.cumsum() - counts)[owners], across[owners])
         table = table[owners] + np.column_stack([0 * rows, columns * _TILE, rows * _TILE, 0 * rows - 1, 0 * rows - 1])
         table[:, 0] *= math.prod(self._shape[2:])
-        simple = self._positions is None and not any(job.step.region.edges for job in jobs)
+        simple = self._positions is None and not any(job.stroke.region.edges for job in jobs)
         # Anything else takes about twice the memory for each pixel.
         at_once = max(self._spare / _TILE**2 * (0.55 if simple else 0.275), _FEWEST_TILES)
-        steps = torch.arange(_TILE, device=self._device)
+        strokes = torch.arange(_TILE, device=self._device)
         for part in np.array_split(np.arange(len(owners)), math.ceil(len(owners) / at_once)):
             corners = upload(table[part], self._device, np.int64)
             # A tile that overhangs its region does the last row or column again, which needs no mask.
-            places = torch.minimum(corners[1:3] + steps, corners[3:])
+            places = torch.minimum(corners[1:3] + strokes, corners[3:])
             index = corners[0].add(places[1].mT, alpha=self._shape[3]) + places[0]
             if self._positions is None:
                 centres = places + 0.5
@@ -169,7 +172,7 @@ class Layers:
             else:
                 tiles = _Tiles(owners[part], index, *_read(self._positions, index))
             if not simple:
-                self._exclude([job.step.region for job in jobs], tiles)
+                self._exclude([job.stroke.region for job in jobs], tiles)
             yield tiles
 
     def _exclude(self, regions: Sequence[Region], tiles: _Tiles) -> None:
@@ -204,12 +207,12 @@ def _project(matrices: np.ndarray, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor
 
 
 def _waves(programs: list[list[_Job]]) -> Iterator[tuple[Any, int, list[_Job]]]:
-    """Yield a kind of step, a layer, and the jobs of that kind on it that wait for no other."""
+    """Yield a kind of stroke, a layer, and the jobs of that kind on it that wait for no other."""
     for job in itertools.chain(*programs):
-        if type(job.step) not in _ORDER:
-            raise unknown_step(job.step)
+        if type(job.stroke) not in _ORDER:
+            raise unknown_stroke(job.stroke)
     waiting = {
-        (number, place): {(number, before) for before in range(place) if _interferes(jobs[before].step, job.step)}
+        (number, place): {(number, before) for before in range(place) if _interferes(jobs[before].stroke, job.stroke)}
         for number, jobs in enumerate(programs)
         for place, job in enumerate(jobs)
     }
@@ -218,14 +221,14 @@ def _waves(programs: list[list[_Job]]) -> Iterator[tuple[Any, int, list[_Job]]]:
         for key, earlier in waiting.items():
             if waiting.keys().isdisjoint(earlier):
                 job = programs[key[0]][key[1]]
-                due[_ORDER.index(type(job.step)), job.step.layer][key] = job
+                due[_ORDER.index(type(job.stroke)), job.stroke.layer][key] = job
         kind, layer = first = min(due)
         yield _ORDER[kind], layer, list(due[first].values())
         for key in due[first]:
             del waiting[key]
 
 
-def _interferes(earlier: Step, later: Step) -> bool:
+def _interferes(earlier: Stroke, later: Stroke) -> bool:
     if isinstance(earlier, Bend) or isinstance(later, Bend):
         return True
     if earlier.layer > later.layer + isinstance(later, Mix) or later.layer > earlier.layer + isinstance(earlier, Mix):

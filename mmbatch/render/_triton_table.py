@@ -14,7 +14,20 @@ import torch
 from torch import Tensor
 
 from .._versions import zip_strict
-from ..plan import Bend, Fill, Grid, LookUp, Mix, Paint, Picture, Region, Source, Step, compile_picture, unknown_step
+from ..plan import (
+    Bend,
+    Fill,
+    Grid,
+    LookUp,
+    Mix,
+    Paint,
+    Picture,
+    Region,
+    Source,
+    Stroke,
+    compile_picture,
+    unknown_stroke,
+)
 from ..transport import send_all
 from ._normalization import Normalization
 
@@ -25,14 +38,14 @@ DEPTH = 3
 
 class Table(NamedTuple):
     pictures: Tensor
-    """int64 ``(B, 4)``: the first step, the one after the last, height and width."""
-    steps: Tensor
+    """int64 ``(B, 4)``: the first stroke, the one after the last, height and width."""
+    strokes: Tensor
     """int64 ``(S, 8)``: the operation, the left, top, right and bottom of the output pixels that it may touch, the
     start of its numbers, how many edges it has, and the row of its image."""
     images: Tensor
     """int64 ``(I, 7)``, for sources and grids alike: the address, three sizes and three strides."""
     numbers: Tensor
-    """float32. For each source channel its output channel, mean and std. Then, for each step, the rectangle of its
+    """float32. For each source channel its output channel, mean and std. Then, for each stroke, the rectangle of its
     region, its edges and its arguments."""
     held: list[Tensor]
     """What the addresses point to. The first is a source."""
@@ -47,9 +60,9 @@ def tabulate(pictures: Sequence[Picture], normalization: Normalization, device: 
         writer.numbers += channel
     spans = []
     for picture in pictures:
-        start = len(writer.steps)
+        start = len(writer.strokes)
         writer.write(compile_picture(picture), Region(0, 0, *picture.size[::-1]))
-        spans.append((start, len(writer.steps), *picture.size))
+        spans.append((start, len(writer.strokes), *picture.size))
 
     sources = [source.pixels for source in writer.sources]
     kinds = {(pixels.device, pixels.shape[0], pixels.dtype) for pixels in sources}
@@ -57,53 +70,53 @@ def tabulate(pictures: Sequence[Picture], normalization: Normalization, device: 
         return None
     fields = send_all([torch.from_numpy(grid.displacement).permute(2, 0, 1) for grid in writer.grids], device)
     held = [*sources, *fields]
-    steps = np.array(writer.steps, np.int64)
-    steps[steps[:, 0] == BEND, -1] += len(sources)
+    strokes = np.array(writer.strokes, np.int64)
+    strokes[strokes[:, 0] == BEND, -1] += len(sources)
     images = np.array([(image.data_ptr(), *image.shape, *image.stride()) for image in held], np.int64)
-    arrays = np.array(spans, np.int64), steps, images, np.array(writer.numbers, np.float32)
+    arrays = np.array(spans, np.int64), strokes, images, np.array(writer.numbers, np.float32)
     return Table._make([*send_all([torch.from_numpy(array) for array in arrays], device), held])
 
 
 class _Writer:
     def __init__(self) -> None:
-        self.steps: list[tuple[int, ...]] = []
+        self.strokes: list[tuple[int, ...]] = []
         self.numbers: list[float] = []
         self.sources: dict[Source, int] = {}
         self.grids: dict[Grid, int] = {}
         self.depth = 0
 
-    def write(self, steps: Sequence[Step], outer: Region, layer: int = 0, bends: int = 0) -> None:
-        """Add steps that begin on ``layer``, lie within ``bends`` grids, and touch no output pixel beyond ``outer``."""
+    def write(self, strokes: Sequence[Stroke], outer: Region, layer: int = 0, bends: int = 0) -> None:
+        """Add strokes that begin on ``layer``, lie within ``bends`` grids, and touch no pixel beyond ``outer``."""
         self.depth = max(self.depth, layer + bends)
-        for step in steps:
-            while layer < step.layer + isinstance(step, Mix):
+        for stroke in strokes:
+            while layer < stroke.layer + isinstance(stroke, Mix):
                 self._add(SAVE, outer, outer)
                 layer += 1
                 self.depth = max(self.depth, layer + bends)
-            region = step.region
+            region = stroke.region
             reach = outer if bends else region  # Under a grid, a region says nothing of the output's pixels.
-            if isinstance(step, Paint):
-                image = self.sources.setdefault(step.source, len(self.sources))
-                self._add(PAINT, reach, region, step.matrix.ravel().tolist(), image)
-            elif isinstance(step, Fill):
-                self._add(FILL, reach, region, step.colour)
-            elif isinstance(step, LookUp):
-                self._add(LOOK_UP, reach, region, [step.table.hsv, *step.table.values.ravel().tolist()])
-            elif isinstance(step, Mix):
-                self._add(MIX, outer, region, [step.weight])  # It pops the stack, so it runs wherever its SAVE did.
+            if isinstance(stroke, Paint):
+                image = self.sources.setdefault(stroke.source, len(self.sources))
+                self._add(PAINT, reach, region, stroke.matrix.ravel().tolist(), image)
+            elif isinstance(stroke, Fill):
+                self._add(FILL, reach, region, stroke.colour)
+            elif isinstance(stroke, LookUp):
+                self._add(LOOK_UP, reach, region, [stroke.table.hsv, *stroke.table.values.ravel().tolist()])
+            elif isinstance(stroke, Mix):
+                self._add(MIX, outer, region, [stroke.weight])  # It pops the stack, so it runs wherever its SAVE did.
                 layer -= 1
-            elif isinstance(step, Bend):
-                grid = step.grid
+            elif isinstance(stroke, Bend):
+                grid = stroke.grid
                 cells = np.divide(grid.displacement.shape[:2], grid.size)[::-1]
-                arguments = [*step.matrix.ravel(), *cells, *grid.scale]
+                arguments = [*stroke.matrix.ravel(), *cells, *grid.scale]
                 self._add(BEND, reach, region, arguments, self.grids.setdefault(grid, len(self.grids)))
-                self.write(step.steps, reach, layer, bends + 1)
+                self.write(stroke.strokes, reach, layer, bends + 1)
                 self._add(UNBEND, reach, region)
             else:
-                raise unknown_step(step)
+                raise unknown_stroke(stroke)
 
     def _add(self, kind: int, reach: Region, region: Region, arguments: Sequence[float] = (), image: int = 0) -> None:
-        self.steps.append((kind, *reach[:4], len(self.numbers), len(region.edges), image))
+        self.strokes.append((kind, *reach[:4], len(self.numbers), len(region.edges), image))
         self.numbers += region[:4]
         for edge in region.edges:
             self.numbers += edge

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from .._versions import zip_strict
-from ..plan import Fill, Move, Paint, Picture, Projection, Region, Source, Step, Warp, compile_picture
+from ..plan import Fill, Move, Paint, Picture, Projection, Region, Source, Stroke, Warp, compile_picture
 from ..render import MAX_SOURCE, Raster
 from ..structures import PackedMasks, Size
 
@@ -103,20 +103,23 @@ class Patch:
 
 def draw_patches(patches: Sequence[Patch], size: Size, moves: Sequence[Move]) -> Iterator[Patch]:
     """Resample the masks of one image of ``size``, each once and only where it lands."""
-    steps = _compile(Source(torch.empty(1, *size, device='meta')), moves)
-    if not steps:
+    strokes = _compile(Source(torch.empty(1, *size, device='meta')), moves)
+    if not strokes:
         return (Patch(patch.pixels[:0, :0]) for patch in patches)
-    return _projected(patches, steps[0]) if isinstance(steps[0], Paint) else _bent(patches, size, moves)
+    return _projected(patches, strokes[0]) if isinstance(strokes[0], Paint) else _bent(patches, size, moves)
 
 
-def _compile(picture: Picture, moves: Sequence[Move]) -> list[Step]:
+def _compile(picture: Picture, moves: Sequence[Move]) -> list[Stroke]:
     for move in moves:
         picture = Warp(picture, move, None)
     return compile_picture(picture)
 
 
-def _projected(patches: Sequence[Patch], step: Paint) -> Iterator[Patch]:
-    region, forward = step.region, Projection(Projection(step.matrix, step.source.size).inverse, step.source.size)
+def _projected(patches: Sequence[Patch], stroke: Paint) -> Iterator[Patch]:
+    region, forward = (
+        stroke.region,
+        Projection(Projection(stroke.matrix, stroke.source.size).inverse, stroke.source.size),
+    )
     boxes = np.array([patch.box for patch in patches], np.float64)
     landings = np.ceil(forward.boxes(boxes) - (0.51, 0.51, 0.49, 0.49))
     windows = landings.clip(region[:2] * 2, region[2:4] * 2).astype(int).tolist()
@@ -129,12 +132,12 @@ def _projected(patches: Sequence[Patch], step: Paint) -> Iterator[Patch]:
         if not (patch.pixels.size and height and width):
             yield Patch(patch.pixels[:0, :0])
             continue
-        matrix = _translation(-patch.left, -patch.top) @ step.matrix @ _translation(left, top)
+        matrix = _translation(-patch.left, -patch.top) @ stroke.matrix @ _translation(left, top)
         pixels = _sample(patch.pixels, matrix, size)
         if is_crossed:
             inside = np.zeros((*size, 1), np.uint8)
             own_edges = tuple((a, b, c + a * left + b * top) for a, b, c in region.edges)
-            Raster(size).draw([Fill(0, Region(0, 0, width, height, own_edges), (1,))], inside)
+            Raster(size).render([Fill(0, Region(0, 0, width, height, own_edges), (1,))], inside)
             pixels = pixels * inside[..., 0]
         yield Patch(pixels, top, left)
 
@@ -156,7 +159,7 @@ def _sample(pixels: np.ndarray, matrix: np.ndarray, size: Size) -> np.ndarray:
         paint = Paint(
             0, Region(0, 0, size[1], size[0]), rimmed, _translation(1, 1) @ matrix @ _translation(-_TIE, -_TIE)
         )
-        Raster(size).draw([paint], out, cv2.INTER_NEAREST)
+        Raster(size).render([paint], out, cv2.INTER_NEAREST)
         return out[..., 0]
     # OpenCV puts pixel centres at whole numbers.
     matrix = _translation(-0.5, -0.5) @ matrix @ _translation(0.5 - _TIE, 0.5 - _TIE)
@@ -172,6 +175,6 @@ def _bent(patches: Sequence[Patch], size: Size, moves: Sequence[Move]) -> Iterat
         canvas = np.zeros(moves[-1].size, patch.pixels.dtype)
         if patch.pixels.size:
             place = Projection.scaling(size, left=patch.left, top=patch.top)
-            steps = _compile(Source(torch.from_numpy(patch.pixels[None])), (place, *moves))
-            raster.draw(steps, canvas[..., None], cv2.INTER_NEAREST)
+            strokes = _compile(Source(torch.from_numpy(patch.pixels[None])), (place, *moves))
+            raster.render(strokes, canvas[..., None], cv2.INTER_NEAREST)
         yield Patch(canvas).trimmed()

@@ -27,7 +27,7 @@ from ..plan import (
     Warp,
     sources,
 )
-from ..render import draw
+from ..render import render_array
 from ..structures import Size, describe, fields, round_up, updated
 from ._instances import LOSSLESS, Border, Instances, TargetError
 from ._targets import Targets
@@ -202,7 +202,7 @@ class Scene:
         if scene.options.in_pipeline:  # Hold no more pixels than show.
             if isinstance(scene.picture, Source) and not fields(scene.sample):
                 return scene
-            picture = scene.picture if isinstance(scene.picture, Source) else Source(draw(scene.picture))
+            picture = scene.picture if isinstance(scene.picture, Source) else Source(render_array(scene.picture))
             sample = updated(BaseDataElement(), meta=scene.sample.metainfo)
             return scene.replaced(picture=picture, sample=sample, loaded_targets=scene.targets.detached())
         for source in sources(scene.picture):

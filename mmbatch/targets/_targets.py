@@ -151,7 +151,7 @@ class Targets:
 def _draw_classes(picture: Picture) -> np.ndarray:
     like = next(sources(picture)).array
     classes = np.zeros((*picture.size, like.shape[2]), like.dtype)
-    Raster(picture.size).draw(compile_picture(picture), classes, cv2.INTER_NEAREST)
+    Raster(picture.size).render(compile_picture(picture), classes, cv2.INTER_NEAREST)
     return classes
 
 

@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from mmbatch.plan import ColourTable, Projection, Recolour, Source, Warp
-from mmbatch.render import _raster_colour, draw
+from mmbatch.render import _raster_colour, render_array
 from mmbatch.render._compiled import kernels_for
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8)
@@ -69,7 +69,7 @@ def test_scaling_mirroring_and_recolouring_in_one_pass(seed, height, width):
     picture, table = Warp(Source(image), move, (7, 7, 7)), random_table(rng, seed % 2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv('MMBATCH_JIT', '1')
-        scaled, both = draw(picture), draw(Recolour(picture, table, size))
+        scaled, both = render_array(picture), render_array(Recolour(picture, table, size))
     errors = scaled - bilinear(image, move)
     assert np.abs(errors).max() < 1.5  # Two roundings, and a weight of 8 bits.
     assert abs(errors.mean()) < 0.1
@@ -79,6 +79,6 @@ def test_scaling_mirroring_and_recolouring_in_one_pass(seed, height, width):
 def test_a_flip_changes_no_pixel_before_the_colours(compiled):
     table, image = ColourTable.hsv_line((1.01, 1.3, 0.8)), IMAGE[:256, :256]
     flipped = Warp(Source(image), Projection.flip((256, 256), True, False), None)
-    assert np.array_equal(draw(flipped), image[:, ::-1])
-    errors = draw(Recolour(flipped, table, (256, 256))).astype(int) - looked_up(image, table)[:, ::-1]
+    assert np.array_equal(render_array(flipped), image[:, ::-1])
+    errors = render_array(Recolour(flipped, table, (256, 256))).astype(int) - looked_up(image, table)[:, ::-1]
     assert np.abs(errors).max() <= compiled

@@ -113,7 +113,7 @@ class Blur(NamedTuple):
 
 
 @pytest.mark.parametrize(('renderer', 'module'), [('torch', _torch), ('triton', _triton_table)])
-def test_an_unknown_step_is_an_error(renderer, module, monkeypatch):
+def test_an_unknown_stroke_is_an_error(renderer, module, monkeypatch):
     monkeypatch.setattr(module, 'compile_picture', lambda *_: [Blur(0, Region(0, 0, 4, 4))])
-    with pytest.raises(TypeError, match='no code for the step Blur'):
+    with pytest.raises(TypeError, match='no code for the stroke Blur'):
         drawn([Source(torch.zeros(3, 4, 4))], renderer)

@@ -13,7 +13,7 @@ from scipy.stats import ks_2samp
 from mmbatch import Fused
 from mmbatch._versions import zip_strict
 from mmbatch.plan import Paste, Projection, Source, Stencil, Warp
-from mmbatch.render import draw
+from mmbatch.render import render_array
 from tests.helpers import step
 from tests.transforms.originals import Fixed, assert_renderers_agree, assert_same_distribution, original, preprocessed
 from tests.transforms.test_fused import assert_same_results, fused
@@ -183,8 +183,10 @@ def test_a_later_resample_shows_no_seam():
         place = np.s_[top : top + 8, left : left + 9]
         whole[place] = np.where(pixels[..., None], over[place], whole[place])
     pasted, move = Paste(Source(under), Source(over), stencils), Projection.scaling((70, 90), 2.2, 2.3)
-    assert np.array_equal(draw(pasted), whole)
-    np.testing.assert_allclose(draw(Warp(pasted, move, (0,) * 3)), draw(Warp(Source(whole), move, (0,) * 3)), atol=1)
+    assert np.array_equal(render_array(pasted), whole)
+    np.testing.assert_allclose(
+        render_array(Warp(pasted, move, (0,) * 3)), render_array(Warp(Source(whole), move, (0,) * 3)), atol=1
+    )
 
 
 @pytest.mark.parametrize(('twin', 'kind'), [('CopyPaste', 'bitmap'), ('YOLOv5CopyPaste', 'polygon')])
