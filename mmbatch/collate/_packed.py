@@ -13,7 +13,7 @@ from mmengine.dataset import COLLATE_FUNCTIONS, pseudo_collate
 from mmengine.structures import BaseDataElement
 
 from .._versions import zip_strict
-from ..structures import Batch, ImageLayout, PackedMasks, is_polygons, updated
+from ..structures import Batch, CroppedMasks, ImageLayout, is_polygons, updated
 from ..transport import TensorPickler, allocate
 from ._samples import copy_pixels, read_samples
 
@@ -56,7 +56,7 @@ def _with_packed_masks(sample: Any) -> Any:
     if not isinstance(sample, BaseDataElement):
         return sample
     packed = {
-        name: updated(group, {'masks': PackedMasks.of(group.masks).pack()})
+        name: updated(group, {'masks': CroppedMasks.of(group.masks)})
         for name in ('gt_instances', 'ignored_instances')
         if isinstance(group := getattr(sample, name, None), BaseDataElement)
         and 'masks' in group

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import cv2
 import numpy as np
 
 from ..registry import TRANSFORMS
-from ..structures import Size
-from ..targets import unread
-from ._run_lengths import run_lengths
+from ..structures import CroppedMasks
+from ._run_lengths import decode_runs, run_lengths
 
 
 @TRANSFORMS.register_module()
@@ -32,39 +30,27 @@ class LoadAnnotations:
         self._stock.with_mask = self._stock.with_mask and not self._decodes
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        from mmdet.structures.mask import BitmapMasks
-
         results = self._stock(results)
         if self._decodes:
-            size, masks = tuple(results['ori_shape']), self._stock._process_masks(results)
-            crops = [_decode(mask, size, results.get('img_path')) for mask in masks]
-            results['gt_masks'] = unread(crops, size, BitmapMasks)
+            results['gt_masks'] = self._load_masks(results)
         return results
+
+    def _load_masks(self, results: dict[str, Any]) -> Any:
+        from mmdet.structures.mask import BitmapMasks
+        from pycocotools import mask as coco
+
+        height, width = size = tuple(results['ori_shape'])
+        patches = []
+        for mask in self._stock._process_masks(results):
+            code = coco.merge(coco.frPyObjects(mask, height, width)) if isinstance(mask, list) else mask
+            runs = run_lengths(code['counts'])
+            if tuple(code['size']) != size or runs.min(initial=0) < 0 or runs.sum() > height * width:
+                raise ValueError(
+                    f'{results.get("img_path")} is {size} (height, width), but has a run-length mask of '
+                    f'{code["size"]} that counts {runs.sum()} pixels. Export the masks at the size of their image.'
+                )
+            patches.append(decode_runs(runs, height))
+        return CroppedMasks(patches, (height, width), np.dtype(np.uint8), BitmapMasks, lazy=True).restore()
 
     def __repr__(self) -> str:
         return f'LoadAnnotations({", ".join(f"{name}={value!r}" for name, value in self._arguments.items())})'
-
-
-def _decode(mask: Any, size: Size, name: str | None) -> tuple[np.ndarray, int, int]:
-    """Return the part of a polygon's or a run-length code's mask that is set, with its top and left."""
-    from pycocotools import mask as coco
-
-    code = coco.merge(coco.frPyObjects(mask, *size)) if isinstance(mask, list) else mask
-    runs, height = run_lengths(code['counts']), size[0]
-    if tuple(code['size']) != size or runs.min(initial=0) < 0 or runs.sum() > height * size[1]:
-        raise ValueError(
-            f'{name} is {size} (height, width), but has a run-length mask of {code["size"]} that counts {runs.sum()} '
-            'pixels. Export the masks at the size of their image.'
-        )
-    # Runs go down the columns. One that crosses from a column to the next spans the whole height.
-    edges = runs.cumsum()[: len(runs) // 2 * 2].reshape(-1, 2)
-    edges = edges[edges[:, 0] < edges[:, 1]]
-    if not len(edges):
-        return np.zeros((0, 0), np.uint8), 0, 0
-    columns, rows = np.divmod(edges - (0, 1), height)
-    top, bottom = (rows[:, 0].min(), rows[:, 1].max() + 1) if np.array_equal(*columns.T) else (0, height)
-    left, shape = columns[0, 0], (columns[-1, 1] + 1 - columns[0, 0], bottom - top)
-    places = (columns - left) * shape[1] + rows - top + (0, 1)
-    lengths = np.diff(places.ravel(), prepend=0, append=shape[0] * shape[1])
-    values = (np.arange(len(lengths)) % 2).astype(np.uint8)
-    return cv2.transpose(values.repeat(lengths).reshape(shape)), int(top), int(left)

@@ -1,14 +1,16 @@
-"""COCO's run-length codes, read without drawing the mask at its full size."""
+"""COCO's run-length codes, read without rendering the mask at its full size."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
+import cv2
 import numpy as np
 
-from .._versions import zip_strict
-from ..structures import Size
+from ..structures import EMPTY_PATCH, Patch, Size
+
+_ZERO = 48  # The character for the digit 0.
 
 
 def run_lengths(counts: str | bytes | list[int]) -> np.ndarray:
@@ -16,27 +18,81 @@ def run_lengths(counts: str | bytes | list[int]) -> np.ndarray:
     if not isinstance(counts, (str, bytes)):
         return np.array(counts, np.int64)
     # Each character holds five bits of a signed number, lowest first, and a sixth that says whether more follow.
-    digits = np.frombuffer(counts.encode() if isinstance(counts, str) else counts, np.uint8).astype(np.int64) - 48
-    lasts = np.flatnonzero(digits & 32 == 0)
-    widths = np.diff(lasts, prepend=-1)
-    firsts = lasts + 1 - widths
-    places = np.arange(widths.sum()) - firsts.repeat(widths)
-    runs = np.add.reduceat((digits[: len(places)] & 31) << 5 * places, firsts) - ((digits[lasts] >> 4) << 5 * widths)
+    text = counts.encode() if isinstance(counts, str) else counts
+    digits = np.subtract(np.frombuffer(text, np.uint8), _ZERO, dtype=np.int64)
+    (lasts,) = (digits < 32).nonzero()
+    highest = digits[lasts]
+    runs = highest - 2 * (highest & 16)
+    # Few numbers have several characters, and hardly any more than three.
+    (longer,) = ((digits[lasts - 1] >= 32) & (lasts > 0)).nonzero()
+    places = lasts[longer] - 1
+    while len(longer):
+        runs[longer] = runs[longer] * 32 + (digits[places] - 32)
+        more = (digits[places - 1] >= 32) & (places > 0)
+        longer = longer[more]
+        places = places[more] - 1
     # From the fourth on, a number is the difference from the last run of the same colour.
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    runs[1::2] = runs[1::2].cumsum()
+    runs[2::2] = runs[2::2].cumsum()
     return runs
+
+
+def decode_runs(runs: np.ndarray, height: int) -> Patch:
+    """Return the part that is set of a mask of ``height``, given its ``run_lengths``."""
+    ends = runs.cumsum()
+    # The first and the last pixel of each run of the object, counted down the columns.
+    lasts = ends[1::2] - 1
+    firsts = ends[::2][: len(lasts)]
+    if not runs[1::2].all():
+        filled = firsts <= lasts
+        firsts = firsts[filled]
+        lasts = lasts[filled]
+    if not len(firsts):
+        return EMPTY_PATCH
+
+    first_columns, first_rows = np.divmod(firsts, height)
+    last_columns, last_rows = np.divmod(lasts, height)
+    left = int(first_columns[0])
+    right = int(last_columns[-1]) + 1
+    if (first_columns == last_columns).all():
+        top = int(first_rows.min())
+        bottom = int(last_rows.max()) + 1
+    else:  # A run that goes on in the next column touches both the top and the bottom.
+        top = 0
+        bottom = height
+
+    # The same runs, counted down the columns of the patch.
+    column = bottom - top
+    corner = left * column + top
+    edges = np.empty(2 * len(firsts) + 2, np.intp)
+    edges[0] = corner
+    edges[1:-1:2] = first_columns * column + first_rows
+    edges[2:-1:2] = last_columns * column + last_rows + 1
+    edges[-1] = corner + (right - left) * column
+    values = np.zeros(len(edges) - 1, np.uint8)
+    values[1::2] = 1
+    columns = values.repeat(edges[1:] - edges[:-1]).reshape(right - left, column)
+    return Patch(cv2.transpose(columns), top, left)
 
 
 def resized_code(code: Mapping[str, Any], size: Size) -> dict[str, Any]:
     """Return the code of the mask as sampled at the pixel centres of ``size``, ``(height, width)``."""
-    ends, height = run_lengths(code['counts']).cumsum(), code['size'][0]
-    rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(np.int64) for old, new in zip_strict(code['size'], size)
-    )
-    # Only columns in which a run ends can differ from one row to the next.
-    tops, bottoms = (np.searchsorted(ends, columns * height + row, 'right') for row in (0, height - 1))
-    mask = np.repeat(tops % 2 == 1, size[0]).reshape(size[::-1])
-    mixed = tops != bottoms
-    mask[mixed] = np.searchsorted(ends, columns[mixed, None] * height + rows, 'right') & 1
-    changes = np.flatnonzero(np.diff(mask.ravel(), prepend=False))
-    return dict(size=list(size), counts=np.diff(changes, prepend=0, append=mask.size).tolist())
+    old_height, old_width = code['size']
+    height, width = size
+    ends = run_lengths(code['counts']).cumsum()
+    column_starts = _sampled(old_width, width) * old_height
+
+    # A pixel is set if an odd number of runs have ended before it.
+    at_top = ends.searchsorted(column_starts, 'right')
+    at_bottom = ends.searchsorted(column_starts + old_height - 1, 'right')
+    columns = np.repeat(at_top % 2 == 1, height).reshape(width, height)
+    mixed = at_top != at_bottom  # Only columns in which a run ends can differ from one row to the next.
+    columns[mixed] = ends.searchsorted(column_starts[mixed, None] + _sampled(old_height, height), 'right') & 1
+
+    changes = np.flatnonzero(np.diff(columns.ravel(), prepend=False))
+    return dict(size=list(size), counts=np.diff(changes, prepend=0, append=columns.size).tolist())
+
+
+def _sampled(old: int, new: int) -> np.ndarray:
+    """Return which of ``old`` pixels lies at the centre of each of ``new``."""
+    return ((np.arange(new) + 0.5) * old / new).astype(np.int64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,14 +16,13 @@ from .._versions import lcm, zip_strict
 from ..plan import coverage
 from ..render import Raster
 from ..structures import (
+    CroppedMasks,
     FlatMasks,
-    LazyMasks,
     Size,
     fields,
     flatten,
     is_box_type,
     is_polygons,
-    lazy,
     mask_size,
     round_up,
     stride_of,
@@ -31,9 +30,23 @@ from ..structures import (
 )
 from ..targets import Scene
 from ..transport import Pool
-from ._bits import as_bits
+from ._upload import goes_as_bits
 
 _UNBOXED = ('gt_instances', 'pred_instances', 'ignored_instances')
+_ALIGNMENT = 64  # Bytes.
+
+
+class _Unwritten(NamedTuple):
+    """Masks that ``group`` is still to get, padded to ``size``."""
+
+    group: InstanceData
+    masks: CroppedMasks
+    size: Size
+
+    @property
+    def nbytes(self) -> int:
+        needed = len(self.masks) * math.prod(self.size) * self.masks.dtype.itemsize
+        return math.ceil(needed / _ALIGNMENT) * _ALIGNMENT
 
 
 @dataclass
@@ -60,68 +73,87 @@ class Emitter:
         return {'batch_input_shape': canvas, 'pad_shape': round_up(scene.picture.size, self._multiple(scene))}
 
     def samples(self, scenes: Sequence[Scene], canvas: Size, pad: bool, bits: bool) -> list[BaseDataElement]:
-        """``pad`` allows padding masks and maps. With ``bits``, bitmap masks stay packed for ``upload`` to finish."""
+        """``pad`` allows padding masks and maps. With ``bits``, bitmap masks stay cropped for ``upload`` to finish."""
+        unwritten: list[_Unwritten] = []
         samples = []
-        unwritten: list[tuple[InstanceData, LazyMasks, Size]] = []
         for scene in scenes:
             sample = scene.to_sample()
             data: dict[str, Any] = {}
             for name, value in fields(sample).items():
                 if isinstance(value, InstanceData):
-                    unbox = self.boxtype2tensor and name in _UNBOXED and is_box_type(getattr(value, 'bboxes', None))
-                    data[name] = group = updated(value, {'bboxes': value.bboxes.tensor} if unbox else None)
+                    data[name] = group = self._unboxed(name, value)
                     if 'masks' in group:
-                        padded = pad and (scene.pads_targets or (self.pad_mask and name == 'gt_instances'))
-                        size = _covering(mask_size(group.masks), scene, canvas) if padded else mask_size(group.masks)
-                        if is_polygons(group.masks):
-                            group.set_field(group.masks.pad(size), 'masks')
-                        elif bits and (packed := self._packed(lazy(group.masks), size)) is not None:
-                            group.set_field(packed, 'masks')
-                        elif isinstance(group.masks, LazyMasks) or size != mask_size(group.masks):
-                            unwritten.append((group, lazy(group.masks), size))
+                        size = mask_size(group.masks)
+                        if pad and (scene.pads_targets or (self.pad_mask and name == 'gt_instances')):
+                            size = _covering(size, scene, canvas)
+                        unwritten += self._place_masks(group, size, bits)
                 elif name == 'gt_sem_seg' and pad and (self.pad_seg or scene.pads_targets):
-                    height, width = own = value.sem_seg.shape[-2:]
-                    size = _covering(own, scene, canvas)
-                    classes = F.pad(
-                        torch.as_tensor(value.sem_seg),
-                        (0, size[1] - width, 0, size[0] - height),
-                        value=self.seg_pad_value,
-                    )
-                    data[name] = updated(value, {'sem_seg': classes})
+                    data[name] = updated(value, {'sem_seg': self._padded_classes(value.sem_seg, scene, canvas)})
             if scene.padding_mask:
                 data['padding_mask'] = _padding_masks([scene], canvas)[0]
             samples.append(updated(sample, data, self._shapes(scene, canvas)))
         self._write_masks(unwritten)
         return samples
 
-    def _packed(self, masks: LazyMasks, size: Size) -> LazyMasks | None:
-        return None if self.mask_pad_value else as_bits([masks], size, masks.dtype, masks.container, self._pool)
+    def _unboxed(self, name: str, group: InstanceData) -> InstanceData:
+        """Return a copy of the group, with a plain tensor for its boxes where mmdet gives one."""
+        if self.boxtype2tensor and name in _UNBOXED and is_box_type(getattr(group, 'bboxes', None)):
+            return updated(group, {'bboxes': group.bboxes.tensor})
+        return updated(group)
 
-    def _write_masks(self, unwritten: Sequence[tuple[InstanceData, LazyMasks, Size]]) -> None:
-        """Write all the bitmap masks of a batch, at their padded size, into one warm buffer."""
-        lengths = [-(-len(masks) * math.prod(size) * masks.dtype.itemsize // 64) * 64 for _, masks, size in unwritten]
-        memory = self._pool.empty((sum(lengths),), torch.uint8).numpy()
-        for (group, masks, size), stop, length in zip_strict(unwritten, np.cumsum(lengths), lengths):
-            out = np.ndarray((len(masks), *size), masks.dtype, memory[stop - length : stop])
+    def _padded_classes(self, classes: Any, scene: Scene, canvas: Size) -> torch.Tensor:
+        height, width = classes.shape[-2:]
+        full_height, full_width = _covering((height, width), scene, canvas)
+        padding = 0, full_width - width, 0, full_height - height
+        return F.pad(torch.as_tensor(classes), padding, value=self.seg_pad_value)
+
+    def _place_masks(self, group: InstanceData, size: Size, bits: bool) -> list[_Unwritten]:
+        """Give the group its masks at ``size``, in place, or else return them for ``_write_masks``."""
+        masks = group.masks
+        if is_polygons(masks):
+            group.set_field(masks.pad(size), 'masks')
+            return []
+        is_finished = not isinstance(masks, CroppedMasks) and mask_size(masks) == size
+        if bits and not self.mask_pad_value:
+            masks = CroppedMasks.of(masks)
+            if goes_as_bits(masks):
+                group.set_field(masks.padded(size), 'masks')
+                return []
+        return [] if is_finished else [_Unwritten(group, CroppedMasks.of(masks), size)]
+
+    def _write_masks(self, unwritten: Sequence[_Unwritten]) -> None:
+        """Write all the bitmap masks of a batch into one warm buffer."""
+        memory = self._pool.empty((sum(each.nbytes for each in unwritten),), torch.uint8).numpy()
+        start = 0
+        for each in unwritten:
+            group, masks, size = each
+            out = np.ndarray((len(masks), *size), masks.dtype, memory[start : start + each.nbytes])
+            start += each.nbytes
             masks.write(out)
             if self.mask_pad_value:
-                out[:, masks.size[0] :] = out[:, :, masks.size[1] :] = self.mask_pad_value
+                height, width = masks.size
+                out[:, height:] = self.mask_pad_value
+                out[:, :, width:] = self.mask_pad_value
             group.set_field(masks.wrap(out), 'masks')
 
     def flat(self, scenes: Sequence[Scene], canvas: Size, bits: bool) -> dict[str, Any]:
         samples = [scene.to_sample() for scene in scenes]
         flat = flatten(samples)
-        if masks := FlatMasks.of(samples, [scene.picture.size for scene in scenes], canvas):
-            packed = None
-            if bits and masks.dtype == torch.bool:
-                packed = as_bits(masks.parts, masks.shape[1:], np.dtype(bool), torch.Tensor, self._pool)
-            flat['masks'] = masks.write(self._pool.empty(masks.shape, masks.dtype)) if packed is None else packed
+        masks = FlatMasks.of(samples, [scene.picture.size for scene in scenes], canvas)
+        if masks is not None:
+            flat['masks'] = self.flat_masks(masks, bits)
         if any(scene.padding_mask for scene in scenes):
             flat['padding_mask'] = _padding_masks(scenes, canvas)
         flat['img_metas'] = [
             {**sample.metainfo, **self._shapes(scene, canvas)} for scene, sample in zip_strict(scenes, samples)
         ]
         return flat
+
+    def flat_masks(self, masks: FlatMasks, bits: bool) -> torch.Tensor | CroppedMasks:
+        """Write the masks into warm memory. With ``bits``, bool ones stay cropped for ``upload`` to finish."""
+        if bits and masks.dtype == torch.bool:
+            return masks.cropped
+        return masks.write(self._pool.empty(masks.shape, masks.dtype))
 
 
 def _covering(size: Size, scene: Scene, canvas: Size) -> Size:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ._colour_table import LEVELS, ColourTable
 from ._grid import Grid
-from ._paste import Box, Paste, Stencil, placed, window
+from ._paste import Paste, placed, window
 from ._per_pixel import PerPixel, narrowed
 from ._picture import Blend, Colour, Computed, Move, Picture, Recolour, Shared, Source, Stack, Warp, compute, sources
 from ._program import (

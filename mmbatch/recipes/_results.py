@@ -10,7 +10,7 @@ from mmengine.structures import BaseDataElement, InstanceData, PixelData
 
 from ..plan import Source
 from ..render import render_array
-from ..structures import LazyMasks, describe, fields, updated
+from ..structures import CroppedMasks, describe, fields, updated
 from ..targets import Scene, SceneOptions
 
 _GROUPS = {
@@ -84,7 +84,7 @@ def to_results(scene: Scene, original: Scene, results: dict[str, Any]) -> dict[s
         columns = fields(data[group]) if group in data else {}
         for key, column in keys.items():
             if (value := columns.get(column)) is not None:
-                results[key] = value.restore() if isinstance(value, LazyMasks) else value
+                results[key] = value.restore() if isinstance(value, CroppedMasks) else value
     if _is_keypoints(points):
         moved = results['gt_keypoints'], results.pop('gt_keypoints_visible')
         results['gt_keypoints'] = type(points)(*moved, clone=False, flip_indices=points.flip_indices)

@@ -17,11 +17,13 @@ from ._elements import (
     stride_of,
     updated,
 )
-from ._flat import FlatMasks, flatten, unflatten
+from ._flat import flatten, unflatten
+from ._flat_masks import FlatMasks
 from ._labels import Labels
 from ._layouts import Piece, has_layout, lineage
-from ._masks import LazyMasks, PackedMasks, lazy, mask_size
+from ._masks import CroppedMasks, mask_size
 from ._padded import PaddedImages
+from ._patch import EMPTY_PATCH, Box, Patch
 from ._rows import empty_like, instance_count, is_per_instance, names_instances
 from ._shape4d import Shape4D
 from ._typed import Pieces, TypedBatch, concatenate

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 
 from ..transport import list_parcel, parcel, part_of, send
 from ._elements import map_fields
-from ._masks import LazyMasks
+from ._masks import CroppedMasks
 
 
 class ImageLayout(NamedTuple):
@@ -86,7 +86,7 @@ class Batch(MutableMapping[str, Any]):
 
     def _open(self) -> dict[str, Any]:
         def restore(value: Any) -> Any:
-            return value.restore() if isinstance(value, LazyMasks) else value
+            return value.restore() if isinstance(value, CroppedMasks) else value
 
         if self._opened is None:
             batch = self._unpack()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Tuple, TypeVar
 
 import numpy as np
@@ -56,16 +56,27 @@ def describe(index: int, sample: Any) -> str:
     return f'sample {index}' if name is None else f'sample {index} ({name})'
 
 
+def of_all(samples: Sequence[Any], values: Sequence[Any], field: str, fix: str) -> bool:
+    """Whether the samples have a field. It is an error if only some do."""
+    present = [value is not None for value in values]
+    if any(present) and not all(present):
+        lacks, has = present.index(False), present.index(True)
+        raise ValueError(
+            f'{describe(lacks, samples[lacks])} has no {field}, but {describe(has, samples[has])} has. {fix}'
+        )
+    return all(present)
+
+
 def is_box_type(value: Any) -> bool:
     return hasattr(value, 'box_dim')
 
 
 def is_polygons(value: Any) -> bool:
-    return isinstance(getattr(value, '__dict__', {}).get('masks'), list)  # Reading packed bitmaps would unpack them.
+    return isinstance(getattr(value, '__dict__', {}).get('masks'), list)  # Reading lazy bitmaps would render them.
 
 
 def is_bitmaps(value: Any) -> bool:
-    return isinstance(getattr(value, 'masks', None), np.ndarray)
+    return getattr(value, 'unread', None) is not None or isinstance(getattr(value, 'masks', None), np.ndarray)
 
 
 def as_array(value: Any) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,21 +11,9 @@ import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor
 
-from ._elements import Size, as_array, describe, fields, stride_of, updated
-from ._masks import LazyMasks, lazy
+from ._elements import Size, as_array, describe, fields, of_all, stride_of, updated
 
 _OWN_KEYS = ('bboxes_labels', 'masks', 'texts', 'is_detection', 'img_metas')
-
-
-def _of_all(samples: Sequence[Any], values: Sequence[Any], field: str, fix: str) -> bool:
-    """Whether the samples have a field. It is an error if only some do."""
-    present = [value is not None for value in values]
-    if any(present) and not all(present):
-        lacks, has = present.index(False), present.index(True)
-        raise ValueError(
-            f'{describe(lacks, samples[lacks])} has no {field}, but {describe(has, samples[has])} has. {fix}'
-        )
-    return all(present)
 
 
 def _rows(arrays: Sequence[np.ndarray], samples: Sequence[Any], field: str) -> np.ndarray:
@@ -53,7 +40,7 @@ def flatten(samples: Sequence[Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name in sorted({name for column in columns for name in column} - {'masks'}):
         values = [column.get(name) for column in columns]
-        _of_all(samples, values, f'gt_instances.{name}', 'Load it for every image, with no rows where there are none.')
+        of_all(samples, values, f'gt_instances.{name}', 'Load it for every image, with no rows where there are none.')
         if isinstance(values[0], (list, tuple)):
             flat[name] = [row for column in columns for row in column[name]]
         else:
@@ -69,7 +56,7 @@ def flatten(samples: Sequence[Any]) -> dict[str, Any]:
 
     for name, join in (('texts', lambda texts: [list(t) for t in texts]), ('is_detection', torch.tensor)):
         values = [getattr(sample, name, None) for sample in samples]
-        if _of_all(samples, values, name, f"Add '{name}' to the meta_keys of PackDetInputs in every dataset."):
+        if of_all(samples, values, name, f"Add '{name}' to the meta_keys of PackDetInputs in every dataset."):
             flat[name] = join(values)
 
     unused = {name for sample in samples for name, value in fields(sample).items() if _has_content(value)}
@@ -83,56 +70,6 @@ def flatten(samples: Sequence[Any]) -> dict[str, Any]:
 
 def _has_content(value: Any) -> bool:
     return not isinstance(value, InstanceData) or any(len(column) for column in fields(value).values())
-
-
-class FlatMasks:
-    """The ``masks`` of a flat batch: bool ``(N, h, w)``, or mmyolo's overlap masks as ``(B, h, w)`` row numbers."""
-
-    def __init__(self, parts: Sequence[LazyMasks], dtype: np.dtype, size: Size) -> None:
-        self.parts = parts
-        self.shape = (sum(len(part) for part in parts), *size)
-        self.dtype = torch.from_numpy(np.empty(0, dtype)).dtype
-
-    @classmethod
-    def of(cls, samples: Sequence[Any], sizes: Sequence[Size], canvas: Size) -> FlatMasks | None:
-        """Gather the masks of images of ``sizes``. They are padded at the bottom and right, to cover ``canvas``."""
-        fix = 'Load masks for every image, with no rows where there are no objects.'
-        overlap = [getattr(getattr(sample, 'gt_panoptic_seg', None), 'pan_seg', None) for sample in samples]
-        separate = [getattr(sample.gt_instances, 'masks', None) for sample in samples]
-        if _of_all(samples, overlap, 'gt_panoptic_seg', fix):
-            parts = [lazy(masks) for masks in overlap]
-            dtype = functools.reduce(np.promote_types, (part.dtype for part in parts))
-        elif _of_all(samples, separate, 'gt_instances.masks', fix):
-            parts, dtype = [lazy(masks) for masks in separate], np.dtype(bool)
-        else:
-            return None
-        # Pipelines don't always resize the masks of an image without objects.
-        filled = [i for i, sample in enumerate(samples) if len(sample.gt_instances.labels)]
-        strides = {index: stride_of(parts[index].size, sizes[index]) for index in filled}
-        own_sizes = {parts[index].size for index in filled}
-        if len(own_sizes) == 1 and (None in strides.values() or len(set(strides.values())) > 1):
-            return cls(parts, dtype, own_sizes.pop())  # No maps of the images: crops of the boxes, for one.
-        for index, stride in strides.items():
-            if stride is None or stride != strides[filled[0]]:
-                raise ValueError(
-                    f'{describe(index, samples[index])} has masks of {parts[index].size} for an image of '
-                    f'{sizes[index]}. All masks of a batch must have one size, or be downsampled from their images '
-                    'by one factor.'
-                )
-        stride = (strides[filled[0]] if filled else stride_of(parts[0].size, sizes[0])) or 1
-        covers = [(canvas[0] // stride, canvas[1] // stride), *(parts[index].size for index in filled)]
-        return cls(parts, dtype, (max(size[0] for size in covers), max(size[1] for size in covers)))
-
-    def write(self, out: Tensor) -> Tensor:
-        array, start = out.numpy(), 0
-        for part in self.parts:
-            rows = array[start : start + len(part)]
-            if part.size[0] <= rows.shape[1] and part.size[1] <= rows.shape[2]:
-                part.write(rows)
-            else:  # The overlap mask of an image without objects.
-                rows.fill(0)
-            start += len(part)
-        return out
 
 
 def _is_overlap(masks: Tensor, counts: np.ndarray) -> bool:

@@ -1,24 +1,70 @@
 """Bitmap masks under a plan. Each is resampled once, at the end, and only where it is set.
 
 Until then they are measured by their outlines, which move as polygons do: sampling breaks up a thin mask, and a box
-that was fitted to the pieces would be short. Once a box is fitted, its mask is drawn out to it.
+around the pieces would be short. A mask that has been ``fitted`` is rendered out to the bounds of its outline.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
+import cv2
 import numpy as np
 
 from .._versions import zip_strict
-from ..plan import Grid, Move, Projection, Stencil
-from ..structures import LazyMasks, PackedMasks, Size
-from ._patches import Extent, Patch, draw_patches
+from ..plan import Grid, Move, Projection
+from ..structures import CroppedMasks, Patch, Size
+from ._extent import Extent
 from ._polygons import Polygons
-from ._unread_masks import unread
+from ._resampling import resample
+
+T = TypeVar('T')
+
+
+@dataclass(eq=False)
+class _Shape:
+    """A trimmed patch in a dtype that OpenCV can warp. It is traced once, however many mosaics show it."""
+
+    patch: Patch
+    finer_outline: list[np.ndarray] | None = None
+    """For a patch that was shrunk, the outline of the one that it was made from."""
+
+    @classmethod
+    def of(cls, patch: Patch) -> _Shape:
+        if patch.pixels.dtype != np.uint8:
+            patch = patch._replace(pixels=patch.pixels.astype(np.float32))
+        return cls(patch.trimmed())
+
+    @cached_property
+    def outline(self) -> list[np.ndarray]:
+        return _trace(self.patch) if self.finer_outline is None else self.finer_outline
+
+
+def _trace(patch: Patch) -> list[np.ndarray]:
+    """Return rings along the edges of the pixels that are set. Those of holes run the other way round."""
+    if not patch.pixels.size:
+        return []
+    # OpenCV joins the centres of the outermost pixels. At twice the size, each of those has a corner to itself.
+    columns = cv2.transpose(patch.flags).repeat(2, axis=0)
+    doubled = cv2.transpose(columns).repeat(2, axis=0)
+    offset = 2 * patch.left + 1, 2 * patch.top + 1
+    rings, _ = cv2.findContours(doubled, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE, offset=offset)
+    return [ring[:, 0] // 2 for ring in rings]
+
+
+class _Measure(NamedTuple):
+    extent: Extent | None
+    """None if nothing is left of the mask."""
+    area: float
+
+    @classmethod
+    def of_pixels(cls, patch: Patch) -> _Measure:
+        extent = Extent(patch.box, ()) if patch.pixels.size else None
+        return cls(extent, np.count_nonzero(patch.pixels))
 
 
 class _Path(NamedTuple):
@@ -30,178 +76,185 @@ class _Path(NamedTuple):
     def then(self, move: Move) -> _Path:
         return _Path(self.size, (*self.moves, move))
 
-    def draw(self, patches: Sequence[Patch]) -> Iterable[Patch]:
-        return draw_patches(patches, *self) if self.moves else patches
+    def render(self, shapes: Sequence[_Shape]) -> list[Patch]:
+        patches = [shape.patch for shape in shapes]
+        return resample(patches, self.size, self.moves) if self.moves else patches
 
-    def outlines(self, patches: Sequence[Patch]) -> Polygons:
-        moves = self.moves
-        if any(isinstance(move, Grid) and move.folds for move in moves):  # No outline can follow a fold.
-            patches, moves = list(self.draw(patches)), ()
-        outlines = Polygons.traced([patch.outline for patch in patches])
-        for move in moves:
+    def outlines(self, shapes: Sequence[_Shape]) -> Polygons:
+        if any(isinstance(move, Grid) and move.folds for move in self.moves):  # No outline can follow a fold.
+            return Polygons.traced([_trace(patch) for patch in self.render(shapes)])
+        outlines = Polygons.traced([shape.outline for shape in shapes])
+        for move in self.moves:
             outlines = outlines.moved(move, cut=True)
         return outlines
 
+    def shrink(self, shapes: Sequence[_Shape]) -> list[_Shape]:
+        """Return the shapes with the moves carried out. They keep their outlines, and so their boxes."""
+        outlines = self.outlines(shapes).rings()
+        return [_Shape(patch.trimmed(), outline) for patch, outline in zip_strict(self.render(shapes), outlines)]
 
-@dataclass(eq=False)
-class _Row:
-    patch: Patch
+    def measure(self, shapes: Sequence[_Shape]) -> list[_Measure]:
+        if not self.moves and all(shape.finer_outline is None for shape in shapes):
+            return [_Measure.of_pixels(shape.patch) for shape in shapes]
+        canvas = self.moves[-1].size if self.moves else self.size
+        outlines = self.outlines(shapes)
+        extents = [Extent.of(np.concatenate(rings), canvas) if rings else None for rings in outlines.rings()]
+        areas = outlines.areas().round(6).tolist()
+        return [_Measure(extent, area) for extent, area in zip_strict(extents, areas)]
+
+
+class _Row(NamedTuple):
+    shape: _Shape
     path: _Path
-    area: float | None = None
-    """Within its outline, once that has been measured. There is an ``extent`` then, unless nothing is left."""
-    extent: Extent | None = None
-    fitted: bool = False
-
-    @classmethod
-    def counted(cls, patch: Patch, size: Size) -> _Row:
-        """Return the row of a trimmed patch that lies where it will show, and so needs no outline to be measured."""
-        extent = Extent(patch.box, (0, 0, 0, 0)) if patch.pixels.size else None
-        return cls(patch, _Path(size), int(np.count_nonzero(patch.pixels)), extent)
+    fit: _Measure | None = None
+    """What it measured when it was fitted, if it hasn't moved since."""
 
 
-def _by_path(rows: Iterable[_Row]) -> Iterator[tuple[_Path, list[_Row], list[Patch]]]:
-    groups: dict[_Path, list[_Row]] = {}
+def _by_path(method: Callable[[_Path, list[_Shape]], list[T]], rows: Sequence[_Row]) -> list[T]:
+    """Call a method of each path on all its shapes at once. Return the result for each row."""
+    groups: dict[_Path, list[_Shape]] = {}
     for row in rows:
-        groups.setdefault(row.path, []).append(row)
-    return ((path, group, [row.patch for row in group]) for path, group in groups.items())
+        groups.setdefault(row.path, []).append(row.shape)
+    results = {path: iter(method(path, shapes)) for path, shapes in groups.items()}
+    return [next(results[row.path]) for row in rows]
 
 
-def _drawn(rows: Iterable[_Row]) -> Iterator[tuple[_Row, Patch]]:
-    for path, group, patches in _by_path(rows):
-        for row, patch in zip_strict(group, path.draw(patches)):
-            yield (
-                row,
-                patch.reaching(row.extent, row.patch.pixels.max(initial=1)) if row.fitted and row.extent else patch,
-            )
+def _measure(rows: Sequence[_Row]) -> list[_Measure]:
+    unfitted = iter(_by_path(_Path.measure, [row for row in rows if row.fit is None]))
+    return [row.fit or next(unfitted) for row in rows]
 
 
-@dataclass(eq=False)
-class Bitmaps(LazyMasks):
-    """Masks for an image of ``image_size``, which are written out ``stride`` times smaller than it."""
+def _render(rows: Sequence[_Row]) -> list[Patch]:
+    patches = _by_path(_Path.render, rows)
+    for index, row in enumerate(rows):
+        if row.fit and row.fit.extent:
+            value = row.shape.patch.pixels.max(initial=1)
+            patches[index] = row.fit.extent.fit(patches[index], value)
+    return patches
+
+
+def _bounds(measures: Sequence[_Measure]) -> np.ndarray:
+    boxes = [extent.box if extent else (0, 0, 0, 0) for extent, _ in measures]
+    return np.array(boxes, float).reshape(-1, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class Bitmaps:
+    """The column of bitmap masks for an image of ``image_size``. ``_masks.py`` says what its methods do."""
 
     rows: list[_Row]
     image_size: Size
     stride: int
-    dtype: np.dtype
-    container: type
-    came_unread: bool = False
+    """The masks came this many times smaller than their image, and leave so."""
+    hidden: bool
+    """Whether each lacks what other objects cover, as in an overlap mask."""
+    form: CroppedMasks
+    """The masks as they came, without their rows."""
 
     @classmethod
-    def of(cls, masks: PackedMasks, image_size: Size, stride: int) -> Bitmaps:
+    def of(cls, masks: CroppedMasks, image_size: Size, stride: int, hidden: bool) -> Bitmaps:
         path = _Path(masks.size)
         if masks.size != image_size and len(masks):
             path = path.then(Projection.resize(masks.size, image_size))
-        rows = [_Row(Patch.of(masks, index), path) for index in range(len(masks))]
-        return cls(rows, image_size, stride, masks.dtype, masks.container)
+        rows = [_Row(_Shape.of(patch), path) for patch in masks.patches]
+        return cls(rows, image_size, stride, hidden, replace(masks, patches=()))
 
-    @property
-    def size(self) -> Size:  # type: ignore[override]
-        return max(self.image_size[0] // self.stride, 1), max(self.image_size[1] // self.stride, 1)
+    def _with(self, rows: list[_Row]) -> Bitmaps:
+        return Bitmaps(rows, self.image_size, self.stride, self.hidden, self.form)
+
+    def _with_patches(self, patches: Sequence[Patch]) -> Bitmaps:
+        here = _Path(self.image_size)
+        return self._with([_Row(_Shape.of(patch), here) for patch in patches])
 
     @property
     def nbytes(self) -> int:
-        return sum(row.patch.pixels.nbytes for row in self.rows)
+        return sum(row.shape.patch.pixels.nbytes for row in self.rows)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def select(self, rows: np.ndarray) -> Bitmaps:
-        return replace(self, rows=[self.rows[row] for row in rows.tolist()])
+        return self._with([self.rows[row] for row in rows.tolist()])
 
     @staticmethod
     def cat(parts: Sequence[Bitmaps]) -> Bitmaps:
-        return replace(parts[0], rows=[row for part in parts for row in part.rows])
+        return parts[0]._with([row for part in parts for row in part.rows])
 
     def moved(self, move: Move, cut: bool) -> Bitmaps:
         paths = {path: path.then(move) for path in {row.path for row in self.rows}}
-        return replace(self, rows=[_Row(row.patch, paths[row.path]) for row in self.rows], image_size=move.size)
+        rows = [_Row(row.shape, paths[row.path]) for row in self.rows]
+        return Bitmaps(rows, move.size, self.stride, self.hidden, self.form)
 
-    def on_canvas(self, size: Size) -> Bitmaps:
-        """Say how large the image is. Masks with no rows aren't moved along with it."""
-        return replace(self, image_size=size)
+    def _filled(self) -> np.ndarray:
+        return np.array([row.shape.patch.pixels.size > 0 for row in self.rows], bool)
 
-    def detached(self) -> Bitmaps:
-        """Draw the masks that came from a larger image. They keep their outlines, and so their boxes."""
-        large = (row for row in self.rows if math.prod(row.path.size) > math.prod(self.image_size))
-        here, drawn = _Path(self.image_size), {}
-        for path, group, patches in _by_path(large):
-            for row, patch, outline in zip_strict(group, path.draw(patches), path.outlines(patches).rings()):
-                drawn[row] = _Row(patch.trimmed(), here)
-                drawn[row].patch.outline = outline
-        return replace(self, rows=[drawn.get(row, row) for row in self.rows])
+    @property
+    def _partial(self) -> bool:
+        """Whether a mask may lack some of its object."""
+        return self.hidden or self.stride > 1
 
-    def drawn(self) -> Bitmaps:
-        """Return the masks with their moves carried out."""
-        rows = {row: _Row.counted(patch.trimmed(), self.image_size) for row, patch in _drawn(self.rows)}
-        return replace(self, rows=[rows[row] for row in self.rows])
+    def whole(self, boxes: np.ndarray | None) -> np.ndarray:
+        if not self._partial or boxes is None or boxes.shape[1] != 4:
+            return self._filled()
+        height, width = self.image_size
+        boxes = boxes.clip(0, (width, height, width, height))
+        bounds = np.array([row.shape.patch.box for row in self.rows]).reshape(-1, 4) * self.stride
+        gaps = np.hstack([bounds[:, :2] - boxes[:, :2], boxes[:, 2:] - bounds[:, 2:]])
+        return self._filled() & (gaps <= self.stride + 1).all(axis=1)
 
-    def stencils(self, size: Size) -> list[Stencil]:
-        """Return masks that are already ``drawn`` as stencils."""
-        return [Stencil((row.patch.pixels != 0).view(np.uint8), row.patch.top, row.patch.left) for row in self.rows]
-
-    def without(self, cover: Bitmaps) -> tuple[Bitmaps, np.ndarray]:
-        """Return what a ``drawn`` cover leaves of the masks, and which of them lost something."""
-        rows, stencils, touched = self.drawn().rows, cover.stencils(self.image_size), np.zeros(len(self), bool)
-        for index, row in enumerate(rows):
-            left = Stencil(row.patch.pixels.copy(), row.patch.top, row.patch.left)
-            for stencil in stencils:
-                if (part := left.within(stencil.box)).size:
-                    part *= stencil.within(left.box) == 0
-            if np.count_nonzero(left.pixels) != row.area:
-                rows[index], touched[index] = _Row.counted(Patch(*left).trimmed(), self.image_size), True
-        return replace(self, rows=rows), touched
-
-    def filled(self) -> np.ndarray:
-        """Tell which masks came with a pixel set."""
-        return np.array([row.patch.pixels.size > 0 for row in self.rows], bool)
-
-    def span(self, boxes: np.ndarray) -> np.ndarray:
-        """Tell which masks, as they came, reach all four sides of their box as nearly as their stride allows."""
-        bounds = np.array([row.patch.box for row in self.rows]).reshape(-1, 4)
-        return self.filled() & ((bounds * self.stride - boxes) * (1, 1, -1, -1) <= self.stride + 1).all(axis=1)
-
-    def _measured(self) -> np.ndarray:
-        for path, group, patches in _by_path(row for row in self.rows if row.area is None):
-            outlines = path.outlines(patches)
-            for row, rings, area in zip_strict(group, outlines.rings(), outlines.areas().round(6).tolist()):
-                row.area, row.extent = area, Extent.of(np.concatenate(rings), self.image_size) if rings else None
-        return np.array([row.extent.box if row.extent else (0, 0, 0, 0) for row in self.rows], float).reshape(-1, 4)
+    def blank(self) -> np.ndarray:
+        return np.zeros(len(self), bool) if self._partial else ~self._filled()
 
     def bounds(self) -> np.ndarray:
-        """Return the ``(N, 4)`` bounds that the masks will be drawn with, in the image's pixels."""
-        for row in self.rows:
-            row.fitted = True
-        return self._measured()
+        return _bounds(_measure(self.rows))
 
     def measure(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ``(N, 4)`` bounds and ``(N,)`` areas, in the image's pixels."""
-        bounds = self._measured()
-        areas = np.array([row.area for row in self.rows], float)
+        measures = _measure(self.rows)
+        bounds = _bounds(measures)
+        areas = np.array([measure.area for measure in measures], float)
         # Sampling may miss a sliver altogether, so only its pixels can say whether the model gets an empty mask.
-        thin = (areas > 0) & (areas < (bounds[:, 2:] - bounds[:, :2]).sum(axis=1))
-        slivers = {self.rows[index]: index for index in thin.nonzero()[0]}
-        for row, patch in _drawn(slivers):
-            areas[slivers[row]] = np.count_nonzero(patch.pixels)
+        half_perimeters = (bounds[:, 2:] - bounds[:, :2]).sum(axis=1)
+        (slivers,) = ((areas > 0) & (areas < half_perimeters)).nonzero()
+        areas[slivers] = [np.count_nonzero(patch.pixels) for patch in _render(self.select(slivers).rows)]
         return bounds, areas
 
-    def crops(self) -> Iterator[tuple[int, np.ndarray, int, int]]:
-        """Draw each mask: yield its index, and the part outside which it is zero with its top and left."""
-        shrink = Projection.scaling(self.size, 1 / self.stride, 1 / self.stride)
-        masks = self if self.stride == 1 else self.moved(shrink, cut=True)
-        places: dict[_Row, list[int]] = {}  # A mosaic may show one image twice.
-        for index, row in enumerate(masks.rows):
-            places.setdefault(row, []).append(index)
-        for row, patch in _drawn(places):
-            for index in places[row]:
-                yield index, patch.pixels, patch.top, patch.left
+    def fitted(self, which: np.ndarray) -> Bitmaps:
+        (indices,) = which.nonzero()
+        rows = list(self.rows)
+        for index, measure in zip_strict(indices.tolist(), _measure(self.select(indices).rows)):
+            rows[index] = rows[index]._replace(fit=measure)
+        return self._with(rows)
 
-    def restore(self) -> Any:
-        if self.came_unread and all(row.patch.pixels.max(initial=0) <= 1 for row in self.rows):
-            crops = {index: (pixels, top, left) for index, pixels, top, left in self.crops()}
-            return unread([crops[index] for index in range(len(self))], self.size, self.container)
-        return super().restore()
+    def rendered(self) -> Bitmaps:
+        return self._with_patches(_render(self.rows))
 
-    def write(self, out: np.ndarray) -> None:
-        for index, pixels, top, left in self.crops():
-            out[index].fill(0)
-            out[index, top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+    def detached(self) -> Bitmaps:
+        pixels = math.prod(self.image_size)
+        large = [index for index, row in enumerate(self.rows) if math.prod(row.path.size) > pixels]
+        shrunk = _by_path(_Path.shrink, [self.rows[index] for index in large])
+        here = _Path(self.image_size)
+        rows = list(self.rows)
+        for index, shape in zip_strict(large, shrunk):
+            rows[index] = _Row(shape, here)
+        return self._with(rows)
+
+    def patches(self, size: Size) -> list[Patch]:
+        return _render(self.rows)
+
+    def without(self, cover: Bitmaps) -> tuple[Bitmaps, np.ndarray]:
+        covered = Patch.union(_render(cover.rows), self.image_size)
+        patches = _render(self.rows)
+        touched = np.zeros(len(self), bool)
+        for index, patch in enumerate(patches):
+            pixels = patch.pixels * (covered.within(patch.box) == 0)
+            touched[index] = np.count_nonzero(pixels) < np.count_nonzero(patch.pixels)
+            patches[index] = patch._replace(pixels=pixels)
+        return self._with_patches(patches), touched
+
+    def restore(self, size: Size) -> CroppedMasks:
+        height, width = size
+        small = max(height // self.stride, 1), max(width // self.stride, 1)
+        masks = self
+        if self.stride > 1:
+            masks = self.moved(Projection.scaling(small, 1 / self.stride, 1 / self.stride), cut=True)
+        return replace(self.form, patches=_render(masks.rows), size=small)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,19 +13,13 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ..plan import Grid, Move
-from ..structures import PackedMasks, Size, as_array, fields, is_box_type, is_polygons, mask_size, stride_of, updated
-from ._bitmaps import Bitmaps
+from ..structures import Size, as_array, fields, is_box_type, updated
 from ._boxes import box_corners, box_sizes, clip_boxes, move_boxes, seen, visible_shares
+from ._errors import TargetError
+from ._masks import Masks, masks_column
 from ._polygons import Polygons
-from ._unread_masks import is_unread
-
-Masks = Union[Bitmaps, Polygons]
 
 MOVED_COLUMNS = ('bboxes', 'masks', 'keypoints', 'keypoints_visible')
-
-
-class TargetError(ValueError):
-    """Something is wrong with a sample's targets. The scene adds the sample's name."""
 
 
 class Border(NamedTuple):
@@ -78,8 +72,7 @@ class Instances:
         count = len(next(iter(columns.values()), ()))
         for name, value in columns.items():
             if name == 'masks':
-                polygons = not is_unread(value) and is_polygons(value)
-                columns[name] = Polygons.of(value) if polygons else bitmaps_of(value, size)
+                columns[name] = masks_column(value, size)
             elif isinstance(value, (Tensor, np.ndarray)) or is_box_type(value):
                 array = as_array(value)
                 if name in ('bboxes', 'keypoints'):
@@ -98,13 +91,9 @@ class Instances:
         instances = cls(columns, loose, loose, forms, updated(type(group)(), meta=group.metainfo))
         return instances.with_masks(columns['masks']) if count and 'masks' in columns else instances
 
-    def with_masks(self, masks: Masks, hidden: bool = False) -> Instances:
-        """Add masks that haven't moved yet. With ``hidden``, each lacks what other objects cover."""
-        boxes = self.columns.get('bboxes')
-        if isinstance(masks, Bitmaps) and (hidden or masks.stride > 1) and boxes is not None and boxes.shape[1] == 4:
-            traced = masks.span(clip_boxes(boxes, masks.image_size))
-        else:  # mmdet gives an empty mask to a box whose annotation has no usable one.
-            traced = masks.filled()
+    def with_masks(self, masks: Masks) -> Instances:
+        """Add masks that haven't moved yet."""
+        traced = masks.whole(self.columns.get('bboxes'))
         return Instances({**self.columns, 'masks': masks}, self.loose, traced, self.forms, self.shell)
 
     def __len__(self) -> int:
@@ -157,6 +146,8 @@ class Instances:
                     "has polygon masks, which can't follow a grid that folds the image over itself. Use a smoother "
                     'grid, or load bitmaps with LoadAnnotations(poly2mask=True).'
                 )
+            if border.refit:  # As in stock, an object that came without a mask has no box afterwards.
+                moved = replace(moved, traced=moved.traced | moved.columns['masks'].blank())
             loose = np.ones(len(moved), bool) if border.refit or not move.upright else None
             moved = moved.replaced(loose, masks=moved.columns['masks'].moved(move, border.drop))
         if 'keypoints' in self.columns and len(moved):
@@ -173,15 +164,15 @@ class Instances:
         corners = box_corners(boxes)
         return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
 
-    def settled(self) -> Instances:
-        """Draw bitmap masks now, so that they are the very pixels that a paste goes through."""
+    def with_rendered_masks(self) -> Instances:
+        """Render bitmap masks now, so that they are the very pixels that a paste goes through."""
         masks = self.columns.get('masks')
-        return self.replaced(masks=masks.drawn()) if isinstance(masks, Bitmaps) else self
+        return self if masks is None else self.replaced(masks=masks.rendered())
 
     def covered(self, cover: Masks) -> Instances:
         """Take ``cover`` out of the masks. The boxes of those that lose something follow when they are tightened."""
         masks: Any = self.columns['masks']
-        if isinstance(masks, Bitmaps) != isinstance(cover, Bitmaps):
+        if type(masks) is not type(cover):
             return self  # Joining the two refuses them.
         masks, touched = masks.without(cover)
         return self.replaced(self.loose | touched, masks=masks)
@@ -194,38 +185,24 @@ class Instances:
         fitted = self.loose & self.traced
         if not fitted.any():
             return self
-        rows, masks = fitted.nonzero()[0], self.columns['masks']
+        rows, masks = fitted.nonzero()[0], self.columns['masks'].fitted(fitted)
         bounds = (masks if len(rows) == len(self) else masks.select(rows)).bounds()
-        if getattr(masks, 'stride', 1) > 1:  # A coarse mask overshoots.
+        if masks.stride > 1:  # A coarse mask overshoots.
             bounds = np.clip(bounds, np.tile(boxes[rows, :2], 2), np.tile(boxes[rows, 2:], 2))
         boxes = boxes.copy()
         boxes[rows] = bounds
-        return self.replaced(bboxes=boxes).select(~fitted | (box_sizes(boxes) > 0).all(axis=1))
+        return self.replaced(bboxes=boxes, masks=masks).select(~fitted | (box_sizes(boxes) > 0).all(axis=1))
 
     def detached(self) -> Instances:
         masks = self.columns.get('masks')
-        return self.replaced(masks=masks.detached()) if isinstance(masks, Bitmaps) else self
+        return self if masks is None else self.replaced(masks=masks.detached())
 
     def restore(self, size: Size) -> InstanceData:
-        """Return the instances as they came, for an image of ``size``. Bitmap masks stay lazy."""
+        """Return the instances as they came, for an image of ``size``. Bitmap masks stay cropped."""
         columns = {name: self.forms[name].restore(c) if name in self.forms else c for name, c in self.columns.items()}
-        if isinstance(masks := columns.get('masks'), Polygons):
-            columns['masks'] = masks.restore(size)
-        elif isinstance(masks, Bitmaps):
-            columns['masks'] = masks.on_canvas(size)
+        if 'masks' in columns:
+            columns['masks'] = columns['masks'].restore(size)
         return updated(self.shell, columns)
-
-
-def bitmaps_of(masks: Any, size: Size) -> Bitmaps:
-    stride = stride_of(mask_size(masks), size)
-    if stride is None and len(masks):
-        raise TargetError(
-            f'has masks of {mask_size(masks)} for an image of {size}, so transforms would misplace them. Load the '
-            'annotations before any step that resizes the image.'
-        )
-    if is_unread(masks):
-        return replace(Bitmaps.of(masks.bits, size, stride or 1), came_unread=True)
-    return Bitmaps.of(PackedMasks.of(masks), size, stride or 1)
 
 
 def select_rows(column: Any, rows: np.ndarray) -> Any:

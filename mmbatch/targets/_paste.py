@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..plan import Paste
-from ._instances import Instances, Masks, cat_columns
+from ._instances import Instances, cat_columns
+from ._masks import Masks
 from ._scene import Scene
 from ._targets import ANNOTATED
 
@@ -27,7 +28,9 @@ def paste(under: Scene, over: Scene, hide: Callable[[Instances, Masks], Instance
         return under
     under, over = under.with_padding(), over.with_padding()
     pasted = {
-        name: group.tightened().settled() for name, group in over.targets.groups.items() if name in ANNOTATED and group
+        name: group.tightened().with_rendered_masks()
+        for name, group in over.targets.groups.items()
+        if name in ANNOTATED and group
     }
     cover = cat_columns([group.columns['masks'] for group in pasted.values()])
     left = {
@@ -39,4 +42,4 @@ def paste(under: Scene, over: Scene, hide: Callable[[Instances, Masks], Instance
         for scene, groups in ((under, left), (over, pasted))
     ]
     # The targets join as those of a blend do.
-    return Scene.cat(parts, weight=1).replaced(picture=Paste(under.picture, over.picture, cover.stencils(over.size)))
+    return Scene.cat(parts, weight=1).replaced(picture=Paste(under.picture, over.picture, cover.patches(over.size)))

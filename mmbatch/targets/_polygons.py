@@ -4,23 +4,32 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar, Tuple
 
 import cv2
 import numpy as np
 
 from .._versions import zip_strict
-from ..plan import Grid, Move, Stencil
-from ..structures import Size
+from ..plan import Grid, Move
+from ..structures import Patch, Size
 from ._cutting import ON_EDGE, cut_rings
+from ._overlaps import overlapping_pairs
 
 _BENDABLE = 4.0  # Pixels. Edges are cut into pieces this long before a grid bends them.
+_MOST_PIECES = 1024  # Of one edge.
+
+
+_Ring = Tuple[int, np.ndarray]
+"""The index of a mask, and the ``(P, 2)`` points of one of its rings."""
 
 
 @dataclass(eq=False)
 class Polygons:
-    """The rings of masks: ring ``r`` has ``lengths[r]`` of the points, and belongs to mask ``owners[r]``."""
+    """The column of polygon masks. ``_masks.py`` says what its methods do.
+
+    The points of all rings lie in one array: ring ``r`` has the next ``lengths[r]``, and belongs to mask ``owners[r]``.
+    """
 
     points: np.ndarray
     lengths: np.ndarray
@@ -30,23 +39,33 @@ class Polygons:
     container: type | None
     """None for the outlines of bitmaps, where a ring may be a hole in another. Otherwise each ring adds to its mask."""
 
+    stride: ClassVar[int] = 1
+
     @classmethod
     def of(cls, masks: Any) -> Polygons:
+        """Take ``PolygonMasks``."""
         rings = [(owner, ring.reshape(-1, 2)) for owner, mask in enumerate(masks.masks) for ring in mask if len(ring)]
-        return cls._from_rings(rings, np.array([len(mask) == 1 for mask in masks.masks], bool), type(masks))
+        single = np.array([len(mask) == 1 for mask in masks.masks], bool)
+        return cls._from_rings(rings, single, type(masks))
 
     @classmethod
     def traced(cls, outlines: Sequence[Sequence[np.ndarray]]) -> Polygons:
+        """Take the rings around each of some bitmaps."""
         rings = [(owner, ring) for owner, outline in enumerate(outlines) for ring in outline]
         return cls._from_rings(rings, np.zeros(len(outlines), bool), None)
 
     @classmethod
-    def _from_rings(
-        cls, rings: Sequence[tuple[int, np.ndarray]], single: np.ndarray, container: type | None
-    ) -> Polygons:
+    def _from_rings(cls, rings: Sequence[_Ring], single: np.ndarray, container: type | None) -> Polygons:
         points = np.concatenate([np.empty((0, 2)), *[ring for _, ring in rings]])
-        lengths, owners = np.array([len(ring) for _, ring in rings], int), np.array([owner for owner, _ in rings], int)
+        lengths = np.array([len(ring) for _, ring in rings], int)
+        owners = np.array([owner for owner, _ in rings], int)
         return cls(points, lengths, owners, single, container)
+
+    def _with_rings(self, rings: Sequence[_Ring]) -> Polygons:
+        return self._from_rings(rings, self.single, self.container)
+
+    def _with_points(self, points: np.ndarray) -> Polygons:
+        return Polygons(points, self.lengths, self.owners, self.single, self.container)
 
     @property
     def nbytes(self) -> int:
@@ -55,9 +74,13 @@ class Polygons:
     def __len__(self) -> int:
         return len(self.single)
 
-    def _rings(self) -> list[tuple[int, np.ndarray]]:
-        rows = zip_strict(self.owners.tolist(), self.lengths.tolist(), self.lengths.cumsum().tolist())
-        return [(owner, self.points[stop - length : stop]) for owner, length, stop in rows]
+    def _rings(self) -> list[_Ring]:
+        rings = []
+        start = 0
+        for owner, length in zip_strict(self.owners.tolist(), self.lengths.tolist()):
+            rings.append((owner, self.points[start : start + length]))
+            start += length
+        return rings
 
     def rings(self) -> list[list[np.ndarray]]:
         """Return the ``(P, 2)`` rings of each mask."""
@@ -66,12 +89,14 @@ class Polygons:
             masks[owner].append(ring)
         return masks
 
-    def _ring_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+    def _ring_bounds(self) -> np.ndarray:
+        """Return the ``(R, 4)`` box around each ring."""
         starts = self.lengths.cumsum() - self.lengths
-        return np.minimum.reduceat(self.points, starts), np.maximum.reduceat(self.points, starts)
+        low = np.minimum.reduceat(self.points, starts)
+        high = np.maximum.reduceat(self.points, starts)
+        return np.concatenate([low, high], axis=1)
 
     def select(self, rows: np.ndarray) -> Polygons:
-        """Keep ``rows``, which are distinct."""
         renumbered = np.full(len(self), -1)
         renumbered[rows] = np.arange(len(rows))
         owners = renumbered[self.owners]
@@ -81,99 +106,134 @@ class Polygons:
 
     @staticmethod
     def cat(parts: Sequence[Polygons]) -> Polygons:
-        starts = np.cumsum([0, *map(len, parts)]).tolist()
+        owners = []
+        start = 0
+        for part in parts:
+            owners.append(part.owners + start)
+            start += len(part)
         return Polygons(
             np.concatenate([part.points for part in parts]),
             np.concatenate([part.lengths for part in parts]),
-            np.concatenate([part.owners + start for part, start in zip(parts, starts)]),
+            np.concatenate(owners),
             np.concatenate([part.single for part in parts]),
             parts[0].container,
         )
 
     def moved(self, move: Move, cut: bool) -> Polygons:
-        """Move the points. With ``cut``, remove what falls outside the canvas."""
-        if isinstance(move, Grid):
-            fine = self._from_rings(
-                [(owner, _subdivided(ring)) for owner, ring in self._rings()], self.single, self.container
-            )
-            bent = replace(fine, points=move.points(fine.points))._rings()
-            rings = [(owner, ring[found]) for owner, ring in bent if (found := move.found(ring)).sum() >= 3]
-            moved = self._from_rings(rings, self.single, self.container)
-        else:
-            moved = Polygons(move.points(self.points), self.lengths, self.owners, self.single, self.container)
+        moved = self._bent(move) if isinstance(move, Grid) else self._with_points(move.points(self.points))
         return moved._cut(move.size) if cut else moved
 
+    def _bent(self, grid: Grid) -> Polygons:
+        fine = self._with_rings([(owner, _subdivided(ring)) for owner, ring in self._rings()])
+        rings = []
+        for owner, ring in fine._with_points(grid.points(fine.points))._rings():
+            found = ring[grid.found(ring)]
+            if len(found) >= 3:
+                rings.append((owner, found))
+        return self._with_rings(rings)
+
     def _cut(self, size: Size) -> Polygons:
+        """Remove what lies outside a canvas of ``size``."""
         height, width = size
-        bounds = np.concatenate(self._ring_bounds(), axis=1)
-        if (bounds * (-1, -1, 1, 1) - (0, 0, width, height)).max(initial=0) <= ON_EDGE:
+        bounds = self._ring_bounds().tolist()
+        inside = [
+            left >= -ON_EDGE and top >= -ON_EDGE and right <= width + ON_EDGE and bottom <= height + ON_EDGE
+            for left, top, right, bottom in bounds
+        ]
+        if all(inside):
             return self
-        rings: list[tuple[int, np.ndarray]] = []
-        crossing: dict[tuple[int, int], tuple[list[np.ndarray], list[float]]] = {}
-        for index, ((owner, ring), box) in enumerate(zip_strict(self._rings(), bounds.tolist())):
-            left, top, right, bottom = box
-            if min(left, top, width - right, height - bottom) >= -ON_EDGE:
+        rings: list[_Ring] = []
+        crossing: dict[tuple[int, int], list[int]] = {}
+        before = self._rings()
+        for index, (owner, ring) in enumerate(before):
+            left, top, right, bottom = bounds[index]
+            if inside[index]:
                 rings.append((owner, ring))
             elif min(right, bottom, width - left, height - top) > ON_EDGE and len(ring) > 2:
-                # A hole has to be cut together with the ring around it.
-                shape, reach = crossing.setdefault((owner, index if self.container else 0), ([], box))
-                shape.append(ring)
-                reach[:] = *map(min, reach[:2], box[:2]), *map(max, reach[2:], box[2:])
-        rings += [(owner, piece) for (owner, _), shape in crossing.items() for piece in cut_rings(*shape, size)]
-        return self._from_rings(rings, self.single, self.container)
+                # A hole has to be cut together with the ring around it, so an outline's rings are one shape.
+                shape = 0 if self.container is None else index
+                crossing.setdefault((owner, shape), []).append(index)
+        for (owner, _), indices in crossing.items():
+            pieces = cut_rings([before[index][1] for index in indices], [bounds[index] for index in indices], size)
+            rings += [(owner, piece) for piece in pieces]
+        return self._with_rings(rings)
 
-    def stencils(self, size: Size) -> list[Stencil]:
-        """Fill each ring, as far as it lies in an image of ``size``."""
-        stencils = []
-        for _, ring in self._rings():
-            points = np.floor(ring).astype(np.int32)
-            (left, top), (right, bottom) = np.clip([points.min(axis=0), points.max(axis=0) + 1], 0, size[::-1]).tolist()
-            if left < right and top < bottom:
-                pixels = np.zeros((bottom - top, right - left), np.uint8)
-                stencils.append(Stencil(cv2.fillPoly(pixels, [points], (1,), offset=(-left, -top)), top, left))
-        return stencils
+    def whole(self, boxes: np.ndarray | None) -> np.ndarray:
+        return ~self.blank()
 
-    def without(self, cover: Polygons) -> tuple[Polygons, np.ndarray]:
-        """Return what ``cover`` leaves of the masks, and which of them lost something."""
-        (low, high), (cover_low, cover_high) = self._ring_bounds(), cover._ring_bounds()
-        near: Any = ((low[:, None] < cover_high) & (high[:, None] > cover_low)).all(axis=2)
-        rings, covers, touched = [], [ring for _, ring in cover._rings()], np.zeros(len(self), bool)
-        for (owner, ring), meets, any_near in zip_strict(self._rings(), near, near.any(axis=1).tolist()):
-            left = _difference(ring, [covers[index] for index in meets.nonzero()[0]]) if any_near else None
-            touched[owner] |= left is not None
-            rings += [(owner, piece) for piece in ([ring] if left is None else left)]
-        return self._from_rings(rings, self.single, self.container) if touched.any() else self, touched
-
-    def filled(self) -> np.ndarray:
-        """Tell which masks have a ring with some width and height."""
-        low, high = self._ring_bounds()
-        return np.bincount(self.owners, (high > low).all(axis=1), len(self)) > 0
+    def blank(self) -> np.ndarray:
+        bounds = self._ring_bounds()
+        has_area = (bounds[:, 2] > bounds[:, 0]) & (bounds[:, 3] > bounds[:, 1])
+        return np.bincount(self.owners, has_area, len(self)) == 0
 
     def bounds(self) -> np.ndarray:
-        """Return the ``(N, 4)`` bounds, which are zero for a mask with no ring."""
-        bounds, (low, high) = np.zeros((len(self), 4)), self._ring_bounds()
-        bounds[self.owners] = np.concatenate([low, high], axis=1)
-        np.minimum.at(bounds[:, :2], self.owners, low)
-        np.maximum.at(bounds[:, 2:], self.owners, high)
+        of_rings = self._ring_bounds()
+        bounds = np.zeros((len(self), 4))
+        bounds[self.owners] = of_rings
+        np.minimum.at(bounds[:, :2], self.owners, of_rings[:, :2])
+        np.maximum.at(bounds[:, 2:], self.owners, of_rings[:, 2:])
         return bounds
 
     def measure(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the ``(N, 4)`` bounds and ``(N,)`` areas."""
         return self.bounds(), self.areas()
 
     def areas(self) -> np.ndarray:
         stops = self.lengths.cumsum()
+        starts = stops - self.lengths
         following = np.arange(1, len(self.points) + 1)
-        following[stops - 1] = stops - self.lengths
+        following[stops - 1] = starts
         x, y = self.points.T
-        areas = np.add.reduceat(x * y[following] - y * x[following], stops - self.lengths) / 2
-        return np.abs(np.bincount(self.owners, np.abs(areas) if self.container else areas, len(self)))
+        of_rings = np.add.reduceat(x * y[following] - y * x[following], starts) / 2
+        if self.container is not None:  # In an outline, the sign tells a hole.
+            of_rings = np.abs(of_rings)
+        return np.abs(np.bincount(self.owners, of_rings, len(self)))
+
+    def fitted(self, which: np.ndarray) -> Polygons:
+        return self
+
+    def rendered(self) -> Polygons:
+        return self
+
+    def detached(self) -> Polygons:
+        return self
+
+    def patches(self, size: Size) -> list[Patch]:
+        height, width = size
+        whole_pixels = self._with_points(np.floor(self.points).astype(np.int32))
+        windows = (whole_pixels._ring_bounds() + np.array([0, 0, 1, 1])).clip(0, (width, height, width, height))
+        patches = []
+        for (_, ring), (left, top, right, bottom) in zip_strict(whole_pixels._rings(), windows.tolist()):
+            if left < right and top < bottom:
+                pixels = np.zeros((bottom - top, right - left), np.uint8)
+                cv2.fillPoly(pixels, [ring], (1,), offset=(-left, -top))
+                patches.append(Patch(pixels, top, left))
+        return patches
+
+    def without(self, cover: Polygons) -> tuple[Polygons, np.ndarray]:
+        covers = [ring for _, ring in cover._rings()]
+        near: dict[int, list[np.ndarray]] = {}
+        for index, other in overlapping_pairs(self._ring_bounds(), cover._ring_bounds()).tolist():
+            near.setdefault(index, []).append(covers[other])
+        rings: list[_Ring] = []
+        touched = np.zeros(len(self), bool)
+        for index, (owner, ring) in enumerate(self._rings()):
+            pieces = _difference(ring, near[index]) if index in near else None
+            if pieces is None:
+                rings.append((owner, ring))
+            else:
+                rings += [(owner, piece) for piece in pieces]
+                touched[owner] = True
+        return self._with_rings(rings) if touched.any() else self, touched
 
     def restore(self, size: Size) -> Any:
         assert self.container is not None, 'outlines never leave their bitmaps'
-        masks = [_joined(mask) if single else mask for mask, single in zip_strict(self.rings(), self.single)]
-        # PolygonMasks needs a ring for every mask, so mmdet too marks an empty one like this.
-        return self.container([[ring.flatten() for ring in mask] or [np.zeros(6)] for mask in masks], *size)
+        masks = []
+        for rings, single in zip_strict(self.rings(), self.single.tolist()):
+            if single:
+                rings = _joined(rings)
+            # PolygonMasks needs a ring for every mask, so mmdet too marks an empty one like this.
+            masks.append([ring.flatten() for ring in rings] or [np.zeros(6)])
+        return self.container(masks, *size)
 
 
 def _difference(ring: np.ndarray, covers: Sequence[np.ndarray]) -> list[np.ndarray] | None:
@@ -217,7 +277,10 @@ def _joined(pieces: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _subdivided(ring: np.ndarray) -> np.ndarray:
+    """Add points along the edges, so that no piece is longer than ``_BENDABLE``."""
     edges = np.roll(ring, -1, axis=0) - ring
-    pieces = np.clip(np.ceil(np.hypot(*edges.T) / _BENDABLE), 1, 1024).astype(int)
-    along = np.arange(pieces.sum()) - (pieces.cumsum() - pieces).repeat(pieces)
-    return ring.repeat(pieces, axis=0) + (edges / pieces[:, None]).repeat(pieces, axis=0) * along[:, None]
+    counts = np.ceil(np.hypot(*edges.T) / _BENDABLE).clip(1, _MOST_PIECES).astype(int)
+    starts = ring.repeat(counts, axis=0)
+    pieces = (edges / counts[:, None]).repeat(counts, axis=0)
+    along = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+    return starts + pieces * along[:, None]

@@ -18,7 +18,8 @@ from .._versions import zip_strict
 from ..plan import Move, Picture, Projection, Source, Stack, Warp, compile_picture, sources
 from ..render import Raster
 from ..structures import Size, as_array, fields, is_bitmaps, is_box_type, is_polygons, stride_of, updated
-from ._instances import MOVED_COLUMNS, Border, Instances, TargetError, bitmaps_of
+from ._instances import MOVED_COLUMNS, Border, Instances, TargetError
+from ._masks import masks_column
 from ._prompts import PROMPT_KEYS, cat_prompts
 
 ANNOTATED = ('gt_instances', 'ignored_instances')
@@ -49,7 +50,7 @@ class Targets:
                     "can't renumber it. Give masks in gt_instances.masks, and stuff in gt_sem_seg."
                 )
             groups['gt_instances'] = truth.with_masks(
-                bitmaps_of(numbers == np.arange(1, len(truth) + 1)[:, None, None], size), hidden=True
+                masks_column(numbers == np.arange(1, len(truth) + 1)[:, None, None], size, hidden=True)
             )
         semantic: Picture | None = None
         if 'gt_sem_seg' in data:

@@ -46,8 +46,10 @@ class CopyPaste(Mixing):
         super().__init__(max_cached_images, random_pop, 1.0, **cache)
         self.require(max_num_pasted > 0, f'max_num_pasted must be positive, but got {max_num_pasted}.')
         self.require(not paste_by_box, "paste_by_box can't be honoured. Keep this step in the dataset pipeline.")
-        self.max_num_pasted, self.selected = max_num_pasted, selected
-        self.bbox_occluded_thr, self.mask_occluded_thr = bbox_occluded_thr, mask_occluded_thr
+        self.max_num_pasted = max_num_pasted
+        self.bbox_occluded_thr = bbox_occluded_thr
+        self.mask_occluded_thr = mask_occluded_thr
+        self.selected = selected
 
     def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
         other = partner()
@@ -60,8 +62,10 @@ class CopyPaste(Mixing):
         require_masks(other, self)
         if self.selected:
             count = sum(map(len, other.targets.annotated))
+            order = context.rng.permutation(count)
+            pasted = context.rng.integers(min(count + 1, self.max_num_pasted))
             picked = np.zeros(count, bool)
-            picked[context.rng.permutation(count)[: context.rng.integers(min(count + 1, self.max_num_pasted))]] = True
+            picked[order[:pasted]] = True
             other = other.replaced(loaded_targets=other.targets.select(picked))
         return paste(scene, other, self._hide)
 
@@ -69,5 +73,5 @@ class CopyPaste(Mixing):
         left = group.covered(cover)
         boxes, areas = left.columns['masks'].measure()
         in_place = (np.abs(boxes - group.upright_boxes()) <= self.bbox_occluded_thr).all(axis=1)
-        left = left.replaced(np.ones(len(left), bool))
+        left = left.replaced(loose=np.ones(len(left), bool))
         return left.select((areas > 0) & (in_place | (areas > self.mask_occluded_thr)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..plan import Projection
 from ..registry import MODELS
-from ..targets import LOSSLESS, Instances, Scene, box_overlaps, box_sizes, paste, require_masks
+from ..targets import LOSSLESS, Instances, Scene, box_sizes, overlapping_pairs, paste, require_masks, shared_areas
 from ._base import Transform
 from ._context import Context
 from ._twin import GEOMETRY, Data, Twin
@@ -27,16 +27,19 @@ class YOLOv5CopyPaste(Transform):
 
     def __init__(self, ioa_thresh: float = 0.3, prob: float = 0.5, cut_covered: bool = True) -> None:
         super().__init__()
-        self.ioa_thresh, self.prob, self.cut_covered = ioa_thresh, self.require_probability('prob', prob), cut_covered
+        self.ioa_thresh = ioa_thresh
+        self.prob = self.require_probability('prob', prob)
+        self.cut_covered = cut_covered
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        if not (self.prob and any(len(group) and 'masks' in group.columns for group in scene.targets.annotated)):
+        has_masks = any(len(group) and 'masks' in group.columns for group in scene.targets.annotated)
+        if not (self.prob and has_masks):
             return scene
         require_masks(scene, self)
-        targets, flip = scene.targets.each(Instances.tightened), Projection.flip(scene.size, True, False)
+        targets = scene.targets.each(Instances.tightened)
+        flip = Projection.flip(scene.size, horizontal=True, vertical=False)
         boxes = targets.boxes()
-        shares = box_overlaps(flip.boxes(boxes), boxes) / (box_sizes(boxes).prod(axis=1) + 1e-7)
-        free = np.flatnonzero((shares < self.ioa_thresh).all(axis=1))
+        (free,) = (_most_covered(flip.boxes(boxes), boxes) < self.ioa_thresh).nonzero()
         count = round(self.prob * len(free))
         if not count:
             return scene
@@ -44,3 +47,13 @@ class YOLOv5CopyPaste(Transform):
         picked[context.rng.permutation(free)[:count]] = True
         mirrored = scene.replaced(loaded_targets=targets.select(picked)).moved(flip, border=LOSSLESS)
         return paste(scene, mirrored, Instances.covered if self.cut_covered else lambda group, _: group)
+
+
+def _most_covered(covers: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Return for each of ``covers`` the largest share of any box that it covers."""
+    cover_rows, box_rows = overlapping_pairs(covers, boxes).T
+    covered = boxes[box_rows]
+    shares = shared_areas(covers[cover_rows], covered) / (box_sizes(covered).prod(axis=1) + 1e-7)
+    most = np.zeros(len(covers))
+    np.maximum.at(most, cover_rows, shares)
+    return most

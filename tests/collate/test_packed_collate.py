@@ -13,7 +13,7 @@ from mmengine.runner import Runner
 from mmengine.structures import InstanceData, PixelData
 
 from mmbatch import Batch, BatchPreprocessor, flat_collate, packed_collate
-from mmbatch.structures import PackedMasks
+from mmbatch.structures import CroppedMasks
 from tests.helpers import NORMALISE, assert_same, box_masks, make_item, random_boxes
 
 
@@ -61,11 +61,11 @@ def test_packed_masks_keep_every_pixel_wherever_the_object_lies(size, seed, tran
     rng = np.random.default_rng(seed)
     masks = box_masks([*random_boxes(rng, size, 3), [0, 0, 0, 0]], size, 'array') & rng.integers(0, 2, size, np.uint8)
     masks[0, -1, -1] = 1
-    packed = PackedMasks.of(np.asfortranarray(masks) if transposed else masks).pack()
+    packed = pickle.loads(pickle.dumps(CroppedMasks.of(np.asfortranarray(masks) if transposed else masks)))
     assert_same(packed.restore(), masks)
-    assert_same(packed.data, np.packbits(masks, axis=2))
+    assert_same(packed.write_bits(np.empty(packed.bits_shape, np.uint8)), np.packbits(masks, axis=2))
     masks[1, rng.integers(size[0]), rng.integers(size[1])] = 2
-    assert_same(PackedMasks.of(masks).pack().restore(), masks)
+    assert_same(pickle.loads(pickle.dumps(CroppedMasks.of(masks))).restore(), masks)
 
 
 def test_a_hundred_masks_take_a_bit_a_pixel():

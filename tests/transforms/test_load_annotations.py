@@ -31,9 +31,13 @@ def both(masks, **arguments):
     return LoadAnnotations(**arguments)(record(masks)), original('LoadAnnotations', arguments)(record(masks))
 
 
-def read(results):
-    assert isinstance(results['gt_masks'].masks, (np.ndarray, list))
-    return results
+def plain(masks):
+    """What a step finds that reads the masks, in mmdet's own class."""
+    if not isinstance(masks, BitmapMasks):
+        return masks
+    stock = BitmapMasks([], masks.height, masks.width)
+    stock.masks = masks.masks
+    return stock
 
 
 @st.composite
@@ -52,7 +56,7 @@ def masks(draw):
 @settings(max_examples=150)
 def test_it_loads_what_mmdets_does(masks, poly2mask):
     mine, theirs = both(masks, poly2mask=poly2mask)
-    assert_same(read(mine), theirs)
+    assert_same({**mine, 'gt_masks': plain(mine['gt_masks'])}, theirs)
 
 
 SHAPES = [[[2, 2, 30, 4, 9, 19]], [[10, 1, 34, 9, 20, 20]], [[0, 0, 8, 0, 8, 8]]]
@@ -65,6 +69,8 @@ SHAPES = [[[2, 2, 30, 4, 9, 19]], [[10, 1, 34, 9, 20, 20]], [[0, 0, 8, 0, 8, 8]]
         lambda masks: masks[[2, 0]],
         lambda masks: masks[np.array([True, False, True])],
         lambda masks: masks[:0],
+        lambda masks: masks[1:, :, ::-1],
+        lambda masks: type(masks)(masks.masks[:1], *SIZE),
         lambda masks: masks.flip(),
         lambda masks: masks.cat([masks, masks]),
         lambda masks: masks.cat([masks, masks[:1].flip()]),
@@ -78,7 +84,7 @@ def test_other_steps_find_ordinary_masks(use):
     mine, theirs = (use(results['gt_masks']) for results in both(SHAPES))
     assert isinstance(mine, BitmapMasks) and len(mine) == len(theirs)
     assert_same(mine.masks, theirs.masks)
-    assert_same(mine, theirs)
+    assert_same(plain(mine), theirs)
 
 
 def test_the_model_gets_the_same_and_nothing_unpacks_them_on_the_way():
@@ -88,7 +94,7 @@ def test_the_model_gets_the_same_and_nothing_unpacks_them_on_the_way():
         steps[1]['partners'] = 'step'
         item = PackDetInputs()(fused([partner, results], *steps, rng=np.random.default_rng(3)))
         batch = packed_collate([item])
-        assert ('bits' in vars(item['data_samples'].gt_instances.masks)) == (not batches)
+        assert (getattr(item['data_samples'].gt_instances.masks, 'unread', None) is not None) == (not batches)
         batches.append(BatchPreprocessor(pad_mask=True, pad_size_divisor=32)(batch, True))
     assert_same(*batches)
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from mmdet.structures.mask import BitmapMasks, PolygonMasks
 from mmengine.structures import PixelData
 
+from mmbatch.targets import _resampling
 from tests.helpers import box_masks, make_item, step, transform
 from tests.transforms.test_everything_follows import MOSAIC, SEEDS, SLANTED, UPRIGHT
 
@@ -182,8 +183,11 @@ def test_a_batch_past_the_limit_is_refused_before_masks_are_drawn(measuring):
 
 
 def test_masks_are_drawn_once(monkeypatch):
-    sampled, warp = [], cv2.warpAffine
+    sampled = []
+    warp = cv2.warpAffine
+    sample = _resampling._sample
     monkeypatch.setattr(cv2, 'warpAffine', lambda *args, **kw: sampled.append(args[0].ndim) or warp(*args, **kw))
+    monkeypatch.setattr(_resampling, '_sample', lambda *args: sampled.append(args[0].pixels.ndim) or sample(*args))
     item = make_item((64, 64), [[4, 4, 60, 60], [10, 8, 56, 50]], 'bitmap')
     chain = [FLIP, step('Resize', scale_factor=1.3), REFIT, step('FilterAnnotations', by_mask=True), FLIP]
     assert len(moved(item, chain)) == 2
