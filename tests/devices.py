@@ -9,8 +9,9 @@ from unittest import mock
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
+from mmbatch._versions import UINT16, tree_leaves
 from mmbatch.transport import _staging
 
 aten = torch.ops.aten
@@ -72,7 +73,7 @@ class Watch(TorchDispatchMode):
         on_device = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor) and not leaf.is_cpu]
         if on_device:
             assert func.overloadpacket not in _WAITS, f'{func} waits for the device'
-            if any(tensor.dtype == torch.uint16 for tensor in on_device):
+            if any(tensor.dtype == UINT16 for tensor in on_device):
                 assert func.is_view or func in (*_COPIES, aten.record_stream.default), f'{func} may lack uint16'
         if func is aten._to_copy.default:
             self._check_copy(args[0], kwargs.get('device') or args[0].device, kwargs.get('non_blocking'))

@@ -10,6 +10,7 @@ import torch
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 
+from .._versions import byte_count
 from ..collate import packed_collate
 from ..config import load_config
 from ..models import BatchPreprocessor
@@ -56,7 +57,7 @@ def count(case: Case) -> dict[str, Any]:
     for _ in range(case.warm_up + 1):
         work.restart()
         with work:
-            output = preprocessor(batch, True)['inputs'].nbytes
+            output = byte_count(preprocessor(batch, True)['inputs'])
     megabytes = {'output MB': output, 'traffic MB': work.traffic, 'peak MB': work.peak}
     return {'launches': work.launches, 'uploads': work.uploads, **{k: round(v / 1e6) for k, v in megabytes.items()}}
 

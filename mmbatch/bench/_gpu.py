@@ -30,6 +30,7 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.runner import set_random_seed
 
+from .._versions import byte_count
 from ..collate import packed_collate, read_batch
 from ..config import build_loader, build_preprocessor
 from ..convert import Options, make_fast
@@ -151,14 +152,14 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     times = {name: setup.milliseconds(case) for name, case in cases.items()}
     peer = min(ms for name, ms in times.items() if not name.startswith('triton'))
     paints = [step for picture in pictures for step in compile_picture(picture) if isinstance(step, Paint)]
-    moved = out.nbytes + sum(step.source.pixels[(slice(None), *footprint(step))].nbytes for step in paints)
+    moved = byte_count(out) + sum(byte_count(step.source.pixels[(slice(None), *footprint(step))]) for step in paints)
     rows = [
         {'renderer': name, 'ms a batch': ms, 'GB/s': moved / ms / 1e6, 'faster than the best peer by': peer / ms}
         for name, ms in times.items()
     ]
     other = torch.empty_like(out)
     ms = setup.milliseconds(lambda: other.copy_(out))
-    rows.append({'renderer': 'a copy of the output', 'ms a batch': ms, 'GB/s': 2 * out.nbytes / ms / 1e6})
+    rows.append({'renderer': 'a copy of the output', 'ms a batch': ms, 'GB/s': 2 * byte_count(out) / ms / 1e6})
     note = 'Bytes count what must be read and written once. kornia does like steps, on images of one size.'
     return Report(
         f"Rendering RTMDet-tiny's recipe: {setup.batch_size} images of {setup.side} x {setup.side}", rows, note

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from .._versions import zip_strict
+from .._versions import byte_count, tree_leaves, zip_strict
 
 aten = torch.ops.aten
 _ALLOCATIONS = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)
@@ -31,12 +30,16 @@ class Work(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._held: dict[int, int] = {}
+        self._held: dict[StorageWeakRef, int] = {}
         self.restart()
 
     def restart(self) -> None:
         self.launches = self.uploads = self.traffic = 0
-        self.peak = sum(self._held.values())
+        self.peak = self._bytes_held()
+
+    def _bytes_held(self) -> int:
+        self._held = {storage: nbytes for storage, nbytes in self._held.items() if not storage.expired()}
+        return sum(self._held.values())
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -45,10 +48,8 @@ class Work(TorchDispatchMode):
         if func.is_view or func.overloadpacket is aten._unsafe_view or not written:
             return result
         for storage in (tensor.untyped_storage() for tensor in written):
-            if id(storage) not in self._held:
-                self._held[id(storage)] = storage.nbytes()
-                weakref.finalize(storage, self._held.pop, id(storage))
-        self.peak = max(self.peak, sum(self._held.values()))
+            self._held.setdefault(StorageWeakRef(storage), storage.nbytes())
+        self.peak = max(self.peak, self._bytes_held())
         if func.overloadpacket in _ALLOCATIONS:
             return result
         operands = _tensors([args, {name: value for name, value in kwargs.items() if name != 'out'}])
@@ -62,7 +63,7 @@ class Work(TorchDispatchMode):
         elif func.overloadpacket in _GATHERS:
             reads[0] = writes
         elif func.overloadpacket is aten.index_copy_:
-            reads[0], writes = 0, args[3].nbytes
+            reads[0], writes = 0, byte_count(args[3])
         self.traffic += sum(reads) + writes
         return result
 

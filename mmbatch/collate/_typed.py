@@ -14,7 +14,7 @@ from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from .._versions import zip_strict
+from .._versions import byte_count, fit_for_torch, zip_strict
 from ..structures import (
     Labels,
     Pieces,
@@ -161,7 +161,8 @@ class _Walk:
             numbers = small(default_collate(list(values)))
             return lambda: numbers
         if family == 'array':
-            return self._stack([torch.as_tensor(np.require(value, requirements=('C', 'W'))) for value in values])
+            arrays = [np.require(fit_for_torch(value, np.int32), requirements=('C', 'W')) for value in values]
+            return self._stack([torch.as_tensor(array) for array in arrays])
         if family == 'tensor':
             return self._stack(values)
         if kind is TypedBatch or has_layout(kind):
@@ -189,7 +190,7 @@ class _Walk:
         """Put the tensors end to end, in the place from which they cross most cheaply."""
         if not all(map(is_plain_data, tensors)):
             return lambda: concatenate(tensors).view(shape)
-        if sum(tensor.nbytes for tensor in tensors) <= SMALL_BYTES:
+        if sum(map(byte_count, tensors)) <= SMALL_BYTES:
             return lambda: small(concatenate(tensors).view(shape))
         position = len(self._large)
         self._large.append(

@@ -8,7 +8,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from .._errors import InputError
+from .._errors import InputError, pip_install
 from ._names import label
 
 
@@ -42,5 +42,5 @@ def check_steps(cfg: Config) -> None:
     if _steps(cfg, 'Albu') and find_spec('albumentations') is None:
         raise InputError(
             "the config's Albu step needs albumentations, which is not installed. Add --without Albu to go on without "
-            "that step, or pip install 'albumentations==1.3.1', as mmdet doesn't work with its recent releases."
+            f'that step, or {pip_install("albumentations")}'
         )

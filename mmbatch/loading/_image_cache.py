@@ -35,6 +35,13 @@ def _seal(key: str, version: str, header: bytes, pixels: np.ndarray) -> bytes:
     return _digest(os.fsencode(key), version.encode(), header, sums.tobytes(), pixels[whole:].tobytes())
 
 
+def _publish(draft: str, path: str) -> None:
+    try:
+        os.replace(draft, path)
+    except PermissionError:  # Windows can't replace a file that is open. The next miss tries again.
+        os.remove(draft)
+
+
 class ImageCache:
     """One file for each ``key``, which is served only if it is whole and of the ``version`` asked for.
 
@@ -75,7 +82,7 @@ class ImageCache:
             if self._claim(_DIGEST + len(header) + len(pixels), path):
                 with open(draft, 'xb') as file:
                     file.writelines([_seal(key, version, header, pixels), header, pixels.data])
-                os.replace(draft, path)
+                _publish(draft, path)
         except OSError as error:
             with contextlib.suppress(OSError):
                 os.remove(draft)

@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
-from .._versions import zip_strict
+from .._versions import never_compiled, tree_leaves, zip_strict
 from ..recipes import Clock, Recipe
 from ..registry import MODELS
 from ..render import RENDERERS
@@ -86,7 +85,7 @@ class BatchTransforms(nn.Module):
         self._empty_fields: dict[str, Any] = {}
         self._image_fields = set(fixed_fields)
 
-    @torch._disable_dynamo  # The planner is Python on the host, of which a compiler would make a graph for each batch.
+    @never_compiled  # The planner is Python on the host, of which a compiler would make a graph for each batch.
     def forward(self, images: TypedBatch | PaddedImages, targets: Mapping[str, Any] | None = None) -> Any:
         """Return ``(images, targets)`` in the types they came in, or the images alone if there are no targets."""
         sources = _read_images(images)

@@ -10,6 +10,7 @@ from mmengine.model import BaseDataPreprocessor
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
+from .._versions import never_compiled
 from ..collate import read_batch
 from ..recipes import Clock, Recipe
 from ..registry import MODELS
@@ -84,9 +85,8 @@ class BatchPreprocessor(BaseDataPreprocessor):
         self._emitter = Emitter(pad_size_divisor, pad_mask, mask_pad_value, pad_seg, seg_pad_value, boxtype2tensor)
         self._clock = Clock()
 
-    # Planning is Python on numpy, with new shapes in each batch: nothing to trace. This is `torch.compiler.disable`,
-    # less the import of the compiler for those who never call it.
-    @torch._disable_dynamo
+    # Planning is Python on numpy, with new shapes in each batch: nothing to trace.
+    @never_compiled
     def forward(self, data: Any, training: bool = False) -> dict[str, Any]:
         """Return ``inputs``, ``(B, C, H, W)``, and ``data_samples``, both on the model's device."""
         images, samples = read_batch(data, self.device, training, self.output)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from mmengine.structures import BaseDataElement, InstanceData
 
+from .._versions import fit_for_torch
 from ..registry import TRANSFORMS
 from ..structures import is_box_type, updated
 from ..transport import Pool
@@ -44,7 +45,7 @@ class PackDetInputs:
         if 'img' in results:
             # A batch's worth of decoded images makes the heap grow and shrink each time. Copying each one out at once
             # costs less than those page faults.
-            image = np.atleast_3d(results['img'])
+            image = np.atleast_3d(fit_for_torch(results['img']))
             planes = np.ndarray((image.shape[2], *image.shape[:2]), image.dtype, self._pool.take(image.nbytes)[1])
             if image.dtype in (np.uint8, np.float32) and 1 < len(planes) <= 4 and image.size:
                 cv2.split(image, list(planes))

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import UINT16, fit_for_torch
 from ..structures import Size
 from ._colour_table import ColourTable
 from ._grid import Grid
@@ -31,6 +32,7 @@ class Source:
             self.size: Size = image.shape[1], image.shape[2]
         else:
             self.size = image.shape[0], image.shape[1]
+            image = fit_for_torch(image)
             self.array = np.ascontiguousarray(image, None if image.dtype in (np.uint8, np.uint16) else np.float32)
 
     @cached_property
@@ -40,7 +42,7 @@ class Source:
     @cached_property
     def array(self) -> np.ndarray:
         """The pixels as OpenCV wants them: ``(H, W, C)``, and float32 unless they are uint8 or uint16."""
-        pixels = self.pixels if self.pixels.dtype in (torch.uint8, torch.uint16) else self.pixels.float()
+        pixels = self.pixels if self.pixels.dtype in (torch.uint8, UINT16) else self.pixels.float()
         planes = pixels.numpy(force=True)
         interleaved = planes.transpose(1, 2, 0)
         if interleaved.flags.c_contiguous:

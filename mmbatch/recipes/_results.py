@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 
+from .._versions import UINT16
 from ..plan import Source
 from ..render import render_array
 from ..structures import CroppedMasks, describe, fields, updated
@@ -28,7 +29,7 @@ _GROUPS = {
 _READ = ('img_path', 'img_id', 'flip_direction', 'flip_indices', 'batch_shape', 'scale_factor', 'pad_param')
 _PROMPTS = ('texts', 'text', 'tokens_positive')
 _OPTIONS = SceneOptions(move_targets=True, in_pipeline=True)
-_DTYPES = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): torch.uint16}
+_DTYPES = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): UINT16 or torch.float32}
 _EMPTY = {kind: kind() for kind in (BaseDataElement, InstanceData, PixelData)}
 
 

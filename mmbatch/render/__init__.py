@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ._compiled import load_kernels
 from ._cpu import render_array
 from ._normalization import Normalization
 from ._raster import MAX_SOURCE, Raster

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._versions import zip_strict
+from .._versions import UINT16, zip_strict
 from ..plan import Blend, Picture, Shared, Source, Stroke, as_window, compile_picture, compute, sources
 from ._normalization import Normalization
 from ._raster import Raster
@@ -58,7 +58,7 @@ def _array(picture: Picture) -> np.ndarray:
 def _pixels(picture: Picture) -> Tensor:
     if not isinstance(picture, Source):
         return Source(render_array(picture)).pixels
-    return picture.pixels if picture.pixels.dtype in (torch.uint8, torch.uint16) else picture.pixels.float()
+    return picture.pixels if picture.pixels.dtype in (torch.uint8, UINT16) else picture.pixels.float()
 
 
 def _planes(picture: Picture) -> Sequence[np.ndarray]:

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import UINT16
 from ..plan import Bend, Fill, LookUp, Mix, Paint, Region, Stroke, as_window, footprint, unknown_stroke
 from ..structures import Size
 from ..transport import send_all
@@ -102,7 +103,7 @@ class Layers:
             if self._is_rectangle(job) and (window := as_window([job.stroke])):
                 pixels, (left, top, right, bottom, _) = window.pixels, job.reach
                 if axes := [1] * window.upside_down + [2] * window.mirrored:
-                    pixels = (pixels.float() if pixels.dtype == torch.uint16 else pixels).flip(axes)
+                    pixels = (pixels.float() if pixels.dtype == UINT16 else pixels).flip(axes)
                 self._images(layer)[:, job.row, top:bottom, left:right] = pixels
                 continue
             rows, columns = footprint(job.stroke)  # Positions in float32 are more exact from its corner.

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, UntypedStorage
+from torch import Tensor
 
-from .._versions import zip_strict
+from .._versions import UINT16, storage_id, zip_strict
 from ..transport import send
 
 
@@ -18,7 +18,7 @@ def offset_of(image: Tensor) -> int:
 
 def gatherable(image: Tensor) -> Tensor:
     """Few operations know uint16, and moving its bits needs none that do."""
-    return image.view(torch.int16) if image.dtype == torch.uint16 else image
+    return image.view(torch.int16) if image.dtype == UINT16 else image
 
 
 def upload(values: np.ndarray, device: torch.device, dtype: type = np.float32) -> Tensor:
@@ -28,9 +28,9 @@ def upload(values: np.ndarray, device: torch.device, dtype: type = np.float32) -
 
 def pools(images: Sequence[Tensor], limit: int) -> Iterator[list[int]]:
     """Group images to be sampled together. Each group lies in one buffer, or joining it copies ``limit`` at most."""
-    buffers: dict[torch.dtype, dict[UntypedStorage, list[int]]] = {}
+    buffers: dict[torch.dtype, dict[int, list[int]]] = {}
     for index, image in enumerate(images):
-        buffers.setdefault(image.dtype, {}).setdefault(image.untyped_storage(), []).append(index)
+        buffers.setdefault(image.dtype, {}).setdefault(storage_id(image), []).append(index)
     for alike in buffers.values():
         pool: list[int] = []
         total = 0
@@ -52,19 +52,19 @@ class Sampler:
     """Reads ``(C, h, w)`` images of one dtype, whatever their sizes and strides."""
 
     def __init__(self, images: Sequence[Tensor]) -> None:
-        buffers: dict[UntypedStorage, list[Tensor]] = {}
+        buffers: dict[int, list[Tensor]] = {}
         for image in images:
-            buffers.setdefault(image.untyped_storage(), []).append(image)
+            buffers.setdefault(storage_id(image), []).append(image)
         parts, shifts, total = [], {}, 0
         for buffer, views in buffers.items():
             start, stop = _span(views)
             parts.append(gatherable(views[0]).as_strided((stop - start,), (1,), start))
             shifts[buffer], total = total - start, total + stop - start
         self._values = torch.cat(parts) if len(parts) > 1 else parts[0]
-        self._unsigned = images[0].dtype == torch.uint16
+        self._unsigned = images[0].dtype == UINT16
         self._index = (np.int32, torch.int32) if total < 2**31 else (np.int64, torch.int64)
         channels = np.arange(len(images[0]))
-        layouts = np.array([(offset_of(i) + shifts[i.untyped_storage()], *i.stride(), *i.shape[1:]) for i in images])
+        layouts = np.array([(offset_of(i) + shifts[storage_id(i)], *i.stride(), *i.shape[1:]) for i in images])
         offsets, plane_strides = layouts[:, :1], layouts[:, 1:2]
         if (plane_strides == plane_strides[0]).all():  # Then one index finds a pixel in all its channels.
             stride = int(plane_strides[0, 0])

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import storage_id
 from ..structures import Size
 from ..transport import send
 from ._torch_sampling import gatherable, offset_of
@@ -16,7 +17,7 @@ from ._torch_sampling import gatherable, offset_of
 def stack(images: Sequence[Tensor], size: Size) -> Tensor | None:
     """Return ``(B, C, *size)`` with each image at the top left and anything beyond it, if they lie in one buffer."""
     first = images[0]
-    if len({(image.untyped_storage(), image.dtype) for image in images}) > 1:
+    if len({(storage_id(image), image.dtype) for image in images}) > 1:
         return None
     offsets = np.array([offset_of(image) for image in images])
     gaps = set(np.diff(offsets).tolist()) or {0}

@@ -12,6 +12,7 @@ from mmengine.structures import BaseDataElement
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from .._versions import item_size
 from ..transport import list_parcel, parcel, part_of, send
 from ._elements import map_fields
 from ._masks import CroppedMasks
@@ -27,7 +28,7 @@ class ImageLayout(NamedTuple):
 
     @property
     def end(self) -> int:
-        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+        return self.offset + math.prod(self.shape) * item_size(self.dtype)
 
     def view(self, pixels: Tensor) -> Tensor:
         """Return the image as a ``(C, H, W)`` view of ``pixels``."""

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._versions import zip_strict
+from .._versions import fit_for_torch, zip_strict
 from ._elements import Size, as_array, describe, fields, is_polygons
 from ._masks import mask_size
 
 
 def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Tensor]:
     """Return the images as ``(C, H, W)`` tensors."""
-    tensors = [torch.from_numpy(np.ascontiguousarray(i)) if isinstance(i, np.ndarray) else i for i in images]
+    tensors = [
+        torch.from_numpy(np.ascontiguousarray(fit_for_torch(i))) if isinstance(i, np.ndarray) else i for i in images
+    ]
     for index, (image, sample) in enumerate(zip_strict(tensors, samples)):
         if not isinstance(image, Tensor) or image.ndim != 3 or image.numel() == 0:
             found = f'shape {tuple(image.shape)}' if isinstance(image, Tensor) else f'a {type(image).__name__}'

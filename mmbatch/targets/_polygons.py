@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Tuple
@@ -238,27 +237,32 @@ class Polygons:
 
 def _difference(ring: np.ndarray, covers: Sequence[np.ndarray]) -> list[np.ndarray] | None:
     """Return the pieces that ``covers`` leave of a ring, or None if they miss it."""
-    import shapely  # mmdet, whose masks these are, requires it.
+    # mmdet, whose masks these are, requires shapely, of any version. These names are in 1.8 as well as in 2.
+    from shapely.geometry import MultiPolygon, Polygon
+    from shapely.geometry.polygon import orient
+    from shapely.validation import make_valid
 
     if len(ring) < 3:
         return None
-    valid = shapely.make_valid([shapely.polygons(points) for points in (ring, *covers) if len(points) > 2])
+    valid = [make_valid(Polygon(points)) for points in (ring, *covers) if len(points) > 2]
     # A seam comes out as a line beside the areas, and GEOS fails on some differences with such a collection.
     whole, *shapes = (
-        shapely.MultiPolygon(_areas(shape)) if shape.geom_type == 'GeometryCollection' else shape for shape in valid
+        MultiPolygon(_areas(shape)) if shape.geom_type == 'GeometryCollection' else shape for shape in valid
     )
-    left = functools.reduce(shapely.difference, shapes, whole)
+    left = whole
+    for shape in shapes:
+        left = left.difference(shape)
     if whole.area - left.area < ON_EDGE:
         return None
-    parts = [shapely.geometry.polygon.orient(part) for part in _areas(left)]
-    return [_joined([shapely.get_coordinates(line)[:-1] for line in shapely.get_rings(part)])[0] for part in parts]
+    parts = [orient(part) for part in _areas(left)]
+    return [_joined([np.array(line.coords)[:-1] for line in (part.exterior, *part.interiors)])[0] for part in parts]
 
 
 def _areas(shape: Any) -> list[Any]:
     """Return the polygons of any of shapely's shapes."""
-    import shapely
-
-    return [part for part in shapely.get_parts(shapely.get_parts(shape)) if part.area]
+    if hasattr(shape, 'geoms'):
+        return [area for part in shape.geoms for area in _areas(part)]
+    return [shape] if shape.area else []
 
 
 def _joined(pieces: list[np.ndarray]) -> list[np.ndarray]:

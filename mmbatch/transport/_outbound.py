@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import reduce_tensor
 from torch.utils.data import get_worker_info
 
-from .._versions import zip_strict
+from .._versions import item_size, zip_strict
 from ._pool import Pool, view
 from ._slots import Slot, obstacle, receive
 
@@ -68,7 +68,7 @@ def _reduce(tensor: _Outbound) -> tuple[Any, ...]:
     if not 0 <= start < len(route.memory):  # A wrapper around the collate moved it, in place.
         return reduce_tensor(tensor.clone())
     layout = shape, tensor.stride(), tensor.storage_offset()
-    return _from_slot, (route, start, storage.nbytes() // tensor.itemsize, tensor.dtype, layout)
+    return _from_slot, (route, start, storage.nbytes() // tensor.element_size(), tensor.dtype, layout)
 
 
 def _from_bytes(data: np.ndarray, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
@@ -106,7 +106,7 @@ def allocate(specs: Sequence[Spec]) -> list[Tensor]:
     """
     offsets = [0]
     for shape, dtype in specs:
-        offsets.append(offsets[-1] + math.ceil(math.prod(shape) * dtype.itemsize / _ALIGNMENT) * _ALIGNMENT)
+        offsets.append(offsets[-1] + math.ceil(math.prod(shape) * item_size(dtype) / _ALIGNMENT) * _ALIGNMENT)
     # Slots need Linux. Elsewhere torch shares the tensors in its own way.
     pool, reason = _pool(os.getpid(), get_worker_info() is not None and sys.platform == 'linux')
     block, memory = pool.take(offsets.pop())

@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._versions import item_size, keep_with_storage
+
 _HEADROOM = 1.5  # Pages that are never written cost nothing, and a slightly larger batch still fits.
 _SMALL = 1 << 16  # Below this size the allocator's own free lists are faster.
 _PATIENCE = 64  # Requests after which a block that none of them used is given back.
@@ -25,22 +27,23 @@ def lease(memory: np.ndarray) -> np.ndarray:
 
 def as_tensor(array: np.ndarray) -> Tensor:
     """Like ``torch.from_numpy``, but the array lives as long as the tensor, even if torch moves its storage."""
-    tensor = torch.from_numpy(array)
-    return _anchored(tensor, array) if array.size else tensor
-
-
-def _anchored(tensor: Tensor, memory: np.ndarray) -> Tensor:
-    # A queue or share_memory_() gives a storage new memory and drops the old, to which tensor.numpy() still points.
-    tensor.untyped_storage()._memory = memory  # type: ignore[attr-defined]
+    lent = array.view()
+    tensor = torch.from_numpy(lent)
+    if array.size:
+        # A queue or share_memory_() gives a storage new memory and drops the old, to which tensor.numpy() still points.
+        keep_with_storage(tensor, lent, array)
     return tensor
 
 
 def view(memory: np.ndarray, offset: int, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     """Return a tensor over part of ``memory``, with a storage of its own size for the sake of ``deepcopy``."""
-    nbytes = math.prod(shape) * dtype.itemsize
+    nbytes = math.prod(shape) * item_size(dtype)
     if nbytes == 0:
         return torch.empty(tuple(shape), dtype=dtype)
-    return _anchored(torch.frombuffer(memory[offset : offset + nbytes], dtype=dtype), memory).view(tuple(shape))
+    lent = memory[offset : offset + nbytes]
+    tensor = torch.frombuffer(lent, dtype=dtype)
+    keep_with_storage(tensor, lent, memory)
+    return tensor.view(tuple(shape))
 
 
 class Block:
@@ -102,7 +105,7 @@ class Pool:
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         """Like ``torch.empty`` on the CPU."""
-        nbytes = math.prod(shape) * dtype.itemsize
+        nbytes = math.prod(shape) * item_size(dtype)
         if nbytes < _SMALL:
             return torch.empty(tuple(shape), dtype=dtype)
         return view(self.take(nbytes)[1], 0, shape, dtype)

@@ -240,7 +240,7 @@ def test_a_converted_family_takes_a_training_step(name, flags, data, tmp_path):
     settings['train_dataloader'].update(batch_size=2, num_workers=1, persistent_workers=False, pin_memory=False)
     for dataset in dicts_in(settings['train_dataloader']['dataset']):
         if 'ann_file' in dataset:
-            # Albu needs an old release of albumentations.
+            # Albu needs albumentations.
             dataset.update(data, pipeline=[step for step in dataset['pipeline'] if step['type'] != 'mmdet.Albu'])
     settings['optim_wrapper'] = dict(optimizer=dict(type='SGD', lr=0.01))
     settings.update(work_dir=str(tmp_path), load_from=None, randomness=dict(seed=0))
