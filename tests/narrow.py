@@ -2,6 +2,7 @@
 
 from mmengine.registry import MODELS, DefaultScope
 
+from mmbatch.config import SMALL_RTMDET
 from mmbatch.config._load import load_config
 
 RESNET = {'backbone.base_channels': 4, 'backbone.stem_channels': 4, 'backbone.init_cfg': None}
@@ -54,3 +55,36 @@ def shrunk(value):
     if isinstance(value, (list, tuple)):
         return type(value)(map(shrunk, value))
     return value // 10 if isinstance(value, int) and abs(value) >= 320 else value
+
+
+NARROW_RESNET = {'model.backbone.base_channels': 4, 'model.backbone.stem_channels': 4, 'model.backbone.init_cfg': None}
+NARROW = {
+    'rtmdet': {key: value for key, value in SMALL_RTMDET.items() if key.startswith('model.')},
+    'mask_rcnn': {
+        **NARROW_RESNET,
+        'model.neck.in_channels': [16, 32, 64, 128],
+        'model.neck.out_channels': 8,
+        'model.rpn_head.in_channels': 8,
+        'model.rpn_head.feat_channels': 8,
+        'model.roi_head.bbox_roi_extractor.out_channels': 8,
+        'model.roi_head.mask_roi_extractor.out_channels': 8,
+        'model.roi_head.bbox_head.in_channels': 8,
+        'model.roi_head.bbox_head.fc_out_channels': 8,
+        'model.roi_head.mask_head.in_channels': 8,
+        'model.roi_head.mask_head.conv_out_channels': 8,
+        'model.test_cfg.rcnn.score_thr': 0,
+        'model.test_cfg.rcnn.max_per_img': 3,
+        'model.test_cfg.rpn.max_per_img': 20,
+    },
+    'detr': {
+        **NARROW_RESNET,
+        'model.neck.in_channels': [128],
+        'model.encoder.num_layers': 1,
+        'model.decoder.num_layers': 1,
+    },
+    'yolov8': {
+        'model.backbone.widen_factor': 0.125,
+        'model.neck.widen_factor': 0.125,
+        'model.bbox_head.head_module.widen_factor': 0.125,
+    },
+}

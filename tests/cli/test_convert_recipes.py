@@ -2,39 +2,34 @@
 
 import numpy as np
 import pytest
-from mmdet.datasets import CocoDataset
 from mmdet.datasets.transforms import Resize
-from mmdet.engine import PipelineSwitchHook
-from mmdet.models import DetDataPreprocessor
-from mmengine.config import Config
-from mmengine.hooks import Hook
 
 from mmbatch._errors import InputError
 from mmbatch._versions import remove_prefix
 from mmbatch.config._load import load_config
 from mmbatch.convert._fast import make_fast
 from mmbatch.transforms._base import Compose, Transform
+from tests.cli.configs import (
+    CACHED,
+    FLIP,
+    HSV,
+    LOAD,
+    MOSAIC,
+    NO_TWIN,
+    PACK,
+    RESIZE,
+    LaterSwitch,
+    OwnDataset,
+    OwnPreprocessor,
+    OwnResize,
+    OwnSwitch,
+    coco,
+    config,
+    loading,
+    mix,
+    packing,
+)
 from tests.helpers import make_item, transform
-
-LOAD = [dict(type='LoadImageFromFile'), dict(type='LoadAnnotations')]
-PACK, FLIP = dict(type='PackDetInputs'), dict(type='RandomFlip', prob=0.5)
-RESIZE, HSV = dict(type='Resize', scale=(64, 48)), dict(type='YOLOXHSVRandomAug')
-MOSAIC, CACHED = dict(type='Mosaic'), dict(type='CachedMosaic')
-NO_TWIN = dict(type='RandomShift')
-
-
-def coco(*steps, load=LOAD, pack=PACK):
-    return dict(type='CocoDataset', pipeline=[*load, *steps, pack])
-
-
-def mix(*steps):
-    return dict(type='MultiImageMixDataset', dataset=dict(type='CocoDataset', pipeline=LOAD), pipeline=[*steps, PACK])
-
-
-def config(dataset, preprocessor=None, collate=None, **more):
-    loader = {'dataset': dataset, **(dict(collate_fn=collate) if collate else {})}
-    model = dict(type='RetinaNet', data_preprocessor=preprocessor or dict(type='mmdet.DetDataPreprocessor'))
-    return Config({'default_scope': 'mmdet', 'model': model, 'train_dataloader': loader, **more})
 
 
 def fast(cfg):
@@ -49,37 +44,6 @@ def moved(cfg):
 
 def types(pipeline):
     return [step['type'] for step in pipeline]
-
-
-class OwnResize(Resize):
-    pass
-
-
-class OwnPreprocessor(DetDataPreprocessor):
-    def forward(self, data, training=False):
-        return super().forward(data, False)
-
-
-class OwnDataset(CocoDataset):
-    def __getitem__(self, index):
-        return super().__getitem__(0)
-
-
-class OwnSwitch(Hook):
-    def before_train_epoch(self, runner):
-        runner.train_dataloader.dataset.pipeline.transforms.pop(2)
-
-
-class LaterSwitch(PipelineSwitchHook):
-    pass
-
-
-def loading(image=None, **annotations):
-    return [dict(LOAD[0], **(image or {})), dict(LOAD[1], **annotations)]
-
-
-def packing(*keys):
-    return dict(PACK, meta_keys=('img_id', *keys))
 
 
 @pytest.mark.parametrize(

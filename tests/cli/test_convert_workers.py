@@ -10,11 +10,10 @@ from mmengine.runner import Runner
 
 from mmbatch import packed_collate
 from mmbatch._errors import InputError
-from mmbatch._versions import remove_prefix, zip_strict
-from mmbatch.config import build_loader, build_preprocessor, label
-from mmbatch.convert import Options, make_fast
+from mmbatch._versions import zip_strict
+from mmbatch.config import build_loader, build_preprocessor
 from mmbatch.convert._twins import dicts_in
-from tests.cli.test_convert_recipes import (
+from tests.cli.configs import (
     CACHED,
     FLIP,
     HSV,
@@ -28,27 +27,13 @@ from tests.cli.test_convert_recipes import (
     OwnSwitch,
     coco,
     config,
+    fuse,
     loading,
     mix,
+    outline,
     packing,
 )
 from tests.recorder import LOAD, PACK, draw, recording_config
-
-
-def fuse(cfg, to='workers', **options):
-    """The report, on one line."""
-    return ' '.join(make_fast(cfg, Options(to, **options)).split())
-
-
-def outline(steps):
-    """The steps between loading and packing, with a list for each Fused."""
-    names = [
-        [remove_prefix(twin['type'], 'mmbatch.') for twin in step['transforms']]
-        if step['type'] == 'mmbatch.Fused'
-        else label(step)
-        for step in steps
-    ]
-    return [name for name in names if isinstance(name, list) or not ('Load' in name or 'Pack' in name)]
 
 
 @pytest.mark.parametrize(

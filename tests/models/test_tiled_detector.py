@@ -26,8 +26,8 @@ from mmbatch.config._load import find_config, load_config
 from mmbatch.models import TiledDetector
 from mmbatch.tiling import _tiler
 from mmbatch.tiling import _views as _tile_views
-from tests.cli.test_shipped_configs import NARROW
 from tests.helpers import make_item, step
+from tests.narrow import NARROW
 
 STOCK = dict(type='DetDataPreprocessor', mean=[100] * 3, std=[50] * 3)
 

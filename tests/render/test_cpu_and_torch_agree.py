@@ -1,6 +1,5 @@
 from unittest import mock
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -10,27 +9,9 @@ from hypothesis import strategies as st
 
 from mmbatch.plan._region import Area
 from tests.helpers import make_item, step, transform
+from tests.render.chains import FLIP, MOSAIC, PAD_TO_BLOCK, STEPS, smooth_items
 
-STEPS = [
-    step('RandomResize', scale=(90, 70), ratio_range=(0.4, 1.6)),
-    step('RandomFlip', prob=0.9, direction=['horizontal', 'vertical', 'diagonal']),
-    step('RandomCrop', crop_size=(41, 37), allow_negative_crop=True),
-    step('Pad', size=(81, 77), pad_val=dict(img=(10, 20, 30))),
-    step('PadToBlock', block_size=24),
-    step('RandomAffine', max_rotate_degree=40, border_val=(200, 100, 0)),
-    step('RandomPerspective'),
-    step('ElasticDistortion', magnitude=4, spacing=24),
-    step('CachedMosaic', img_scale=(48, 40)),
-    step('CachedMixUp', img_scale=(64, 64)),
-    step('MixUp', img_scale=(64, 64), ratio_range=(1, 1)),
-]
 SIZES = st.lists(st.tuples(st.integers(20, 70), st.integers(20, 70)), min_size=1, max_size=3)
-
-
-def smooth_items(sizes, dtype=np.uint8):
-    rng = np.random.default_rng(0)
-    images = [cv2.resize(rng.integers(0, 256, (5, 5, 3), np.uint8), size[::-1]).astype(dtype) for size in sizes]
-    return [make_item(i.shape[:2], seed=n, image=torch.from_numpy(i).permute(2, 0, 1)) for n, i in enumerate(images)]
 
 
 def ties_reversed(area, region=Area.region):
@@ -43,7 +24,7 @@ def drawn(renderer, items, chain, seed):
 
 
 @settings(max_examples=80)
-@example([STEPS[4], STEPS[8], STEPS[1]], [(27, 20)], 0, 'B')
+@example([PAD_TO_BLOCK, MOSAIC, FLIP], [(27, 20)], 0, 'B')
 @given(st.lists(st.sampled_from(STEPS), min_size=1, max_size=4), SIZES, st.integers(0, 99), st.sampled_from('BHf'))
 def test_geometry_and_mixing(chain, sizes, seed, dtype):
     """OpenCV rounds to whole values, and a pixel whose centre is on a slanted edge may fall to either side.

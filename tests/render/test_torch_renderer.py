@@ -16,7 +16,7 @@ from mmbatch.plan import LEVELS, ColourTable, Projection, Recolour, Region, Sour
 from mmbatch.render import Normalization, _torch, _torch_layers, _triton_table, render
 from tests.devices import DEVICES, watched
 from tests.helpers import NORMALISE, make_item, step
-from tests.render.test_cpu_and_torch_agree import STEPS, smooth_items
+from tests.render.chains import AFFINE, CACHED_MIXUP, ELASTIC, MOSAIC, PERSPECTIVE, smooth_items
 
 PLAIN = Normalization((0, 1, 2), (0, 0, 0), (1, 1, 1))
 
@@ -79,7 +79,7 @@ def batches(transforms, count):
 
 
 def test_working_in_parts_changes_nothing(monkeypatch):
-    chain = [*STEPS[5:10], step('YOLOXHSVRandomAug')]
+    chain = [AFFINE, PERSPECTIVE, ELASTIC, MOSAIC, CACHED_MIXUP, step('YOLOXHSVRandomAug')]
     whole = batches(chain, 1)[1]
     monkeypatch.setattr(_torch_layers, '_FEWEST_TILES', 1)
     torch.testing.assert_close(batches(chain, 1)[1], whole)

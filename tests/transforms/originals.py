@@ -16,30 +16,13 @@ from mmbatch.transforms import PackDetInputs
 from mmbatch.transforms._context import Context
 from tests.devices import triton_kernel, watched
 from tests.helpers import step
-from tests.transforms import test_twins
-from tests.transforms.test_fused import assert_same_results, fused
-
-
-class Fixed(test_twins.Fixed):
-    """Orders are turned by the share, and a choice of several takes the first of that order."""
-
-    def permutation(self, items):
-        items = np.arange(items) if isinstance(items, int) else np.asarray(items)
-        return np.roll(items, -int(self.share * len(items)))
-
-    def shuffle(self, items):
-        items[:] = [items[index] for index in self.permutation(len(items))]
-
-    def choice(self, options, size=None, replace=True):
-        return self.permutation(options)[0 if size is None else slice(size)]
-
-    def patched(self):
-        names = dict(uniform=self.uniform, random=self.random, randint=self.integers, choice=self.choice)
-        return mock.patch.multiple(np.random, permutation=self.permutation, shuffle=self.shuffle, **names)
+from tests.transforms.comparisons import assert_same_results, assert_twins
 
 
 def original(name, arguments):
-    scope = 'mmyolo' if 'YOLO' in name or name == 'Polygon2Mask' else 'mmdet'
+    """mmdet's step of that name, or else mmyolo's."""
+    in_mmyolo = name.startswith(('YOLOv5', 'PPYOLOE', 'Polygon2Mask'))
+    scope = 'mmyolo' if in_mmyolo else 'mmdet'
     pytest.importorskip(scope)
     with DefaultScope.overwrite_default_scope(scope):
         return TRANSFORMS.build(dict(type=name, **arguments))
@@ -58,7 +41,7 @@ def assert_equals_original(steps, results, rng, pixels=1e-3):
         theirs.pop('homography_matrix', None)  # Not all of them record theirs.
     assert_same_results(fused([results], *twins, rng=rng), theirs, pixels)
     images, samples = preprocessed([results], twins, rng)
-    test_twins.assert_twins(images[0], samples[0], theirs)
+    assert_twins(images[0], samples[0], theirs)
 
 
 def preprocessed(results, twins, rng, **options):
@@ -97,3 +80,19 @@ def assert_same_distribution(name, arguments, results, count=400, **extra):
     assert len(np.unique(mine, axis=0)) > 3
     odds = ks_2samp(mine, theirs, method='asymp').pvalue
     assert odds.min() > 1e-3, odds.round(4).tolist()
+
+
+def fused(results, *transforms, rng):
+    """The last of ``results`` goes through a new ``Fused``, after the others have filled its caches."""
+    step = Fused(transforms)
+    with mock.patch('mmbatch.recipes._fused._generator', return_value=rng):
+        return [step(copy.deepcopy(each)) for each in results][-1]
+
+
+def on_batch(name, arguments, results, rng):
+    """The first image and sample that a preprocessor with this twin makes of ``results``."""
+    items = [PackDetInputs()(copy.deepcopy(each)) for each in results]
+    with mock.patch.object(Clock, 'context', return_value=Context(True, rng)):
+        output = BatchPreprocessor(transforms=[step(name, **arguments)])(packed_collate(items), True)
+    height, width = output['data_samples'][0].img_shape
+    return output['inputs'][0, :, :height, :width], output['data_samples'][0]

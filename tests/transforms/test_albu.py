@@ -7,8 +7,7 @@ from mmdet.datasets.transforms import Albu
 from mmdet.structures.bbox import HorizontalBoxes
 
 from mmbatch import Fused
-from tests.cli.test_convert_recipes import FLIP, RESIZE, coco, config
-from tests.cli.test_convert_workers import fuse, outline
+from tests.cli.configs import FLIP, RESIZE, coco, config, fuse, outline
 from tests.helpers import make_item, step, transform
 
 BOXES = dict(type='BboxParams', format='pascal_voc', label_fields=['gt_bboxes_labels'])

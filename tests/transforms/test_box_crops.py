@@ -7,9 +7,9 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmbatch import Fused
 from mmbatch.transforms import _box_crops, _distortion
 from tests.helpers import step
-from tests.transforms.originals import Fixed, assert_equals_original, assert_renderers_agree, assert_same_distribution
-from tests.transforms.test_fused import fused
-from tests.transforms.test_twins import SHARES, loaded
+from tests.transforms.fixed_draws import SHARES, Fixed
+from tests.transforms.originals import assert_equals_original, assert_renderers_agree, assert_same_distribution, fused
+from tests.transforms.samples import loaded
 
 CENTRE = dict(crop_size=(51, 40), ratios=(0.6, 1, 1.3), border=16, mean=[9, 50, 200], std=[1] * 3, test_pad_mode=None)
 CENTRE['to_rgb'] = True

@@ -16,9 +16,10 @@ from mmbatch.plan import Paste, Projection, Source, Warp
 from mmbatch.render import render_array
 from mmbatch.structures import Patch
 from tests.helpers import step
-from tests.transforms.originals import Fixed, assert_renderers_agree, assert_same_distribution, original, preprocessed
-from tests.transforms.test_fused import assert_same_results, fused
-from tests.transforms.test_twins import SHARES, assert_twins, loaded
+from tests.transforms.comparisons import assert_same_results, assert_twins
+from tests.transforms.fixed_draws import SHARES, Fixed
+from tests.transforms.originals import assert_renderers_agree, assert_same_distribution, fused, original, preprocessed
+from tests.transforms.samples import loaded
 
 SIZE = 120, 160
 

@@ -5,15 +5,15 @@ import pytest
 
 from mmbatch import Fused
 from tests.helpers import step
+from tests.transforms.fixed_draws import SHARES, Fixed
 from tests.transforms.originals import (
-    Fixed,
     assert_equals_original,
     assert_renderers_agree,
     assert_same_distribution,
+    fused,
     original,
 )
-from tests.transforms.test_fused import fused
-from tests.transforms.test_twins import SHARES, loaded
+from tests.transforms.samples import loaded
 
 NAMES = ['PhotoMetricDistortion', 'PPYOLOERandomDistort']
 

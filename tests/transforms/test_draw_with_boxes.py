@@ -6,10 +6,8 @@ import torch
 
 from mmbatch import Fused, GeometricTransform
 from tests.helpers import make_item, step, transform
-from tests.transforms.originals import preprocessed
-from tests.transforms.test_fused import fused
-from tests.transforms.test_own_transforms import Returns
-from tests.transforms.test_twins import loaded
+from tests.transforms.originals import fused, preprocessed
+from tests.transforms.samples import Returns, loaded
 
 
 class CropToFirst(GeometricTransform):

@@ -3,8 +3,9 @@ import pytest
 
 from mmbatch import Expand
 from tests.helpers import step
-from tests.transforms.originals import Fixed, assert_equals_original, assert_renderers_agree, assert_same_distribution
-from tests.transforms.test_twins import SHARES, loaded
+from tests.transforms.fixed_draws import SHARES, Fixed
+from tests.transforms.originals import assert_equals_original, assert_renderers_agree, assert_same_distribution
+from tests.transforms.samples import loaded
 
 MEAN = [123.675, 116.28, 103.53]
 

@@ -1,8 +1,9 @@
 import pytest
 
 from mmbatch import FixScaleResize
-from tests.transforms.originals import Fixed, assert_equals_original
-from tests.transforms.test_twins import loaded
+from tests.transforms.fixed_draws import Fixed
+from tests.transforms.originals import assert_equals_original
+from tests.transforms.samples import loaded
 
 
 @pytest.mark.parametrize('masks', [None, 'polygon'])

@@ -12,7 +12,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mmdet.datasets import MultiImageMixDataset
 from mmdet.structures.mask import BitmapMasks
-from mmengine.dataset import BaseDataset
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
@@ -21,40 +20,12 @@ from mmbatch import BatchPreprocessor, Fused, packed_collate
 from mmbatch._versions import zip_strict
 from mmbatch.plan import sources
 from tests.helpers import assert_same, make_item, step
-from tests.transforms import test_everything_follows as follows
-from tests.transforms.test_twins import AFFINE, SHARES, SINGLE, Fixed, assert_near, build, loaded
-
-
-def fused(results, *transforms, rng):
-    """The last of ``results`` goes through a new ``Fused``, after the others have filled its caches."""
-    step = Fused(transforms)
-    with mock.patch('mmbatch.recipes._fused._generator', return_value=rng):
-        return [step(copy.deepcopy(each)) for each in results][-1]
-
-
-def assert_same_results(ours, theirs, pixels=1.5):
-    """Every key of ``theirs`` is there and agrees. Only a matrix may be extra: some stock moves don't record theirs."""
-    assert ours.keys() - {'homography_matrix'} == theirs.keys() - {'homography_matrix', 'mix_results', 'dataset'}
-    for key in ours.keys() & theirs.keys():
-        mine, other = ours[key], theirs[key]
-        assert type(mine) is type(other) or key == 'scale_idx', key
-        if key == 'img':
-            assert (mine.shape, mine.dtype) == (other.shape, other.dtype)
-            assert np.abs(mine.astype(float) - other).mean() < pixels
-        elif key == 'gt_bboxes':
-            torch.testing.assert_close(mine.tensor, other.tensor, atol=2e-3, rtol=0)
-        elif key == 'gt_masks':
-            assert_near(mine.to_ndarray(), other.to_ndarray())
-        elif key == 'gt_seg_map':
-            assert mine.dtype == other.dtype
-            assert_near(mine[None], other[None])
-        elif key == 'gt_keypoints':
-            torch.testing.assert_close(mine.keypoints, other.keypoints, atol=2e-3, rtol=0)
-            assert_same([mine.keypoints_visible, mine.flip_indices], [other.keypoints_visible, other.flip_indices])
-        elif key in ('homography_matrix', 'scale_factor', 'scale', 'scale_idx'):
-            np.testing.assert_allclose(mine, other, atol=1e-4)
-        else:
-            assert_same(mine, other[:2] if key == 'img_shape' else other, key)
+from tests.transforms.comparisons import assert_same_results
+from tests.transforms.fixed_draws import SHARES, Fixed
+from tests.transforms.originals import fused, original
+from tests.transforms.painted import MOSAIC, SEEDS, SIZES, SLANTED, UPRIGHT, check, painted
+from tests.transforms.samples import Numbered, loaded
+from tests.transforms.twin_cases import AFFINE, SINGLE
 
 
 @pytest.mark.parametrize(('name', 'arguments'), [*SINGLE, *(('RandomAffine', each) for each in AFFINE)])
@@ -65,7 +36,7 @@ def test_results_equal_the_stock_steps(name, arguments):
         results.update(mine={'kept': [1, 2]}, img_path='a.jpg')
         ours = fused([results], step(name, **arguments), rng=Fixed(share))
         with Fixed(share).patched():
-            assert_same_results(ours, build(name, arguments)(results))
+            assert_same_results(ours, original(name, arguments)(results))
 
 
 @pytest.mark.parametrize('share', SHARES)
@@ -77,7 +48,7 @@ def test_results_equal_the_stock_steps(name, arguments):
 def test_mixing_equals_the_stock_steps(name, arguments, masks, share):
     first, partner = loaded(1, (160, 200), masks), loaded(2, (120, 90), masks)
     ours = fused([partner, first], step(name, **arguments), rng=Fixed(share))
-    stock = build(name, arguments)
+    stock = original(name, arguments)
     stock.results_cache = [partner] * 10
     with Fixed(share).patched():
         assert_same_results(ours, stock(first))
@@ -87,7 +58,7 @@ def test_a_mosaic_that_is_enlarged_is_as_sharp_as_stock():
     results = dict(loaded(1, (96, 96)), img=np.random.default_rng(0).integers(0, 256, (96, 96, 3), np.uint8))
     steps = [('CachedMosaic', dict(img_scale=(40, 40))), ('Resize', dict(scale=(140, 140)))]
     ours = fused([results], *(step(name, **arguments) for name, arguments in steps), rng=Fixed(0.5))
-    mosaic, resize = (build(*each) for each in steps)
+    mosaic, resize = (original(*each) for each in steps)
     mosaic.results_cache = [copy.deepcopy(results)] * 10
     with Fixed(0.5).patched():
         theirs = resize(mosaic(results))
@@ -200,13 +171,6 @@ def test_a_preprocessors_cache_is_bounded_in_bytes():
     assert len(preprocessor.transforms.transforms[0]._cache) == 3
 
 
-class Numbered(BaseDataset):
-    """Sample ``i`` has the labels from ``10 * i``."""
-
-    def load_data_list(self):
-        return [dict(loaded(index, (24, 32)), img_path=f'{index}.jpg') for index in range(12)]
-
-
 @pytest.mark.parametrize(('partners', 'whole'), [('cache', False), ('dataset', True)])
 def test_partners_in_a_multi_image_mix_dataset(partners, whole):
     mosaic = step('Mosaic', img_scale=(32, 24), center_ratio_range=(1, 1), partners=partners)
@@ -251,14 +215,14 @@ def test_it_survives_the_pickling_of_a_spawned_worker():
     assert set(twin(loaded(2, (24, 32)))['gt_bboxes_labels'] // 10) == {2}
 
 
-IN_A_PIPELINE = [each for each in follows.UPRIGHT if each['type'] not in ('mmbatch.PadToBlock', 'mmbatch.MultiScale')]
+IN_A_PIPELINE = [each for each in UPRIGHT if each['type'] not in ('mmbatch.PadToBlock', 'mmbatch.MultiScale')]
 IN_A_PIPELINE += [
     step('LetterResize', scale=(112, 80)),
     step('YOLOv5KeepRatioResize', scale=72),
     step('YOLOv5RandomAffine', border_val=0, min_area_ratio=0, min_bbox_size=0, max_aspect_ratio=1e9),
     step('YOLOMosaic', img_scale=(72, 56), pad_val=0),
-    follows.MOSAIC,
-    *follows.SLANTED,
+    MOSAIC,
+    *SLANTED,
 ]
 
 
@@ -266,17 +230,17 @@ IN_A_PIPELINE += [
 @given(
     st.lists(st.sampled_from(IN_A_PIPELINE), min_size=1, max_size=4),
     st.integers(0, 4),
-    follows.SIZES,
-    follows.SEEDS,
+    SIZES,
+    SEEDS,
     st.sampled_from(['bitmap', 'polygon']),
 )
 def test_any_chain_in_one_step_or_two(chain, cut, sizes, seed, masks):
     np.random.seed(seed)
     # As in stock, a later step only clips the box of an object that an earlier one has turned.
-    turns = [index for index, each in enumerate(chain) if each in follows.SLANTED or 'v5RandomAffine' in each['type']]
+    turns = [index for index, each in enumerate(chain) if each in SLANTED or 'v5RandomAffine' in each['type']]
     cut = min([cut, *turns])
     steps = [Fused(chain[:cut]), Fused(chain[cut:])]
-    for item in follows.painted(sizes, seed, masks):
+    for item in painted(sizes, seed, masks):
         truth = item['data_samples'].gt_instances
         results = dict(
             img=item['inputs'].permute(1, 2, 0).numpy(), flip_indices=[1, 0, 3, 2], gt_bboxes_labels=truth.labels
@@ -288,4 +252,4 @@ def test_any_chain_in_one_step_or_two(chain, cut, sizes, seed, masks):
         truth = type(truth)(labels=results['gt_bboxes_labels'], bboxes=results['gt_bboxes'].tensor)
         truth.set_data({name: results[f'gt_{name}'] for name in ('masks', 'keypoints', 'keypoints_visible')})
         assert isinstance(truth.masks, BitmapMasks) == (masks == 'bitmap')
-        follows.check(torch.from_numpy(results['img']).permute(2, 0, 1)[None], [mock.Mock(gt_instances=truth)])
+        check(torch.from_numpy(results['img']).permute(2, 0, 1)[None], [mock.Mock(gt_instances=truth)])

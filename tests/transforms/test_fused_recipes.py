@@ -1,4 +1,7 @@
-"""A whole recipe under ``--fast`` gives the model boxes, classes and pixels like those of the stock pipeline."""
+"""On varied images, a whole recipe under ``--fast`` gives boxes, classes and pixels like the stock pipeline's.
+
+The bounds are wide. test_recipes_step_by_step.py has the close comparison, on one picture.
+"""
 
 import cv2
 import numpy as np
@@ -14,7 +17,18 @@ from mmbatch.structures import as_array
 from tests.narrow import shrunk
 
 IMAGES, EPOCHS = 48, 10
-SLOW = ['RTMDet-Ins', 'YOLOX', 'YOLOv5-s', 'YOLOv5-Ins', 'YOLOv6', 'YOLOv7', 'YOLOv8-refine', 'RTMDet-mmyolo']
+RECIPES = [
+    'RTMDet',
+    'YOLOv8-l',
+    'RTMDet-Ins',
+    'YOLOX',
+    'YOLOv5-s',
+    'YOLOv5-Ins',
+    'YOLOv6',
+    'YOLOv7',
+    'YOLOv8-refine',
+    'RTMDet-mmyolo',
+]
 
 
 def statistics(name, folder, fast):
@@ -44,7 +58,8 @@ def statistics(name, folder, fast):
     }
 
 
-@pytest.mark.parametrize('name', ['RTMDet', 'YOLOv8-l', *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)])
+@pytest.mark.slow
+@pytest.mark.parametrize('name', RECIPES)
 def test_the_distributions_match(name, tmp_path):
     pytest.importorskip(STOCK[name].partition('::')[0])
     write_shapes(tmp_path, 'shapes', IMAGES, size=(96, 128), objects=(1, 4), object_size=(16, 60))

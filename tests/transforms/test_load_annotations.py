@@ -13,8 +13,7 @@ from pycocotools import mask as coco
 from mmbatch import BatchPreprocessor, LoadAnnotations, PackDetInputs, packed_collate
 from mmbatch._versions import zip_strict
 from tests.helpers import assert_same, step
-from tests.transforms.originals import original
-from tests.transforms.test_fused import fused
+from tests.transforms.originals import fused, original
 
 SIZE = 21, 35
 

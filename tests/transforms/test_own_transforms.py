@@ -5,17 +5,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from mmbatch import GeometricTransform, GridSample
+from mmbatch import GridSample
 from tests.helpers import make_item, step, transform
-
-
-class Returns(GeometricTransform):
-    def __init__(self, move):
-        super().__init__(border_val=0)
-        self.move = move
-
-    def draw(self, size, rng):
-        return self.move
+from tests.transforms.samples import Returns
 
 
 def affine_grid(rows, size):

@@ -7,9 +7,8 @@ import torch.nn.functional as F
 
 from mmbatch import BatchPreprocessor, Fused, PixelTransform, RandomChoice
 from tests.helpers import step
-from tests.transforms.originals import assert_renderers_agree, preprocessed
-from tests.transforms.test_fused import fused
-from tests.transforms.test_twins import loaded
+from tests.transforms.originals import assert_renderers_agree, fused, preprocessed
+from tests.transforms.samples import loaded
 
 
 class Applies(PixelTransform):
@@ -23,16 +22,17 @@ class Applies(PixelTransform):
 
 BLUR = Applies(lambda image, rng: F.avg_pool2d(image.float(), 3, 1, 1) * rng.uniform(0.5, 2))
 INVERT = Applies(lambda image, rng: image.neg_().add_(255))
-AROUND = step('Pad', size=(20, 14), pad_val=9), step('RandomFlip', prob=1.0)
+BEFORE = step('Pad', size=(20, 14), pad_val=9)
+AFTER = step('RandomFlip', prob=1.0)
 
 
 def test_it_gets_what_came_before_and_the_rest_goes_on_from_it():
     results, rng = loaded(1, (12, 16)), np.random.default_rng(0)
     expected = 255 - np.pad(results['img'], ((0, 2), (0, 4), (0, 0)), constant_values=9)[:, ::-1]
-    mine, plain = fused([results], AROUND[0], INVERT, AROUND[1], rng=rng), fused([results], *AROUND, rng=rng)
+    mine, plain = fused([results], BEFORE, INVERT, AFTER, rng=rng), fused([results], BEFORE, AFTER, rng=rng)
     np.testing.assert_array_equal(mine['img'], expected, strict=True)
     assert torch.equal(mine['gt_bboxes'].tensor, plain['gt_bboxes'].tensor)
-    images, _ = preprocessed([results], [AROUND[0], INVERT, AROUND[1]], rng)
+    images, _ = preprocessed([results], [BEFORE, INVERT, AFTER], rng)
     np.testing.assert_array_equal(images[0].permute(1, 2, 0), expected)
 
 
@@ -46,7 +46,7 @@ def test_an_edit_in_place_does_not_reach_the_loaded_image():
 def test_every_renderer_and_a_device_give_the_same(dtype):
     results = [loaded(seed, (12, 16)) for seed in (1, 2)]
     results = [dict(each, img=each['img'].astype(dtype)) for each in results]
-    assert_renderers_agree(results, [AROUND[0], BLUR, AROUND[1], INVERT])
+    assert_renderers_agree(results, [BEFORE, BLUR, AFTER, INVERT])
 
 
 @pytest.mark.parametrize(('dtype', 'expected'), [('u1', [0, 2, 255]), ('u2', [0, 2, 398]), ('f4', [-2.4, 1.6, 397.6])])

@@ -11,7 +11,7 @@ from mmbatch.targets import Scene, SceneOptions
 from mmbatch.transforms._context import Context
 from tests.helpers import NORMALISE, make_item, step
 from tests.transforms.originals import assert_renderers_agree
-from tests.transforms.test_twins import loaded
+from tests.transforms.samples import loaded
 
 MODES = ['nearest', 'bilinear', 'bicubic', 'area']
 

@@ -14,7 +14,7 @@ from mmengine.structures import PixelData
 
 from mmbatch.targets import _resampling
 from tests.helpers import box_masks, make_item, step, transform
-from tests.transforms.test_everything_follows import MOSAIC, SEEDS, SLANTED, UPRIGHT
+from tests.transforms.painted import MOSAIC, SEEDS, SLANTED, UPRIGHT
 
 FLIP = step('RandomFlip', prob=1.0)
 REFIT = step('RandomCrop', crop_size=(0.6, 0.6), crop_type='relative', allow_negative_crop=True, recompute_bbox=True)

@@ -13,24 +13,16 @@ from scipy.stats import ks_2samp
 from mmbatch import Fused
 from mmbatch._versions import zip_strict
 from tests.helpers import assert_same, step
-from tests.transforms.test_fused import Numbered, assert_same_results, fused
-from tests.transforms.test_twins import SHARES, assert_twins, loaded, ours
-from tests.transforms.test_twins import Fixed as FixedForMMDet
+from tests.transforms.comparisons import assert_same_results, assert_twins
+from tests.transforms.fixed_draws import SHARES, Fixed
+from tests.transforms.originals import fused, on_batch
+from tests.transforms.samples import Numbered, loaded
 
 Keypoints = pytest.importorskip('mmyolo.datasets.transforms.keypoint_structure').Keypoints
 
 TWINS = {
     name: f'YOLO{name}' for name in ('Mosaic', 'Mosaic9', 'RandomFlip', 'Resize', 'RandomAffine', 'FilterAnnotations')
 }
-
-
-class Fixed(FixedForMMDet):
-    def beta(self, alpha, beta):
-        return self.share
-
-    def patched(self):
-        names = dict(uniform=self.uniform, rand=self.random, randint=self.integers, beta=self.beta, choice=self.choice)
-        return mock.patch.multiple(np.random, **names)
 
 
 def build(name, arguments):
@@ -82,7 +74,7 @@ def test_single_image_twins(name, arguments, masks, share):
     assert_same_results(
         fused([results], step(name, **arguments), rng=Fixed(share)), theirs, 1e-9 if 'HSV' in name else 1.5
     )
-    assert_twins(*ours(name, arguments, [results], Fixed(share)), dict(theirs, img_shape=theirs['img_shape'][:2]))
+    assert_twins(*on_batch(name, arguments, [results], Fixed(share)), dict(theirs, img_shape=theirs['img_shape'][:2]))
 
 
 @pytest.mark.parametrize('share', SHARES)
@@ -131,7 +123,7 @@ def test_mixing_twins(name, arguments, masks, share):
     theirs = stock(name, arguments, first, share, partner)
     assert_same_results(fused([partner, first], step(twin, **arguments), rng=Fixed(share)), theirs)
     assert_twins(
-        *ours(twin, arguments, [first, partner], Fixed(share)), dict(theirs, img_shape=theirs['img_shape'][:2])
+        *on_batch(twin, arguments, [first, partner], Fixed(share)), dict(theirs, img_shape=theirs['img_shape'][:2])
     )
 
 
