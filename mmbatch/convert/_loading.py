@@ -107,7 +107,7 @@ def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, option
         steps[1] = targets = {**targets, 'type': 'mmbatch.LoadAnnotations'}
     loader = {**image, 'type': LOADER, 'transforms': [targets] if detail else []}
     if detail:
-        loader.update(scale=detail.scale, fit=detail.fit, exact=detail.exact)
+        loader.update(scale=detail.scale, fit=detail.fit, exact=detail.exact, enlarge=False)
     if options.cache:
         loader.update(cache=options.cache, cache_size=options.cache_size)
     if detail or options.cache:

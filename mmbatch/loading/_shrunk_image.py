@@ -3,60 +3,28 @@
 from __future__ import annotations
 
 import hashlib
-import io
+import math
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import cv2
 import numpy as np
 from mmengine.dataset import Compose
 from mmengine.fileio import FileClient, HardDiskBackend, LocalBackend, get_file_backend
-from PIL.JpegImagePlugin import JpegImageFile
 
 from .._errors import InputError
 from ..registry import TRANSFORMS
 from ..structures import Size
+from ..targets import MAX_SIDE
 from ..transforms import FITS, Detail
 from ._image_cache import ImageCache
-from ._run_lengths import resized_code
+from ._instances import scaled_instances
+from ._jpeg import REDUCTIONS, reduced, reducible_size
 
 _NAME = 'mmbatch.LoadShrunkImage'
-_FORMAT = 1  # Part of a cache entry's key. Raise it whenever the same settings come to give other pixels.
-_REDUCED = {8: cv2.IMREAD_REDUCED_GRAYSCALE_8, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 2: cv2.IMREAD_REDUCED_GRAYSCALE_2}
-
-
-def _divided(size: Size, divisor: int) -> Size:
-    return -(-size[0] // divisor), -(-size[1] // divisor)
-
-
-def _jpeg_size(content: bytes) -> Size | None:
-    try:
-        return JpegImageFile(io.BytesIO(content)).size[::-1]
-    except (SyntaxError, OSError, ValueError):  # Pillow's ways to say that it is no JPEG that it knows.
-        return None
-
-
-def _scaled_instance(instance: dict, original: Size, size: Size, with_mask: bool, path: str) -> dict:
-    scale = size[1] / original[1], size[0] / original[0]
-
-    def scaled(coordinates: Sequence[float]) -> list[float]:
-        return [value * scale[index % 2] for index, value in enumerate(coordinates)]
-
-    instance = dict(instance)
-    if 'bbox' in instance:
-        instance['bbox'] = scaled(instance['bbox'])
-    mask = instance.get('mask') if with_mask else None
-    if isinstance(mask, list):
-        instance['mask'] = [scaled(polygon) for polygon in mask]
-    elif isinstance(mask, dict) and mask.get('size') and isinstance(mask.get('counts'), (list, str)):
-        if tuple(mask['size']) != original:
-            raise InputError(
-                f'{path} is {original} (height, width), but has a run-length mask of {mask["size"]}. Export the masks '
-                'at the size of their image.'
-            )
-        instance['mask'] = resized_code(mask, size)  # mmdet ignores an object with any other code.
-    return instance
+_FORMAT = 2  # Part of a cache entry's key. Raise it whenever the same settings come to give other pixels.
 
 
 @TRANSFORMS.register_module()
@@ -67,14 +35,15 @@ class LoadShrunkImage:
     ``scale_factor`` and ``homography_matrix`` lead from there to the new size.
 
     Args:
-        transforms: Steps that take the shrunk image for the original. ``LoadAnnotations`` belongs here, and then draws
+        transforms: Steps that take the shrunk image for the original. ``LoadAnnotations`` belongs here, and then makes
             masks at the small size. So does a stock ``Resize`` in evaluation, since it overwrites ``scale_factor``.
         scale: ``(width, height)`` to which the recipe will resize the image at most. With None, it keeps its size.
         fit: How it does so. ``'edges'``: as ``Resize(keep_ratio=True)``, where ``scale`` is the long and the short
             edge. ``'box'``: inside ``scale``, as a mosaic. ``'stretch'``: as ``Resize(keep_ratio=False)``.
         exact: Resize to just that size, up or down, so that the recipe needn't. Otherwise only whole halvings are made.
-        cache: A folder in which to keep the resulting images.
+        cache: A folder in which to keep the images. One that is to be enlarged is kept as it was decoded.
         cache_size: The most that it may hold, in GB.
+        enlarge: With False, ``exact`` leaves a smaller image as it is. A ``Fused`` enlarges it with its other moves.
         **kwargs: Those of ``LoadImageFromFile``.
     """
 
@@ -86,6 +55,8 @@ class LoadShrunkImage:
         exact: bool = False,
         cache: str | None = None,
         cache_size: float = 20,
+        *,
+        enlarge: bool = True,
         **kwargs: Any,
     ) -> None:
         from mmcv.transforms import LoadImageFromFile
@@ -97,50 +68,60 @@ class LoadShrunkImage:
         self.loader = LoadImageFromFile(**kwargs)
         self.steps = Compose(transforms)
         self.detail = Detail(None if scale is None else (int(scale[0]), int(scale[1])), fit, exact)
+        self.enlarge = enlarge
         self.cache = None if cache is None else ImageCache(cache, cache_size)
-        for step in self.steps.transforms if self.detail.scale else ():
-            other_boxes = getattr(step, 'box_type', None) not in (None, 'hbox')
-            if other_boxes or getattr(step, 'with_seg', False) or getattr(step, 'with_keypoints', False):
-                raise ValueError(f'{_NAME} can shrink upright boxes and masks, but not all that {step!r} loads.')
+        if scale is not None:
+            for step in self.steps.transforms:
+                _require_shrinkable(step)
         self._with_mask = any(getattr(step, 'with_mask', True) for step in self.steps.transforms)
-        self._settings = repr(
-            (_FORMAT, cv2.__version__, self.detail, self.loader.color_type, self.loader.imdecode_backend)
-        )
+        decoder = cv2.__version__, self.loader.color_type, self.loader.imdecode_backend
+        self._settings = repr((_FORMAT, decoder, self.detail.scale, fit, exact))
 
     def __repr__(self) -> str:
-        scale, fit, exact, _ = self.detail
+        scale = self.detail.scale
+        fit = self.detail.fit
+        exact = self.detail.exact
         cache = self.cache and self.cache.folder
         return f'LoadShrunkImage({self.steps.transforms}, {scale=}, {fit=}, {exact=}, {cache=}, loader={self.loader})'
 
     def __call__(self, results: dict) -> dict | None:
+        path = os.fspath(results['img_path'])
         try:
-            image, original = self._load(os.fspath(results['img_path']))
+            image, original = self._load(path)
         except Exception:
             if self.loader.ignore_empty:
                 return None
             raise
-        size = image.shape[0], image.shape[1]
-        results.update(
-            img=image.astype(np.float32) if self.loader.to_float32 else image, img_shape=size, ori_shape=size
-        )
-        if size == original:
-            return self.steps(results)
-        if 'proposals' in results:
-            raise InputError(f"{_NAME} can't shrink the proposals of {results['img_path']}. Use LoadImageFromFile.")
+        if self.detail.exact and self.enlarge:
+            image = self._enlarged(image, original, path)
+        size = image.shape[:2]
+        results['img'] = image.astype(np.float32) if self.loader.to_float32 else image
+        results['img_shape'] = size
+        results['ori_shape'] = size
+        return self.steps(results) if size == original else self._run_resized(results, original, size)
 
-        x, y = size[1] / original[1], size[0] / original[0]
-        restored = {key: results[key] for key in ('instances', 'height', 'width') if key in results}
-        instances = [
-            _scaled_instance(each, original, size, self._with_mask, results['img_path'])
-            for each in results.get('instances', ())
-        ]
-        shrunk = dict(instances=instances, height=size[0], width=size[1])
-        if (done := self.steps({**results, **{key: shrunk[key] for key in restored}})) is None:
+    def _run_resized(self, results: dict, original: Size, size: Size) -> dict | None:
+        """Run the steps as if the file were of ``size``, and then lead the metainfo back to ``original``."""
+        path = results['img_path']
+        if 'proposals' in results:
+            raise InputError(f"{_NAME} can't shrink the proposals of {path}. Use LoadImageFromFile.")
+        instances = scaled_instances(results.get('instances', ()), original, size, self._with_mask, path)
+        resized = dict(instances=instances, height=size[0], width=size[1])
+        given = {key: results[key] for key in resized if key in results}
+        done = self.steps({**results, **{key: resized[key] for key in given}})
+        if done is None:
             return None
-        later, matrix = done.get('scale_factor', (1, 1)), np.diag(np.array([x, y, 1], np.float32))
+
+        y_scale = size[0] / original[0]
+        x_scale = size[1] / original[1]
+        later = done.get('scale_factor', (1, 1))
+        matrix = np.array([[x_scale, 0, 0], [0, y_scale, 0], [0, 0, 1]], np.float32)
         if done.get('homography_matrix') is not None:
             matrix = done['homography_matrix'] @ matrix
-        done.update(restored, ori_shape=original, scale_factor=(x * later[0], y * later[1]), homography_matrix=matrix)
+        done.update(given)
+        done['ori_shape'] = original
+        done['scale_factor'] = x_scale * later[0], y_scale * later[1]
+        done['homography_matrix'] = matrix
         return done
 
     def backend(self, path: str) -> Any:
@@ -149,45 +130,101 @@ class LoadShrunkImage:
             return FileClient.infer_client(self.loader.file_client_args, path).client
         return get_file_backend(path, backend_args=self.loader.backend_args, enable_singleton=True)
 
+    @cached_property
+    def _plain_paths_are_local(self) -> bool:
+        """mmengine picks a back end by the settings and the prefix alone, and is slow at it."""
+        return type(self.backend('.')) in (LocalBackend, HardDiskBackend)
+
+    def _is_local(self, path: str) -> bool:
+        return '://' not in path and self._plain_paths_are_local
+
+    def _read(self, path: str) -> bytes:
+        if not self._is_local(path):
+            return bytes(self.backend(path).get(path))
+        with open(path, 'rb', buffering=0) as file:
+            return file.read()
+
     def _load(self, path: str) -> tuple[np.ndarray, Size]:
-        backend = self.backend(path)
+        """Return what ``decode`` does, from the cache if it is there."""
         if self.cache is None:
-            return self.decode(bytes(backend.get(path)), path)
+            return self.decode(self._read(path), path)
         content = None
-        if type(backend) in (LocalBackend, HardDiskBackend):
+        if self._is_local(path):
+            path = os.path.abspath(path)
             # Taken before the read, so that an edit in between outdates the entry. No tool can set ctime back.
-            path, stat = os.path.abspath(path), os.stat(path)
+            stat = os.stat(path)
             version = f'{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}'
         else:
-            content = bytes(backend.get(path))
+            content = self._read(path)
             version = hashlib.sha256(content).hexdigest()
         key = self._settings + path
-        if (found := self.cache.get(key, version)) is None:
-            found = self.decode(content or backend.get(path), path)
+        found = self.cache.get(key, version)
+        if found is None:
+            found = self.decode(self._read(path) if content is None else content, path)
             self.cache.put(key, version, *found)
         return found
 
     def decode(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
-        """Return the image at its new size, and the size at which ``LoadImageFromFile`` would give it."""
-        from mmcv.image.io import imfrombytes, imread_flags
+        """Return the image, shrunk but never enlarged, and the size at which ``LoadImageFromFile`` would give it."""
+        image, original = self._decode_reduced(content, path) or self._decode_whole(content, path)
+        size = self.detail.size(original) if self.detail.exact else reduced(original, self._divisor(original))
+        if math.prod(size) < math.prod(image.shape[:2]):
+            image = cv2.resize(image, size[::-1])
+        return image, original
 
-        flag, backend = self.loader.color_type, self.loader.imdecode_backend
-        reducible = self.detail.scale and backend == 'cv2' and flag != 'unchanged'
-        stored = _jpeg_size(content) if reducible else None
-        divisor = min(self._divisor(stored), self._divisor(stored[::-1])) if stored else 1
-        # Whether the decoder turned the image shows in the shape, unless the sides come out alike.
-        if stored and len(set(_divided(stored, divisor))) < len(set(stored)):
-            divisor = 1
-        flag = imread_flags[flag] | _REDUCED[divisor] if divisor > 1 else flag
+    def _decode_whole(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
+        image = self._imdecode(content, self.loader.color_type, path)
+        return image, (image.shape[0], image.shape[1])
+
+    def _decode_reduced(self, content: bytes, path: str) -> tuple[np.ndarray, Size] | None:
+        """Return None if no reduction covers the scale, or if the result doesn't show what size the image has."""
+        from mmcv.image.io import imread_flags
+
+        colour = self.loader.color_type
+        if self.detail.scale is None or self.loader.imdecode_backend != 'cv2' or colour == 'unchanged':
+            return None
+        stored = reducible_size(content)
+        if stored is None:
+            return None
+        turned = stored[1], stored[0]  # As EXIF may have it.
+        divisor = min(self._divisor(stored), self._divisor(turned))
+        if divisor == 1:
+            return None
+        originals = {reduced(size, divisor): size for size in (stored, turned)}
+        if len(originals) < len({stored, turned}):  # It is so nearly square that a turn wouldn't show.
+            return None
+        image = self._imdecode(content, imread_flags[colour] | REDUCTIONS[divisor], path)
+        original = originals.get((image.shape[0], image.shape[1]))
+        return None if original is None else (image, original)
+
+    def _imdecode(self, content: bytes, flag: str | int, path: str) -> np.ndarray:
+        from mmcv.image.io import imfrombytes
+
+        backend = self.loader.imdecode_backend
         image = imfrombytes(content, flag, backend=backend) if content else None
         if image is None:
             raise InputError(f'{path} is damaged, or is no image that {backend} reads.')
-        original = image.shape[0], image.shape[1]
-        if stored and divisor > 1:
-            original = stored if original == _divided(stored, divisor) else stored[::-1]
-        size = self.detail.size(original) if self.detail.exact else _divided(original, self._divisor(original))
-        return image if size == image.shape[:2] else cv2.resize(image, size[::-1]), original
+        return image
 
     def _divisor(self, size: Size) -> int:
+        """Return the largest reduction that still covers the scale."""
         height, width = self.detail.size(size)
-        return next((each for each in _REDUCED if size[0] >= each * height and size[1] >= each * width), 1)
+        most = min(size[0] // height, size[1] // width)
+        return next((divisor for divisor in REDUCTIONS if divisor <= most), 1)
+
+    def _enlarged(self, image: np.ndarray, original: Size, path: str) -> np.ndarray:
+        height, width = self.detail.size(original)
+        if (height, width) == image.shape[:2]:
+            return image
+        if max(height, width) > MAX_SIDE:
+            raise InputError(
+                f'{path}: {_NAME} is asked for an image of {height}x{width}, but each side must be from 1 to '
+                f'{MAX_SIDE} pixels. Check its scale, which is {self.detail.scale}.'
+            )
+        return cv2.resize(image, (width, height))
+
+
+def _require_shrinkable(step: object) -> None:
+    other_boxes = getattr(step, 'box_type', None) not in (None, 'hbox')
+    if other_boxes or getattr(step, 'with_seg', False) or getattr(step, 'with_keypoints', False):
+        raise ValueError(f'{_NAME} can shrink upright boxes and masks, but not all that {step!r} loads.')

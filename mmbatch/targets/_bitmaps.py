@@ -64,7 +64,7 @@ class _Measure(NamedTuple):
     @classmethod
     def of_pixels(cls, patch: Patch) -> _Measure:
         extent = Extent(patch.box, ()) if patch.pixels.size else None
-        return cls(extent, np.count_nonzero(patch.pixels))
+        return cls(extent, int(np.count_nonzero(patch.pixels)))
 
 
 class _Path(NamedTuple):

@@ -172,7 +172,7 @@ class Instances:
     def covered(self, cover: Masks) -> Instances:
         """Take ``cover`` out of the masks. The boxes of those that lose something follow when they are tightened."""
         masks: Any = self.columns['masks']
-        if type(masks) is not type(cover):
+        if not isinstance(cover, type(masks)):
             return self  # Joining the two refuses them.
         masks, touched = masks.without(cover)
         return self.replaced(self.loose | touched, masks=masks)

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from mmengine.config import Config
+from mmengine.dataset import Compose
 from mmengine.registry import DATASETS, DefaultScope
 
 from mmbatch.cli import main
@@ -110,3 +111,20 @@ def test_a_converted_file_gives_the_stock_samples_with_and_without_the_cache(tmp
         np.testing.assert_allclose(truth.bboxes.tensor, expected.bboxes.tensor, atol=1e-4)
         np.testing.assert_array_equal(truth.masks.masks, expected.masks.masks)
     assert len(list(tmp_path.glob('my cache/*/*'))) == 2
+
+
+@pytest.mark.parametrize('move', [dict(RESIZE, scale=(133300, 80000)), dict(RESIZE, scale=(1333, 800))], ids=str)
+def test_the_loader_leaves_enlarging_to_the_recipe_which_checks_its_limit(tmp_path, monkeypatch, move):
+    cv2.imwrite(str(tmp_path / 'a.jpg'), np.zeros((240, 320, 3), np.uint8))
+    cfg = load_config(MASK_RCNN, {'train_dataloader.dataset.pipeline': [*LOAD, move, dict(type='PackDetInputs')]})
+    make_fast(cfg, Options('workers'))
+    with DefaultScope.overwrite_default_scope('mmdet'):
+        load, recipe, _ = Compose(cfg.train_dataloader.dataset.pipeline).transforms
+    with monkeypatch.context() as patch:
+        patch.delattr(cv2, 'resize')
+        results = load(dict(img_path=str(tmp_path / 'a.jpg')))
+    if max(move['scale']) < 32000:
+        assert recipe(results)['img_shape'] == (800, 1067)
+    else:
+        with pytest.raises(ValueError, match=r'a\.jpg.*from 1 to 32000 pixels'):
+            recipe(results)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from mmdet.structures.mask import BitmapMasks
 from mmengine.dataset import pseudo_collate
-from mmengine.structures import BaseDataElement, PixelData
+from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
@@ -216,3 +216,12 @@ def test_an_edit_of_the_array_is_not_lost(device, masks):
     assert edited.to_tensor(torch.bool, 'cpu')[0].all()
     replaced.masks = np.ones((1, 33, 50), np.uint8)
     assert len(replaced) == 1 and replaced.to_tensor(torch.bool, 'cpu').all()
+
+
+@pytest.mark.parametrize('rows', [[True, False, True], [False] * 3])
+def test_instances_pick_and_join_their_rows_as_on_the_host(device, masks, rows):
+    ours, plain = (InstanceData(masks=each) for each in masks)
+    rows = torch.tensor(rows)
+    assert_same(on_host(ours[rows].masks), plain[rows].masks)
+    for parts in ([ours, ours[:1]], [ours, plain[:1]], [plain, ours[:1]]):
+        assert_same(on_host(InstanceData.cat(parts).masks), InstanceData.cat([plain, plain[:1]]).masks)

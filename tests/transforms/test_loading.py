@@ -1,5 +1,6 @@
 import copy
 import os
+import struct
 
 import cv2
 import numpy as np
@@ -160,3 +161,78 @@ def test_joined_details_cover_each(first, second, size):
     if joined := Detail.of_any([first, ANY_SIZE, second]):
         assert (np.array(joined.size(size)) >= np.maximum(first.size(size), second.size(size))).all()
     assert Detail.of_chain([ANY_SIZE, first, None]) == (None if first.passes else first)
+
+
+def segment(kind, payload):
+    return bytes([0xFF, kind]) + (len(payload) + 2).to_bytes(2, 'big') + payload
+
+
+def lossless_jpeg(pixels):
+    """Code grey pixels of 128 and 129 as SOF3, each by its difference from the one to its left."""
+    predicted = np.roll(pixels, 1, axis=1)
+    predicted[:, 0] = [128, *pixels[:-1, 0]]
+    codes = np.array(['100', '0', '101'])[pixels.astype(int) - predicted + 1]
+    bits = ''.join(codes.ravel())
+    bits += '1' * (-len(bits) % 8)
+    scan = int(bits, 2).to_bytes(len(bits) // 8, 'big').replace(b'\xff', b'\xff\0')
+    frame = segment(0xC3, struct.pack('>BHHBBBB', 8, *pixels.shape, 1, 1, 0x11, 0))
+    table = segment(0xC4, bytes([0, 1, 1, *[0] * 14, 0, 1]))
+    return b'\xff\xd8' + frame + table + segment(0xDA, bytes([1, 1, 0, 1, 0, 0])) + scan + b'\xff\xd9'
+
+
+def test_a_lossless_jpeg_keeps_its_sides_and_its_box(tmp_path):
+    pixels = np.full((600, 800), 128, np.uint8)
+    pixels[120:240, 400:720] = 129
+    (path := tmp_path / 'a.jpg').write_bytes(lossless_jpeg(pixels))
+    if cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) is None:
+        pytest.skip('this OpenCV reads no lossless JPEG')
+    sample = dict(img_path=str(path), instances=[dict(bbox=[400, 120, 720, 240], bbox_label=0, ignore_flag=0)])
+    loaded = run([shrunk([dict(type='LoadAnnotations')], scale=(200, 200), color_type='grayscale')], sample)
+    assert (loaded['ori_shape'], loaded['img_shape']) == ((600, 800), (150, 200))
+    assert loaded['gt_bboxes'].tensor.tolist() == [bounds(loaded['img'] > 128)]
+
+
+@pytest.mark.parametrize('orientation', [1, 6])
+@pytest.mark.parametrize('allowed', [0, cv2.IMREAD_REDUCED_GRAYSCALE_2])
+def test_another_reduction_than_asked_for_is_not_taken_for_a_turn(tmp_path, monkeypatch, allowed, orientation):
+    sample = photo(tmp_path / 'a.jpg', orientation=orientation)
+    imdecode = cv2.imdecode
+
+    def stubborn(content, flag):
+        return imdecode(content, flag if flag == cv2.IMREAD_COLOR else cv2.IMREAD_COLOR | allowed)
+
+    monkeypatch.setattr(cv2, 'imdecode', stubborn)
+    loaded = run([shrunk([ANNOTATIONS], scale=(100, 100))], sample)
+    assert loaded['ori_shape'] == cv2.imread(sample['img_path']).shape[:2]
+    np.testing.assert_allclose(loaded['gt_bboxes'].tensor[0], bounds(loaded['img'][..., 0] > 127), atol=1)
+
+
+@pytest.mark.parametrize('progressive', [0, 1])
+@pytest.mark.parametrize('padding', [b'', b'\xff\xff\xff', b'stray\xff\0'])
+def test_a_jpeg_is_reduced_whatever_precedes_its_frame(tmp_path, monkeypatch, progressive, padding):
+    thumbnail, image = (
+        cv2.imencode('.jpg', np.zeros(size, np.uint8), [cv2.IMWRITE_JPEG_PROGRESSIVE, progressive])[1].tobytes()
+        for size in ((16, 8), (160, 240))
+    )
+    (path := tmp_path / 'a.jpg').write_bytes(image[:2] + segment(0xED, thumbnail) + padding + image[2:])
+    monkeypatch.delattr(cv2, 'resize')
+    loaded = run([shrunk(scale=(60, 60))], dict(img_path=path))
+    assert (loaded['ori_shape'], loaded['img_shape']) == ((160, 240), (40, 60))
+
+
+def test_the_cache_holds_no_enlarged_image(tmp_path):
+    sample = photo(tmp_path / 'a.jpg', (240, 320))
+    stock = run([dict(type='LoadImageFromFile'), dict(RESIZE, scale=(1333, 800))], sample)
+    load = shrunk(scale=(1333, 800), exact=True, cache=str(tmp_path / 'cache'))
+    for _ in range(2):
+        np.testing.assert_array_equal(run([load], sample)['img'], stock['img'])
+    assert 240 * 320 * 3 < sum(path.stat().st_size for path in tmp_path.glob('cache/*/*')) < 231_000
+    assert run([dict(load, enlarge=False)], sample)['img_shape'] == (240, 320)
+
+
+@pytest.mark.parametrize(('scale', 'fit'), [((133300, 80000), 'edges'), ((64000, 64000), 'box')])
+def test_a_size_past_the_limit_is_refused_before_the_image_is_enlarged(tmp_path, monkeypatch, scale, fit):
+    sample = photo(tmp_path / 'a.jpg')
+    monkeypatch.delattr(cv2, 'resize')
+    with pytest.raises(ValueError, match=r'a\.jpg.*from 1 to 32000 pixels'):
+        run([shrunk(scale=scale, fit=fit, exact=True, ignore_empty=True)], sample)
