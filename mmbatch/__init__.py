@@ -19,7 +19,7 @@ from .recipes import Fused
 from .structures import Batch, Labels, PaddedImages, TypedBatch
 from .transforms import GeometricTransform, PixelTransform
 
-__version__ = '0.2.0'
+__version__ = '0.3.0'
 
 __all__ = [
     'Batch',

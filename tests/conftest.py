@@ -1,3 +1,6 @@
+import multiprocessing
+import sys
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -10,6 +13,9 @@ settings.register_profile(
     'seeded', derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile('seeded')
+
+if sys.platform == 'linux':  # As a Runner does. It is no longer the default in Python 3.14.
+    multiprocessing.set_start_method('fork', force=True)
 
 
 def pytest_runtest_setup(item):

@@ -15,8 +15,8 @@ BLOCK = re.compile(r'^```python(?: title="(.+?)")?\n(.*?)^```', re.MULTILINE | r
 
 def run_examples(page, folder, monkeypatch):
     text, module = page.read_text('utf-8'), ModuleType('example')
-    if 'from torchvision' in text:
-        pytest.importorskip('torchvision')
+    if 'tv_tensors' in text:
+        pytest.importorskip('torchvision.tv_tensors')
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -7,6 +7,7 @@ import platform
 from argparse import Namespace
 from collections.abc import Iterator
 from importlib import import_module
+from importlib.util import find_spec
 
 import cv2
 import torch
@@ -43,6 +44,9 @@ def describe_machine() -> dict[str, str]:
 
 def run_suite(name: str, options: Namespace) -> Iterator[Report]:
     """Run a suite on one thread. ``options`` has ``seconds`` for each case, and ``data`` and ``recipes`` or None."""
+    if name in ('affine', 'collates') and find_spec('torchvision.tv_tensors') is None:
+        print(f'\nThe suite {name} is left out: it needs torchvision 0.16 or later.')
+        return iter(())
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
     MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -23,6 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     if unknown := set(args.suites) - set(SUITES):
         raise InputError(f'there is no suite {min(unknown)}. Choose from {", ".join(SUITES)}.')
+    if sys.platform != 'linux':
+        raise InputError('this needs Linux, as it forks and reads /proc. mmbatch profile times your config anywhere.')
     machine = describe_machine()
     print(', '.join(f'{key}: {value}' for key, value in machine.items()))
     reports = []

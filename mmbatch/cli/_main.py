@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-import argparse
+import contextlib
+import io
+import os
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from urllib.error import URLError
 
 from .. import __version__
 from .._errors import InputError
-
-# Each module has add_arguments(parser) and run(args), and is imported only when its command is given.
-_COMMANDS = {
-    'demo': ('._demo', 'Train a small detector on drawn shapes, and save a picture of its detections.'),
-    'train': ('._train', 'Train a detector.'),
-    'test': ('._test', 'Evaluate a checkpoint.'),
-    'preview': ('.preview', 'Save a contact sheet of the training images and targets that the model gets.'),
-    'draw': ('._draw', 'Draw large scenes of small shapes, to try tiling on.'),
-    'convert': ('._convert', 'Write a config that inherits from yours and trains it with mmbatch.'),
-    'profile': ('.profile', 'Time each stage of your training step, stock beside converted.'),
-    'bench': ('._bench', 'Time mmbatch beside its peers.'),
-}
+from ._parser import COMMANDS, build_parser
 
 _INSTALL = {
     **dict.fromkeys(['mmcv', 'mmdet'], "pip install '.[lite]' in mmbatch's checkout"),
@@ -31,20 +22,35 @@ _INSTALL = {
 }
 
 
+@contextlib.contextmanager
+def _importing_from(folder: str) -> Iterator[None]:
+    """Let ``custom_imports`` find modules in ``folder``. It comes last, so that it hides no installed package."""
+    before = sys.path.copy()
+    sys.path.append(folder)
+    try:
+        yield
+    finally:
+        sys.path[:] = before
+
+
+def _escape_what_cannot_be_printed() -> None:
+    """On Windows, piped output has a legacy encoding, which lacks the letters of many paths and class names."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors='backslashreplace')
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line ``argv`` (by default the process's own) and return the exit status."""
     argv = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(prog='mmbatch', description='Fast batching for OpenMMLab detectors.')
-    parser.add_argument('--version', action='version', version=f'mmbatch {__version__}')
-    commands = parser.add_subparsers(dest='command', required=True, metavar='COMMAND')
-    for name, (_, summary) in _COMMANDS.items():
-        commands.add_parser(name, help=summary, description=summary)
+    parser, commands = build_parser(__version__)
     name = parser.parse_args(argv[:1]).command
+    _escape_what_cannot_be_printed()
 
     try:
-        command = import_module(_COMMANDS[name][0], __package__)
-        command.add_arguments(commands.choices[name])
-        return command.run(parser.parse_args(argv)) or 0
+        command = import_module(COMMANDS[name][0], __package__)
+        command.add_arguments(commands[name])
+        with _importing_from(os.getcwd()):
+            return command.run(parser.parse_args(argv)) or 0
     except URLError as error:
         message = f'a download failed ({error.reason}). Point load_from or init_cfg at a local file, or set it to None.'
     except (InputError, OSError, pickle.UnpicklingError) as error:

@@ -8,6 +8,7 @@ Every spawned process runs this file, outside the package, so its top level impo
 
 from __future__ import annotations
 
+import functools
 import logging
 import multiprocessing
 import operator
@@ -33,6 +34,15 @@ def _refuse(op: str) -> NoReturn:
         'nms and roi_align). To build them, with a C++ compiler and for a GPU the CUDA toolkit: pip uninstall '
         "mmcv-lite && pip install 'setuptools<80' wheel && pip install --no-build-isolation mmcv==2.1.0"
     )
+
+
+@functools.lru_cache(maxsize=None)
+def _announce() -> None:
+    """Say once, as a model first calls an op, where it comes from."""
+    if multiprocessing.current_process().name == 'MainProcess' and os.environ.get('RANK', '0') == '0':
+        logging.getLogger('mmbatch').warning(
+            'mmcv has no compiled ops: mmbatch serves nms and roi_align from torchvision.'
+        )
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -62,6 +72,7 @@ class _TorchvisionOps(ModuleType):
         import torch
         from torchvision.ops import nms
 
+        _announce()
         boxes = _widened(boxes)
         if offset:
             boxes = torch.cat([boxes[:, :2], boxes[:, 2:] + offset], dim=1)
@@ -84,6 +95,7 @@ class _TorchvisionOps(ModuleType):
 
         if pool_mode != _AVERAGE:
             _refuse('roi_align with pool_mode=max')
+        _announce()
         input = _widened(input)
         # The kernel is deterministic. When asked for that, the public function compiles a far hungrier version anyway.
         output.copy_(
@@ -145,10 +157,6 @@ def install() -> None:
     ops.__spec__ = ModuleSpec(_NAME, loader=None)
     # A spawned worker unpickles its dataset, and so imports mmdet, before anything of ours, but after these settings.
     multiprocessing.current_process()._config['mmbatch'] = _FOR_CHILDREN  # type: ignore[attr-defined]
-    if multiprocessing.current_process().name == 'MainProcess' and os.environ.get('RANK', '0') == '0':
-        logging.getLogger('mmbatch').warning(
-            'mmcv has no compiled ops: mmbatch serves nms and roi_align from torchvision.'
-        )
 
 
 if __name__ == '__spawned__':

@@ -80,13 +80,14 @@ def inherit(base: str) -> str:
 def inherit_file(source: Path, folder: Path, lazy: bool) -> str:
     """The lines that make a config in ``folder`` inherit from the file ``source``, whatever the working folder."""
     source = source.parent.resolve() / source.name
-    relative = Path(os.path.relpath(source, folder.resolve()))
+    on_one_drive = source.drive.lower() == folder.resolve().drive.lower()  # On Windows, no '..' leads to another.
+    relative = Path(os.path.relpath(source, folder.resolve())) if on_one_drive else source
     levels = relative.parts.count('..')
     if not lazy:
         # mmengine takes '..' literally, which goes astray behind a link to a folder.
         astray = levels and folder.resolve() != Path(os.path.abspath(folder))
         return inherit((source if astray or levels == len(folder.resolve().parents) > 0 else relative).as_posix())
-    choices = [('.' * (levels + 1), relative.with_suffix('').parts[levels:])]
+    choices = [('.' * (levels + 1), relative.with_suffix('').parts[levels:])] if on_one_drive else []
     choices += [
         ('', source.relative_to(root).with_suffix('').parts)
         for root in map(Path, sys.path)

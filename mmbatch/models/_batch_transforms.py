@@ -230,7 +230,8 @@ def _read_images(images: TypedBatch | PaddedImages) -> list[Tensor]:
         found = images if isinstance(images, TypedBatch) else f'a {type(images).__name__}'
         raise TypeError(
             f'BatchTransforms takes PaddedImages or a typed batch of images, but got {found}. Wrap each image in '
-            'torchvision.tv_tensors.Image before typed_collate, or the stack in mmbatch.PaddedImages.'
+            'torchvision.tv_tensors.Image (torchvision 0.16 or later) before typed_collate, or the stack in '
+            'mmbatch.PaddedImages.'
         )
     if not len(images):
         raise ValueError('BatchTransforms got no images.')

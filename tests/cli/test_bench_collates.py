@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-_collates = pytest.importorskip('mmbatch.bench._collates', reason='needs torchvision')
+pytest.importorskip('torchvision.tv_tensors')
+_collates = pytest.importorskip('mmbatch.bench._collates')
 
 
 def test_the_padded_baseline_gives_the_same_batch():

@@ -15,12 +15,13 @@ from mmengine.structures import InstanceData, PixelData
 from mmbatch import Batch, BatchPreprocessor, flat_collate, packed_collate
 from mmbatch.structures import CroppedMasks
 from tests.helpers import NORMALISE, assert_same, box_masks, make_item, random_boxes
+from tests.versions import SIXTEEN_BIT
 
 
 @st.composite
 def items(draw):
     channels = draw(st.sampled_from([1, 3, 5]))
-    dtype = draw(st.sampled_from([torch.uint8, torch.uint16, torch.float32, torch.bfloat16]))
+    dtype = draw(st.sampled_from([torch.uint8, SIXTEEN_BIT, torch.float32, torch.bfloat16]))
     kind = draw(st.sampled_from([None, 'bitmap', 'polygon', 'tensor', 'array']))
     result = []
     for seed in range(draw(st.integers(1, 4))):

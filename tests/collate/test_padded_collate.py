@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from mmbatch import PaddedImages, make_padded_collate, padded_collate
 from mmbatch._versions import zip_strict
 from mmbatch.ops import pad_images
+from tests.versions import SIXTEEN_BIT
 
 tv = pytest.importorskip('torchvision.tv_tensors')
 
@@ -16,7 +17,7 @@ tv = pytest.importorskip('torchvision.tv_tensors')
     sizes=st.lists(st.tuples(st.integers(1, 12), st.integers(1, 12)), min_size=1, max_size=4),
     block=st.none() | st.integers(1, 7),
     channels=st.sampled_from([1, 3, 4, 5]),
-    dtype=st.sampled_from([torch.uint8, torch.uint16, torch.bfloat16, torch.float32]),
+    dtype=st.sampled_from([torch.uint8, SIXTEEN_BIT, torch.bfloat16, torch.float32]),
 )
 def test_equals_zero_fill_and_copy(sizes, block, channels, dtype):
     generator = torch.Generator().manual_seed(0)
@@ -72,7 +73,7 @@ def test_bad_block_sizes(block):
 
 
 def test_sixteen_bit_images_keep_their_values():
-    image = torch.tensor([[[0, 256, 40000, 65535]]], dtype=torch.uint16)
+    image = torch.tensor([[[0, 256, 40000, 65535]]], dtype=SIXTEEN_BIT)
     assert padded_collate([(image, 0)], 2)[0].tensors.tolist() == [[[[0, 256, 40000, 65535], [0] * 4]]]
 
 

@@ -16,6 +16,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 import mmbatch
 from mmbatch import Labels, PaddedImages, padded_collate, typed_collate
 from mmbatch._versions import zip_strict
+from tests.versions import SIXTEEN_BIT
 
 tv = pytest.importorskip('torchvision.tv_tensors')
 
@@ -30,7 +31,7 @@ def sample(index, size=(64, 64)):
         id=torch.tensor(index),
         name=f'{index}.jpg',
     )
-    return tv.Image(torch.randint(65536, (3, *size), generator=generator).to(torch.uint16)), target
+    return tv.Image(torch.randint(65536, (3, *size), generator=generator).to(SIXTEEN_BIT)), target
 
 
 def assert_same(actual, expected):

@@ -133,7 +133,15 @@ def test_only_an_mmcv_without_ops_gets_the_stand_in(compiled, tmp_path, monkeypa
     _mmcv_ops.install()
     _mmcv_ops.install()
     assert ('mmcv._ext' in sys.modules) != compiled
-    assert caplog.text.count('from torchvision') == (0 if compiled else 1)
+    assert not caplog.text
+
+
+@stand_in_only
+def test_the_stand_in_is_announced_once_when_an_op_is_called(caplog):
+    _mmcv_ops._announce.cache_clear()
+    for _ in range(2):
+        sys.modules['mmcv._ext'].nms(torch.zeros(1, 4), torch.ones(1), 0.5, 0)
+    assert caplog.text.count('from torchvision') == 1
 
 
 def test_the_core_runs_without_the_detection_stack():
@@ -193,4 +201,4 @@ def test_spawned_processes_get_the_stand_in_without_importing_torch(tmp_path):
         [sys.executable, 'family.py'], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert result.stdout.splitlines() == ["['mmcv._ext']"] * 2, result.stderr
-    assert result.stderr.count('from torchvision') == 1
+    assert 'from torchvision' not in result.stderr

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from mmbatch import BatchTransforms, Labels, PaddedImages, padded_collate, typed_collate
 from mmbatch._versions import zip_strict
 from mmbatch.transforms import RandomFlip
+from tests.versions import SIXTEEN_BIT
 
 tv = pytest.importorskip('torchvision.tv_tensors')
 masks_to_boxes = pytest.importorskip('torchvision.ops').masks_to_boxes
@@ -133,7 +134,7 @@ def test_mmdets_types():
 
 
 def test_a_stage_follows_the_epoch_and_sixteen_bit_images_keep_their_values():
-    images = typed_collate([tv.Image(torch.tensor([[0, 256, 40000, 65535]], dtype=torch.uint16))])
+    images = typed_collate([tv.Image(torch.tensor([[0, 256, 40000, 65535]], dtype=SIXTEEN_BIT))])
     module = BatchTransforms([dict(type='Stage', transforms=[FLIP], begin=1, end=2)])
     for module.epoch, expected in enumerate([[0, 256, 40000, 65535], [65535, 40000, 256, 0], [0, 256, 40000, 65535]]):
         assert module(images).data.flatten().tolist() == expected

@@ -18,6 +18,7 @@ from mmbatch.bench._gpu import clean_processes
 from mmbatch.structures._elements import is_box_type, map_fields
 from tests.devices import DEVICES, watched
 from tests.helpers import NORMALISE, assert_same, make_item, step
+from tests.versions import needs_uint16
 
 pytestmark = pytest.mark.parametrize('device', DEVICES)
 
@@ -110,6 +111,7 @@ def test_masks_that_are_not_zeros_and_ones(device, output):
 
 
 @pytest.mark.parametrize('transforms', [[], RECIPE], ids=['plain', 'recipe'])
+@needs_uint16
 def test_16_bit_pixels_go_up_as_they_are(device, transforms):
     image = torch.from_numpy(np.random.default_rng(0).integers(0, 2**16, (3, 32, 48), np.uint16))
     batch = packed_collate([make_item(image=image)] * 2)

@@ -13,6 +13,7 @@ from mmengine.structures import InstanceData, PixelData
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
 from mmbatch._versions import zip_strict
 from tests.helpers import NORMALISE, assert_same, make_item, step, transform
+from tests.versions import SIXTEEN_BIT
 
 SIZES = st.lists(st.tuples(st.integers(4, 70), st.integers(4, 70)), min_size=1, max_size=4)
 OPTIONS = st.fixed_dictionaries(
@@ -145,7 +146,7 @@ def test_one_channel_with_three_means_is_an_error():
 @pytest.mark.parametrize('chain', [[], [step('Resize', scale=(4, 24))]])
 def test_sixteen_bit_images(chain, renderer):
     values = [0, 256, 40000, 65535]
-    image = torch.tensor(values).to(torch.uint16).expand(1, 8, 4)
+    image = torch.tensor(values).to(SIXTEEN_BIT).expand(1, 8, 4)
     images, _ = transform([make_item((8, 4), image=image)], *chain, renderer=renderer)
     assert (images == torch.tensor(values)).all()
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from mmbatch._versions import zip_strict
 from mmbatch.ops import batch_to_space, batch_to_space_shape, block_paddings, space_to_batch, space_to_batch_shape
 from tests.ops.exporters import both_exporters, export
+from tests.versions import SIXTEEN_BIT
 
-DTYPES = [torch.bool, torch.uint8, torch.uint16, torch.int64, torch.bfloat16, torch.float32, torch.complex64]
+DTYPES = [torch.bool, torch.uint8, SIXTEEN_BIT, torch.int64, torch.bfloat16, torch.float32, torch.complex64]
 
 
 @st.composite

@@ -1,7 +1,8 @@
 """What was written against a release, or stored by one, still works. Each folder is a release, and never changes."""
 
+import functools
+import importlib
 import json
-import pkgutil
 import shutil
 from pathlib import Path
 
@@ -26,8 +27,10 @@ def recorded(release, part):
 def test_names_and_signatures(release):
     """A signature may gain parameters that have defaults, behind those that it had."""
     for path, before in recorded(release, 'names').items():
-        value, (module, name) = pkgutil.resolve_name(path), path.split(':')
-        assert name.partition('.')[0] in pkgutil.resolve_name(module).__all__, path
+        module_name, name = path.split(':')
+        module = importlib.import_module(module_name)
+        value = functools.reduce(getattr, name.split('.'), module)
+        assert name.partition('.')[0] in module.__all__, path
         if before is not None:
             now = surface.parameters(value)
             positional = [each for each in before if each[1].startswith('POSITIONAL')]

@@ -17,6 +17,7 @@ from mmbatch.render import Normalization, _torch, _torch_layers, _triton_table, 
 from tests.devices import DEVICES, watched
 from tests.helpers import NORMALISE, make_item, step
 from tests.render.chains import AFFINE, CACHED_MIXUP, ELASTIC, MOSAIC, PERSPECTIVE, smooth_items
+from tests.versions import SIXTEEN_BIT
 
 PLAIN = Normalization((0, 1, 2), (0, 0, 0), (1, 1, 1))
 
@@ -66,7 +67,7 @@ def test_sources_of_any_dtype_and_layout_are_sampled_together():
     image = torch.randint(0, 200, (3, 40, 50), dtype=torch.uint8)
     interleaved = image.permute(1, 2, 0).contiguous().permute(2, 0, 1)
     inside = torch.nn.functional.pad(image, (3, 900, 200, 2))[:, 200:-2, 3:-900]
-    kinds = [image, interleaved, inside, *map(image.to, (torch.uint16, torch.int64, torch.float16, torch.float64))]
+    kinds = [image, interleaved, inside, *map(image.to, (SIXTEEN_BIT, torch.int64, torch.float16, torch.float64))]
     results = drawn([Warp(Source(each), Projection.resize((40, 50), (33, 71)), None) for each in kinds])
     expected = torch.nn.functional.interpolate(image[None].float(), (33, 71), mode='bilinear')
     torch.testing.assert_close(results, expected.expand_as(results), atol=0.01, rtol=0)

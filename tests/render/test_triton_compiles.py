@@ -10,8 +10,9 @@ from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.render import _triton
 from tests.devices import triton_kernel
 from tests.helpers import make_item, step
+from tests.versions import SIXTEEN_BIT
 
-triton = pytest.importorskip('triton')
+triton = pytest.importorskip('triton', minversion='3.4')
 
 
 @pytest.fixture
@@ -35,7 +36,7 @@ def launched(capability, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ('capability', 'source', 'dtype'),
-    [(80, torch.uint8, 'float32'), (80, torch.float32, 'float16'), (90, torch.uint16, 'bfloat16')],
+    [(80, torch.uint8, 'float32'), (80, torch.float32, 'float16'), (90, SIXTEEN_BIT, 'bfloat16')],
 )
 def test_one_launch_a_batch_and_one_compilation_for_all_sizes(launched, capability, source, dtype, tmp_path):
     recipe = [step('CachedMosaic'), step('ElasticDistortion'), step('CachedMixUp')]

@@ -16,6 +16,7 @@ from mmbatch.render import _triton, render
 from mmbatch.render._normalization import Normalization
 from tests.devices import triton_kernel
 from tests.helpers import NORMALISE, make_item, step
+from tests.versions import SIXTEEN_BIT
 
 pytestmark = pytest.mark.filterwarnings("error:renderer='triton' leaves")
 
@@ -146,7 +147,7 @@ def test_any_number_of_channels(device, channels):
 
 @pytest.mark.parametrize(
     ('dtype', 'top'),
-    [(torch.uint16, 65536), (torch.int16, 32768), (torch.float16, 2048), (torch.float32, 10**6), (torch.bool, 2)],
+    [(SIXTEEN_BIT, 65536), (torch.int16, 32768), (torch.float16, 2048), (torch.float32, 10**6), (torch.bool, 2)],
 )
 def test_source_dtypes(device, dtype, top):
     items = noise([(12, 20), (9, 25)], dtype=dtype, top=top)
