@@ -21,7 +21,8 @@ from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
 from mmengine.runner import CheckpointLoader
 from mmengine.runner import checkpoint as stock_module
-from mmengine.utils import digit_version
+
+from .._versions import TORCH
 
 _TRUST = 'TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'
 _RESTRICT = 'TORCH_FORCE_WEIGHTS_ONLY_LOAD'
@@ -119,5 +120,5 @@ def _load_checkpoint(filename: str, *args: Any, **kwargs: Any) -> Any:
 
 def install() -> None:
     """Route all of mmengine's checkpoint loading, local and remote, through the restricted unpickler."""
-    if digit_version(torch.__version__)[:2] >= (2, 6):
+    if TORCH >= (2, 6):
         CheckpointLoader.load_checkpoint = staticmethod(_load_checkpoint)

@@ -7,10 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-from mmengine.utils import digit_version
 from torch.utils.data._utils import pin_memory as stock_module
 
+from .._versions import TORCH
 from ..structures import Batch
 
 _stock_pin = stock_module.pin_memory
@@ -22,5 +21,5 @@ def _pin(data: Any, *args: Any, **kwargs: Any) -> Any:
 
 def install() -> None:
     """Everything but a ``Batch`` is pinned as before."""
-    if digit_version(torch.__version__)[:2] < (2, 11):
+    if TORCH < (2, 11):
         stock_module.pin_memory = _pin
