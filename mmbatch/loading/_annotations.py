@@ -5,35 +5,63 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..registry import TRANSFORMS
 from ..structures import CroppedMasks
 from ._run_lengths import decode_runs, run_lengths
 
+_LOADERS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
+
 
 @TRANSFORMS.register_module()
 class LoadAnnotations:
-    """mmdet's ``LoadAnnotations``, which decodes each bitmap mask only where it is set.
+    """mmdet's ``LoadAnnotations``, which gathers boxes in numpy, and decodes each bitmap mask only where it is set.
 
-    ``gt_masks`` are the same ``BitmapMasks``. Their canvases are made only if a step reads them. mmbatch's don't.
+    ``gt_masks`` are ``BitmapMasks`` as ever. Their canvases are made only if a step reads them. mmbatch's don't.
 
     Args:
-        **kwargs: Those of mmdet's.
+        loader: The step that this stands for: ``'mmdet.LoadAnnotations'`` or ``'mmyolo.LoadAnnotations'``.
+        **kwargs: Its arguments.
     """
 
-    _arguments: dict[str, Any]
+    def __init__(self, *, loader: str = _LOADERS[0], **kwargs: Any) -> None:
+        from mmdet.structures.bbox import HorizontalBoxes
 
-    def __init__(self, **kwargs: Any) -> None:
-        self._stock = TRANSFORMS.build({'type': 'mmdet.LoadAnnotations', **kwargs})
-        vars(self).update(vars(self._stock), _arguments=kwargs)  # Other steps look at what it loads.
-        self._decodes = self._stock.with_mask and self._stock.poly2mask
-        self._stock.with_mask = self._stock.with_mask and not self._decodes
+        if loader not in _LOADERS:
+            raise ValueError(f'mmbatch.LoadAnnotations: loader must be one of {_LOADERS}, but got {loader!r}.')
+        stock = TRANSFORMS.build({'type': loader, **kwargs})
+        vars(self).update(vars(stock))  # Other steps look at what it loads.
+        self._arguments = kwargs if loader == _LOADERS[0] else {'loader': loader, **kwargs}
+        self._stock = stock
+
+        self._decodes = stock.with_mask and stock.poly2mask
+        if self._decodes:
+            stock.with_mask = False
+        # torch takes several times as long as numpy to read a list of boxes.
+        self._box_class: Any = None
+        if stock.with_bbox and stock.box_type == 'hbox' and not stock.with_keypoints:
+            self._box_class = HorizontalBoxes
+            stock.box_type = None
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        results = self._stock(results)
+        results = self._stock.transform(results)
+        if self._box_class and isinstance(results['gt_bboxes'], np.ndarray):  # Not if they are taken from the masks.
+            results['gt_bboxes'] = self._wrapped(results)
         if self._decodes:
             results['gt_masks'] = self._load_masks(results)
         return results
+
+    def _wrapped(self, results: dict[str, Any]) -> Any:
+        corners = results['gt_bboxes']
+        if len(corners) != len(results['gt_ignore_flags']):
+            raise ValueError(
+                f"{results.get('img_path')} has a 'bbox' that isn't four numbers. Give [x1, y1, x2, y2], or set the "
+                'box_type of LoadAnnotations.'
+            )
+        boxes = object.__new__(self._box_class)  # The constructor would check and copy them again.
+        boxes.tensor = torch.from_numpy(corners)
+        return boxes
 
     def _load_masks(self, results: dict[str, Any]) -> Any:
         from mmdet.structures.mask import BitmapMasks
@@ -53,4 +81,5 @@ class LoadAnnotations:
         return CroppedMasks(patches, (height, width), np.dtype(np.uint8), BitmapMasks, lazy=True).restore()
 
     def __repr__(self) -> str:
-        return f'LoadAnnotations({", ".join(f"{name}={value!r}" for name, value in self._arguments.items())})'
+        arguments = ', '.join(f'{name}={value!r}' for name, value in self._arguments.items())
+        return f'LoadAnnotations({arguments})'

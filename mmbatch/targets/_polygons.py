@@ -12,6 +12,7 @@ import numpy as np
 from .._versions import zip_strict
 from ..plan import Grid, Move
 from ..structures import Patch, Size
+from ._covering import joined, uncovered
 from ._cutting import ON_EDGE, cut_rings
 from ._overlaps import overlapping_pairs
 
@@ -216,7 +217,7 @@ class Polygons:
         rings: list[_Ring] = []
         touched = np.zeros(len(self), bool)
         for index, (owner, ring) in enumerate(self._rings()):
-            pieces = _difference(ring, near[index]) if index in near else None
+            pieces = uncovered(ring, near[index]) if index in near else None
             if pieces is None:
                 rings.append((owner, ring))
             else:
@@ -228,56 +229,11 @@ class Polygons:
         assert self.container is not None, 'outlines never leave their bitmaps'
         masks = []
         for rings, single in zip_strict(self.rings(), self.single.tolist()):
-            if single:
-                rings = _joined(rings)
+            if single and len(rings) > 1:
+                rings = [joined(rings)]
             # PolygonMasks needs a ring for every mask, so mmdet too marks an empty one like this.
             masks.append([ring.flatten() for ring in rings] or [np.zeros(6)])
         return self.container(masks, *size)
-
-
-def _difference(ring: np.ndarray, covers: Sequence[np.ndarray]) -> list[np.ndarray] | None:
-    """Return the pieces that ``covers`` leave of a ring, or None if they miss it."""
-    # mmdet, whose masks these are, requires shapely, of any version. These names are in 1.8 as well as in 2.
-    from shapely.geometry import MultiPolygon, Polygon
-    from shapely.geometry.polygon import orient
-    from shapely.validation import make_valid
-
-    if len(ring) < 3:
-        return None
-    valid = [make_valid(Polygon(points)) for points in (ring, *covers) if len(points) > 2]
-    # A seam comes out as a line beside the areas, and GEOS fails on some differences with such a collection.
-    whole, *shapes = (
-        MultiPolygon(_areas(shape)) if shape.geom_type == 'GeometryCollection' else shape for shape in valid
-    )
-    left = whole
-    for shape in shapes:
-        left = left.difference(shape)
-    if whole.area - left.area < ON_EDGE:
-        return None
-    parts = [orient(part) for part in _areas(left)]
-    return [_joined([np.array(line.coords)[:-1] for line in (part.exterior, *part.interiors)])[0] for part in parts]
-
-
-def _areas(shape: Any) -> list[Any]:
-    """Return the polygons of any of shapely's shapes."""
-    if hasattr(shape, 'geoms'):
-        return [area for part in shape.geoms for area in _areas(part)]
-    return [shape] if shape.area else []
-
-
-def _joined(pieces: list[np.ndarray]) -> list[np.ndarray]:
-    """Make one ring of several, by seams of no width between the nearest points, as mmyolo's loader does.
-
-    Its ``Polygon2Mask`` reads the rings of a mask as one, and would fill the space between them.
-    """
-    if len(pieces) < 2:
-        return pieces
-    whole = pieces[0]
-    for ring in pieces[1:]:
-        distances = (whole**2).sum(axis=1)[:, None] - 2 * whole @ ring.T + (ring**2).sum(axis=1)
-        here, there = divmod(int(distances.argmin()), len(ring))
-        whole = np.concatenate([whole[: here + 1], ring[there:], ring[: there + 1], whole[here:]])
-    return [whole]
 
 
 def _subdivided(ring: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from pycocotools import mask as coco
 
 from mmbatch import BatchPreprocessor, LoadAnnotations, PackDetInputs, packed_collate
 from mmbatch._versions import zip_strict
+from mmbatch.registry import TRANSFORMS
 from tests.helpers import assert_same, step
 from tests.transforms.originals import fused, original
 
@@ -102,3 +103,28 @@ def test_the_model_gets_the_same_and_nothing_unpacks_them_on_the_way():
 def test_a_code_of_another_size_is_refused(code):
     with pytest.raises(ValueError, match=r'a\.jpg.*run-length'):
         LoadAnnotations(with_mask=True)(record([code]))
+
+
+@pytest.mark.parametrize('count', [0, 4])
+@pytest.mark.parametrize(
+    ('loader', 'arguments'),
+    [
+        ('mmdet', {}),
+        ('mmdet', dict(box_type=None)),
+        ('mmdet', dict(with_bbox=False)),
+        ('mmyolo', {}),
+        ('mmyolo', dict(with_mask=True)),
+        ('mmyolo', dict(with_mask=True, mask2bbox=True)),
+    ],
+    ids=str,
+)
+def test_boxes_load_as_in_stock(loader, arguments, count):
+    pytest.importorskip(loader)
+    stock = TRANSFORMS.build(dict(type=f'{loader}.LoadAnnotations', **arguments))
+    masks = [*SHAPES, [[1, 1]]][:count]
+    assert_same(LoadAnnotations(loader=f'{loader}.LoadAnnotations', **arguments)(record(masks)), stock(record(masks)))
+
+
+def test_a_box_of_eight_numbers_is_not_read_as_two():
+    with pytest.raises(ValueError, match=r"a\.jpg has a 'bbox' that isn't four"):
+        LoadAnnotations()(dict(img_path='a.jpg', instances=[dict(bbox=[1] * 8, bbox_label=0, ignore_flag=0)]))
