@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Literal
 
 from mmengine.config import Config
 
@@ -25,6 +26,13 @@ def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
     group.add_argument(
         '--keep', action='append', default=[], metavar='STEP', help='leave this step, such as RandomFlip, as it is'
     )
+    group.add_argument(
+        '--trust-hook',
+        action='append',
+        default=[],
+        metavar='HOOK',
+        help="convert the pipelines although this hook's code may change them",
+    )
     group.add_argument('--keep-pipeline', action='store_true', help='replace only the collate and the preprocessor')
     group.add_argument(
         '--partners',
@@ -39,14 +47,22 @@ def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
     )
 
 
-def conversion_options(args: Namespace) -> Options:
-    in_workers = args.to == 'workers' or (args.to is None and 'fast' in args)
+def conversion_options(args: Namespace, default_place: Literal['workers'] | None) -> Options:
+    """``default_place`` is what the command does without ``--to``."""
+    in_workers = (args.to or default_place) == 'workers'
     if args.cache and (args.keep_pipeline or not in_workers):
         raise InputError('--cache replaces the loading step, so it needs --to workers, without --keep-pipeline.')
     if not args.cache_size > 0:
         raise InputError(f'--cache-size must be more than 0 GB, but is {args.cache_size:g}.')
-    cache = str(Path(args.cache).expanduser().absolute()) if args.cache else None
-    return Options(args.to, tuple(args.keep), args.keep_pipeline, args.partners, cache, args.cache_size)
+    return Options(
+        to=args.to,
+        keep=tuple(args.keep),
+        keep_pipeline=args.keep_pipeline,
+        partners=args.partners,
+        cache=str(Path(args.cache).expanduser().absolute()) if args.cache else None,
+        cache_size=args.cache_size,
+        trust_hook=tuple(args.trust_hook),
+    )
 
 
 def add_fast_arguments(parser: ArgumentParser) -> None:
@@ -59,7 +75,7 @@ def add_fast_arguments(parser: ArgumentParser) -> None:
 
 def convert_if_fast(cfg: Config, args: Namespace) -> str | None:
     """Convert ``cfg`` in place if the arguments ask for it, and return the report."""
-    options = conversion_options(args)
+    options = conversion_options(args, 'workers')
     if not args.fast and options == Options():
         return None
     text = make_fast(cfg, options._replace(to=options.to or 'workers'))
@@ -76,11 +92,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the file to write (default: NAME_fast.py, beside a file of yours, or here for a package's config)",
     )
     parser.add_argument('--force', action='store_true', help='overwrite that file if it exists')
+    parser.add_argument('--fast', action='store_true', help='the same as --to workers')
     add_data_arguments(parser)
     add_conversion_arguments(parser, 'the device, with the twins of mmbatch 0.1.0')
 
 
 def run(args: Namespace) -> None:
+    if args.fast and args.to is None:
+        args.to = 'workers'
     source = find_config(args.config)
     folder = Path(args.config).parent if Path(args.config).is_file() else Path()
     output = args.output or folder / f'{source.stem}_fast.py'
@@ -88,7 +107,7 @@ def run(args: Namespace) -> None:
         raise InputError(f'--output must name a .py file, but is {output}.')
     if output.exists() and not args.force:
         raise InputError(f'{output} exists. Pass --force to overwrite it, or choose another --output.')
-    conversion = write_converted(args.config, output, conversion_options(args), folder_settings(args))
+    conversion = write_converted(args.config, output, conversion_options(args, None), folder_settings(args))
     print(report(conversion))
     if conversion.edits:
         print(f'\nWrote {output}. Train with it as with the original.')

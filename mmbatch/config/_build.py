@@ -6,14 +6,15 @@ import copy
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.registry import MODELS
+from mmengine.registry import DATASETS, MODELS
 from mmengine.runner import Runner
 from torch import nn
 from torch.utils.data import DataLoader
 
 from .._errors import InputError
-from ._edits import Address, settings_of, value_at
+from ._edits import settings_of, value_at
 from ._names import label, scope_of
+from ._walk import Address, dicts_in
 
 
 def loader_settings(cfg: Config) -> dict[str, Any]:
@@ -25,15 +26,24 @@ def loader_settings(cfg: Config) -> dict[str, Any]:
     return settings
 
 
+def _has_no_images(dataset: dict[str, Any]) -> bool:
+    """Whether one of the datasets within this config is empty. mmengine fails obscurely on serialising such a one."""
+    parts = [part for part in dicts_in(dataset) if 'ann_file' in part]
+    try:
+        return any(len(DATASETS.build({**part, 'serialize_data': False})) == 0 for part in parts)
+    except (TypeError, ValueError):  # It has another fault, or no such argument.
+        return False
+
+
 def build_loader(cfg: Config, seed: int = 0) -> DataLoader:
     """The training loader, with at least one batch and no workers."""
     empty = InputError('the training set gives no batch. Check its ann_file, and the classes in its metainfo.')
     try:
         loader = Runner.build_dataloader(loader_settings(cfg), seed=seed)
     except ValueError as error:
-        if 'need at least one array' not in str(error):  # numpy's words, when mmengine serialises no images.
-            raise
-        raise empty from error
+        if _has_no_images(cfg.train_dataloader.dataset):
+            raise empty from error
+        raise
     if not len(loader):
         raise empty
     return loader
@@ -42,11 +52,13 @@ def build_loader(cfg: Config, seed: int = 0) -> DataLoader:
 def find_preprocessor(settings: dict[str, Any]) -> tuple[Address, str | None]:
     """Where the preprocessor's config is, and the scope in which the model builds it."""
     model = settings['model']
+    scope = scope_of(model, settings.get('default_scope'))
     # The Runner gives the model the one at the top of the config, unless it has its own.
-    first = (('model',), model) if 'data_preprocessor' in model else ((), settings)
-    for address, holder in (first, (('model', 'detector'), model.get('detector'))):
+    holders: dict[Address, Any] = {('model',): model} if 'data_preprocessor' in model else {(): settings}
+    holders['model', 'detector'] = model.get('detector')
+    for address, holder in holders.items():
         if isinstance(holder, dict) and isinstance(holder.get('data_preprocessor'), dict):
-            return (*address, 'data_preprocessor'), scope_of(holder, scope_of(model, settings.get('default_scope')))
+            return (*address, 'data_preprocessor'), scope_of(holder, scope)
     raise InputError(f'the model {label(model)} has no data_preprocessor of its own in the config.')
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Tuple
+from typing import Any, NamedTuple
 
 from mmengine.config import Config
 
-Address = Tuple[Any, ...]
-"""Keys and indices from the top of a config."""
+from ._walk import Address, plain_copy
 
 
 class Edit(NamedTuple):
@@ -20,15 +19,9 @@ class Edit(NamedTuple):
     value: Any
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in dict.items(value)}
-    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
-
-
 def settings_of(cfg: Config) -> dict[str, Any]:
     """A copy of ``cfg`` in plain containers, none of them shared. Nothing that a lazy config names gets imported."""
-    return _plain(cfg._cfg_dict)
+    return plain_copy(cfg._cfg_dict)
 
 
 def value_at(settings: Any, address: Address) -> Any:
@@ -37,13 +30,16 @@ def value_at(settings: Any, address: Address) -> Any:
 
 def edited(settings: dict[str, Any], edits: Iterable[Edit]) -> dict[str, Any]:
     """A copy of ``settings`` with the changes."""
-    settings = _plain(settings)
+    settings = plain_copy(settings)
     for address, value in edits:
         holder = value_at(settings, address[:-1])
+        key = address[-1]
         if isinstance(value, list):
-            parts = (holder[address[-1]][item] if isinstance(item, slice) else [item] for item in value)
-            value = [item for part in parts for item in part]
-        holder[address[-1]] = _plain(value)
+            items = []
+            for item in value:
+                items += holder[key][item] if isinstance(item, slice) else [item]
+            value = items
+        holder[key] = plain_copy(value)
     return settings
 
 

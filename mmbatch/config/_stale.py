@@ -11,10 +11,12 @@ WRITTEN_BY_CONVERT = '# Written by mmbatch convert.'
 
 
 def _base(path: Path, module: ast.Module) -> str:
-    if isinstance(first := module.body[0], ast.Assign):
+    """The config from which the file inherits: by ``_base_``, or in a lazy config by its last import."""
+    first = module.body[0]
+    if isinstance(first, ast.Assign):
         name = ast.literal_eval(first.value)
         return name if '::' in name else os.path.normpath(path.parent / name)
-    *_, line = (node for node in ast.walk(module) if isinstance(node, ast.ImportFrom))
+    line = [node for node in ast.walk(module) if isinstance(node, ast.ImportFrom)][-1]
     file = '../' * (line.level - 1) + str(line.module).replace('.', '/') + '.py'
     return os.path.normpath(path.parent / file) if line.level else file
 
@@ -36,7 +38,8 @@ def explain_stale(error: BaseException) -> str | None:
     """Return what to do if ``error`` comes from such a file's check of its base, be it by a missing setting."""
     for frame in traceback.extract_tb(error.__traceback__):
         path = Path(frame.filename)
-        if not path.is_file() or not (text := path.read_bytes()).startswith(WRITTEN_BY_CONVERT.encode()):
+        text = path.read_bytes() if path.is_file() else b''
+        if not text.startswith(WRITTEN_BY_CONVERT.encode()):
             continue
         module = ast.parse(text)
         for node in module.body:

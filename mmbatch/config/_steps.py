@@ -9,30 +9,28 @@ from typing import Any
 from mmengine.config import Config
 
 from .._errors import InputError, pip_install
-from ._names import label
+from ._names import label, short_label
+from ._walk import walk
 
 
-def _lists(value: Any, key: str = '') -> Iterator[list]:
-    if isinstance(value, list) and key.endswith(('pipeline', 'transform', 'transforms')):
-        yield value
-    if isinstance(value, dict):
-        for name, item in dict.items(value):
-            yield from _lists(item, str(name))
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _lists(item, key)
+def _lists(cfg: Config) -> Iterator[list]:
+    """The lists of steps that a config trains with."""
+    for address, part in walk([cfg.get('train_dataloader'), cfg.get('custom_hooks')]):
+        keys = [key for key in address if isinstance(key, str)]
+        if isinstance(part, list) and keys and keys[-1].endswith(('pipeline', 'transform', 'transforms')):
+            yield part
 
 
 def _steps(cfg: Config, name: str) -> list[tuple[list, Any]]:
     """Each step of that name, with or without its package, and the list that has it."""
-    lists = _lists([cfg.get('train_dataloader'), cfg.get('custom_hooks')])
-    return [(steps, step) for steps in lists for step in steps if name in (label(step), label(step).rpartition('.')[2])]
+    return [(steps, step) for steps in _lists(cfg) for step in steps if name in (label(step), short_label(step))]
 
 
 def remove_steps(cfg: Config, names: Sequence[str]) -> None:
     """From the training pipelines, be they a dataset's, a hook's or a partner's."""
     for name in dict.fromkeys(names):
-        if not (found := _steps(cfg, name)):
+        found = _steps(cfg, name)
+        if not found:
             raise InputError(f'--without names {name}, but {cfg.filename} trains with no such step.')
         for steps, step in found:
             steps[:] = [each for each in steps if each is not step]

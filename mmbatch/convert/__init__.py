@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ._conversion import convert
 from ._fast import make_fast
+from ._hooks import hooks_of
 from ._options import Options
-from ._pipelines import SWITCHES, hooks_of, mentions
 from ._report import report
 from ._result import Conversion, Row
 from ._write import write_converted

@@ -7,26 +7,30 @@ from typing import Any
 from mmengine.config import Config
 
 from .._errors import InputError
-from ..config import Address, Edit, edited, label, settings_of
+from ..config import Address, Edit, dicts_in, edited, label, settings_of
 from ._device import move_to_device
+from ._hooks import hooks_of
 from ._options import BARE, Options
-from ._pipelines import Unreadable, hooks_of
+from ._pipelines import Unreadable
 from ._preprocessor import Irreplaceable, Replacement, replace_preprocessor
 from ._result import Conversion
-from ._twins import dicts_in
 from ._workers import fuse_in_workers
 
 
 def convert(cfg: Config, options: Options = BARE) -> Conversion:
     """Leave ``cfg`` as it is. Raises an ``InputError`` with the reason if nothing in it can be converted."""
     settings = settings_of(cfg)
-    _check(settings, options)
+    _check_config(settings)
+    _check_options(settings, options)
     try:
         conversion = _convert(settings, options)
     except Irreplaceable as reason:
-        better = options.to != 'workers' and '--to' not in str(reason) and _fused_steps(settings, options)
-        raise InputError(f'{reason}' + ' With --to workers, its pipeline can still be fused.' * bool(better)) from None
-    if options.to is None and conversion.edits and (fused := _fused_steps(settings, options)):
+        message = str(reason)
+        if options.to != 'workers' and not reason.has_advice and _fused_steps(settings, options):
+            message += ' With --to workers, its pipeline can still be fused.'
+        raise InputError(message) from None
+    fused = _fused_steps(settings, options) if options.to is None and conversion.edits else 0
+    if fused:
         conversion.notes.append(
             f'--to workers is the better choice, unless you have a GPU and few cores: it fuses {fused} steps where '
             f'this moves {conversion.replaced}, keeps the training thread free, and follows later changes of the '
@@ -35,7 +39,7 @@ def convert(cfg: Config, options: Options = BARE) -> Conversion:
     return conversion
 
 
-def _check(settings: dict[str, Any], options: Options) -> None:
+def _check_config(settings: dict[str, Any]) -> None:
     if 'train_dataloader' not in settings and isinstance(settings.get('data'), dict) and 'train' in settings['data']:
         raise InputError(
             'it is in the format of mmdet 2.x (data=dict(train=...)), and mmbatch needs that of 3.x. Port it first, '
@@ -44,14 +48,28 @@ def _check(settings: dict[str, Any], options: Options) -> None:
     for key in ('model', 'train_dataloader'):
         if not isinstance(settings.get(key), dict):
             raise InputError(f'it sets no {key}, so there is no training to speed up.')
+
+
+def _check_options(settings: dict[str, Any], options: Options) -> None:
     if options.partners == 'dataset' and options.to != 'workers':
         raise InputError('--partners dataset needs --to workers: the device has no dataset to load from.')
-    augments = [each.get('batch_augments') for each in dicts_in([settings['model'], settings.get('data_preprocessor')])]
-    steps = list(dicts_in([settings['train_dataloader'], augments, list(hooks_of(settings))]))
+    hooks = hooks_of(settings)
+    for name in options.trust_hook:
+        if not any(Options(trust_hook=(name,)).trusts(hook.label) for hook in hooks):
+            known = ', '.join(hook.label for hook in hooks)
+            raise InputError(f'--trust-hook names {name}, which is none of its hooks: {known}.')
+    parts = [
+        settings['train_dataloader'],
+        [each.get('batch_augments') for each in dicts_in([settings['model'], settings.get('data_preprocessor')])],
+        [hook.config for hook in hooks],
+    ]
+    evaluation = [settings.get(key) for key in ('val_dataloader', 'val_evaluator', 'test_dataloader', 'test_evaluator')]
+    scope = settings.get('default_scope')
     for name in options.keep:
-        if not any(Options(keep=(name,)).keeps(step, settings.get('default_scope')) for step in steps):
-            known = {label(step): None for each in steps for step in dicts_in(each.get('pipeline'))}
-            raise InputError(f'--keep names {name}, which is none of its steps: {", ".join(known)}.')
+        if not any(Options(keep=(name,)).keeps(each, scope) for each in dicts_in([parts, evaluation])):
+            steps = dicts_in([each.get('pipeline') for each in dicts_in(parts)])
+            known = ', '.join(dict.fromkeys(map(label, steps)))
+            raise InputError(f'--keep names {name}, which is none of its steps: {known}.')
 
 
 def _fused_steps(settings: dict[str, Any], options: Options) -> int:
@@ -68,40 +86,48 @@ def _convert(settings: dict[str, Any], options: Options) -> Conversion:
     except Irreplaceable as reason:
         if options.to != 'workers':
             raise
+        refusal = reason
         stay = Conversion(changes=[f'collate_fn and data_preprocessor: stay, as {reason}'])
-        refusal, replacement = reason, Replacement(stay, collates=False, stays=str(reason))
+        replacement = Replacement(stay, collates=False, stays=str(reason))
     conversion = replacement.conversion
-    try:
-        if options.keep_pipeline:
-            raise Unreadable('you asked')
-        place = fuse_in_workers if options.to == 'workers' else move_to_device
-        conversion += place(edited(settings, conversion.edits), replacement, options)
-    except Unreadable as reason:
-        conversion.changes.append(f'pipelines: stay as they are, as {reason}')
-    if conversion.edits:
-        edits = sorted(conversion.edits, key=lambda edit: 'data_preprocessor' in edit.address)
-        conversion.edits = [*_import_mmbatch(settings), *edits]
-        conversion.inputs = _outermost([*conversion.inputs, *(edit.address for edit in conversion.edits)])
-    elif refusal and not any(row.step == 'mmbatch.Fused' for table in conversion.tables for row in table.rows):
-        raise refusal
+    conversion += _convert_pipelines(edited(settings, conversion.edits), replacement, options)
+    if not conversion.edits:
+        is_fused = any(row.step == 'mmbatch.Fused' for table in conversion.tables for row in table.rows)
+        if refusal and not is_fused:
+            raise refusal
+        return conversion
+    edits = sorted(conversion.edits, key=lambda edit: 'data_preprocessor' in edit.address)
+    conversion.edits = [*_import_mmbatch(settings), *edits]
+    conversion.inputs = _outermost([*conversion.inputs, *(edit.address for edit in conversion.edits)])
     return conversion
+
+
+def _convert_pipelines(settings: dict[str, Any], replacement: Replacement, options: Options) -> Conversion:
+    if options.keep_pipeline:
+        return Conversion(changes=['pipelines: stay as they are, as you asked'])
+    place = fuse_in_workers if options.to == 'workers' else move_to_device
+    try:
+        return place(settings, replacement, options)
+    except Unreadable as reason:
+        return Conversion(changes=[f'pipelines: stay as they are, as {reason}'])
 
 
 def _outermost(addresses: list[Address]) -> list[Address]:
     """Each of ``addresses`` once, without those that lie inside another."""
-    return [
-        address
-        for index, address in enumerate(addresses)
-        if address not in addresses[:index] and not any(address[:n] in addresses for n in range(len(address)))
-    ]
+    outermost = []
+    for address in addresses:
+        is_inside = any(address[:length] in addresses for length in range(len(address)))
+        if not is_inside and address not in outermost:
+            outermost.append(address)
+    return outermost
 
 
 def _import_mmbatch(settings: dict[str, Any]) -> list[Edit]:
     """mmbatch comes first: without compiled mmcv, the user's modules can import mmdet's models only after it."""
-    theirs = settings.get('custom_imports') or {}
-    imports = theirs.get('imports') or []
-    if 'mmbatch' in ([imports] if isinstance(imports, str) else imports):
-        return []
+    imports = (settings.get('custom_imports') or {}).get('imports')
+    address = ('custom_imports', 'imports')
     if not imports:
         return [Edit(('custom_imports',), {'imports': ['mmbatch']})]
-    return [Edit(('custom_imports', 'imports'), ['mmbatch', imports if isinstance(imports, str) else slice(None)])]
+    if isinstance(imports, str):
+        return [] if imports == 'mmbatch' else [Edit(address, ['mmbatch', imports])]
+    return [] if 'mmbatch' in imports else [Edit(address, ['mmbatch', slice(None)])]

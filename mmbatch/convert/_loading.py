@@ -8,15 +8,14 @@ from typing import Any
 
 from mmengine.registry import TRANSFORMS
 
-from ..config import Address, label, origin, resolve, value_at
+from ..config import Address, arguments_of, dicts_in, label, origin, resolve, short_label, value_at
 from ..transforms import Compose, Detail, Mixing
+from ._declarations import declaration
 from ._options import Options
 from ._pipelines import Pipeline
-from ._twins import dicts_in
 
 LOADER = 'mmbatch.LoadShrunkImage'
 _ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
-_MOVES = ('Resize', 'RandomResize', 'RandomChoiceResize', 'RandomFlip', 'RandomCrop', 'FilterAnnotations')
 
 
 def _built(twin: dict[str, Any]) -> Any:
@@ -28,7 +27,7 @@ def _twins(step: Any, skipped: Sequence[str]) -> list[dict[str, Any]] | None:
     """Those that run in a ``Fused``. None for another step."""
     if label(step) != 'mmbatch.Fused':
         return None
-    return [twin for twin in step['transforms'] if twin.get('skip_key', label(twin).rpartition('.')[2]) not in skipped]
+    return [twin for twin in step['transforms'] if twin.get('skip_key', short_label(twin)) not in skipped]
 
 
 def _detail(
@@ -41,7 +40,8 @@ def _detail(
     own: list[Detail | None] = []
     partners: list[Detail | None] = []
     for step in steps:
-        if (twins := _twins(step, skipped or ())) is None:
+        twins = _twins(step, skipped or ())
+        if twins is None:
             own.append(None)
             # Within a MultiImageMixDataset, such a step is handed images as they were loaded.
             if skipped is not None and 'get_indexes' in dir(resolve(TRANSFORMS, step, scope)):
@@ -62,35 +62,35 @@ def _plain(step: Any, scope: str | None, kinds: Sequence[str], options: Options)
     kind = origin(resolve(TRANSFORMS, step, scope))
     if not isinstance(step, dict) or kind not in kinds or options.keeps(step, scope):
         return None
-    arguments = {key: value for key, value in step.items() if key not in ('type', '_scope_')}
     try:
-        return {'type': kind, **ast.literal_eval(repr(arguments))}
+        return {'type': kind, **ast.literal_eval(repr(arguments_of(step)))}
     except (SyntaxError, ValueError):
         return None
 
 
 def _can_shrink(targets: dict[str, Any]) -> bool:
-    return not (targets.get('with_seg') or targets.get('with_keypoints')) and targets.get('box_type') in (None, 'hbox')
+    if targets.get('with_seg') or targets.get('with_keypoints'):
+        return False
+    return targets.get('box_type') in (None, 'hbox')
 
 
 def _only_move_pixels(steps: Sequence[Any]) -> bool:
     """Whether the rest of a pipeline gives bytes the result that it gives floats, but for rounding."""
-    twins = _twins(steps[0], ()) if len(steps) == 2 and label(steps[1]).endswith('PackDetInputs') else None
-    return twins is not None and all(label(twin).rpartition('.')[2] in _MOVES for twin in twins)
+    if len(steps) != 2 or short_label(steps[1]) != 'PackDetInputs':
+        return False
+    twins = _twins(steps[0], ())
+    return twins is not None and all(declaration(twin).only_moves for twin in twins)
 
 
 def _load_bytes(steps: list[Any], scope: str | None, options: Options) -> bool:
-    """Turn ``to_float32`` off, in place, if no step needs it."""
+    """Turn ``to_float32`` off, in place, if no step needs it. Return whether it was turned off."""
     image = _plain(steps[0], scope, ['mmcv.LoadImageFromFile'], options)
-    if (
-        image
-        and image.get('to_float32')
-        and _only_move_pixels(steps[2:])
-        and _plain(steps[1], scope, _ANNOTATIONS, options)
-    ):
-        steps[0] = {**image, 'to_float32': False}
-        return True
-    return False
+    if image is None or not image.get('to_float32'):
+        return False
+    if not _only_move_pixels(steps[2:]) or _plain(steps[1], scope, _ANNOTATIONS, options) is None:
+        return False
+    steps[0] = {**image, 'to_float32': False}
+    return True
 
 
 def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, options: Options) -> Iterator[Detail | None]:
@@ -101,18 +101,21 @@ def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, option
     image = _plain(steps[0], scope, ['mmcv.LoadImageFromFile'], options) if steps else None
     if image is None:
         return
-    targets = _plain(steps[1], scope, _ANNOTATIONS, options) if steps[1:] else None
+    targets = _plain(steps[1], scope, _ANNOTATIONS, options) if len(steps) > 1 else None
     detail = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else None
     if targets and targets['type'] == _ANNOTATIONS[0] and targets.get('with_mask') and targets.get('poly2mask', True):
-        steps[1] = targets = {**targets, 'type': 'mmbatch.LoadAnnotations'}
-    loader = {**image, 'type': LOADER, 'transforms': [targets] if detail else []}
+        targets = {**targets, 'type': 'mmbatch.LoadAnnotations'}
+        steps[1] = targets
+    if not detail and not options.cache:
+        return
+    loader = {**image, 'type': LOADER, 'transforms': []}
     if detail:
-        loader.update(scale=detail.scale, fit=detail.fit, exact=detail.exact, enlarge=False)
+        del steps[1]
+        loader.update(transforms=[targets], scale=detail.scale, fit=detail.fit, exact=detail.exact, enlarge=False)
     if options.cache:
         loader.update(cache=options.cache, cache_size=options.cache_size)
-    if detail or options.cache:
-        steps[: 2 if detail else 1] = [loader]
-        yield detail
+    steps[0] = loader
+    yield detail
 
 
 def _mixers_that_load(twins: Any) -> Iterator[dict[str, Any]]:
@@ -133,8 +136,9 @@ def _afterwards(
     if not outer or list(dicts_in(pipeline.after)) != list(dicts_in(outer[0].steps)):
         return None
     at_first = value_at(settings, outer[0].address[:-1]).get('skip_type_keys') or ()
-    turns = (at_first, outer[0].skipped[len(at_first) :])
-    return Detail.of_any(_detail(new[each.address], each.scope, None, skipped) for each in outer for skipped in turns)
+    later = outer[0].skipped[len(at_first) :]
+    details = [_detail(new[each.address], each.scope, None, skipped) for each in outer for skipped in (at_first, later)]
+    return Detail.of_any(details)
 
 
 def shrink_loading(
@@ -142,23 +146,22 @@ def shrink_loading(
 ) -> Iterator[str]:
     """Edit the lists in ``new``, which are the steps of ``pipelines`` with ``Fused`` among them, and yield notes."""
     converts = any(label(part) == 'mmbatch.BatchPreprocessor' for part in dicts_in(settings['model']))
-    if converts and sum(_load_bytes(new[each.address], each.scope, options) for each in pipelines):
+    changed = [_load_bytes(new[each.address], each.scope, options) for each in pipelines] if converts else []
+    if any(changed):
         yield 'to_float32 is turned off, as no step needs it and the preprocessor converts. Pixels differ by rounding.'
-    kept = [
-        detail
-        for pipeline in pipelines
-        for detail in _swap(
-            new[pipeline.address], pipeline.scope, _afterwards(pipeline, pipelines, new, settings), options
-        )
-    ]
-    if sizes := dict.fromkeys(f'{detail.scale[0]}x{detail.scale[1]}' for detail in kept if detail and detail.scale):
+    kept: list[Detail | None] = []
+    for pipeline in pipelines:
+        afterwards = _afterwards(pipeline, pipelines, new, settings)
+        kept += _swap(new[pipeline.address], pipeline.scope, afterwards, options)
+    sizes = dict.fromkeys(f'{detail.scale[0]}x{detail.scale[1]}' for detail in kept if detail and detail.scale)
+    if sizes:
         yield (
             f'The recipe keeps no detail beyond {" or ".join(sizes)}, so {LOADER} decodes a JPEG at a half, a quarter '
             'or an eighth where that still covers it, and loads the targets at that size. Such an image is averaged, '
             'where a stock resize skips pixels. --keep LoadImageFromFile decodes it whole.'
         )
     if options.cache and kept:
-        whole = ' Some are kept whole, as the recipe may use all their detail.' * (None in kept)
+        whole = ' Some are kept whole, as the recipe may use all their detail.' if None in kept else ''
         yield f'Decoded images are kept in {options.cache}, up to {options.cache_size:g} GB.{whole}'
     elif options.cache:
         yield '--cache has no effect, as no pipeline begins with a LoadImageFromFile that could be replaced.'

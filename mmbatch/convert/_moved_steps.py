@@ -8,10 +8,13 @@ from typing import Any, Dict, List
 
 from .._versions import zip_strict
 from ..config import label
+from ._barred import Barred
+from ._declarations import MIXING
 from ._options import Options
+from ._packer import packer_twin
 from ._pipelines import Pipeline
 from ._schedule import Phase
-from ._twins import MIXING, Barred, Verdict, judge_step, packer_twin
+from ._twins import Verdict, judge_step
 
 Twins = List[Dict[str, Any]]
 _FROM_WRAPPED = 'its partners come from the wrapped dataset, which is possible only if all steps before it move'
@@ -38,8 +41,17 @@ class Cut:
     @property
     def running(self) -> dict[int, dict[str, Any]]:
         """The twins of the steps that move and aren't skipped, by their place in the pipeline."""
-        steps, skipped = self.pipeline.steps, self.pipeline.skipped
-        return {i: twin for i, (twin, *_) in enumerate(self.verdicts) if twin and steps[i]['type'] not in skipped}
+        return {
+            index: verdict.twin
+            for index, verdict in enumerate(self.verdicts)
+            if verdict.twin and self.pipeline.steps[index]['type'] not in self.pipeline.skipped
+        }
+
+    @property
+    def _first_of_last_run(self) -> int:
+        """The place after the last step that stays."""
+        staying = [index for index, verdict in enumerate(self.verdicts) if verdict.twin is None]
+        return staying[-1] + 1 if staying else 0
 
     def keep(self, index: int, reason: str) -> None:
         """Let a step stay, and with it all before it."""
@@ -50,13 +62,12 @@ class Cut:
         """Let every step stay that cannot move because of the others."""
         stayer = None
         for index, verdict in reversed(list(enumerate(self.verdicts))):
-            first = max((number + 1 for number, each in enumerate(self.verdicts) if each.twin is None), default=0)
             if verdict.twin is None:
                 stayer = index
             elif stayer is not None:
                 reason = f'it comes before {label(self.pipeline.steps[stayer])}, which stays'
                 self.verdicts[index] = Verdict(None, reason)
-            elif verdict.entry not in (None, first):
+            elif verdict.entry not in (None, self._first_of_last_run):
                 self.verdicts[index] = Verdict(None, _FROM_WRAPPED if verdict.entry == 0 else _FROM_PRE_TRANSFORM)
                 return self.settle()  # The twins after it now begin at another step.
 
@@ -70,8 +81,12 @@ def _judge(pipeline: Pipeline, barred: Barred, options: Options) -> list[Verdict
 
 def _common_end(lists: Iterable[Sequence[Any]]) -> int:
     """The length of the longest ending that all lists have."""
-    rows = list(zip(*map(reversed, lists)))
-    return next((count for count, row in enumerate(rows) if any(item != row[0] for item in row)), len(rows))
+    length = 0
+    for items in zip(*map(reversed, lists)):
+        if any(item != items[0] for item in items):
+            break
+        length += 1
+    return length
 
 
 def cut_phase(phase: Phase, barred: Barred, options: Options) -> list[Cut]:
@@ -88,22 +103,21 @@ def cut_phase(phase: Phase, barred: Barred, options: Options) -> list[Cut]:
     return cuts
 
 
+def _stage(begin: int, end: int | None, twins: Twins) -> dict[str, Any]:
+    stage: dict[str, Any] = {'type': 'mmbatch.Stage'}
+    if begin:
+        stage['begin'] = begin
+    if end:
+        stage['end'] = end
+    return {**stage, 'transforms': twins}
+
+
 def stages(moved: Sequence[tuple[int, Twins]]) -> Twins:
     """The transforms that run each list of twins from its epoch until the next one's, and never in evaluation."""
     ends = [*(begin for begin, _ in moved[1:]), None]
     spans = [(begin, end, twins) for (begin, twins), end in zip_strict(moved, ends) if begin != end]
     shared = _common_end([twins for _, _, twins in spans])
-    last = spans[-1][2]
-    parts = [
-        *((begin, end, twins[: len(twins) - shared]) for begin, end, twins in spans),
-        (0, None, last[len(last) - shared :]),
-    ]
-    return [
-        {
-            'type': 'mmbatch.Stage',
-            **{key: at for key, at in (('begin', begin), ('end', end)) if at},
-            'transforms': twins,
-        }
-        for begin, end, twins in parts
-        if twins
-    ]
+    result = [_stage(begin, end, twins[: len(twins) - shared]) for begin, end, twins in spans]
+    _, _, last = spans[-1]
+    result.append(_stage(0, None, last[len(last) - shared :]))
+    return [stage for stage in result if stage['transforms']]

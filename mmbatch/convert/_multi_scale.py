@@ -8,19 +8,18 @@ from typing import Any
 from mmengine.registry import MODELS
 
 from ..config import Edit, find_preprocessor, label, origin, resolve, scope_of, value_at
-from ..transforms import TWINS
+from ._declarations import declaration
 from ._moved_steps import Twins
 from ._options import Options
 from ._preprocessor import Replacement
 from ._result import Conversion
 
 _RESIZERS = ('mmdet.BatchSyncRandomResize', 'mmyolo.YOLOXBatchSyncRandomResize')
-_KEEP_SIZE = {f'mmbatch.{cls.__name__}' for cls in TWINS.values() if cls.twin and cls.twin.keeps_size}
 
 
 def _square_side(twins: Twins) -> int | None:
     """The side of the square that every image leaves ``twins`` as, if it ends as YOLOX's pipeline does."""
-    sizing = [twin for twin in twins if twin['type'] not in _KEEP_SIZE][-2:]
+    sizing = [twin for twin in twins if not declaration(twin).keeps_size][-2:]
     if [twin['type'] for twin in sizing] != ['mmbatch.Resize', 'mmbatch.Pad']:
         return None
     resize, pad = sizing
@@ -42,22 +41,27 @@ def multi_scale(
         return Conversion()
     address, scope = find_preprocessor(settings)
     preprocessor = value_at(settings, address)
-    augments, scope = preprocessor.get('batch_augments') or [], scope_of(preprocessor, scope)
+    augments = preprocessor.get('batch_augments') or []
+    scope = scope_of(preprocessor, scope)
     if len(augments) != 1 or origin(resolve(MODELS, augments[0], scope)) not in _RESIZERS:
         return Conversion()
-    sides, padding = {_square_side(twins) for twins in endings}, preprocessor.get('pad_size_divisor', 1)
-    divisor = augments[0].get('size_divisor', 32)
-    fills = len(sides) == 1 and (side := sides.pop()) is not None and side % padding == divisor % padding == 0
-    if not fills or preprocessor.get('transforms') or options.keeps(augments[0], scope):
+    (augment,) = augments
+    if preprocessor.get('transforms') or options.keeps(augment, scope):
+        return Conversion()
+    sides = {_square_side(twins) for twins in endings}
+    side = sides.pop() if len(sides) == 1 else None
+    padding = preprocessor.get('pad_size_divisor', 1)
+    divisor = augment.get('size_divisor', 32)
+    if side is None or side % padding or divisor % padding:
         return Conversion()
     resize = {
         'type': 'mmbatch.MultiScale',
-        'size_range': tuple(round(limit / divisor) * divisor for limit in augments[0]['random_size_range']),
+        'size_range': tuple(round(limit / divisor) * divisor for limit in augment['random_size_range']),
         'size_divisor': divisor,
-        'interval': augments[0].get('interval', 10),
+        'interval': augment.get('interval', 10),
     }
     return Conversion(
         [Edit((*address, 'batch_augments'), None), Edit((*address, 'transforms'), [resize])],
-        [f'batch_augments: {label(augments[0])} -> {resize["type"]}'],
-        ['MultiScale uses the same sizes equally often, but in shuffled rounds, and from the first step on.'],
+        [f'batch_augments: {label(augment)} -> {resize["type"]}'],
+        ['MultiScale uses the same sizes equally often, but in shuffled rounds, and from the first iteration on.'],
     )

@@ -11,6 +11,10 @@ from mmengine.registry import TRANSFORMS
 from ..config import label, origin, resolve
 
 
+def _is_among(name: str, names: tuple[str, ...]) -> bool:
+    return name in names or name.rpartition('.')[2] in names
+
+
 class Options(NamedTuple):
     """Each is named as its flag."""
 
@@ -25,16 +29,25 @@ class Options(NamedTuple):
     """A folder in which the workers keep decoded images."""
     cache_size: float = 20
     """The most that it may hold, in GB."""
+    trust_hook: tuple[str, ...] = ()
+    """Hooks that are taken to leave the replaced steps alone, whatever their code suggests."""
 
     def keeps(self, step: Any, scope: str | None) -> bool:
         """A step is named as its config names it, or by its class, with or without the package."""
-        names = (label(step), origin(resolve(TRANSFORMS, step, scope))) if self.keep else ()
-        return any(name in self.keep or name.rpartition('.')[2] in self.keep for name in names)
+        if not self.keep:
+            return False
+        return _is_among(label(step), self.keep) or _is_among(origin(resolve(TRANSFORMS, step, scope)), self.keep)
+
+    def trusts(self, hook: str) -> bool:
+        return _is_among(hook, self.trust_hook)
 
     def flags(self) -> Iterator[str]:
+        """Those that give these options."""
         for name, value in self._asdict().items():
+            if value == self._field_defaults[name]:
+                continue
             flag = f'--{name.replace("_", "-")}'
-            for each in () if value == self._field_defaults[name] else value if isinstance(value, tuple) else [value]:
+            for each in value if isinstance(value, tuple) else [value]:
                 yield flag if each is True else f'{flag} {shlex.quote(str(each))}'
 
 

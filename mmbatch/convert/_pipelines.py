@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mmengine.registry import DATASETS, HOOKS
+from mmengine.registry import DATASETS
 
-from ..config import Address, label, origin, resolve, scope_of
+from ..config import Address, ancestry, origin, resolve, scope_of
+from ._hooks import REBUILDING_SWITCH, ConfiguredHook, hooks_of
+from ._options import Options
 
 TOP = ('train_dataloader', 'dataset')
-MIX, OUR_MIX = MIXES = 'mmdet.MultiImageMixDataset', 'mmbatch.MultiImageMixDataset'
-SKIPPED_BY_DEFAULT = ('Mosaic', 'RandomAffine', 'MixUp')  # By mmdet's YOLOXModeSwitchHook.
-SWITCHES = ('mmdet.PipelineSwitchHook', 'mmdet.YOLOXModeSwitchHook', 'mmyolo.YOLOXModeSwitchHook')
+MIX = 'mmdet.MultiImageMixDataset'
+OUR_MIX = 'mmbatch.MultiImageMixDataset'
+MIXES = (MIX, OUR_MIX)
 
 
 class Unreadable(Exception):
@@ -40,63 +41,59 @@ class Pipeline:
     """Package and class of the dataset whose pipeline this is at the start of the run."""
 
 
-def hooks_of(settings: dict[str, Any]) -> Iterator[tuple[Address, Any]]:
-    for key, hook in (settings.get('default_hooks') or {}).items():
-        if hook is not None:
-            yield ('default_hooks', key), hook
-    for index, hook in enumerate(settings.get('custom_hooks') or ()):
-        yield ('custom_hooks', index), hook
+def check_hook(hook: ConfiguredHook, line: str | None, change: str, options: Options) -> None:
+    """Raise ``Unreadable`` unless the hook is known to be harmless. ``line`` is where it may make that ``change``."""
+    if options.trusts(hook.label):
+        return
+    if hook.kind is None:
+        raise Unreadable(f'the hook {hook.label} is not registered here')
+    if line is not None:
+        raise Unreadable(
+            f'the hook {hook.label} may change {change} during the run, at {line}. If it leaves the steps that '
+            f'mmbatch replaces alone, pass --trust-hook {hook.label}'
+        )
 
 
-def mentions(kind: Any, words: Sequence[str], trusted: Sequence[str] = ()) -> bool:
-    """Whether the code of a hook may use one of ``words``. Only its code can tell what it will do during a run."""
-    try:
-        bases = (base for base in kind.__mro__[:-1] if origin(base) not in trusted)
-        text = ''.join(inspect.getsource(base) for base in bases if not origin(base).startswith('mmengine.'))
-    except (AttributeError, OSError, TypeError):
-        return True
-    return any(word in text for word in words)
-
-
-def _is_steps(value: Any) -> bool:
-    return isinstance(value, (list, tuple)) and bool(value)
-
-
-def _in_dataset(dataset: Any, address: Address, scope: str | None, after: Any = None) -> Iterator[Pipeline]:
-    """The outer pipeline comes last."""
+def pipelines_in(dataset: Any, address: Address, scope: str | None, after: Any = None) -> Iterator[Pipeline]:
+    """Those of a dataset and of the ones that it wraps. The outer pipeline comes last."""
     if not isinstance(dataset, dict):
         return
-    kind, scope, steps = resolve(DATASETS, dataset, scope), scope_of(dataset, scope), dataset.get('pipeline')
-    inner = [((*address, 'dataset'), dataset.get('dataset'))]
-    inner += [((*address, 'datasets', index), part) for index, part in enumerate(dataset.get('datasets') or ())]
-    for place, part in inner:
-        yield from _in_dataset(part, place, scope, [steps, after])
-    if steps and _is_steps(steps):
-        parts = [part for _, part in inner]
-        wrapped = parts[0] if MIX in map(origin, getattr(kind, '__mro__', ())) else None
-        skipped = dataset.get('skip_type_keys') or ()
-        yield Pipeline((*address, 'pipeline'), steps, scope, wrapped, skipped, parts, after, origin(kind))
+    kind = resolve(DATASETS, dataset, scope)
+    scope = scope_of(dataset, scope)
+    steps = dataset.get('pipeline')
+    inner = {(*address, 'dataset'): dataset.get('dataset')}
+    for index, part in enumerate(dataset.get('datasets') or ()):
+        inner[(*address, 'datasets', index)] = part
+    for place, part in inner.items():
+        yield from pipelines_in(part, place, scope, [steps, after])
+    if isinstance(steps, (list, tuple)) and steps:
+        yield Pipeline(
+            address=(*address, 'pipeline'),
+            steps=steps,
+            scope=scope,
+            wrapped=dataset.get('dataset') if MIX in ancestry(kind) else None,
+            skipped=dataset.get('skip_type_keys') or (),
+            before=list(inner.values()),
+            after=after,
+            owner=origin(kind),
+        )
 
 
-def find_pipelines(settings: dict[str, Any]) -> list[Pipeline]:
+def find_pipelines(settings: dict[str, Any], options: Options) -> list[Pipeline]:
     """``skipped`` lists all that is left out at some time. Raises ``Unreadable`` if a hook may edit single steps."""
     scope = settings.get('default_scope')
-    found = list(_in_dataset(settings['train_dataloader'].get('dataset'), TOP, scope))
-    top = found[-1] if found and found[-1].address[:-1] == TOP else Pipeline((), (), scope)
-    switched_to, skipped = [], [*top.skipped]
-    for address, hook in hooks_of(settings):
-        if (kind := resolve(HOOKS, hook, scope)) is None:
-            raise Unreadable(f'the hook {label(hook)} is not registered here')
-        given = hook if isinstance(hook, dict) else {}
-        keys = [key for key, value in given.items() if key.endswith('pipeline') and _is_steps(value)]
-        # A hook that is given a pipeline puts it in place as a whole, unless it reaches for the steps.
-        if mentions(kind, ('.transforms', 'pipeline[') if keys else ('pipeline',), SWITCHES):
-            raise Unreadable(f'the hook {label(hook)} may change single steps during the run')
-        bases = set(map(origin, kind.__mro__))
-        skipped += given.get('skip_type_keys', SKIPPED_BY_DEFAULT if 'mmdet.YOLOXModeSwitchHook' in bases else ())
+    found = list(pipelines_in(settings['train_dataloader'].get('dataset'), TOP, scope))
+    has_top = bool(found) and found[-1].address[:-1] == TOP
+    top = found[-1] if has_top else Pipeline((), (), scope)
+    switched_to = []
+    skipped = list(top.skipped)
+    for hook in hooks_of(settings):
+        check_hook(hook, hook.line_that_edits_steps(), 'single steps', options)
+        skipped += hook.skipped
         # A hook builds its pipeline during the run, when its own _scope_ no longer holds. mmyolo's builds the dataset.
-        built_in = top.scope if 'mmyolo.YOLOXModeSwitchHook' in bases else scope
-        switched_to += [
-            replace(top, address=(*address, key), steps=hook[key], scope=built_in, owner='') for key in keys
-        ]
-    return [replace(each, skipped=skipped) if each is top else each for each in found] + switched_to
+        built_in = top.scope if hook.switch == REBUILDING_SWITCH else scope
+        for key, steps in hook.pipelines.items():
+            switched_to.append(replace(top, address=(*hook.address, key), steps=steps, scope=built_in, owner=''))
+    if has_top:
+        found[-1] = replace(top, skipped=skipped)
+    return found + switched_to

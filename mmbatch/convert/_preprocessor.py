@@ -35,6 +35,10 @@ _AUGMENTS_FIRST = 'mmyolo.PPYOLOEDetDataPreprocessor'
 class Irreplaceable(Exception):
     """Why neither the collate function nor the preprocessor can be replaced."""
 
+    def __init__(self, reason: object, has_advice: bool = False) -> None:
+        super().__init__(reason)
+        self.has_advice = has_advice
+
 
 class Replacement(NamedTuple):
     conversion: Conversion
@@ -47,7 +51,7 @@ class Replacement(NamedTuple):
 def _batch_twins(config: dict[str, Any], scope: str | None, options: Options) -> list[Any]:
     """The twins of all of a preprocessor's batch augments, or none."""
     augments = Pipeline((), config.get('batch_augments') or (), scope_of(config, scope))
-    on_device = options._replace(to=options.to and 'device')
+    on_device = options._replace(to='device' if options.to else None)
     twins = [judge_step(augments, index, {}, on_device, MODELS).twin for index in range(len(augments.steps))]
     return twins if all(twins) else []
 
@@ -91,11 +95,13 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
     # Whatever a collate of the user's gives to a stock preprocessor, ours takes too.
     own = collate not in _PREPROCESSORS[OURS]
     if collate not in collates and not (own and (options.to or preprocessor == OURS)):
-        raise Irreplaceable(
+        problem = (
             f'the collate function {label(collate_config)} is not one that mmbatch can replace beside {label(config)}.'
-            + ' Pass --to workers, which keeps it and converts the rest.' * own
         )
-    if unknown := config.keys() - {'type', '_scope_', *inspect.signature(BatchPreprocessor).parameters}:
+        advice = ' Pass --to workers, which keeps it and converts the rest.' if own else ''
+        raise Irreplaceable(problem + advice, has_advice=own)
+    unknown = config.keys() - {'type', '_scope_', *inspect.signature(BatchPreprocessor).parameters}
+    if unknown:
         raise Irreplaceable(f'the preprocessor has the argument {min(unknown)}, which BatchPreprocessor does not take.')
 
     result = Conversion()
@@ -117,8 +123,9 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
     if own:
         return Replacement(result, f'your collate function {label(collate_config)} may depend on it', collates=False)
     wrapper = origin(resolve(MODELS, settings['model'], settings.get('default_scope')))
-    hidden = 'detector' in address and wrapper != 'mmbatch.TiledDetector'
-    return Replacement(result, f"{label(settings['model'])} may not run its detector's preprocessor" * hidden)
+    if 'detector' in address and wrapper != 'mmbatch.TiledDetector':
+        return Replacement(result, f"{label(settings['model'])} may not run its detector's preprocessor")
+    return Replacement(result)
 
 
 def _swap(address: Address, config: dict[str, Any], flat: bool) -> Conversion:
@@ -126,7 +133,8 @@ def _swap(address: Address, config: dict[str, Any], flat: bool) -> Conversion:
     if flat:
         result.edits.append(Edit((*address, 'output'), 'flat'))
         result.changes[-1] += " with output='flat'"
-        if (divisor := config.get('pad_size_divisor', 1)) > 1:
+        divisor = config.get('pad_size_divisor', 1)
+        if divisor > 1:
             result.notes.append(
                 f'Training batches are now padded to a multiple of pad_size_divisor={divisor}, which '
                 f'{label(config)} does in evaluation only. That matters only if their size is no such multiple.'

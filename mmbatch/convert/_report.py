@@ -11,7 +11,16 @@ _WIDTH = 120
 
 
 def _wrapped(text: str, lead: str) -> str:
-    return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=' ' * len(lead)) or lead.rstrip()
+    """Paths and flags stay in one piece, so that they can be copied."""
+    wrapper = textwrap.TextWrapper(_WIDTH, lead, ' ' * len(lead), break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(text) or lead.rstrip()
+
+
+def _heading(places: list[str], when: str) -> str:
+    heading = places[0]
+    if len(places) > 1:
+        heading += f' and {len(places) - 1} more'
+    return f'{heading}, {when}' if when else heading
 
 
 def report(conversion: Conversion) -> str:
@@ -22,9 +31,10 @@ def report(conversion: Conversion) -> str:
     for table in conversion.tables:
         alike.setdefault((table.rows, table.when), []).append(spell(table.address))
     for (rows, when), places in alike.items():
-        lines += ['', places[0] + (f' and {len(places) - 1} more' if places[1:] else '') + (when and f', {when}')]
+        lines += ['', _heading(places, when)]
         width = max((len(row.step) for row in rows), default=0)
-        lines += [_wrapped(detail, f'  {fate:8} {name:{width}}  ') for fate, name, detail in rows]
+        lines += [_wrapped(row.detail, f'  {row.fate:8} {row.step:{width}}  ') for row in rows]
     if conversion.notes:
-        lines += ['', 'Good to know', *(_wrapped(note, '  - ') for note in conversion.notes)]
+        lines += ['', 'Good to know']
+        lines += [_wrapped(note, '  - ') for note in conversion.notes]
     return '\n'.join(lines)

@@ -39,7 +39,8 @@ class Conversion:
     @property
     def replaced(self) -> int:
         """How many steps have given way to their twins. A pipeline counts once, however many phases use it."""
-        return sum({table.address: sum(row.replaced for row in table.rows) for table in self.tables}.values())
+        counts = {table.address: sum(row.replaced for row in table.rows) for table in self.tables}
+        return sum(counts.values())
 
     def __iadd__(self, other: Conversion) -> Conversion:
         for name, items in vars(other).items():

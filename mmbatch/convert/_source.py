@@ -35,17 +35,22 @@ def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) 
         return repr(value).replace('{{', r'\x7b\x7b')  # mmengine fills in templates before it parses the file.
     if isinstance(value, float) and not math.isfinite(value):
         return f"float('{value}')"
-    if isinstance(value, dict):
-        named = all(map(_is_name, value))
-        opening, closing = ('dict(', ')') if named else '{}'
-        items = [(f'{key}=' if named else f'{_literal(key)}: ', item) for key, item in value.items()]
+    if isinstance(value, dict) and all(map(_is_name, value)):
+        brackets = ('dict(', ')')
+        items = [(f'{key}=', item) for key, item in value.items()]
+    elif isinstance(value, dict):
+        brackets = ('{', '}')
+        items = [(f'{_literal(key)}: ', item) for key, item in value.items()]
     elif isinstance(value, (list, tuple)):
-        opening, closing = '[]' if isinstance(value, list) else '()'
+        brackets = ('[', ']') if isinstance(value, list) else ('(', ')')
         items = [('', item) for item in value]
     else:
         return repr(value)
-    parts = [key + _literal(item, width=math.inf) for key, item in items]
-    line = opening + ', '.join(parts) + ',' * (opening == '(' and len(items) == 1) + closing
+    opening, closing = brackets
+    inside = ', '.join(key + _literal(item, width=math.inf) for key, item in items)
+    if isinstance(value, tuple) and len(value) == 1:
+        inside += ','
+    line = opening + inside + closing
     if used + len(line) < width:
         return line
     inner = indent + 4
@@ -56,9 +61,13 @@ def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) 
 
 
 def _filled(items: list[str], width: int) -> list[str]:
-    rows = items[:1]
-    for item in items[1:]:
-        rows[-1:] = [f'{rows[-1]} {item}'] if len(rows[-1]) + len(item) < width else [rows[-1], item]
+    """Put as many items on each line as fit."""
+    rows: list[str] = []
+    for item in items:
+        if rows and len(rows[-1]) + len(item) < width:
+            rows[-1] += f' {item}'
+        else:
+            rows.append(item)
     return rows
 
 
@@ -67,9 +76,11 @@ def spell(address: Address) -> str:
     return remove_prefix(''.join(f'.{key}' if _is_name(key) else f'[{_literal(key)}]' for key in address), '.')
 
 
-def _spliced(target: str, part: slice) -> _Code:
-    start, stop = ('' if index is None else index for index in (part.start, part.stop))
-    return _Code(remove_suffix(f'*{target}[{start}:{stop}]', '[:]'))
+def _sliced(target: str, part: slice) -> str:
+    """The code for that part of the list ``target``."""
+    start = '' if part.start is None else part.start
+    stop = '' if part.stop is None else part.stop
+    return remove_suffix(f'{target}[{start}:{stop}]', '[:]')
 
 
 def inherit(base: str) -> str:
@@ -82,18 +93,26 @@ def inherit_file(source: Path, folder: Path, lazy: bool) -> str:
     source = source.parent.resolve() / source.name
     on_one_drive = source.drive.lower() == folder.resolve().drive.lower()  # On Windows, no '..' leads to another.
     relative = Path(os.path.relpath(source, folder.resolve())) if on_one_drive else source
+    if lazy:
+        return _import_file(source, relative)
     levels = relative.parts.count('..')
-    if not lazy:
-        # mmengine takes '..' literally, which goes astray behind a link to a folder.
-        astray = levels and folder.resolve() != Path(os.path.abspath(folder))
-        return inherit((source if astray or levels == len(folder.resolve().parents) > 0 else relative).as_posix())
-    choices = [('.' * (levels + 1), relative.with_suffix('').parts[levels:])] if on_one_drive else []
-    choices += [
-        ('', source.relative_to(root).with_suffix('').parts)
-        for root in map(Path, sys.path)
-        if root.name in ('site-packages', 'dist-packages') and root in source.parents
-    ]
-    for dots, parts in reversed(choices):
+    # mmengine takes '..' literally, which goes astray behind a link to a folder.
+    goes_astray = folder.resolve() != Path(os.path.abspath(folder))
+    passes_the_root = levels == len(folder.resolve().parents)
+    path = source if levels and (goes_astray or passes_the_root) else relative
+    return inherit(path.as_posix())
+
+
+def _import_file(source: Path, relative: Path) -> str:
+    """Import an installed config by its package, and any other relatively."""
+    levels = relative.parts.count('..')
+    choices = []
+    for root in map(Path, reversed(sys.path)):
+        if root.name in ('site-packages', 'dist-packages') and root in source.parents:
+            choices.append(('', source.relative_to(root).with_suffix('').parts))
+    if not relative.is_absolute():
+        choices.append(('.' * (levels + 1), relative.with_suffix('').parts[levels:]))
+    for dots, parts in choices:
         if all(part.isidentifier() and not keyword.iskeyword(part) for part in parts):
             return (
                 'from mmengine.config import read_base\n\n'
@@ -108,16 +127,18 @@ def inherit_file(source: Path, folder: Path, lazy: bool) -> str:
 
 def _read(address: Address, settings: dict[str, Any], prefix: str) -> tuple[str, Any]:
     """The code that reads a setting, which may be absent now or later, and what that gives now."""
-    holder, key = value_at(settings, address[:-1]), address[-1]
+    holder = value_at(settings, address[:-1])
+    key = address[-1]
     code = remove_suffix(prefix + spell(address[:-1]), '.') or 'globals()'
     if isinstance(key, slice):
-        return remove_prefix(_spliced(code, key), '*'), holder[key]
+        return _sliced(code, key), holder[key]
     return f'{code}.get({_literal(key)})', holder.get(key)
 
 
 def stale_message(base: str, options: Options) -> str:
     """A bare conversion writes the very text that 0.1.0 wrote."""
-    named, flags = f', {base},' if options.to else '', ' '.join(['--force', *options.flags()])
+    named = f', {base},' if options.to else ''
+    flags = ' '.join(['--force', *options.flags()])
     return f'The recipe in the base config{named} has changed. Run mmbatch convert {flags} on it.'
 
 
@@ -140,6 +161,6 @@ def config_text(header: str, stale: str, settings: dict[str, Any], conversion: C
     for address, value in conversion.edits:
         target = prefix + spell(address)
         if isinstance(value, list):
-            value = [_spliced(target, item) if isinstance(item, slice) else item for item in value]
+            value = [_Code(f'*{_sliced(target, item)}') if isinstance(item, slice) else item for item in value]
         lines.append(f'{target} = {_literal(value, 0, len(target) + 2)}')
     return '\n'.join(lines) + '\n'

@@ -4,28 +4,35 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mmengine.registry import TRANSFORMS
 
 from .._versions import zip_strict
-from ..config import Address, Edit, label, origin, resolve, scope_of
+from ..config import Address, Edit, dicts_in, label, origin, resolve, scope_of, short_label
+from ._declarations import any_rejects
 from ._loading import LOADER, shrink_loading
 from ._multi_scale import multi_scale
 from ._options import Options
+from ._packer import packer_twin
 from ._pipelines import MIX, MIXES, OUR_MIX, Pipeline, find_pipelines
 from ._preprocessor import Replacement
 from ._result import Conversion, Row, Table
-from ._twins import Verdict, can_reject, dicts_in, judge_step, packer_twin
+from ._twins import Verdict, judge_step
 
 FUSED = 'mmbatch.Fused'
 _HOSTS = ('mmcv', 'mmdet', 'mmyolo', 'yolo_world', 'mmbatch')
 _CONTAINERS = ('mmcv.Compose', 'mmcv.RandomApply', 'mmcv.RandomChoice', 'mmdet.MultiBranch')
 
 
+class _Judged(NamedTuple):
+    pipeline: Pipeline
+    verdicts: list[Verdict]
+
+
 def _judge(pipeline: Pipeline, options: Options) -> list[Verdict]:
     verdicts: list[Verdict] = []
-    start = 0
+    start = 0  # Of the run of twins that a step would join.
     for index, step in enumerate(pipeline.steps):
         verdict = judge_step(pipeline, index, {}, options)
         if verdict.twin and pipeline.owner not in ('', *MIXES) and step['type'] in pipeline.skipped:
@@ -33,7 +40,8 @@ def _judge(pipeline: Pipeline, options: Options) -> list[Verdict]:
         elif verdict.entry not in (None, start):
             verdict = judge_step(pipeline, index, {}, options._replace(partners='dataset'))
         verdicts.append(verdict)
-        start = start if verdict.twin else index + 1
+        if verdict.twin is None:
+            start = index + 1
     return verdicts
 
 
@@ -58,7 +66,7 @@ def _finished(twin: dict[str, Any], pipeline: Pipeline, index: int, options: Opt
             own = Pipeline((), steps, scope, after=pipeline.steps[index:])
             mixer['pre_transform'] = _fuse(own, _judge(own, options), options)
     written = pipeline.steps[index]['type']
-    if pipeline.owner in MIXES and written != twin['type'].rpartition('.')[2]:
+    if pipeline.owner in MIXES and written != short_label(twin):
         return {**twin, 'skip_key': written if isinstance(written, str) else None}
     return twin
 
@@ -66,28 +74,34 @@ def _finished(twin: dict[str, Any], pipeline: Pipeline, index: int, options: Opt
 def _branches(pipeline: Pipeline, index: int) -> Iterator[Pipeline]:
     """The lists of steps within a step that only runs them."""
     step = pipeline.steps[index]
-    if origin(resolve(TRANSFORMS, step, pipeline.scope)) not in _CONTAINERS:
+    kind = origin(resolve(TRANSFORMS, step, pipeline.scope))
+    if kind not in _CONTAINERS:
         return
-    lists = [((key,), value) for key, value in step.items() if isinstance(value, list)]
-    if label(step).endswith('RandomChoice'):
-        lists = [((*key, number), branch) for key, value in lists for number, branch in enumerate(value)]
-    around: dict[str, Any] = {
-        'before': [pipeline.wrapped, pipeline.before, pipeline.steps[:index]],
-        'after': [pipeline.steps[index + 1 :], pipeline.after],
-    }
-    for keys, steps in lists:
+    lists: dict[Address, Any] = {}
+    for key, value in step.items():
+        if isinstance(value, list) and kind == 'mmcv.RandomChoice':
+            lists.update({(key, number): branch for number, branch in enumerate(value)})
+        else:
+            lists[(key,)] = value
+    for keys, steps in lists.items():
         if isinstance(steps, list) and any(dicts_in(steps)):
-            yield Pipeline((*pipeline.address, index, *keys), steps, scope_of(step, pipeline.scope), **around)
+            yield Pipeline(
+                address=(*pipeline.address, index, *keys),
+                steps=steps,
+                scope=scope_of(step, pipeline.scope),
+                before=[pipeline.wrapped, pipeline.before, pipeline.steps[:index]],
+                after=[pipeline.steps[index + 1 :], pipeline.after],
+            )
 
 
-def _judged(pipeline: Pipeline, options: Options) -> Iterator[tuple[Pipeline, list[Verdict]]]:
+def _judged(pipeline: Pipeline, options: Options) -> Iterator[_Judged]:
     """Inner pipelines come first, as their addresses hold only until the outer one is edited."""
     verdicts = _judge(pipeline, options)
     for index, verdict in enumerate(verdicts):
         if verdict.twin is None and not options.keeps(pipeline.steps[index], pipeline.scope):
             for branch in _branches(pipeline, index):
                 yield from _judged(branch, options)
-    yield pipeline, verdicts
+    yield _Judged(pipeline, verdicts)
 
 
 def _edit(address: Address, old: Sequence[Any], new: Sequence[Any]) -> Edit:
@@ -105,23 +119,32 @@ def _edit(address: Address, old: Sequence[Any], new: Sequence[Any]) -> Edit:
 
 
 def _rows(pipeline: Pipeline, verdicts: Sequence[Verdict], new: Sequence[Any]) -> Iterator[Row]:
-    fused = [step for step in new if label(step) == FUSED]
-    number = 0
+    several_runs = sum(label(step) == FUSED for step in new) > 1
+    run = 0
     for index, (step, verdict) in enumerate(zip_strict(pipeline.steps, verdicts)):
         if verdict.twin:
-            number += index == 0 or verdicts[index - 1].twin is None
+            if index == 0 or verdicts[index - 1].twin is None:
+                run += 1
             loads = any(twin.get('partners') == 'dataset' for twin in dicts_in(verdict.twin))
-            fate = f'fused {number}' if fused[1:] else 'fused'
+            fate = f'fused {run}' if several_runs else 'fused'
             yield Row(fate, label(step), 'it loads its partners from the dataset' if loads else '')
-        elif not any(step is each for each in new):
-            packs = index == len(verdicts) - 1 and label(new[-1]) != LOADER
-            yield Row('swapped', label(step), f'for {label(new[-1])}, which skips a copy' if packs else f'for {LOADER}')
+        elif any(step is each for each in new):
+            needs_no_reason = short_label(step).startswith(('Load', 'Pack', 'Fused'))
+            yield Row('stays', label(step), '' if needs_no_reason else verdict.reason)
+        elif index == len(verdicts) - 1 and label(new[-1]) != LOADER:
+            yield Row('swapped', label(step), f'for {label(new[-1])}, which skips a copy')
         else:
-            plain = label(step).rpartition('.')[2].startswith(('Load', 'Pack', 'Fused'))
-            yield Row('stays', label(step), '' if plain else verdict.reason)
+            yield Row('swapped', label(step), f'for {LOADER}')
 
 
-def _notes(judged: Sequence[tuple[Pipeline, list[Verdict]]]) -> Iterator[str]:
+def _own_steps_before_twins(pipeline: Pipeline, verdicts: Sequence[Verdict]) -> Iterator[str]:
+    for index, step in enumerate(pipeline.steps):
+        package = origin(resolve(TRANSFORMS, step, pipeline.scope)).partition('.')[0]
+        if package not in _HOSTS and any(verdict.twin for verdict in verdicts[index + 1 :]):
+            yield label(step)
+
+
+def _notes(judged: Sequence[_Judged]) -> Iterator[str]:
     twins = [verdict.twin for _, verdicts in judged for verdict in verdicts if verdict.twin]
     if not twins:
         return
@@ -134,15 +157,9 @@ def _notes(judged: Sequence[tuple[Pipeline, list[Verdict]]]) -> Iterator[str]:
             "Mosaic and mixup take their partners from each worker's cache of recent images, so each file is decoded "
             'once. --partners dataset loads them from the whole dataset, as the original does, and is slower.'
         )
-    if any(can_reject(verdict.twin) for pipeline, verdicts in judged if pipeline.wrapped for verdict in verdicts):
+    if any(any_rejects(verdict.twin) for pipeline, verdicts in judged if pipeline.wrapped for verdict in verdicts):
         yield 'If a crop or filter leaves no object, the dataset repeats the whole Fused, and not that step alone.'
-    own = {
-        label(step): None
-        for pipeline, verdicts in judged
-        for index, step in enumerate(pipeline.steps)
-        if any(verdict.twin for verdict in verdicts[index + 1 :])
-        and origin(resolve(TRANSFORMS, step, pipeline.scope)).partition('.')[0] not in _HOSTS
-    }
+    own = dict.fromkeys(name for each in judged for name in _own_steps_before_twins(*each))
     if own:
         yield (
             f'Fused moves boxes, masks, keypoints and semantic maps. If {" or ".join(own)} adds a target under another '
@@ -152,13 +169,17 @@ def _notes(judged: Sequence[tuple[Pipeline, list[Verdict]]]) -> Iterator[str]:
 
 def _last_twins(pipeline: Pipeline, verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
     """The twins that always run right before the packer."""
-    pairs = list(zip_strict(pipeline.steps, verdicts))[-2::-1]
-    run = list(itertools.takewhile(lambda pair: pair[1].twin, pairs))[::-1]
-    return [verdict.twin for step, verdict in run if verdict.twin and step['type'] not in pipeline.skipped]
+    twins: list[dict[str, Any]] = []
+    for step, verdict in zip_strict(pipeline.steps[:-1], verdicts[:-1]):
+        if verdict.twin is None:
+            twins = []
+        elif step['type'] not in pipeline.skipped:
+            twins.append(verdict.twin)
+    return twins
 
 
 def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options: Options) -> Conversion:
-    pipelines = find_pipelines(settings)
+    pipelines = find_pipelines(settings, options)
     judged = [each for pipeline in pipelines for each in _judged(pipeline, options)]
     new = {pipeline.address: _fuse(pipeline, verdicts, options) for pipeline, verdicts in judged}
     result = Conversion(notes=[*_notes(judged), *shrink_loading(settings, pipelines, new, options)])
@@ -175,6 +196,6 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
             result.changes.append(f'MultiImageMixDataset -> {OUR_MIX}, whose skip_type_keys reach into Fused')
     if result.edits:
         result.inputs = [pipeline.address for pipeline in pipelines]
-        final = [_last_twins(*each) for each in judged if each[0] in pipelines and not any(dicts_in(each[0].after))]
-        result += multi_scale(settings, final, replacement, options)
+        final = [each for each in judged if each.pipeline in pipelines and not any(dicts_in(each.pipeline.after))]
+        result += multi_scale(settings, [_last_twins(*each) for each in final], replacement, options)
     return result

@@ -42,7 +42,8 @@ def _use_data(cfg: Config, data: dict[str, Any]) -> Conversion:
     edits = [Edit(('coco_folder',), {**settings_of(cfg).get('coco_folder', {}), **data})]
     if 'runner_type' not in cfg:
         edits.append(Edit(('runner_type',), 'mmbatch.CocoFolderRunner'))
-    apply_edits(trial := copy.deepcopy(cfg), edits)
+    trial = copy.deepcopy(cfg)
+    apply_edits(trial, edits)
     return Conversion(edits, expand_coco_folder(trial).splitlines(), inputs=[('coco_folder',)])
 
 

@@ -26,7 +26,13 @@ class FilterAnnotations(Transform):
         keep_empty: As in mmdet, True *rejects* an image that loses all its instances.
     """
 
-    twin = Twin(('mmdet.FilterAnnotations',), GEOMETRY, keeps_size=True)
+    twin = Twin(
+        ('mmdet.FilterAnnotations',),
+        GEOMETRY,
+        keeps_size=True,
+        only_moves=True,
+        rejects=lambda arguments: arguments.get('keep_empty', True),
+    )
 
     def __init__(
         self,

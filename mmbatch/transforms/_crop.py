@@ -32,7 +32,13 @@ class RandomCrop(Transform):
         bbox_clip_border: Clip boxes to the crop.
     """
 
-    twin = Twin(('mmdet.RandomCrop',), GEOMETRY, writes=('homography_matrix',))
+    twin = Twin(
+        ('mmdet.RandomCrop',),
+        GEOMETRY,
+        writes=('homography_matrix',),
+        only_moves=True,
+        rejects=lambda arguments: not arguments.get('allow_negative_crop'),
+    )
 
     def __init__(
         self,

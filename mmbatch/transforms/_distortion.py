@@ -19,7 +19,7 @@ from ..transport import send
 from ._base import Transform
 from ._context import Context
 from ._detail import ANY_SIZE, Detail
-from ._twin import Twin
+from ._twin import Data, Twin
 
 _BAND = 32_768  # Pixels. So many floats stay in the processor's cache from one pass to the next.
 _LUMA = (0.114, 0.587, 0.299)
@@ -53,7 +53,7 @@ class PhotoMetricDistortion(_Distortion):
         hue_delta: The furthest that the hue turns, in degrees.
     """
 
-    twin = Twin(('mmdet.PhotoMetricDistortion',), keeps_size=True)
+    twin = Twin(('mmdet.PhotoMetricDistortion',), keeps_size=True, gives=Data.OTHER_PIXELS)
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class PPYOLOERandomDistort(_Distortion):
         num_distort_func: How many of the four get their chance.
     """
 
-    twin = Twin(('mmyolo.PPYOLOERandomDistort',), keeps_size=True)
+    twin = Twin(('mmyolo.PPYOLOERandomDistort',), keeps_size=True, gives=Data.OTHER_PIXELS)
 
     def __init__(
         self,

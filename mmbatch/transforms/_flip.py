@@ -27,7 +27,13 @@ class RandomFlip(Transform):
         swap_seg_labels: Only None.
     """
 
-    twin = Twin(('mmdet.RandomFlip',), GEOMETRY, ('flip', 'flip_direction', 'homography_matrix'), keeps_size=True)
+    twin = Twin(
+        ('mmdet.RandomFlip',),
+        GEOMETRY,
+        ('flip', 'flip_direction', 'homography_matrix'),
+        keeps_size=True,
+        only_moves=True,
+    )
 
     def __init__(
         self,

@@ -92,7 +92,7 @@ class Resize(_Resize):
         interpolation: Only ``'bilinear'``.
     """
 
-    twin = Twin(('mmdet.Resize',), GEOMETRY, _WRITES, _OMITS)
+    twin = Twin(('mmdet.Resize',), GEOMETRY, _WRITES, _OMITS, only_moves=True)
 
     training_only = False
 
@@ -137,7 +137,7 @@ class RandomResize(_RandomResize):
         **resize_kwargs: ``keep_ratio`` and the other arguments of :class:`Resize`.
     """
 
-    twin = Twin(('mmcv.RandomResize',), GEOMETRY, _WRITES, _OMITS)
+    twin = Twin(('mmcv.RandomResize',), GEOMETRY, _WRITES, _OMITS, only_moves=True)
 
     def __init__(self, scale: Sequence[Any], ratio_range: Sequence[float] | None = None, **resize_kwargs: Any) -> None:
         super().__init__(**resize_kwargs)
@@ -166,7 +166,7 @@ class RandomChoiceResize(_RandomResize):
         **resize_kwargs: ``keep_ratio`` and the other arguments of :class:`Resize`.
     """
 
-    twin = Twin(('mmcv.RandomChoiceResize',), GEOMETRY, _WRITES, (*_OMITS, 'scale_idx'))
+    twin = Twin(('mmcv.RandomChoiceResize',), GEOMETRY, _WRITES, (*_OMITS, 'scale_idx'), only_moves=True)
 
     def __init__(self, scales: Sequence[Any], **resize_kwargs: Any) -> None:
         super().__init__(**resize_kwargs)

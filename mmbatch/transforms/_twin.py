@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from enum import Flag, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -36,6 +37,12 @@ class Twin(NamedTuple):
     omits: tuple[str, ...] = ()
     """The metainfo that the original writes, and the twin doesn't in a preprocessor."""
     keeps_size: bool = False
+    only_moves: bool = False
+    """Whether it gives an image of bytes the result that it gives one of floats, but for rounding."""
+    gives: Data = Data.NOTHING
+    """What both hand on to the next step, whatever they were given."""
+    rejects: Callable[[Mapping[str, Any]], bool] | None = None
+    """Tells from its arguments whether it drops a sample that has no object left."""
 
 
 class NoTwin(Exception):

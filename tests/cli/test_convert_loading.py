@@ -10,9 +10,8 @@ from mmengine.dataset import Compose
 from mmengine.registry import DATASETS, DefaultScope
 
 from mmbatch.cli import main
-from mmbatch.config import load_config, settings_of
+from mmbatch.config import dicts_in, load_config, settings_of
 from mmbatch.convert import Options, make_fast
-from mmbatch.convert._twins import dicts_in
 
 RTMDET = 'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py'
 YOLOX = 'mmdet::yolox/yolox_s_8xb8-300e_coco.py'

@@ -73,7 +73,7 @@ def types(pipeline):
         (coco(RESIZE, FLIP, pack=packing('scale')), ['RandomFlip'], "'scale', which its twin does not write"),
         (coco(FLIP, pack=packing('gt_bboxes')), [], "'gt_bboxes', which its twin would not update"),
         (coco(FLIP, pack=dict(type='PackReIDInputs')), [], 'does not end in PackDetInputs'),
-        (coco(dict(type='RandomCrop', crop_size=(8, 8))), ['RandomCrop'], 'the same image is drawn again'),
+        (coco(dict(type='RandomCrop', crop_size=(8, 8))), ['RandomCrop'], 'the same image is tried again'),
         (mix(RESIZE, MOSAIC, FLIP), ['Resize', 'Mosaic', 'RandomFlip'], 'If you train on a CPU'),
         (mix(NO_TWIN, MOSAIC, FLIP), ['RandomFlip'], 'its partners come from the wrapped dataset'),
         (mix(MOSAIC, NO_TWIN, HSV, dict(type='MixUp'), FLIP), ['RandomFlip'], 'comes before MixUp, which stays'),

@@ -18,8 +18,8 @@ from mmbatch import BatchPreprocessor
 from mmbatch._versions import zip_strict
 from mmbatch.cli import main
 from mmbatch.cli._runner import build_runner
+from mmbatch.config import dicts_in
 from mmbatch.config._load import find_config
-from mmbatch.convert._twins import dicts_in
 from tests.narrow import CSP, shrunk
 from tests.recorder import draw
 

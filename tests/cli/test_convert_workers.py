@@ -11,8 +11,7 @@ from mmengine.runner import Runner
 from mmbatch import packed_collate
 from mmbatch._errors import InputError
 from mmbatch._versions import zip_strict
-from mmbatch.config import build_loader, build_preprocessor
-from mmbatch.convert._twins import dicts_in
+from mmbatch.config import build_loader, build_preprocessor, dicts_in
 from tests.cli.configs import (
     CACHED,
     FLIP,

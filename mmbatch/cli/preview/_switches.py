@@ -12,20 +12,19 @@ from mmengine.registry import HOOKS
 from torch import nn
 from torch.utils.data import DataLoader
 
-from ...config import label, loader_settings, origin, resolve, settings_of
-from ...convert import SWITCHES, hooks_of, mentions
+from ...config import loader_settings, settings_of
+from ...convert import hooks_of
 from ...recipes import check_run
 
 
 def advance(cfg: Config, loader: DataLoader, preprocessor: nn.Module, epoch: int) -> DataLoader:
-    """Return the loader that a run has in ``epoch``. Raises what that run would raise before its first step."""
+    """Return the loader that a run has in ``epoch``. Raises what that run would raise before its first iteration."""
     hooks = []
-    for _, hook in hooks_of(settings_of(cfg)):
-        kind = resolve(HOOKS, hook, cfg.get('default_scope'))
-        if set(map(origin, getattr(kind, '__mro__', ()))) & set(SWITCHES):
-            hooks.append(HOOKS.build({key: value for key, value in hook.items() if key != 'priority'}))
-        elif mentions(kind, ('pipeline', 'skip_type_keys')):
-            print(f'{label(hook)} may change the pipeline during a run, but is left out here.')
+    for hook in hooks_of(settings_of(cfg)):
+        if hook.switch:
+            hooks.append(HOOKS.build({key: value for key, value in hook.config.items() if key != 'priority'}))
+        elif hook.kind is None or hook.line_that_changes_pipeline():
+            print(f'{hook.label} may change the pipeline during a run, but is left out here.')
     loop = cfg.get('train_cfg') or {}
     by_epoch = 'max_iters' not in loop
     runner: Any = SimpleNamespace(
@@ -39,7 +38,8 @@ def advance(cfg: Config, loader: DataLoader, preprocessor: nn.Module, epoch: int
     )
     runner.cfg.train_dataloader = loader_settings(cfg)  # mmyolo's hook builds a new loader from these.
     check_run(runner, by_epoch)
-    for runner.epoch in range(epoch + 1 if by_epoch else 1):
+    for current in range(epoch + 1 if by_epoch else 1):
+        runner.epoch = current
         for hook in hooks:
             hook.before_train_epoch(runner)
             runner.train_dataloader = runner.train_loop.dataloader

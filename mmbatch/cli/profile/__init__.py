@@ -82,7 +82,7 @@ def run(args: Namespace) -> None:
     torch.backends.cudnn.benchmark = bool(environment.get('cudnn_benchmark'))
     MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.
     MessageHub.get_current_instance().update_info_dict({'iter': 0, 'epoch': 0})
-    fast, remark = _converted(cfg, conversion_options(args))
+    fast, remark = _converted(cfg, conversion_options(args, None))
     titles = ['stock', *fast] if fast else ['as it is']
     seconds = args.seconds / (len(titles) + 1)
 
