@@ -19,7 +19,8 @@ def main(destination: str = 'gpu-results.json') -> int:
     files = [path for path in ROOT.glob('tests/**/test_*.py') if re.search('cuda|DEVICES', path.read_text('utf-8'))]
     os.environ.setdefault('CUBLAS_WORKSPACE_CONFIG', ':4096:8')  # deterministic=True needs it before CUDA starts.
     with tempfile.TemporaryDirectory() as scratch:
-        tests, bench = Path(scratch, 'tests.xml'), Path(scratch, 'bench.json')
+        tests = Path(scratch, 'tests.xml')
+        bench = Path(scratch, 'bench.json')
         commands = (
             ['pytest', '-q', '-m', 'cuda', '--junitxml', tests, *files],
             ['mmbatch', 'bench', 'gpu', '--json', bench],

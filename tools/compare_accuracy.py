@@ -15,10 +15,11 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 from scipy import stats
 
-from mmbatch.config import SMALL_RTMDET, load_config
+from mmbatch.config import SMALL_RTMDET, load_config, plain_copy, short_label
 from mmbatch.convert import Options, make_fast
 
-SIDE, STOCK_SIDE = 256, 640
+SIDE = 256
+STOCK_SIDE = 640
 MODELS = {
     'RTMDet': (
         'mmdet::rtmdet/rtmdet_s_8xb32-300e_coco.py',
@@ -36,12 +37,9 @@ MODELS = {
 
 
 def _scaled(value: Any) -> Any:
-    """A pipeline for images of ``SIDE``, without mmyolo's Albu step."""
-    if isinstance(value, dict):
-        return {key: _scaled(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return type(value)(_scaled(item) for item in value if not (isinstance(item, dict) and 'Albu' in item['type']))
-    return value * SIDE // STOCK_SIDE if isinstance(value, int) and abs(value) >= STOCK_SIDE // 2 else value
+    """A setting of a pipeline, for images of ``SIDE``."""
+    is_size = isinstance(value, int) and abs(value) >= STOCK_SIDE // 2
+    return value * SIDE // STOCK_SIDE if is_size else value
 
 
 def configure(model: str, data: Path, epochs: int, rate: float) -> Config:
@@ -52,7 +50,8 @@ def configure(model: str, data: Path, epochs: int, rate: float) -> Config:
         loader = cfg[f'{split}_dataloader']
         loader.update(batch_size=8, num_workers=0, persistent_workers=False, pin_memory=False)
         loader.dataset.update(data_root=str(data), ann_file=f'{split}.json', data_prefix={'img': 'images'})
-        loader.dataset.update(metainfo={'classes': classes}, pipeline=_scaled(loader.dataset.pipeline))
+        steps = [step for step in loader.dataset.pipeline if short_label(step) != 'Albu']
+        loader.dataset.update(metainfo={'classes': classes}, pipeline=plain_copy(steps, _scaled))
     for part in (cfg.model.bbox_head, cfg.model.bbox_head.get('head_module', {}), cfg.model.train_cfg.assigner):
         if 'num_classes' in part:
             part.num_classes = len(classes)
@@ -64,14 +63,16 @@ def configure(model: str, data: Path, epochs: int, rate: float) -> Config:
         {'type': 'CosineAnnealingLR', 'eta_min_ratio': 0.02, 'by_epoch': False},
     ]
     cfg.default_hooks = {'checkpoint': {'type': 'CheckpointHook', 'interval': epochs}}
-    cfg.custom_hooks, cfg.log_level = [], 'ERROR'
+    cfg.custom_hooks = []
+    cfg.log_level = 'ERROR'
     return cfg
 
 
 def train(cfg: Config, folder: Path, seed: int) -> float:
     result = folder / 'mAP.txt'
     if not result.exists():
-        cfg.work_dir, cfg.randomness = str(folder), {'seed': seed}
+        cfg.work_dir = str(folder)
+        cfg.randomness = {'seed': seed}
         runner = Runner.from_cfg(cfg)
         runner.train()
         result.write_text(str(runner.message_hub.get_scalar('val/coco/bbox_mAP').current()))
@@ -100,7 +101,8 @@ def main() -> None:
                 if path == 'fast':
                     make_fast(cfg, Options('workers'))
                 found.append(train(cfg, folder / f'{path}_{seed}', seed))
-        stock, fast = (np.array(found) for found in scores.values())
+        stock = np.array(scores['stock'])
+        fast = np.array(scores['fast'])
         low, high = stats.ttest_rel(fast, stock).confidence_interval(0.95)
         runs = ' | '.join(f'{each.mean():.3f} ({each.min():.3f} to {each.max():.3f})' for each in (stock, fast))
         rows.append(f'| {model} | {start:.3f} | {runs} | {(fast - stock).mean():+.4f} | {low:+.4f} to {high:+.4f} |')

@@ -1,4 +1,4 @@
-"""Convert every config that mmdet and mmyolo ship, and print the table in docs/migrating.md.
+"""Convert every config that mmdet and mmyolo ship, and count the results.
 
 It fails if a written config loads as anything but what ``mmbatch train --fast`` makes in memory.
 """
@@ -24,30 +24,38 @@ from mmbatch.convert import Conversion, Options, Row, convert, write_converted
 
 _NO_WORK = re.compile(r'(^|\.)(Load|Pack|the wrapped dataset)')
 PACKAGES = ('mmdet', 'mmyolo')
-CONVERTED, REFUSED, NO_TRAINING = 'converted', 'refused', 'refused, and not a detection config'
+CONVERTED = 'converted'
+REFUSED = 'refused'
+NO_TRAINING = 'refused, and not a detection config'
 
 
 def _unreadable(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    if missing := re.search(r'Failed to import (\w+)|is a config of (\w+)', str(error)):
-        return f'it needs {missing[1] or missing[2]}, which is not installed'
-    return 'it inherits from a file that is not shipped' if isinstance(error, FileNotFoundError) else repr(error)
+    if isinstance(error, FileNotFoundError):
+        return 'it inherits from a file that is not shipped'
+    missing = error if isinstance(error, ModuleNotFoundError) else error.__context__
+    if isinstance(missing, ModuleNotFoundError):
+        return f'it needs {missing.name}, which is not installed'
+    return repr(error)
 
 
 def _extent(conversion: Conversion) -> tuple[str, list[Row]]:
     """How far a config was converted, and its steps other than those that load and pack."""
     rows = [row for table in conversion.tables for row in table.rows if not _NO_WORK.search(row.step)]
-    edited = {
-        edit.address[-1] if 'data_preprocessor' not in edit.address else 'preprocessor' for edit in conversion.edits
-    }
-    parts = [name for name, key in (('collate', 'collate_fn'), ('preprocessor', 'preprocessor')) if key in edited]
-    if replaced := sum(row.replaced for row in rows):
-        share = replaced / len(rows)
-        parts.append(
-            'every step' if share == 1 else 'half of the steps or more' if share >= 0.5 else 'under half of the steps'
-        )
-    return (f'{", ".join(parts[:-1])} and {parts[-1]}' if parts[1:] else f'only {parts[0]}'), rows
+    training = [edit.address for edit in conversion.edits if edit.address[0] != 'val_dataloader']
+    parts = []
+    if any('collate_fn' in address for address in training):
+        parts.append('collate')
+    if any('data_preprocessor' in address for address in training):
+        parts.append('preprocessor')
+    replaced = sum(row.replaced for row in rows)
+    if replaced and replaced == len(rows):
+        parts.append('every step')
+    elif replaced:
+        parts.append('half of the steps or more' if 2 * replaced >= len(rows) else 'under half of the steps')
+    *others, last = parts or ['other parts']
+    return f'{", ".join(others)} and {last}' if others else f'only {last}', rows
 
 
 def survey(path: Path, output: Path, options: Options) -> tuple[str, str, list[Row]]:
@@ -67,6 +75,20 @@ def survey(path: Path, output: Path, options: Options) -> tuple[str, str, list[R
     return CONVERTED, *_extent(conversion)
 
 
+def _print_totals(counts: dict[tuple[str, str], Counter[str]], packages: list[str], rows: list[Row]) -> None:
+    sums = {result: sum(count.values()) for result, count in counts.items()}
+    print(f'| Result | How far, or why not | {" | ".join(packages)} |')
+    print('|---|---|' + '--:|' * len(packages))
+    for result in sorted(counts, key=lambda result: (result[0], -sums[result], result[1])):
+        cells = [*result, *(str(counts[result][name]) for name in packages)]
+        print(f'| {" | ".join(cells)} |')
+    converted = sum(count for (fate, _), count in sums.items() if fate == CONVERTED)
+    refused = sum(count for (fate, _), count in sums.items() if fate == REFUSED)
+    print(f'\n{converted} of {converted + refused} detection configs convert, of {sum(sums.values())} files.')
+    replaced = sum(row.replaced for row in rows)
+    print(f'Twins replace {replaced} of their {len(rows)} steps, not counting those that load and pack.')
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--match', default='*.py', help='only the files that match this pattern, as in "yolox/*.py"')
@@ -74,35 +96,22 @@ def main() -> None:
     parser.add_argument('--to', choices=['workers', 'device', 'bare'], default='workers', help='bare: without the flag')
     args = parser.parse_args()
 
-    roots = {name: Path(spec.origin).parent / '.mim' / 'configs' for name in PACKAGES if (spec := find_spec(name))}
+    options = Options(None if args.to == 'bare' else args.to)
+    roots = {name: Path(find_spec(name).origin).parent / '.mim' / 'configs' for name in PACKAGES if find_spec(name)}
     files = [(name, path) for name, root in roots.items() for path in sorted(root.rglob(args.match))]
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    options, steps, staying = Options(None if args.to == 'bare' else args.to), Counter(), Counter()
+    all_rows: list[Row] = []
+    staying: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder:
         for name, path in track(files, 'converting', console=Console(stderr=True)):
-            *result, rows = survey(path, Path(folder, 'converted.py'), options)
-            counts[tuple(result)][name] += 1
-            steps.update(row.replaced for row in rows)
+            fate, reason, rows = survey(path, Path(folder, 'converted.py'), options)
+            counts[fate, reason][name] += 1
+            all_rows += rows
             staying.update({row.step.rpartition('.')[2] for row in rows if not row.replaced})
             if args.list:
-                print(
-                    f'{name}::{path.relative_to(roots[name])}',
-                    *result,
-                    f'{sum(row.replaced for row in rows)}/{len(rows)}',
-                    sep='\t',
-                    flush=True,
-                )
-
-    print(f'| Result | How far, or why not | {" | ".join(roots)} |\n|---|---|{"--:|" * len(roots)}')
-    for result in sorted(counts, key=lambda result: (result[0], -counts[result].total(), result[1])):
-        print('|', ' | '.join([*result, *(str(counts[result][name]) for name in roots)]), '|')
-    totals = Counter()
-    for (result, _), count in counts.items():
-        totals[result] += count.total()
-    detection = totals[CONVERTED] + totals[REFUSED]
-    share = totals[CONVERTED] / max(detection, 1)
-    print(f'\n{totals[CONVERTED]} of {detection} detection configs convert ({share:.1%}), of {len(files)} files.')
-    print(f'Twins replace {steps[True]} of their {steps.total()} steps, not counting those that load and pack.')
+                share = f'{sum(row.replaced for row in rows)}/{len(rows)}'
+                print(f'{name}::{path.relative_to(roots[name])}', fate, reason, share, sep='\t', flush=True)
+    _print_totals(counts, list(roots), all_rows)
     if staying:
         print('Stay most often, by configs:', ', '.join(f'{name} {count}' for name, count in staying.most_common(12)))
 

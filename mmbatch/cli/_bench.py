@@ -22,7 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    if unknown := set(args.suites) - set(SUITES):
+    unknown = set(args.suites) - set(SUITES)
+    if unknown:
         raise InputError(f'there is no suite {min(unknown)}. Choose from {", ".join(SUITES)}.')
     if sys.platform != 'linux':
         raise InputError('this needs Linux, as it forks and reads /proc. mmbatch profile times your config anywhere.')

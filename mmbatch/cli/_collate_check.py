@@ -9,8 +9,10 @@ from torch import nn
 from .._errors import InputError
 
 _FLAT = ('flat_collate', 'yolov5_collate', 'yolow_collate')
-_STACKED, _LISTED = "dict(type='flat_collate')", "dict(type='flat_collate', use_ms_training=True)"
-_SAMPLES, _PACKED = "dict(type='pseudo_collate')", "dict(type='packed_collate')"
+_STACKED = "dict(type='flat_collate')"
+_LISTED = "dict(type='flat_collate', use_ms_training=True)"
+_SAMPLES = "dict(type='pseudo_collate')"
+_PACKED = "dict(type='packed_collate')"
 
 # What the hosts' preprocessors take in training. In evaluation all of them take samples.
 _TAKES = {
@@ -28,7 +30,8 @@ def _collate_name(loader: dict, line: str) -> str:
     name = collate['type']
     if not isinstance(name, str):
         return getattr(name, '__name__', repr(name))
-    if isinstance(dataset := loader['dataset'].get('type'), str):
+    dataset = loader['dataset'].get('type')
+    if isinstance(dataset, str):
         # A project registers its collate functions when its datasets are imported.
         with DATASETS.switch_scope_and_registry(loader['dataset'].get('_scope_')) as registry:
             registry.get(dataset)
@@ -40,7 +43,8 @@ def _collate_name(loader: dict, line: str) -> str:
 
 def check_collate(cfg: Config, model: nn.Module, split: str) -> None:
     """Raise an error that names the config line to change. Collates and preprocessors of a user's own pass."""
-    loader, line = cfg.get(f'{split}_dataloader'), f'{split}_dataloader.collate_fn'
+    loader = cfg.get(f'{split}_dataloader')
+    line = f'{split}_dataloader.collate_fn'
     if loader is None:
         return
     name = _collate_name(loader, line)

@@ -1,4 +1,4 @@
-"""``mmbatch demo``: draw a data set, train a narrow RTMDet on it, and show what it finds."""
+"""``mmbatch demo``: make a data set, train a narrow RTMDet on it, and show what it finds."""
 
 from __future__ import annotations
 
@@ -43,11 +43,11 @@ def _positive(text: str) -> int:
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/demo'), help='default: %(default)s')
     parser.add_argument('--epochs', type=_positive, default=12, help='default: %(default)s')
-    parser.add_argument('--images', type=_positive, default=400, help='training images to draw (default: %(default)s)')
+    parser.add_argument('--images', type=_positive, default=400, help='training images to make (default: %(default)s)')
     add_options_argument(parser)
 
 
-def _draw_detections(sample: Any) -> np.ndarray:
+def _render_detections(sample: Any) -> np.ndarray:
     from mmcv import imread
 
     image = cv2.resize(imread(sample.img_path), None, fx=_ZOOM, fy=_ZOOM)
@@ -55,7 +55,8 @@ def _draw_detections(sample: Any) -> np.ndarray:
     for box, label, score in zip_strict(found.bboxes, found.labels.tolist(), found.scores.tolist()):
         x1, y1, x2, y2 = (box * _ZOOM).round().int().tolist()
         cv2.rectangle(image, (x1, y1), (x2, y2), _COLOURS[label])
-        text, origin = f'{CLASSES[label]} {score:.2f}', (x1, max(y1 - 3, 10))
+        text = f'{CLASSES[label]} {score:.2f}'
+        origin = (x1, max(y1 - 3, 10))
         cv2.putText(image, text, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.4, _COLOURS[label], lineType=cv2.LINE_AA)
     return cv2.copyMakeBorder(image, 2, 2, 2, 2, cv2.BORDER_CONSTANT, value=(255, 255, 255))
 
@@ -65,7 +66,7 @@ def _save_sheet(runner: Runner, path: Path) -> None:
     rows, columns = _SHEET
     loader = runner.val_dataloader
     batch = loader.collate_fn([loader.dataset[index] for index in range(rows * columns)])
-    cells = [_draw_detections(sample) for sample in runner.model.eval().val_step(batch)]
+    cells = [_render_detections(sample) for sample in runner.model.eval().val_step(batch)]
     sheet = np.vstack([np.hstack(cells[row * columns : (row + 1) * columns]) for row in range(rows)])
     cv2.imencode('.png', sheet)[1].tofile(path)
 
@@ -86,7 +87,7 @@ def run(args: Namespace) -> None:
     make_fast(cfg, Options('workers'))
     runner = build_runner(cfg, ['train', 'val'])
     runner.register_hook(_Progress())
-    print(f'Training a narrow RTMDet on {args.images} images of shapes, drawn in {data}', flush=True)
+    print(f'Training a narrow RTMDet on {args.images} images of shapes, which are in {data}', flush=True)
     with warnings.catch_warnings():
         warnings.filterwarnings('ignore', module='mmdet|torch')  # deprecations inside the hosts
         runner.train()
@@ -95,6 +96,7 @@ def run(args: Namespace) -> None:
 
     # mmdet reports no figures for a model that detects nothing.
     scores = {key: history.current() for key, history in runner.message_hub.log_scalars.items()}
-    mean, at_50 = (scores.get(f'val/coco/bbox_{name}', 0.0) for name in ('mAP', 'mAP_50'))
+    mean = scores.get('val/coco/bbox_mAP', 0.0)
+    at_50 = scores.get('val/coco/bbox_mAP_50', 0.0)
     print(f'\nOn {len(runner.val_dataloader.dataset)} unseen images: mAP50 {at_50:.3f}, mAP {mean:.3f}')
     print(f'Detections: {picture}')

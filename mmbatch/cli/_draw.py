@@ -24,6 +24,6 @@ def run(args: Namespace) -> None:
     if args.folder.exists() and any(args.folder.iterdir()):
         raise InputError(f'{args.folder} is not empty. Name a new folder, so that nothing is overwritten.')
     shapes = max(args.size**2 // _PIXELS_FOR_A_SHAPE, 1)
-    for seed, split in enumerate(['train', 'val'], start=2):  # The demo draws with 0 and 1.
+    for seed, split in enumerate(['train', 'val'], start=2):  # The demo has the seeds 0 and 1.
         path = write_shapes(args.folder, split, args.images, seed, size=(args.size,) * 2, objects=(shapes, shapes))
         print(f'{path}: {args.images} scenes of {args.size}x{args.size}, with {shapes} shapes each')

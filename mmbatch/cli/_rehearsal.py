@@ -2,30 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import random
-from collections.abc import Iterator
-
-import numpy as np
 import torch
 from mmengine.runner import Runner
 
 from .._errors import InputError
-
-
-@contextlib.contextmanager
-def _same_random_numbers() -> Iterator[None]:
-    """A seeded run must not depend on what was tried before it."""
-    python, numpy = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        yield
-    random.setstate(python)
-    np.random.set_state(numpy)
+from ._objects_check import same_random_numbers
 
 
 @torch.no_grad()
 def _validate_one_image(runner: Runner) -> None:
-    loader, evaluator = runner.val_dataloader, runner.build_evaluator(runner.cfg.val_evaluator)
+    loader = runner.val_dataloader
+    evaluator = runner.build_evaluator(runner.cfg.val_evaluator)
     evaluator.dataset_meta = loader.dataset.metainfo
     try:
         batch = loader.collate_fn([loader.dataset[0]])
@@ -46,7 +33,7 @@ def rehearse(runner: Runner) -> None:
 
     training_set = runner.train_dataloader.dataset
     validation_set = runner.val_dataloader.dataset if runner.cfg.get('val_dataloader') else None
-    with _same_random_numbers():
+    with same_random_numbers():
         check_labels(runner.cfg, training_set)
         if isinstance(validation_set, CocoFolderDataset):
             _validate_one_image(runner)

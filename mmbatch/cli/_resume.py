@@ -28,25 +28,38 @@ def _saved_at(path: Path) -> str:
     return CheckpointLoader.load_checkpoint(str(path), 'cpu').get('meta', {}).get('time', '')
 
 
+def _numbered_checkpoints(folder: Path, template: str | None) -> list[Path]:
+    """Those whose name holds an epoch or an iteration, the highest first."""
+    pattern = r'(?:epoch|iter)_(\d+)\.pth'
+    if template:
+        pattern = r'(\d+)'.join(re.escape(part) for part in re.split(r'\{.*?\}', template))
+    numbers = {}
+    for path in folder.glob('*'):
+        match = re.fullmatch(pattern, path.name)
+        if match:
+            numbers[path] = int(match[1])
+    return sorted(numbers, key=numbers.__getitem__, reverse=True)
+
+
 def newest_checkpoint(cfg: Config) -> str | None:
     """The newest whole checkpoint in the run's folder, wherever that folder was when it was written."""
-    hook, work_dir = (cfg.get('default_hooks') or {}).get('checkpoint') or {}, Path(cfg.work_dir)
+    hook = (cfg.get('default_hooks') or {}).get('checkpoint') or {}
+    work_dir = Path(cfg.work_dir)
     pointer = work_dir / 'last_checkpoint'
     last = pointer.read_text(errors='replace').strip('\0 \r\n') if pointer.is_file() else ''
     if '://' in last:
         return last
-    folder = Path(hook['out_dir'], work_dir.name) if hook.get('out_dir') not in (None, cfg.work_dir) else work_dir
-    name = re.sub(r'\\\{.*?\\\}', r'(\\d+)', re.escape(hook.get('filename_tmpl') or '')) or r'(?:epoch|iter)_(\d+)\.pth'
-    steps = {path: int(match[1]) for path in folder.glob('*') if (match := re.fullmatch(name, path.name))}
-    named = folder / Path(last).name
-    if not (named.is_file() and _is_whole(named)):
-        named = folder
-    for path in sorted(steps, key=steps.__getitem__, reverse=True):
+    folder = work_dir if hook.get('out_dir') in (None, cfg.work_dir) else Path(hook['out_dir'], work_dir.name)
+    numbered = _numbered_checkpoints(folder, hook.get('filename_tmpl'))
+    candidate = folder / Path(last).name
+    named = candidate if candidate.is_file() and _is_whole(candidate) else None
+    for path in numbered:
         if path == named:
             break
         # Beyond the one that is named lies either its successor, or what is left of an earlier and longer run.
-        if _is_whole(path) and (named == folder or _saved_at(path) >= _saved_at(named)):
+        if _is_whole(path) and (named is None or _saved_at(path) >= _saved_at(named)):
             return str(path)
-    if named != folder:
+    if named is not None:
         return str(named)
-    return last if not steps and Path(last).is_file() and _is_whole(Path(last)) else None
+    is_elsewhere = not numbered and Path(last).is_file() and _is_whole(Path(last))
+    return last if is_elsewhere else None

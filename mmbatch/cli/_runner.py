@@ -42,7 +42,8 @@ def build_runner(cfg: Config, splits: Sequence[str]) -> Runner:
             raise InputError(f'{cfg.filename} sets no {key}.')
     for split in splits:
         # A base from a package adds _scope_, which the Runner hands to the collate, and yolov5_collate refuses.
-        if isinstance(collate := (cfg.get(f'{split}_dataloader') or {}).get('collate_fn'), dict):
+        collate = (cfg.get(f'{split}_dataloader') or {}).get('collate_fn')
+        if isinstance(collate, dict):
             collate.pop('_scope_', None)
     prepare_cpu_ranks(cfg)
     runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)

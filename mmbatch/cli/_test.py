@@ -9,7 +9,7 @@ from typing import Any
 from mmengine.config import Config
 
 from .._errors import InputError
-from ..config import label
+from ..config import dicts_in, label
 from ._runner import add_runner_arguments, build_runner, configure
 
 
@@ -25,14 +25,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _fixed_sizes(value: Any) -> list[str]:
     """The steps within ``value`` that resize an image to a size of their own."""
-    if isinstance(value, dict) and (value.get('scale') or value.get('scales')):
-        return [label(value)]
-    items = value.values() if isinstance(value, dict) else value if isinstance(value, (list, tuple)) else ()
-    return [name for item in items for name in _fixed_sizes(item)]
+    return [label(step) for step in dicts_in(value) if step.get('scale') or step.get('scales')]
 
 
 def _check_tiled_tta(cfg: Config) -> None:
-    if (steps := _fixed_sizes(cfg.tta_pipeline)) and not _fixed_sizes(cfg.test_dataloader):
+    steps = _fixed_sizes(cfg.tta_pipeline)
+    if steps and not _fixed_sizes(cfg.test_dataloader):
         raise InputError(
             f'--tta would shrink each scene before it is tiled: tta_pipeline has a {steps[0]} to a fixed size. Give '
             'the config a tta_pipeline without Pad, that only flips or resizes by scale_factor, as tiled_shapes has.'
@@ -63,10 +61,12 @@ def run(args: Namespace) -> None:
     if args.out and not args.out.endswith(('.pkl', '.pickle')):
         raise InputError(f'--out writes a pickle, so {args.out} must end in .pkl.')
     cfg = configure(args, args.checkpoint)
-    if (saved := Path(cfg.work_dir, Path(cfg.filename).name)).exists():
+    saved = Path(cfg.work_dir, Path(cfg.filename).name)
+    if saved.exists():
         # The Runner saves its config under that name, and would replace the one that training saved.
         object.__setattr__(cfg, '_filename', str(saved.with_name(f'{saved.stem}_test{saved.suffix}')))
-    cfg.load_from, cfg.resume = args.checkpoint, False
+    cfg.load_from = args.checkpoint
+    cfg.resume = False
     if args.tta:
         _use_tta(cfg)
     if args.show or args.show_dir:

@@ -6,12 +6,31 @@ from argparse import ArgumentParser, Namespace
 
 from mmengine.config import Config
 from mmengine.device import get_device
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
 
 from .._errors import InputError
 from ._convert import add_fast_arguments, convert_if_fast
+from ._objects_check import check_objects
 from ._rehearsal import rehearse
 from ._resume import newest_checkpoint
 from ._runner import add_runner_arguments, build_runner, configure
+
+
+class _LastWords(Hook):
+    """Logs right before the first iteration, and so after the config, the hooks and the weights, which fill pages."""
+
+    priority = 'LOWEST'
+
+    def __init__(self, report: str | None, warning: str | None) -> None:
+        self._report = report
+        self._warning = warning
+
+    def before_train(self, runner: Runner) -> None:
+        if self._report:
+            runner.logger.info(f'Converted by --fast:\n{self._report}')
+        if self._warning:
+            runner.logger.warning(self._warning)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,22 +61,31 @@ def _apply_flags(cfg: Config, args: Namespace) -> None:
                 'auto_scale_lr = dict(base_batch_size=N) to the config.'
             )
         cfg.auto_scale_lr.enable = True
-    if args.resume not in (None, 'auto'):
-        cfg.resume, cfg.load_from = True, args.resume
-    elif args.resume or (cfg.get('resume') and not cfg.get('load_from')):
-        # With nothing to resume, as on the first start of a job that is restarted on failure, load_from still holds.
-        if checkpoint := newest_checkpoint(cfg):
-            cfg.resume, cfg.load_from = True, checkpoint
-        elif not cfg.get('load_from'):
-            cfg.resume = False
+
+
+def _apply_resume(cfg: Config, asked: str | None) -> None:
+    if asked in (None, 'auto'):
+        config_asks = cfg.get('resume') and not cfg.get('load_from')
+        if not asked and not config_asks:
+            return
+        checkpoint = newest_checkpoint(cfg)
+    else:
+        checkpoint = asked
+    # With nothing to resume, as on the first start of a job that is restarted on failure, load_from still holds.
+    if checkpoint:
+        cfg.resume = True
+        cfg.load_from = checkpoint
+    elif not cfg.get('load_from'):
+        cfg.resume = False
 
 
 def run(args: Namespace) -> None:
     cfg = configure(args)
     _apply_flags(cfg, args)
+    _apply_resume(cfg, args.resume)
     report = convert_if_fast(cfg, args)
     runner = build_runner(cfg, ['train', 'val'])
-    if report:
-        runner.logger.info(f'Converted by --fast:\n{report}')
     rehearse(runner)
+    warning = check_objects(runner.train_dataloader.dataset)
+    runner.register_hook(_LastWords(report, warning))
     runner.train()

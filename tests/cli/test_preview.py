@@ -11,7 +11,7 @@ from mmengine.structures import InstanceData
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.cli import main
 from mmbatch.cli.preview._cells import read_cells
-from mmbatch.cli.preview._sheet import draw_sheet
+from mmbatch.cli.preview._sheet import render_sheet
 from mmbatch.config._load import load_config
 from tests.helpers import NORMALISE, box_masks, make_item, step
 from tests.recorder import LOAD, PACK, draw, recording_config
@@ -49,7 +49,7 @@ def test_a_stock_preprocessor_and_names_that_look_like_formulas(tmp_path):
     (cell,) = read_cells(data, preprocessor, [r'$\nonsense_$'])
     np.testing.assert_allclose(cell.picture[16, 12], [0, 0, 1], atol=1e-5)
     np.testing.assert_allclose(cell.ignored, [[[12, 6], [12, 14], [8, 14], [8, 6]]], atol=1e-5)
-    figure = draw_sheet([cell])
+    figure = render_sheet([cell])
     figure.savefig(tmp_path / 'sheet.png')
     assert [text.get_text() for text in figure.axes[0].texts] == [r'$\nonsense_$']
 
@@ -90,7 +90,7 @@ def test_after_a_switch_it_shows_what_the_model_then_gets(hook, flags, tmp_path,
     cfg.dump(tmp_path / 'mine.py')
     sizes = []
     monkeypatch.setattr(
-        'mmbatch.cli.preview.draw_sheet', lambda cells: sizes.append(cells[0].picture.shape[:2]) or mock.Mock()
+        'mmbatch.cli.preview.render_sheet', lambda cells: sizes.append(cells[0].picture.shape[:2]) or mock.Mock()
     )
     for epoch in '012':
         assert main(['preview', str(tmp_path / 'mine.py'), '--epoch', epoch, *flags]) == 0

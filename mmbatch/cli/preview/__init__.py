@@ -16,8 +16,9 @@ from ..._errors import InputError
 from ...config import build_loader, build_preprocessor
 from .._arguments import add_config_arguments, read_config
 from .._convert import add_fast_arguments, convert_if_fast
+from .._objects_check import check_objects
 from ._cells import Cell, read_cells
-from ._sheet import draw_sheet
+from ._sheet import render_sheet
 from ._switches import advance
 
 __all__: list[str] = []
@@ -38,10 +39,14 @@ def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
     """The images of one epoch, made in this process."""
     from ...datasets import check_labels
 
-    loader, preprocessor = build_loader(cfg, seed), build_preprocessor(cfg)
+    loader = build_loader(cfg, seed)
+    preprocessor = build_preprocessor(cfg)
     check_labels(cfg, loader.dataset)
     set_random_seed(seed)
     loader = advance(cfg, loader, preprocessor, epoch)
+    warning = check_objects(loader.dataset)
+    if warning:
+        print(f'Warning: {warning}')
     classes = getattr(loader.dataset, 'metainfo', {}).get('classes') or ()
     hub = MessageHub.get_current_instance()
     for iteration, indices in enumerate(loader.batch_sampler or (), epoch * len(loader)):
@@ -65,5 +70,5 @@ def run(args: Namespace) -> None:
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         cells = list(itertools.islice(_cells(cfg, args.epoch, args.seed), args.images))
     output.parent.mkdir(parents=True, exist_ok=True)
-    draw_sheet(cells).savefig(output)
+    render_sheet(cells).savefig(output)
     print(f'{len(cells)} images: {output}')

@@ -34,7 +34,8 @@ class Cell:
 
 
 def read_cells(data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequence[str]) -> Iterator[Cell]:
-    inputs, samples = data['inputs'], data['data_samples']
+    inputs = data['inputs']
+    samples = data['data_samples']
     if not isinstance(inputs, Tensor) or inputs.ndim != 4 or samples is None:
         raise InputError(f'{type(preprocessor).__name__} gives no plain batch of images with targets to show.')
     size = inputs.shape[2], inputs.shape[3]
@@ -56,7 +57,7 @@ def read_cells(data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequen
             regions=_regions(sample, size),
             classes=None if semantic is None else _on_canvas(as_array(semantic.sem_seg)[0], sample, size, 255),
             boxes=_corners(truth),
-            labels=[str(names[n] if 0 <= n < len(names) else n) for n in as_array(truth.get('labels', [])).tolist()],
+            labels=_labels(truth, names),
             ignored=_corners(sample.get('ignored_instances', {})),
             keypoints=_keypoints(truth),
         )
@@ -65,8 +66,12 @@ def read_cells(data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequen
 def _picture(image: Tensor, preprocessor: nn.Module) -> np.ndarray:
     """Undo the normalisation and the channel swap, taking images to be loaded as BGR."""
     pixels = (image.float() * getattr(preprocessor, 'std', 1) + getattr(preprocessor, 'mean', 0)).numpy()
-    swapped = getattr(preprocessor, '_channel_conversion', False)
-    order = [0, 0, 0] if len(pixels) < 3 else [0, 1, 2] if swapped else [2, 1, 0]
+    if len(pixels) < 3:
+        order = [0, 0, 0]
+    elif getattr(preprocessor, '_channel_conversion', False):
+        order = [0, 1, 2]
+    else:
+        order = [2, 1, 0]
     brightest = float(pixels.max())
     white = 1 if brightest <= 1 else max(brightest, 255)
     return (pixels[order].transpose(1, 2, 0) / white).clip(0, 1)
@@ -102,6 +107,12 @@ def _regions(sample: Any, size: Size) -> np.ndarray:
     for row in np.argsort(-masks.sum(axis=(1, 2))):  # Small objects on top.
         regions[masks[row]] = row
     return _on_canvas(regions, sample, size, -1)
+
+
+def _labels(truth: Any, names: Sequence[str]) -> list[str]:
+    """A label that has no name shows as its number."""
+    labels = as_array(truth.get('labels', [])).tolist()
+    return [str(names[label] if 0 <= label < len(names) else label) for label in labels]
 
 
 def _corners(group: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Draw cells on a sheet. Axes count pixel edges, as boxes do."""
+"""Render cells on a sheet. Axes count pixel edges, as boxes do."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _painted(cell: Cell) -> np.ndarray:
     return picture
 
 
-def _draw(axes: Axes, cell: Cell) -> None:
+def _render(axes: Axes, cell: Cell) -> None:
     height, width = cell.picture.shape[:2]
     colours = _colours(np.arange(len(cell.boxes)))
     axes.imshow(_painted(cell), extent=(0, width, height, 0))
@@ -53,7 +53,7 @@ def _draw(axes: Axes, cell: Cell) -> None:
     axes.set_title('\n'.join([heading, *textwrap.wrap(cell.prompts, 64, max_lines=2)]), size=7)
 
 
-def draw_sheet(cells: Sequence[Cell]) -> Figure:
+def render_sheet(cells: Sequence[Cell]) -> Figure:
     columns = min(_COLUMNS, len(cells))
     rows = math.ceil(len(cells) / columns)
     tallest = min(max(cell.picture.shape[0] / cell.picture.shape[1] for cell in cells), 1.5)
@@ -62,5 +62,5 @@ def draw_sheet(cells: Sequence[Cell]) -> Figure:
         for index, cell in enumerate(cells, 1):
             axes = figure.add_subplot(rows, columns, index)
             axes.set_axis_off()
-            _draw(axes, cell)
+            _render(axes, cell)
     return figure
