@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from ..registry import TRANSFORMS
-from ..structures import CroppedMasks
-from ._run_lengths import decode_runs, run_lengths
+from ..structures import CroppedMasks, Size
+from ._run_lengths import decode_runs, run_lengths, run_lengths_of_all
 
 _LOADERS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
 
@@ -67,19 +67,29 @@ class LoadAnnotations:
         from mmdet.structures.mask import BitmapMasks
         from pycocotools import mask as coco
 
-        height, width = size = tuple(results['ori_shape'])
+        height, width = results['ori_shape']
+        size = height, width
+        masks = self._stock._process_masks(results)
+        polygons = [mask for mask in masks if isinstance(mask, list)]
+        codes = [coco.merge(coco.frPyObjects(rings, height, width)) for rings in polygons]
+        of_polygons = iter(run_lengths_of_all([code['counts'] for code in codes]))
         patches = []
-        for mask in self._stock._process_masks(results):
-            code = coco.merge(coco.frPyObjects(mask, height, width)) if isinstance(mask, list) else mask
-            runs = run_lengths(code['counts'])
-            if tuple(code['size']) != size or runs.min(initial=0) < 0 or runs.sum() > height * width:
-                raise ValueError(
-                    f'{results.get("img_path")} is {size} (height, width), but has a run-length mask of '
-                    f'{code["size"]} that counts {runs.sum()} pixels. Export the masks at the size of their image.'
-                )
+        for mask in masks:
+            runs = next(of_polygons) if isinstance(mask, list) else _checked_runs(mask, size, results.get('img_path'))
             patches.append(decode_runs(runs, height))
-        return CroppedMasks(patches, (height, width), np.dtype(np.uint8), BitmapMasks, lazy=True).restore()
+        return CroppedMasks(patches, size, np.dtype(np.uint8), BitmapMasks, lazy=True).restore()
 
     def __repr__(self) -> str:
         arguments = ', '.join(f'{name}={value!r}' for name, value in self._arguments.items())
         return f'LoadAnnotations({arguments})'
+
+
+def _checked_runs(code: dict[str, Any], size: Size, path: str | None) -> np.ndarray:
+    height, width = size
+    runs = run_lengths(code['counts'])
+    if tuple(code['size']) != size or runs.min(initial=0) < 0 or runs.sum() > height * width:
+        raise ValueError(
+            f'{path} is {size} (height, width), but has a run-length mask of {code["size"]} that counts {runs.sum()} '
+            'pixels. Export the masks at the size of their image.'
+        )
+    return runs

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 
+from .._versions import pairwise
 from ..structures import EMPTY_PATCH, Patch, Size
 
 _ZERO = 48  # The character for the digit 0.
@@ -17,24 +19,32 @@ def run_lengths(counts: str | bytes | list[int]) -> np.ndarray:
     """Return the lengths of a code's runs, which go down the columns and start with background."""
     if not isinstance(counts, (str, bytes)):
         return np.array(counts, np.int64)
+    (runs,) = run_lengths_of_all([counts.encode() if isinstance(counts, str) else counts])
+    return runs
+
+
+def run_lengths_of_all(texts: Sequence[bytes]) -> list[np.ndarray]:
+    """Read several compressed codes at once, which takes hardly longer than one. None may be cut off in a number."""
     # Each character holds five bits of a signed number, lowest first, and a sixth that says whether more follow.
-    text = counts.encode() if isinstance(counts, str) else counts
-    digits = np.subtract(np.frombuffer(text, np.uint8), _ZERO, dtype=np.int64)
+    digits = np.subtract(np.frombuffer(b''.join(texts), np.uint8), _ZERO, dtype=np.int64)
     (lasts,) = (digits < 32).nonzero()
     highest = digits[lasts]
-    runs = highest - 2 * (highest & 16)
-    # Few numbers have several characters, and hardly any more than three.
+    numbers = highest - 2 * (highest & 16)
+    # Go back through the lower digits of the few numbers that have any.
     (longer,) = ((digits[lasts - 1] >= 32) & (lasts > 0)).nonzero()
     places = lasts[longer] - 1
     while len(longer):
-        runs[longer] = runs[longer] * 32 + (digits[places] - 32)
+        numbers[longer] = numbers[longer] * 32 + (digits[places] - 32)
         more = (digits[places - 1] >= 32) & (places > 0)
         longer = longer[more]
         places = places[more] - 1
-    # From the fourth on, a number is the difference from the last run of the same colour.
-    runs[1::2] = runs[1::2].cumsum()
-    runs[2::2] = runs[2::2].cumsum()
-    return runs
+
+    stops = lasts.searchsorted(list(itertools.accumulate(map(len, texts)))).tolist()
+    codes = [numbers[start:stop] for start, stop in pairwise([0, *stops])]
+    for runs in codes:  # From the fourth on, a number is the difference from the last run of the same colour.
+        runs[1::2] = runs[1::2].cumsum()
+        runs[2::2] = runs[2::2].cumsum()
+    return codes
 
 
 def decode_runs(runs: np.ndarray, height: int) -> Patch:
