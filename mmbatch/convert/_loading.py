@@ -15,6 +15,7 @@ from ._options import Options
 from ._pipelines import Pipeline
 
 LOADER = 'mmbatch.LoadShrunkImage'
+POLYGON_MASKS = 'mmbatch.Polygon2Mask'
 _ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
 
 
@@ -93,6 +94,25 @@ def _load_bytes(steps: list[Any], scope: str | None, options: Options) -> bool:
     return True
 
 
+def _loads_bitmaps(targets: dict[str, Any]) -> bool:
+    return bool(targets.get('with_mask') and targets.get('poly2mask', targets['type'] == _ANNOTATIONS[0]))
+
+
+def _our_annotations(targets: dict[str, Any]) -> dict[str, Any]:
+    ours = {**targets, 'type': 'mmbatch.LoadAnnotations'}
+    if targets['type'] != _ANNOTATIONS[0]:
+        ours['loader'] = targets['type']
+    return ours
+
+
+def swap_polygon_masks(steps: list[Any], pipeline: Pipeline, options: Options) -> None:
+    """Put mmbatch's ``Polygon2Mask`` in the place of mmyolo's among ``steps``, the new ones of ``pipeline``."""
+    for index, step in enumerate(steps):
+        config = _plain(step, pipeline.scope, ['mmyolo.Polygon2Mask'], options)
+        if config and not config.pop('coco_style', False) and step['type'] not in pipeline.skipped:
+            steps[index] = {**config, 'type': POLYGON_MASKS}
+
+
 def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, options: Options) -> Iterator[Detail | None]:
     """Edit ``steps`` and their partners' pipelines in place, and yield the detail that each new loader keeps."""
     for step in steps:
@@ -103,8 +123,8 @@ def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, option
         return
     targets = _plain(steps[1], scope, _ANNOTATIONS, options) if len(steps) > 1 else None
     detail = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else None
-    if targets and targets['type'] == _ANNOTATIONS[0] and targets.get('with_mask') and targets.get('poly2mask', True):
-        targets = {**targets, 'type': 'mmbatch.LoadAnnotations'}
+    if targets and (detail or _loads_bitmaps(targets)):
+        targets = _our_annotations(targets)
         steps[1] = targets
     if not detail and not options.cache:
         return

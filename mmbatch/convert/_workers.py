@@ -11,7 +11,7 @@ from mmengine.registry import TRANSFORMS
 from .._versions import zip_strict
 from ..config import Address, Edit, dicts_in, label, origin, resolve, scope_of, short_label
 from ._declarations import any_rejects
-from ._loading import LOADER, shrink_loading
+from ._loading import LOADER, POLYGON_MASKS, shrink_loading, swap_polygon_masks
 from ._multi_scale import multi_scale
 from ._options import Options
 from ._packer import packer_twin
@@ -131,6 +131,8 @@ def _rows(pipeline: Pipeline, verdicts: Sequence[Verdict], new: Sequence[Any]) -
         elif any(step is each for each in new):
             needs_no_reason = short_label(step).startswith(('Load', 'Pack', 'Fused'))
             yield Row('stays', label(step), '' if needs_no_reason else verdict.reason)
+        elif short_label(step) == 'Polygon2Mask':
+            yield Row('swapped', label(step), f'for {POLYGON_MASKS}, which fills only around each object')
         elif index == len(verdicts) - 1 and label(new[-1]) != LOADER:
             yield Row('swapped', label(step), f'for {label(new[-1])}, which skips a copy')
         else:
@@ -185,6 +187,7 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
     result = Conversion(notes=[*_notes(judged), *shrink_loading(settings, pipelines, new, options)])
     for pipeline, verdicts in judged:
         steps = new[pipeline.address]
+        swap_polygon_masks(steps, pipeline, options)
         packer = packer_twin(pipeline, (), options) if replacement.collates else None
         if packer and label(steps[-1]) != label(packer):
             steps[-1] = packer

@@ -127,3 +127,18 @@ def test_the_loader_leaves_enlarging_to_the_recipe_which_checks_its_limit(tmp_pa
     else:
         with pytest.raises(ValueError, match=r'a\.jpg.*from 1 to 32000 pixels'):
             recipe(results)
+
+
+@pytest.mark.parametrize(
+    ('coco_style', 'keep', 'swapped'), [(False, (), True), (True, (), False), (False, ('Polygon2Mask',), False)]
+)
+def test_mmyolos_steps_for_polygons_are_swapped(coco_style, keep, swapped):
+    pytest.importorskip('mmyolo')
+    cfg = load_config('mmyolo::yolov5/ins_seg/yolov5_ins_n-v61_syncbn_fast_8xb16-300e_coco_instance.py')
+    steps = cfg.train_dataloader.dataset.pipeline
+    steps[:] = [step for step in steps if step['type'] != 'mmdet.Albu']
+    steps[-2]['coco_style'] = coco_style
+    report = make_fast(cfg, Options('workers', keep=keep))
+    load, *_, fill, _ = cfg.train_dataloader.dataset.pipeline
+    assert (fill['type'] == 'mmbatch.Polygon2Mask') == ('mmbatch.Polygon2Mask' in report) == swapped
+    assert load['transforms'][0]['loader'] == 'mmyolo.LoadAnnotations'
