@@ -13,7 +13,7 @@ from torch import Tensor
 from .._versions import zip_strict
 from ..structures import FlatMasks, check_prompts, describe, flatten
 from ..transport import Spec, allocate, small
-from ._samples import copy_pixels, read_samples
+from ._samples import read_samples, write_pixels
 
 
 @COLLATE_FUNCTIONS.register_module()
@@ -54,5 +54,5 @@ def flat_collate(
         targets['masks'] = masks.write(buffers.pop())
     inputs = buffers if use_ms_training else buffers[0]
     for out, image in zip_strict(inputs, images):
-        copy_pixels(out, image)
+        write_pixels(out, image)
     return {'inputs': inputs, 'data_samples': targets, **rest}

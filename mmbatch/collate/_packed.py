@@ -13,9 +13,9 @@ from mmengine.dataset import COLLATE_FUNCTIONS, pseudo_collate
 from mmengine.structures import BaseDataElement
 
 from .._versions import zip_strict
-from ..structures import Batch, CroppedMasks, ImageLayout, is_polygons, updated
+from ..structures import Batch, CroppedMasks, ImageLayout, is_polygons, peek, updated
 from ..transport import TensorPickler, allocate
-from ._samples import copy_pixels, read_samples
+from ._samples import read_samples, write_pixels
 
 
 @COLLATE_FUNCTIONS.register_module()
@@ -32,7 +32,7 @@ def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | No
     if (
         data_batch
         and isinstance(data_batch[0], Mapping)
-        and isinstance(data_batch[0].get('inputs'), (list, tuple, dict))
+        and isinstance(peek(data_batch[0], 'inputs'), (list, tuple, dict))
     ):
         return pseudo_collate(data_batch)
     images, rest = read_samples(data_batch)
@@ -42,12 +42,12 @@ def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | No
 
     layouts, offset = [], 0
     for image in images:
-        interleaved = image.shape[0] > 1 and image.stride(0) == 1
+        interleaved = isinstance(image, torch.Tensor) and image.shape[0] > 1 and image.stride(0) == 1
         layouts.append(ImageLayout(offset, tuple(image.shape), image.dtype, interleaved))
         offset = -(-layouts[-1].end // 64) * 64
     pixels, annotations = allocate([((offset,), torch.uint8), ((sum(map(len, chunks)),), torch.uint8)])
     for image, layout in zip_strict(images, layouts):
-        copy_pixels(layout.view(pixels), image)
+        write_pixels(layout.view(pixels), image)
     np.concatenate(chunks, out=annotations.numpy())
     return Batch(pixels, layouts, annotations)
 

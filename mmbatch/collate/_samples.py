@@ -9,11 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..structures import check_images, check_targets, describe
+from ..structures import DeferredPlanes, check_images, check_targets, describe, peek
 
 
-def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Tensor], dict[str, list[Any]]]:
-    """Check the samples. Return their images, and a list of values for each of their other keys."""
+def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Any], dict[str, list[Any]]]:
+    """Check the samples. Return their images, and a list of values for each of their other keys.
+
+    An image is a tensor, or ``DeferredPlanes`` for :func:`write_pixels` to render.
+    """
     if not data_batch:
         raise ValueError('The batch has no samples. Check the batch sampler.')
     for index, item in enumerate(data_batch):
@@ -28,16 +31,21 @@ def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Tensor],
                 f'{describe(index, item.get("data_samples"))} has the keys {list(item)}, but sample 0 has '
                 f'{list(data_batch[0])}. End the pipelines of all datasets with the same packing step.'
             )
-    rest = {key: [item[key] for item in data_batch] for key in data_batch[0]}
+    rest = {key: [item[key] for item in data_batch] for key in data_batch[0] if key != 'inputs'}
     samples = rest.get('data_samples', [None] * len(data_batch))
-    images = check_images(rest.pop('inputs'), samples)
+    images = check_images([peek(item, 'inputs') for item in data_batch], samples)
     check_targets(images, samples)
     return images, rest
 
 
-def copy_pixels(out: Tensor, image: Tensor) -> None:
-    """Like ``out.copy_(image)``. Bytes in the same order take a third less time in numpy, which calls memcpy."""
-    if out.dtype == image.dtype == torch.uint8 and image.is_cpu and out.stride() == image.stride():
-        np.copyto(out.numpy(), image.numpy())
+def write_pixels(out: Tensor, image: Tensor | DeferredPlanes) -> None:
+    """Like ``out.copy_(image)``."""
+    if isinstance(image, DeferredPlanes):
+        if out.dtype == image.dtype:
+            image.write(out.numpy())
+        else:
+            out.copy_(image.make())
+    elif out.dtype == image.dtype == torch.uint8 and image.is_cpu and out.stride() == image.stride():
+        np.copyto(out.numpy(), image.numpy())  # It calls memcpy, which takes a third less time.
     else:
         out.copy_(image)

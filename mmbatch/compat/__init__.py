@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import _checkpoints, _find_loader, _mmcv_ops, _numpy_core, _package_configs, _pinning
+from . import _checkpoints, _even_loaders, _find_loader, _mmcv_ops, _numpy_core, _package_configs, _pinning
 from ._cpu_ranks import prepare_cpu_ranks
 from ._package_configs import SHIPPED_CONFIGS, find_base
 
@@ -12,5 +12,6 @@ _numpy_core.install()
 _find_loader.install()
 _package_configs.install()
 _pinning.install()
+_even_loaders.install()
 
 __all__: list[str] = []

@@ -8,6 +8,7 @@ from typing import Any, Dict, List, Sequence, Tuple
 from .._versions import pairwise
 from ..config import Address, Edit, find_preprocessor, label, short_label, value_at
 from ..transforms import TWINS, Compose, Detail, Mixing
+from ._barred import Barred
 from ._declarations import FROM_DATASET, MIXING, any_rejects, twins_in
 from ._moved_steps import Cut, cut_phase, stages
 from ._multi_scale import multi_scale
@@ -15,6 +16,7 @@ from ._options import Options
 from ._pipelines import OUR_MIX
 from ._preprocessor import Replacement
 from ._result import Conversion, Row, Table
+from ._sampling import why_uneven
 from ._schedule import Phase, read_schedule
 
 Phases = Sequence[Tuple[Phase, List[Cut]]]
@@ -30,7 +32,7 @@ def move_to_device(settings: dict[str, Any], replacement: Replacement, options: 
         why_none_moves = "the preprocessor's transforms take partners as the dataset gives them"
     barred = dict.fromkeys(TWINS.values(), why_none_moves) if why_none_moves else {}
     schedule = read_schedule(settings, options)
-    phases = [(phase, cut_phase(phase, barred, options)) for phase in schedule.phases]
+    phases = [(phase, _cut(settings, phase, barred, options)) for phase in schedule.phases]
     caps = _caps(phases) if options.to else {}
     result = _shorten(phases, caps) if replacement.collates else Conversion()
     for phase, cuts in phases:
@@ -50,6 +52,18 @@ def move_to_device(settings: dict[str, Any], replacement: Replacement, options: 
         result.edits.append(Edit((*address, 'transforms'), [*transforms, slice(None)] if present else transforms))
     result.inputs = [*schedule.inputs, address] if result.edits else []
     return result
+
+
+def _cut(settings: dict[str, Any], phase: Phase, barred: Barred, options: Options) -> list[Cut]:
+    """The device mixes in the images that it gets, so a step that loads partners stays if those are no fair sample."""
+    cuts = cut_phase(phase, barred, options)
+    for cut in cuts:
+        cause = why_uneven(settings, cut.pipeline.address)
+        loading = twins_in([verdict.twin for verdict in cut.verdicts if verdict.partners]) & MIXING
+        if cause and loading:
+            reason = f'{cause} may pick some images more often, and its partners are from the whole dataset'
+            return cut_phase(phase, {**dict.fromkeys(loading, reason), **barred}, options)
+    return cuts
 
 
 def _all_cuts(phases: Phases) -> list[Cut]:

@@ -67,8 +67,9 @@ class Cut:
             elif stayer is not None:
                 reason = f'it comes before {label(self.pipeline.steps[stayer])}, which stays'
                 self.verdicts[index] = Verdict(None, reason)
-            elif verdict.entry not in (None, self._first_of_last_run):
-                self.verdicts[index] = Verdict(None, _FROM_WRAPPED if verdict.entry == 0 else _FROM_PRE_TRANSFORM)
+            elif not verdict.suits_a_run_from(self._first_of_last_run):
+                as_loaded = verdict.partners[0].own_steps == 0
+                self.verdicts[index] = Verdict(None, _FROM_WRAPPED if as_loaded else _FROM_PRE_TRANSFORM)
                 return self.settle()  # The twins after it now begin at another step.
 
 

@@ -68,11 +68,18 @@ def _collate(settings: dict[str, Any]) -> tuple[Any, str]:
 def _collate_alone(collate_config: Any, collate: str, stays: str) -> Replacement:
     if collate not in _FLAT_COLLATES:
         raise Irreplaceable(f'{stays}.')
-    if label(collate_config) == 'flat_collate':
-        return Replacement(Conversion(), stays)
-    options = {key: value for key, value in collate_config.items() if key == 'use_ms_training'}
-    changes = [f'collate_fn: {label(collate_config)} -> flat_collate', f'data_preprocessor: stays, as {stays}']
-    return Replacement(Conversion([Edit(_COLLATE, {'type': 'flat_collate', **options})], changes), stays)
+    conversion = _to_flat_collate(collate_config)
+    if conversion.edits:
+        conversion.changes.append(f'data_preprocessor: stays, as {stays}')
+    return Replacement(conversion, stays)
+
+
+def _to_flat_collate(config: Any) -> Conversion:
+    if label(config) == 'flat_collate':
+        return Conversion()
+    options = {key: value for key, value in config.items() if key == 'use_ms_training'}
+    edit = Edit(_COLLATE, {'type': 'flat_collate', **options})
+    return Conversion([edit], [f'collate_fn: {label(config)} -> flat_collate'])
 
 
 def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacement:
@@ -110,6 +117,10 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
             f'collate_fn: {label(collate_config)} stays. If it does not yet, let it call mmbatch.packed_collate in '
             'place of the stock collate, and set its own keys on the result.'
         )
+    elif collate in _FLAT_COLLATES and options.to == 'workers':
+        result += _to_flat_collate(
+            collate_config
+        )  # The images arrive finished, and hooks see the batch that they know.
     elif collate != _PACKED:
         result.edits.append(Edit(_COLLATE, {'type': 'packed_collate'}))
         result.changes.append(f'collate_fn: {label(collate_config)} -> packed_collate')

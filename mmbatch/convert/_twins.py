@@ -13,7 +13,7 @@ from ..transforms import TWINS, Compose, Mixing, NoTwin
 from ._barred import Barred, barred_at
 from ._declarations import FROM_DATASET
 from ._options import Options
-from ._partners import NOWHERE, loads_partners, shared_steps
+from ._partners import Partners, partners_of
 from ._pipelines import Pipeline
 
 # Without --to, only these give way to twins, so that the result is the one that 0.1.0 gave.
@@ -29,10 +29,11 @@ class Verdict(NamedTuple):
 
     twin: dict[str, Any] | None
     reason: str = ''
-    entry: int | None = None
-    """The step at which the run of twins has to begin, if this one mixes in images as they entered that run."""
-    cached: bool = False
-    """Whether it takes partners from a cache, where the original loads them."""
+    partners: tuple[Partners, ...] = ()
+    """Those that the original loads, and for which the twin or one within it uses the pipeline's own images."""
+
+    def suits_a_run_from(self, start: int) -> bool:
+        return all(each.suit_a_run_from(start) for each in self.partners)
 
 
 def _plain_value(value: Any) -> Any:
@@ -54,8 +55,7 @@ class _Judge:
     scope: str | None
     registry: Registry = TRANSFORMS
     inside: bool = False
-    entries: list[int | None] = field(default_factory=list)
-    """For each twin that was given a cache in place of the dataset, where the run has to begin, if that matters."""
+    partners: list[Partners] = field(default_factory=list)
 
     def origin(self, config: Any) -> str:
         return origin(resolve(self.registry, config, self.scope)) or label(config)
@@ -87,21 +87,17 @@ class _Judge:
             (built,) = Compose([twin]).transforms
         except (TypeError, ValueError) as error:
             raise NoTwin(f'its twin refuses the arguments ({error})') from None
-        return {**twin, **self._partners(step, kind, built)} if isinstance(built, Mixing) else twin
+        return {**twin, **self._partner_arguments(step, built)} if isinstance(built, Mixing) else twin
 
-    def _partners(self, step: dict[str, Any], kind: Any, twin: Mixing) -> dict[str, str]:
+    def _partner_arguments(self, step: dict[str, Any], twin: Mixing) -> dict[str, str]:
         """The arguments with which ``twin`` mixes in the same kind of image as ``step``."""
-        if twin.from_dataset:
-            shared = 0
-        elif loads_partners(kind) and (step.get('pre_transform') or not step.get('use_cached')):
-            shared = shared_steps(step, self.scope, self.pipeline.steps[: self.index], self.pipeline.scope)
-        else:
+        partners = partners_of(twin, step, self.scope, self.pipeline, self.index, self.inside)
+        if partners is None:
             return {}
         if self.options.partners == 'dataset':
             return {'partners': 'dataset'}
-        as_it_arrives = shared == self.index and not self.inside and not twin.as_loaded
-        self.entries.append(None if as_it_arrives else shared)
-        return {} if as_it_arrives or twin.as_loaded else {'partners': 'input'}
+        self.partners.append(partners)
+        return {} if partners.like_the_image or twin.as_loaded else {'partners': 'input'}
 
 
 def judge_step(
@@ -114,5 +110,4 @@ def judge_step(
         twin = judge.find(pipeline.steps[index])
     except NoTwin as stays:
         return Verdict(None, str(stays))
-    entries = set(judge.entries) - {None}
-    return Verdict(twin, '', NOWHERE if len(entries) > 1 else next(iter(entries), None), bool(judge.entries))
+    return Verdict(twin, '', tuple(judge.partners))

@@ -18,6 +18,7 @@ from ._packer import packer_twin
 from ._pipelines import MIX, MIXES, OUR_MIX, Pipeline, find_pipelines
 from ._preprocessor import Replacement
 from ._result import Conversion, Row, Table
+from ._sampling import note_on_partners
 from ._twins import Verdict, judge_step
 
 FUSED = 'mmbatch.Fused'
@@ -37,7 +38,7 @@ def _judge(pipeline: Pipeline, options: Options) -> list[Verdict]:
         verdict = judge_step(pipeline, index, {}, options)
         if verdict.twin and pipeline.owner not in ('', *MIXES) and step['type'] in pipeline.skipped:
             verdict = Verdict(None, 'its dataset turns it off by name')
-        elif verdict.entry not in (None, start):
+        elif not verdict.suits_a_run_from(start):
             verdict = judge_step(pipeline, index, {}, options._replace(partners='dataset'))
         verdicts.append(verdict)
         if verdict.twin is None:
@@ -146,19 +147,14 @@ def _own_steps_before_twins(pipeline: Pipeline, verdicts: Sequence[Verdict]) -> 
             yield label(step)
 
 
-def _notes(judged: Sequence[_Judged]) -> Iterator[str]:
+def _notes(settings: dict[str, Any], judged: Sequence[_Judged]) -> Iterator[str]:
     twins = [verdict.twin for _, verdicts in judged for verdict in verdicts if verdict.twin]
     if not twins:
         return
-    yield (
-        'Fused steps draw from the same distributions, but not the same numbers. Their moves are joined into one '
-        'resample, so pixels differ slightly.'
-    )
-    if any(verdict.cached for _, verdicts in judged for verdict in verdicts):
-        yield (
-            "Mosaic and mixup take their partners from each worker's cache of recent images, so each file is decoded "
-            'once. --partners dataset loads them from the whole dataset, as the original does, and is slower.'
-        )
+    yield 'Fused steps draw from the same distributions, but not the same numbers. Pixels differ by rounding.'
+    mixing = [pipeline.address for pipeline, verdicts in judged if any(verdict.partners for verdict in verdicts)]
+    if mixing:
+        yield note_on_partners(settings, mixing)
     if any(any_rejects(verdict.twin) for pipeline, verdicts in judged if pipeline.wrapped for verdict in verdicts):
         yield 'If a crop or filter leaves no object, the dataset repeats the whole Fused, and not that step alone.'
     own = dict.fromkeys(name for each in judged for name in _own_steps_before_twins(*each))
@@ -184,7 +180,7 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
     pipelines = find_pipelines(settings, options)
     judged = [each for pipeline in pipelines for each in _judged(pipeline, options)]
     new = {pipeline.address: _fuse(pipeline, verdicts, options) for pipeline, verdicts in judged}
-    result = Conversion(notes=[*_notes(judged), *shrink_loading(settings, pipelines, new, options)])
+    result = Conversion(notes=[*_notes(settings, judged), *shrink_loading(settings, pipelines, new, options)])
     for pipeline, verdicts in judged:
         steps = new[pipeline.address]
         swap_polygon_masks(steps, pipeline, options)

@@ -19,6 +19,10 @@ def _name(config: Mapping[str, Any]) -> str:
     return getattr(config['type'], '__name__', config['type']).rpartition('.')[2]
 
 
+def _shallow_copy(results: dict[str, Any]) -> dict[str, Any]:
+    return results.copy()  # Unlike `dict(results)`, this leaves a deferred image as it is.
+
+
 def _without(step: Mapping[str, Any], skipped: Sequence[str]) -> Mapping[str, Any]:
     if _name(step) != 'Fused':
         return step
@@ -60,14 +64,15 @@ class MultiImageMixDataset(datasets.MultiImageMixDataset):
         types = self.pipeline_types if self.pipeline is self._steps else ()
         for step, kind in itertools.zip_longest(self.pipeline, types):
             if kind not in (self._skip_type_keys or ()):
-                results = self._run(step, results, dict if kind in _LEAVE_INPUT else copy.deepcopy)
+                results = self._run(step, results, _shallow_copy if kind in _LEAVE_INPUT else copy.deepcopy)
         return results
 
     def _run(self, step: Any, results: dict[str, Any], copied: Callable[[Any], Any]) -> Any:
         if hasattr(step, 'get_indexes'):
             indexes = step.get_indexes(self.dataset)
             indexes = indexes if isinstance(indexes, Sequence) else [indexes]
-            results = {**results, 'mix_results': [self.dataset[index] for index in indexes]}
+            results = results.copy()
+            results['mix_results'] = [self.dataset[index] for index in indexes]
         for _ in range(self.max_refetch):
             if (updated := step(copied(results))) is not None:
                 updated.pop('mix_results', None)

@@ -16,7 +16,7 @@ from mmengine.fileio import FileClient, HardDiskBackend, LocalBackend, get_file_
 
 from .._errors import InputError
 from ..registry import TRANSFORMS
-from ..structures import Size
+from ..structures import DeferringDict, Size, Unseen
 from ..targets import MAX_SIDE
 from ..transforms import FITS, Detail
 from ._image_cache import ImageCache
@@ -95,10 +95,15 @@ class LoadShrunkImage:
         if self.detail.exact and self.enlarge:
             image = self._enlarged(image, original, path)
         size = image.shape[:2]
-        results['img'] = image.astype(np.float32) if self.loader.to_float32 else image
+        if self.loader.to_float32:
+            image = image.astype(np.float32)
+        results['img'] = image
         results['img_shape'] = size
         results['ori_shape'] = size
-        return self.steps(results) if size == original else self._run_resized(results, original, size)
+        done = self.steps(results) if size == original else self._run_resized(results, original, size)
+        if done is None or done.get('img') is not image:
+            return done
+        return DeferringDict(done, img=Unseen(image))
 
     def _run_resized(self, results: dict, original: Size, size: Size) -> dict | None:
         """Run the steps as if the file were of ``size``, and then lead the metainfo back to ``original``."""

@@ -11,7 +11,7 @@ from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor, nn
 
 from .._versions import never_compiled, tree_leaves, zip_strict
-from ..recipes import Clock, Recipe
+from ..recipes import Clock, Recipe, SampleOptions, scene_of_sample
 from ..registry import MODELS
 from ..render import RENDERERS
 from ..structures import (
@@ -30,7 +30,6 @@ from ..structures import (
     names_instances,
     updated,
 )
-from ..targets import Scene, SceneOptions
 from ..transforms import TransformConfig
 from ._emit import Emitter
 from ._images import ImageWriter, require_choice
@@ -79,7 +78,7 @@ class BatchTransforms(nn.Module):
         self.epoch: int | None = None
         self._normalises = mean is not None
         self._recipe, self._clock = Recipe(transforms), Clock()
-        self._options = SceneOptions(True, flip_indices=flip_indices, fixed_fields=tuple(fixed_fields))
+        self._options = SampleOptions(True, flip_indices=flip_indices, fixed_fields=tuple(fixed_fields))
         self._images, self._renderer = ImageWriter(mean, std), require_choice('renderer', renderer, RENDERERS)
         self._emitter = Emitter(pad_mask=True, pad_seg=True, boxtype2tensor=False)
         self._empty_fields: dict[str, Any] = {}
@@ -136,8 +135,8 @@ class BatchTransforms(nn.Module):
         context = self._clock.context(self.training)
         if self.epoch is not None:
             context.epoch = self.epoch
-        scenes = [Scene.of(image, samples[index], index, options) for index, image in enumerate(images)]
-        scenes = [scene.replaced(padding_mask=padding_mask) for scene in self._recipe.run(scenes, context)]
+        scenes = [scene_of_sample(image, samples[index], index, options) for index, image in enumerate(images)]
+        scenes = [scene.with_padding(mask=padding_mask) for scene in self._recipe.run(scenes, context)]
         if len(scenes) != len(images):
             raise ValueError(
                 f'BatchTransforms returns one image for each that it gets, but its transforms made {len(scenes)} of '

@@ -14,6 +14,7 @@ from mmengine.structures import BaseDataElement, InstanceData
 
 from .._versions import lcm, zip_strict
 from ..plan import coverage
+from ..recipes import to_sample
 from ..render import Raster
 from ..structures import (
     CroppedMasks,
@@ -62,7 +63,7 @@ class Emitter:
     _pool: Pool = field(default_factory=Pool)
 
     def _multiple(self, scene: Scene) -> Size:
-        return lcm(scene.block[0], self.pad_size_divisor), lcm(scene.block[1], self.pad_size_divisor)
+        return lcm(scene.padding.block[0], self.pad_size_divisor), lcm(scene.padding.block[1], self.pad_size_divisor)
 
     def canvas(self, scenes: Sequence[Scene]) -> Size:
         heights, widths = zip_strict(*(scene.picture.size for scene in scenes))
@@ -77,19 +78,19 @@ class Emitter:
         unwritten: list[_Unwritten] = []
         samples = []
         for scene in scenes:
-            sample = scene.to_sample()
+            sample = to_sample(scene)
             data: dict[str, Any] = {}
             for name, value in fields(sample).items():
                 if isinstance(value, InstanceData):
                     data[name] = group = self._unboxed(name, value)
                     if 'masks' in group:
                         size = mask_size(group.masks)
-                        if pad and (scene.pads_targets or (self.pad_mask and name == 'gt_instances')):
+                        if pad and (scene.padding.pads_targets or (self.pad_mask and name == 'gt_instances')):
                             size = _covering(size, scene, canvas)
                         unwritten += self._place_masks(group, size, bits)
-                elif name == 'gt_sem_seg' and pad and (self.pad_seg or scene.pads_targets):
+                elif name == 'gt_sem_seg' and pad and (self.pad_seg or scene.padding.pads_targets):
                     data[name] = updated(value, {'sem_seg': self._padded_classes(value.sem_seg, scene, canvas)})
-            if scene.padding_mask:
+            if scene.padding.mask:
                 data['padding_mask'] = _padding_masks([scene], canvas)[0]
             samples.append(updated(sample, data, self._shapes(scene, canvas)))
         self._write_masks(unwritten)
@@ -137,12 +138,12 @@ class Emitter:
             group.set_field(masks.wrap(out), 'masks')
 
     def flat(self, scenes: Sequence[Scene], canvas: Size, bits: bool) -> dict[str, Any]:
-        samples = [scene.to_sample() for scene in scenes]
+        samples = [to_sample(scene) for scene in scenes]
         flat = flatten(samples)
         masks = FlatMasks.of(samples, [scene.picture.size for scene in scenes], canvas)
         if masks is not None:
             flat['masks'] = self.flat_masks(masks, bits)
-        if any(scene.padding_mask for scene in scenes):
+        if any(scene.padding.mask for scene in scenes):
             flat['padding_mask'] = _padding_masks(scenes, canvas)
         flat['img_metas'] = [
             {**sample.metainfo, **self._shapes(scene, canvas)} for scene, sample in zip_strict(scenes, samples)

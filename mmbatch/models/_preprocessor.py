@@ -12,13 +12,15 @@ from torch import Tensor, nn
 
 from .._versions import never_compiled
 from ..collate import read_batch
-from ..recipes import Clock, Recipe
+from ..recipes import Clock, Recipe, SampleOptions, scene_of_sample
 from ..registry import MODELS
 from ..render import RENDERERS, Normalization
 from ..structures import Size
-from ..targets import Scene, SceneOptions
+from ..targets import Scene
 from ..transforms import TransformConfig
+from ..transport import send
 from ._emit import Emitter
+from ._finished_flat import finished_flat_targets
 from ._images import ImageWriter, require_choice
 from ._upload import upload
 
@@ -79,7 +81,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
         self.renderer = require_choice('renderer', renderer, RENDERERS)
         self.transforms = Recipe(transforms or ())
         self.batch_augments = None if batch_augments is None else nn.ModuleList(map(_build_augment, batch_augments))
-        self._options = SceneOptions(
+        self._options = SampleOptions(
             False, seg_fill=seg_pad_value, flip_indices=flip_indices, fixed_fields=tuple(fixed_fields)
         )
         self._emitter = Emitter(pad_size_divisor, pad_mask, mask_pad_value, pad_seg, seg_pad_value, boxtype2tensor)
@@ -89,13 +91,24 @@ class BatchPreprocessor(BaseDataPreprocessor):
     @never_compiled
     def forward(self, data: Any, training: bool = False) -> dict[str, Any]:
         """Return ``inputs``, ``(B, C, H, W)``, and ``data_samples``, both on the model's device."""
-        images, samples = read_batch(data, self.device, training, self.output)
+        finished = None
+        if training and self.output == 'flat' and not self.transforms.transforms:
+            finished = finished_flat_targets(data, self.pad_size_divisor)
+        if finished is None:
+            images, samples = read_batch(data, self.device, training, self.output)
+        else:
+            images = list(send(data['inputs'], self.device))
+            samples = None
+
         scenes, normalization = self._plan(images, samples, training)
         canvas = self._emitter.canvas(scenes)
         fixed = self._fixed_size(canvas) if training else None
         canvas = fixed or canvas
         inputs = self._images.write(scenes, canvas, normalization, self.device, self.renderer, self.channels_last)
-        targets = None if samples is None else self._emit(scenes, canvas, training)
+        targets: Any = finished if samples is None else self._emit(scenes, canvas, training)
+        if targets is not None and self.device.type != 'cpu':
+            targets = upload(targets, self.device)
+
         if fixed:
             for sample in targets or ():
                 sample.set_metainfo({'pad_shape': fixed})
@@ -103,7 +116,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
             for augment in self.batch_augments or ():
                 inputs, targets = augment(inputs, targets)
         if inputs.shape[-2:] != canvas:
-            if scenes[0].padding_mask:
+            if scenes[0].padding.mask:
                 raise ValueError(
                     "data_preprocessor: batch_augments resized the images, and would leave PadToBlock's padding_mask "
                     'stale. Resize with mmbatch.MultiScale in transforms instead.'
@@ -118,7 +131,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
         samples = samples or [BaseDataElement() for _ in images]
         normalization = self._images.normalization(len(images[0]), samples[0], self.pad_value)
         options = self._options._replace(move_targets=training, blank=normalization.blank())
-        scenes = [Scene.of(image, samples[index], index, options) for index, image in enumerate(images)]
+        scenes = [scene_of_sample(image, samples[index], index, options) for index, image in enumerate(images)]
         if self.transforms.transforms:
             scenes = self.transforms.run(scenes, self._clock.context(training))
         return scenes, normalization
@@ -126,7 +139,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
     def _fixed_size(self, canvas: Size) -> Size | None:
         """Return the size to which a leading ``BatchFixedSizePad`` would pad, if it pads with the same values as we do.
 
-        Drawing at that size leaves it nothing to do. It would copy every image, and unpack and copy every mask.
+        Rendering at that size leaves it nothing to do. It would copy every image, and unpack and copy every mask.
         """
         if not self.batch_augments or self.output == 'flat':
             return None
@@ -141,10 +154,10 @@ class BatchPreprocessor(BaseDataPreprocessor):
         return (height, width) if alike and canvas != size and canvas[0] <= height and canvas[1] <= width else None
 
     def _emit(self, scenes: Sequence[Scene], canvas: Size, training: bool) -> Any:
-        flat, emitter = training and self.output == 'flat', self._emitter
         bits = training and self.device.type != 'cpu'
-        targets = emitter.flat(scenes, canvas, bits) if flat else emitter.samples(scenes, canvas, training, bits)
-        return targets if self.device.type == 'cpu' else upload(targets, self.device)
+        if training and self.output == 'flat':
+            return self._emitter.flat(scenes, canvas, bits)
+        return self._emitter.samples(scenes, canvas, training, bits)
 
 
 def _build_augment(config: Mapping[str, Any]) -> nn.Module:

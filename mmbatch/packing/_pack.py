@@ -7,14 +7,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from mmengine.structures import BaseDataElement, InstanceData
 
 from .._versions import fit_for_torch
 from ..registry import TRANSFORMS
-from ..structures import is_box_type, updated
+from ..render import Unrendered, UnrenderedPlanes, split
+from ..structures import DeferringDict, is_box_type, peek, updated
 from ..transport import Pool
 
 _LARGEST_BATCH = 256  # Beyond it, some images of a batch go to fresh memory.
@@ -41,16 +41,16 @@ class PackDetInputs:
         if self._is_stock and _is_usual(results, self._pack.meta_keys):
             packed = {'data_samples': _usual_sample(results, self._pack.meta_keys)}
         else:
-            packed = self._pack({key: value for key, value in results.items() if key != 'img'})
+            packed = self._pack({key: results[key] for key in results if key != 'img'})
+        image = peek(results, 'img')
+        if isinstance(image, Unrendered):
+            return DeferringDict(packed, inputs=UnrenderedPlanes(image, self._pool))
         if 'img' in results:
             # A batch's worth of decoded images makes the heap grow and shrink each time. Copying each one out at once
             # costs less than those page faults.
             image = np.atleast_3d(fit_for_torch(results['img']))
-            planes = np.ndarray((image.shape[2], *image.shape[:2]), image.dtype, self._pool.take(image.nbytes)[1])
-            if image.dtype in (np.uint8, np.float32) and 1 < len(planes) <= 4 and image.size:
-                cv2.split(image, list(planes))
-            else:
-                planes[:] = image.transpose(2, 0, 1)
+            planes = self._pool.array((image.shape[2], *image.shape[:2]), image.dtype)
+            split(image, planes)
             packed['inputs'] = torch.from_numpy(planes)
         return packed
 

@@ -10,7 +10,21 @@ from ._colour_table import LEVELS, ColourTable
 from ._grid import Grid
 from ._paste import Paste, placed, window
 from ._per_pixel import PerPixel, narrowed
-from ._picture import Blend, Colour, Computed, Move, Picture, Recolour, Shared, Source, Stack, Warp, compute, sources
+from ._picture import (
+    Blend,
+    Colour,
+    Computed,
+    Move,
+    Picture,
+    Recolour,
+    Shared,
+    Source,
+    Stack,
+    Warp,
+    compute,
+    is_resampled,
+    sources,
+)
 from ._program import (
     Bend,
     Fill,
@@ -18,6 +32,7 @@ from ._program import (
     Mix,
     Paint,
     Stroke,
+    Window,
     as_window,
     compile_picture,
     coverage,

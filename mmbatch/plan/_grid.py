@@ -21,6 +21,7 @@ class Grid:
     """
 
     upright = False
+    resamples = True
 
     def __init__(self, displacement: np.ndarray, input_size: Size, size: Size) -> None:
         self.displacement = displacement

@@ -21,41 +21,70 @@ from ._projection import Projection
 Move = Union[Projection, Grid]
 Colour = Tuple[float, ...]
 
+_EXACT_DTYPES: dict[object, np.dtype] = {torch.uint8: np.dtype(np.uint8), UINT16: np.dtype(np.uint16)}
+_FLOAT = np.dtype(np.float32)
+
 
 class Source:
-    """An image, on the device where it will be rendered: a ``(C, H, W)`` tensor, or an ``(H, W, C)`` array."""
+    """An image, on the device where it will be rendered. It makes each of its three forms when that is first asked for.
 
-    def __init__(self, image: Tensor | np.ndarray) -> None:
-        self._own = False
-        if isinstance(image, Tensor):
-            self.pixels = image
-            self.size: Size = image.shape[1], image.shape[2]
-        else:
-            self.size = image.shape[0], image.shape[1]
+    Args:
+        image: A ``(C, H, W)`` tensor, or an ``(H, W, C)`` array.
+        own: Whether nothing else refers to its memory.
+    """
+
+    planes: np.ndarray | None = None
+    """The pixels as a ``(C, H, W)`` array, for as long as they are held only so."""
+
+    def __init__(self, image: Tensor | np.ndarray, own: bool = False) -> None:
+        self._own = own
+        if isinstance(image, np.ndarray):
             image = fit_for_torch(image)
-            self.array = np.ascontiguousarray(image, None if image.dtype in (np.uint8, np.uint16) else np.float32)
+            height, width, self.channels = image.shape
+            self.dtype: np.dtype = image.dtype if image.dtype in _EXACT_DTYPES.values() else _FLOAT
+            """That of :attr:`array`."""
+            self.array = np.ascontiguousarray(image, self.dtype)
+        else:
+            self.channels, height, width = image.shape
+            self.dtype = _EXACT_DTYPES.get(image.dtype, _FLOAT)
+            self.pixels = image
+        self.size: Size = height, width
+
+    @classmethod
+    def of_planes(cls, planes: np.ndarray) -> Source:
+        """Take over a ``(C, H, W)`` array that was just rendered."""
+        source = cls(torch.from_numpy(planes), own=True)
+        source.planes = planes
+        return source
 
     @cached_property
     def pixels(self) -> Tensor:
+        """The pixels as torch wants them: ``(C, H, W)``."""
         return torch.from_numpy(np.require(self.array, requirements='W')).permute(2, 0, 1)
 
     @cached_property
     def array(self) -> np.ndarray:
         """The pixels as OpenCV wants them: ``(H, W, C)``, and float32 unless they are uint8 or uint16."""
-        pixels = self.pixels if self.pixels.dtype in (torch.uint8, UINT16) else self.pixels.float()
-        planes = pixels.numpy(force=True)
+        planes = (self.pixels.float() if self.dtype == _FLOAT else self.pixels).numpy(force=True)
         interleaved = planes.transpose(1, 2, 0)
         if interleaved.flags.c_contiguous:
             return interleaved
-        self._own = True
-        return cv2.merge(list(planes)).reshape(interleaved.shape) if len(planes) <= 4 else interleaved.copy()
+        array = cv2.merge(list(planes)).reshape(interleaved.shape) if len(planes) <= 4 else interleaved.copy()
+        self._hold_only(array)
+        return array
 
     def detach(self) -> None:
-        """Stop referring to the batch's buffer, so that keeping this image doesn't hold up a worker's slot."""
-        if self.pixels.is_cpu:
-            array = self.array
-            self.array, self._own = array if self._own else array.copy(), True
-            self.pixels = torch.from_numpy(self.array).permute(2, 0, 1)
+        """Stop referring to memory that is the caller's, or a worker's slot, so that a cache may keep the image."""
+        if self._own or ('pixels' in vars(self) and not self.pixels.is_cpu):
+            return
+        array = self.array
+        self._hold_only(array if self._own else array.copy())
+
+    def _hold_only(self, array: np.ndarray) -> None:
+        self.array = array
+        self.pixels = torch.from_numpy(array).permute(2, 0, 1)
+        self.planes = None
+        self._own = True
 
 
 @dataclass(eq=False)
@@ -73,7 +102,7 @@ class Warp:
 
 @dataclass(eq=False)
 class Stack:
-    """Pictures of one size, each drawn over the last."""
+    """Pictures of one size, each over the last."""
 
     children: tuple[Picture, ...]
     size: Size
@@ -99,10 +128,10 @@ class Recolour:
 
 @dataclass(eq=False)
 class Computed:
-    """What ``function`` makes of its children, each drawn as a ``(C, H, W)`` tensor in the dtype of its sources.
+    """What ``function`` makes of its children, each rendered as a ``(C, H, W)`` tensor in the dtype of its sources.
 
     The function must not edit them. Its result shows the first child's content, stretched to ``size``. A renderer keeps
-    it in ``result``, and draws whatever comes afterwards from there.
+    it in ``result``, and goes on from there.
     """
 
     children: tuple[Picture, ...]
@@ -139,8 +168,17 @@ def sources(picture: Picture) -> Iterator[Source]:
     return (node for node in nodes(picture) if isinstance(node, Source))
 
 
-def compute(picture: Picture, draw: Callable[[Picture], Tensor]) -> None:
-    """Give each :class:`Computed` node its result, with ``draw`` for the pixels of its children."""
+def is_resampled(picture: Picture) -> bool:
+    """Whether rendering it interpolates between the pixels of a source, or of a computed node's result."""
+    if isinstance(picture, (Source, Computed)):
+        return False
+    if isinstance(picture, (Stack, Blend)):
+        return any(map(is_resampled, picture.children))
+    return (isinstance(picture, Warp) and picture.move.resamples) or is_resampled(picture.child)
+
+
+def compute(picture: Picture, render: Callable[[Picture], Tensor]) -> None:
+    """Give each :class:`Computed` node its result, with ``render`` for the pixels of its children."""
     for node in [node for node in nodes(picture) if isinstance(node, Computed)][::-1]:
         if node.result is None:
-            node.result = Source(node.function(*map(draw, node.children)))
+            node.result = Source(node.function(*map(render, node.children)))

@@ -34,6 +34,12 @@ class Projection:
     def flip(cls, size: Size, horizontal: bool, vertical: bool) -> Projection:
         return cls.scaling(size, 1 - 2 * horizontal, 1 - 2 * vertical, size[1] * horizontal, size[0] * vertical)
 
+    @property
+    def resamples(self) -> bool:
+        """Whether it does more than flip, and shift by whole pixels."""
+        (x_gain, _, left), (_, y_gain, top), _ = self._rows
+        return not (self.upright and abs(x_gain) == abs(y_gain) == 1 and left % 1 == top % 1 == 0)
+
     @cached_property
     def inverse(self) -> np.ndarray:
         if not self.affine:

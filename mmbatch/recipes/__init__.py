@@ -6,5 +6,7 @@ from ._clock import Clock
 from ._fused import Fused
 from ._recipe import Recipe
 from ._run_checks import check_run
+from ._samples import SampleOptions, scene_of_sample, to_sample
+from ._sampling import batches_evenly, loads_as_asked, mark_even_datasets, samples_evenly, wraps_evenly
 
 __all__: list[str] = []

@@ -10,16 +10,17 @@ from torch.utils.data import get_worker_info
 
 from ..registry import TRANSFORMS
 from ..transforms import Compose, Mixing, TransformConfig
-from ._pipeline_context import PipelineContext
-from ._results import to_results, to_scene
+from ._partners import Partners
+from ._results import scene_of_results, to_results
 from ._synonyms import refuse_picked_synonyms
+from ._worker_context import WorkerContext
 
 _STATE: Any = dict(np.random.PCG64(0).state)
 
 
 @TRANSFORMS.register_module()
 class Fused:
-    """Run transforms as one plan in a dataset's pipeline, and draw the image once.
+    """Run transforms as one plan in a dataset's pipeline, and render the image once.
 
     It leaves ``results`` as the stock steps would, and passes on the keys that it doesn't know. Where one of them would
     drop the sample, it returns None, and the dataset fetches another.
@@ -38,9 +39,14 @@ class Fused:
                     "it in model.data_preprocessor.transforms, with type='mmbatch.BatchPreprocessor'. To change a "
                     "pipeline during the run, use mmdet's PipelineSwitchHook."
                 )
-        self.transforms = list(self._recipe.transforms)
-        self._mixes = any(isinstance(transform, Mixing) for transform in self._recipe.modules())
+        self.transforms: list[Any] = list(self._recipe.transforms)
+        mixers = [transform for transform in self._recipe.modules() if isinstance(transform, Mixing)]
+        self._mixes = bool(mixers)
+        self._mixes_as_loaded = any(mixer.from_dataset and mixer.partners == 'cache' for mixer in mixers)
+        self._partners = Partners(self, self.transforms)
         self._wrapped: Any = None
+        self._rejected: str | None = None
+        """The name of the last sample, if that was rejected."""
         self._rng = np.random.Generator(np.random.PCG64(0))
 
     def get_indexes(self, dataset: Any) -> list[int]:
@@ -49,15 +55,19 @@ class Fused:
         return []
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any] | None:
+        entered = scene_of_results(results)
+        context = WorkerContext(entered, _generator(self._rng), self._partners.source)
+        # A MultiImageMixDataset tries a rejected sample again. It must count as a partner only once.
+        context.is_retry = self._rejected is not None and self._rejected == entered.name
         if self._mixes:
             refuse_picked_synonyms(results.get('texts'), results.get('dataset'))
-        scenes = originals = [to_scene(results)]
-        context = PipelineContext(True, _generator(self._rng), originals=originals)
-        context.dataset, context.wrapped = results.get('dataset'), self._wrapped
-        for transform in self.transforms:
-            if scenes:
-                scenes = transform.forward(scenes, context)
-        return to_results(scenes[0], originals[0], results) if scenes else None
+            self._partners.draw_from(results.get('dataset'), self._wrapped)
+
+        scene = context.run(self.transforms)
+        if not context.is_retry:
+            self._partners.admit(entered, context)
+        self._rejected = entered.name if scene is None and self._wrapped is not None else None
+        return None if scene is None else to_results(scene, entered, results)
 
     def __repr__(self) -> str:
         return f'Fused(transforms={self.transforms})'

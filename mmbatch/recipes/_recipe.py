@@ -16,10 +16,12 @@ class Recipe(Compose):
         context.originals = pending = originals
         done: list[Scene] = []
         for attempt in range(1, _TRIES + 1):
-            context.rejected, context.last_try = set(), attempt == _TRIES
+            context.rejected = set()
+            context.is_retry = attempt > 1
+            context.last_try = attempt == _TRIES
             done += self(pending, context)
-            missing = context.rejected - {scene.index for scene in done}
-            pending = [scene for scene in pending if scene.index in missing]
+            missing = context.rejected - {scene.origin.index for scene in done}
+            pending = [scene for scene in pending if scene.origin.index in missing]
             if not pending:
                 break
-        return sorted(done, key=lambda scene: (scene.place, scene.index))
+        return sorted(done, key=lambda scene: (scene.place, scene.origin.index))

@@ -1,4 +1,4 @@
-"""mmdet's ``results``, as the steps of a pipeline pass it on, to a scene and back."""
+"""The adapter for a pipeline: mmdet's ``results``, as its steps pass it on, to a scene and back."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.structures import BaseDataElement, InstanceData, PixelData
 
 from .._versions import UINT16
 from ..plan import Source
-from ..render import render_array
-from ..structures import CroppedMasks, describe, fields, updated
-from ..targets import Scene, SceneOptions
+from ..render import Unrendered, render_array
+from ..structures import CroppedMasks, Deferred, DeferringDict, peek
+from ..targets import PROMPT_KEYS, Annotations, Origin, Scene, TargetError
+from ._unknown_targets import refuse_unknown_keys
 
 _GROUPS = {
     'gt_instances': {
@@ -26,75 +26,106 @@ _GROUPS = {
     },
     'proposals': {'proposals': 'bboxes', 'proposals_scores': 'scores'},
 }
-_READ = ('img_path', 'img_id', 'flip_direction', 'flip_indices', 'batch_shape', 'scale_factor', 'pad_param')
-_PROMPTS = ('texts', 'text', 'tokens_positive')
-_OPTIONS = SceneOptions(move_targets=True, in_pipeline=True)
+"""For each group of instances, the field that each key of ``results`` becomes."""
+_META = ('img_path', 'img_id', 'flip_direction', 'flip_indices', 'batch_shape', 'scale_factor', 'pad_param')
 _DTYPES = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): UINT16 or torch.float32}
-_EMPTY = {kind: kind() for kind in (BaseDataElement, InstanceData, PixelData)}
 
 
-def to_scene(results: dict[str, Any]) -> Scene:
+def scene_of_results(results: dict[str, Any]) -> Scene:
     """Nothing in ``results`` is edited, now or later."""
-    meta = {key: results[key] for key in (*_READ, *_PROMPTS) if results.get(key) is not None}
-    name = meta.get('img_path', meta.get('img_id'))
-    image = results.get('img')
+    values = {key: value for key, value in dict.items(results) if value is not None}
+    meta = {key: values[key] for key in _META if key in values}
+    points: Any = values.get('gt_keypoints')
+    if _is_keypoints(points):
+        values['gt_keypoints'] = points.keypoints
+        values['gt_keypoints_visible'] = points.keypoints_visible
+        meta['flip_indices'] = points.flip_indices
+
+    image: Any = values.get('img')
+    is_unseen = isinstance(image, Deferred)
+    if is_unseen:
+        image = image.make()
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or not image.size:
         raise ValueError(
-            f"{describe(0, updated(BaseDataElement(), meta=meta))}: mmbatch.Fused needs an (H, W, C) array in 'img', "
-            f'but got {getattr(image, "shape", type(image).__name__)}. Put it between loading and packing.'
+            f"{Origin((0, 0), meta).name}: mmbatch.Fused needs an (H, W, C) array in 'img', but got "
+            f'{getattr(image, "shape", type(image).__name__)}. Put it between loading and packing.'
         )
-    data = {}
-    for group, keys in _GROUPS.items():
-        columns = {key: results[key] for key in keys if results.get(key) is not None}
-        points: Any = columns.get('gt_keypoints')
-        if _is_keypoints(points):
-            columns.update(gt_keypoints=points.keypoints, gt_keypoints_visible=points.keypoints_visible)
-            meta['flip_indices'] = points.flip_indices
-        if len(set(map(len, columns.values()))) > 1:
+    source = Source(image if image.ndim == 3 else image[..., None], own=is_unseen)
+    origin = _ResultsOrigin(source.size, meta, _annotations(values))
+    origin.image_dtype = image.dtype
+    origin.image_ndim = image.ndim
+    return Scene(source, source.channels, _DTYPES.get(image.dtype, torch.float32), origin, {})
+
+
+class _ResultsOrigin(Origin):
+    image_dtype: np.dtype
+    image_ndim: int
+
+
+def _annotations(values: dict[str, Any]) -> Annotations:
+    groups = {}
+    for name, keys in _GROUPS.items():
+        counts = {key: len(values[key]) for key in keys if key in values}
+        if len(set(counts.values())) > 1:
             raise ValueError(
-                f'{name} has { {key: len(column) for key, column in columns.items()} } rows, but each field needs one '
-                'for each instance. A step before mmbatch.Fused removed rows from one and not the other.'
+                f'{values.get("img_path", values.get("img_id"))} has {counts} rows, but each field needs one for each '
+                'instance. A step before mmbatch.Fused removed rows from one and not the other.'
             )
-        if columns:
-            data[group] = updated(_EMPTY[InstanceData], {keys[key]: column for key, column in columns.items()})
-    if results.get('gt_seg_map') is not None:
-        data['gt_sem_seg'] = updated(_EMPTY[PixelData], {'sem_seg': results['gt_seg_map'][None]})
-    if results.get('gt_panoptic_seg') is not None:
-        data['gt_panoptic_seg'] = updated(_EMPTY[PixelData], {'pan_seg': results['gt_panoptic_seg']})
-    sample, source = updated(_EMPTY[BaseDataElement], data, meta), Source(np.atleast_3d(image))
-    dtype, origin = _DTYPES.get(image.dtype, torch.float32), object() if name is None else name
-    return Scene(source, sample, 0, source.size, source.array.shape[2], dtype, _OPTIONS, {}, origin)
+        if counts:
+            groups[name] = {keys[key]: values[key] for key in counts}
+    prompts = {key: values[key] for key in PROMPT_KEYS if key in values}
+    semantic = values['gt_seg_map'][None] if 'gt_seg_map' in values else None
+    return Annotations(groups, prompts, semantic, values.get('gt_panoptic_seg'))
 
 
-def to_results(scene: Scene, original: Scene, results: dict[str, Any]) -> dict[str, Any]:
-    """Write ``scene`` into the ``results`` that ``original`` was made from. A cache shares no array with them."""
-    image, before = render_array(scene.picture), results['img']
-    image = image.astype(before.dtype, copy=False) if scene.dtype == original.dtype else image
-    results.update(scene.meta, img=image if before.ndim == 3 else image[..., 0], img_shape=scene.size)
-    if scene.matrix is not None:
-        earlier = results.get('homography_matrix')
-        results['homography_matrix'] = (scene.matrix if earlier is None else scene.matrix @ earlier).astype(np.float32)
-    elif scene.has_moved:
-        results.pop('homography_matrix', None)
-    if scene.loaded_targets is None:
-        return results
+def to_results(scene: Scene, entered: Scene, results: dict[str, Any]) -> dict[str, Any]:
+    """Write ``scene`` into the ``results`` that ``entered`` was made from. A cache shares no array with them."""
+    if scene.moves:
+        try:
+            refuse_unknown_keys(results)
+        except TargetError as error:
+            raise ValueError(f'{scene.name} {error}') from None
+        _write_matrix(scene, results)
+    results.update(scene.meta, img=_image(scene, entered, results), img_shape=scene.size)
+    if scene.new_targets is not None:
+        _write_annotations(scene.targets.restore(scene.size), results)
+    return results
 
-    data = scene.targets.restore(original.sample, original.size, scene.size)
+
+def _image(scene: Scene, entered: Scene, results: dict[str, Any]) -> np.ndarray | Unrendered:
+    origin: Any = entered.origin
+    dtype = origin.image_dtype if scene.dtype == entered.dtype else np.dtype(np.float32)
+    # An image that some step has seen may be overwritten before the collate comes to it.
+    may_wait = type(results) is DeferringDict and isinstance(peek(results, 'img'), Deferred)
+    if may_wait and origin.image_ndim == 3 and dtype in (np.uint8, np.float32):
+        return Unrendered(scene.picture, scene.channels, dtype)
+    image = render_array(scene.picture).astype(dtype, copy=False)
+    return image if origin.image_ndim == 3 else image[..., 0]
+
+
+def _write_matrix(scene: Scene, results: dict[str, Any]) -> None:
+    matrix = scene.matrix()
+    earlier = results.pop('homography_matrix', None)
+    if matrix is not None:
+        results['homography_matrix'] = (matrix if earlier is None else matrix @ earlier).astype(np.float32)
+
+
+def _write_annotations(annotations: Annotations, results: dict[str, Any]) -> None:
     points: Any = results.get('gt_keypoints')
-    for group, keys in _GROUPS.items():
-        columns = fields(data[group]) if group in data else {}
-        for key, column in keys.items():
-            if (value := columns.get(column)) is not None:
+    for name, fields in annotations.groups.items():
+        for key, field in _GROUPS[name].items():
+            if field in fields:
+                value = fields[field]
                 results[key] = value.restore() if isinstance(value, CroppedMasks) else value
     if _is_keypoints(points):
-        moved = results['gt_keypoints'], results.pop('gt_keypoints_visible')
-        results['gt_keypoints'] = type(points)(*moved, clone=False, flip_indices=points.flip_indices)
-    if 'gt_sem_seg' in data:
-        results['gt_seg_map'] = data['gt_sem_seg'].sem_seg[0]
-    if 'gt_panoptic_seg' in data:
-        results['gt_panoptic_seg'] = data['gt_panoptic_seg'].pan_seg
-    results.update(scene.targets.prompts)
-    return results
+        visible = results.pop('gt_keypoints_visible')
+        keypoints = results['gt_keypoints']
+        results['gt_keypoints'] = type(points)(keypoints, visible, clone=False, flip_indices=points.flip_indices)
+    if annotations.semantic is not None:
+        results['gt_seg_map'] = annotations.semantic[0]
+    if annotations.overlap is not None:
+        results['gt_panoptic_seg'] = annotations.overlap
+    results.update(annotations.prompts)
 
 
 def _is_keypoints(value: Any) -> bool:

@@ -26,8 +26,8 @@ class _Loaded(NamedTuple):
 
 
 def kernels_for(out: np.ndarray) -> Any:
-    """Return the module of kernels if they can render ``out``, numba works and ``MMBATCH_JIT`` isn't 0."""
-    fits = out.dtype == np.uint8 and out.shape[2] == 3 and out[0].flags.c_contiguous and out.size >= _WORTH_COMPILING
+    """Return the module of kernels if ``out`` is worth them, numba works and ``MMBATCH_JIT`` isn't 0."""
+    fits = out.dtype == np.uint8 and out.flags.c_contiguous and out.size >= _WORTH_COMPILING
     if not fits or os.environ.get(_SWITCH) == '0':
         return None
     kernels, fault = _load()

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._versions import UINT16, zip_strict
+from .._versions import zip_strict
 from ..plan import Blend, Picture, Shared, Source, Stroke, as_window, compile_picture, compute, sources
+from ._host import pixels_of, run_strokes
 from ._normalization import Normalization
-from ._raster import Raster
 
 
 def render(pictures: Sequence[Picture], normalization: Normalization, out: Tensor) -> None:
-    """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
+    """Render each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     floats = out if out.dtype == torch.float32 else torch.empty_like(out, dtype=torch.float32)
     images = floats.numpy()
     threads = min(torch.get_num_threads(), len(pictures))
@@ -25,7 +25,7 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
     def work(start: int) -> None:
         for index in range(start, len(pictures), threads):
             picture = pictures[index]
-            compute(picture, _pixels)
+            compute(picture, pixels_of)
             # A plain mean at the very end costs nothing as part of the conversion.
             parts = picture.children if isinstance(picture, Blend) and picture.weight == 0.5 else (picture,)
             _convert([_planes(part) for part in parts], normalization, images[index])
@@ -38,29 +38,6 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
         out.copy_(floats)
 
 
-def render_array(picture: Picture) -> np.ndarray:
-    """Return a picture whose sources are on the host as a new ``(H, W, C)`` array, in their dtype."""
-    compute(picture, _pixels)
-    if isinstance(picture, Blend):  # Its parts are often finished images, which needn't be copied first.
-        first, second = map(_array, picture.children)
-        return cv2.addWeighted(first, 1 - picture.weight, second, picture.weight, 0).reshape(first.shape)
-    return _draw(compile_picture(picture), picture)
-
-
-def _array(picture: Picture) -> np.ndarray:
-    """Return the pixels, as a view of the source where they are a part of it."""
-    window = as_window(strokes := compile_picture(picture))
-    if window is None or window.mirrored or window.upside_down:
-        return _draw(strokes, picture)
-    return window.source.array[window.rows, window.columns]
-
-
-def _pixels(picture: Picture) -> Tensor:
-    if not isinstance(picture, Source):
-        return Source(render_array(picture)).pixels
-    return picture.pixels if picture.pixels.dtype in (torch.uint8, UINT16) else picture.pixels.float()
-
-
 def _planes(picture: Picture) -> Sequence[np.ndarray]:
     """Return the picture's channels, which are views of its source where possible."""
     if isinstance(picture, Source):
@@ -68,7 +45,7 @@ def _planes(picture: Picture) -> Sequence[np.ndarray]:
     strokes = compile_picture(picture, _render_shared)
     window = as_window(strokes)
     if window is None or window.upside_down or (window.mirrored and window.pixels.dtype != torch.uint8):
-        return _split(Source(_draw(strokes, picture)).pixels)
+        return list(_rendered(picture, strokes))
     planes = _split(window.pixels)
     return [cv2.flip(plane, 1) for plane in planes] if window.mirrored else planes
 
@@ -79,19 +56,16 @@ def _split(pixels: Tensor) -> Sequence[np.ndarray]:
     return cv2.split(image.transpose(1, 2, 0)) if interleaved else list(image)
 
 
-def _draw(strokes: list[Stroke], picture: Picture) -> np.ndarray:
-    like = next(sources(picture)).array
-    image = np.empty((*picture.size, like.shape[2]), like.dtype)
-    Raster(picture.size).render(strokes, image)
-    return image
+def _rendered(picture: Picture, strokes: list[Stroke]) -> np.ndarray:
+    like = next(sources(picture))
+    planes = np.empty((like.channels, *picture.size), like.dtype)
+    run_strokes(picture, strokes, planes)
+    return planes
 
 
 def _render_shared(shared: Shared) -> Source:
     if shared.rendered is None:
-        image = _draw(compile_picture(shared.child, _render_shared), shared)
-        planes = np.empty((image.shape[2], *shared.size), image.dtype)
-        cv2.split(image, list(planes))
-        shared.rendered = Source(torch.from_numpy(planes))
+        shared.rendered = Source.of_planes(_rendered(shared, compile_picture(shared.child, _render_shared)))
     return shared.rendered
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from ..plan import Bend, Colour, Fill, LookUp, Mix, Paint, Region, Stroke, as_window, footprint, unknown_stroke
 from ..structures import Size
-from ._compiled import kernels_for
-from ._raster_colour import look_up, sparing_fills
+from ._look_ups import spread_look_ups
+from ._raster_colour import look_up, looked_up
 
 MAX_SOURCE = 32_000  # OpenCV's warps count the pixels of a source in 16 bits.
 
@@ -34,15 +34,12 @@ class Raster:
         self._bends: dict[tuple[object, ...], _BentRaster] = {}  # All the masks of an image share theirs.
 
     def render(self, strokes: Sequence[Stroke], out: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> None:
-        kernels = kernels_for(out) if interpolation == cv2.INTER_LINEAR else None
-        self._run(sparing_fills(strokes, kernels), {0: out}, interpolation, kernels)
+        self._run(spread_look_ups(strokes, looked_up), {0: out}, interpolation)
 
-    def _run(self, strokes: Sequence[Stroke], layers: dict[int, np.ndarray], interpolation: int, kernels: Any) -> None:
-        pending = list(strokes)[::-1]
-        while pending:
-            stroke = pending.pop()
+    def _run(self, strokes: Sequence[Stroke], layers: dict[int, np.ndarray], interpolation: int) -> None:
+        for stroke in strokes:
             if isinstance(stroke, Bend):
-                self._bend(stroke)._run(stroke.strokes, layers, interpolation, None)
+                self._bend(stroke)._run(stroke.strokes, layers, interpolation)
                 continue
             pixels = self._select(stroke.region)
             if pixels is None:
@@ -53,16 +50,10 @@ class Raster:
             result = window if pixels.mask is None else np.empty_like(window)
             if isinstance(stroke, Fill):
                 result[:] = _row(tuple(stroke.colour), window.shape[1], window.dtype)
-            elif isinstance(stroke, Paint) and kernels and (axes := _axes(stroke)):
-                line = _take_line(stroke, pending)
-                if line or not as_window([stroke]):
-                    kernels.scale(stroke.source.array, result, *axes, np.array(line, np.float32))
-                else:
-                    self._sample(stroke, pixels, result, interpolation)
             elif isinstance(stroke, Paint):
                 self._sample(stroke, pixels, result, interpolation)
             elif isinstance(stroke, LookUp):
-                look_up(window, stroke.table, result, kernels)
+                look_up(window, stroke.table, result)
             elif isinstance(stroke, Mix):
                 other = layers[stroke.layer + 1][pixels.rows, pixels.columns]
                 cv2.addWeighted(window, 1 - stroke.weight, other, stroke.weight, 0, dst=result)
@@ -74,17 +65,14 @@ class Raster:
     def _select(self, region: Region) -> _Pixels | None:
         left, top, right, bottom, edges = region
         mask = None
-        if edges:  # A convex region is one span in each row.
-            width, (a, b, c) = right - left, np.array(edges).T[..., None]
-            crossings = np.ceil(-(b * np.arange(top + 0.5, bottom) + c) / a - (left + 0.5)).clip(0, width).astype(int)
-            starts, stops = crossings.max(0, where=a > 0, initial=0), crossings.min(0, where=a < 0, initial=width)
-            runs = np.column_stack([starts, np.maximum(stops - starts, 0), width - np.maximum(stops, starts)])
-            mask = np.tile(np.array([0, 1, 0], np.uint8), len(runs)).repeat(runs.ravel()).reshape(-1, width)
+        if edges:
+            mask = _convex_mask(region)
         return _Pixels(slice(top, bottom), slice(left, right), mask)
 
     def _sample(self, stroke: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
-        source, (height, width) = stroke.source.array, out.shape[:2]
-        left, top = pixels.columns.start, pixels.rows.start
+        source = stroke.source.array
+        height, width, _ = out.shape
+        left, top, _, _, _ = stroke.region
         if window := as_window([stroke]):
             part = source[window.rows, window.columns]
             if window.mirrored:
@@ -94,18 +82,9 @@ class Raster:
             return
         rows, columns = footprint(stroke)
         if max(rows.stop - rows.start, columns.stop - columns.start) > MAX_SOURCE and height * width > 1:
-            x, y = (width // 2, 0) if width > height else (0, height // 2)
-            for region in (
-                Region(left, top, left + (x or width), top + (y or height)),
-                Region(left + x, top + y, left + width, top + height),
-            ):
-                half = out[region.top - top : region.bottom - top, region.left - left : region.right - left]
-                self._sample(
-                    stroke._replace(region=region),
-                    _Pixels(slice(region.top, region.bottom), slice(region.left, region.right), None),
-                    half,
-                    interpolation,
-                )
+            for half in _halves(stroke.region):
+                own = out[half.top - top : half.bottom - top, half.left - left : half.right - left]
+                self._sample(stroke._replace(region=half), pixels, own, interpolation)
             return
         # OpenCV puts pixel centres at whole numbers.
         matrix = (
@@ -132,11 +111,13 @@ class Raster:
         key = stroke.grid, stroke.region, stroke.matrix.tobytes()
         if key not in self._bends:
             x, y = _project(stroke.matrix, *self._positions())
-            field, (height, width) = stroke.grid.displacement, stroke.grid.size
+            field = stroke.grid.displacement
+            height, width = stroke.grid.size
             cells = x * (field.shape[1] / width) - 0.5, y * (field.shape[0] / height) - 0.5
             shift = cv2.remap(field, *cells, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
             x_scale, y_scale = stroke.grid.scale.tolist()
-            x, y = x * x_scale + shift[..., 0], y * y_scale + shift[..., 1]
+            x = x * x_scale + shift[..., 0]
+            y = y * y_scale + shift[..., 1]
             x[~self._inside(stroke.region)] = -1  # Outside every region.
             self._bends[key] = _BentRaster(x, y)
         return self._bends[key]
@@ -147,7 +128,8 @@ class _BentRaster(Raster):
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
         super().__init__((x.shape[0], x.shape[1]))
-        self._x, self._y = x, y
+        self._x = x
+        self._y = y
 
     def _positions(self) -> tuple[np.ndarray, np.ndarray]:
         return self._x, self._y
@@ -155,7 +137,8 @@ class _BentRaster(Raster):
     def _select(self, region: Region) -> _Pixels | None:
         mask = self._inside(region).view(np.uint8)
         left, top, width, height = cv2.boundingRect(mask)
-        rows, columns = slice(top, top + height), slice(left, left + width)
+        rows = slice(top, top + height)
+        columns = slice(left, left + width)
         return _Pixels(rows, columns, mask[rows, columns]) if width else None
 
     def _sample(self, stroke: Paint, pixels: _Pixels, out: np.ndarray, interpolation: int) -> None:
@@ -165,26 +148,32 @@ class _BentRaster(Raster):
             part = stroke.source.array[top : top + MAX_SOURCE + 1, left : left + MAX_SOURCE + 1]
             if top == left == 0:
                 cv2.remap(part, x, y, interpolation, out, cv2.BORDER_REPLICATE)
-            else:  # Each further part of a huge source draws over the points at or past its corner.
-                drawn = cv2.remap(part, x - left, y - top, interpolation, borderMode=cv2.BORDER_REPLICATE)
-                cv2.copyTo(drawn, ((x.clip(0) >= left) & (y.clip(0) >= top)).view(np.uint8), out)
+            else:  # Each further part of a huge source paints over the points at or past its corner.
+                sampled = cv2.remap(part, x - left, y - top, interpolation, borderMode=cv2.BORDER_REPLICATE)
+                cv2.copyTo(sampled, ((x.clip(0) >= left) & (y.clip(0) >= top)).view(np.uint8), out)
 
 
-def _axes(stroke: Paint) -> tuple[tuple[float, float], tuple[float, float]] | None:
-    """Return the gain and the offset for each axis, from the region's pixels to the source's, if it only scales."""
-    (a, b, x), (c, d, y), depth = stroke.matrix.tolist()
-    if b or c or depth != [0, 0, 1] or stroke.source.array.dtype != np.uint8 or stroke.source.array.shape[2] != 3:
-        return None
-    return (a, a * (stroke.region.left + 0.5) + x - 0.5), (d, d * (stroke.region.top + 0.5) + y - 0.5)
+def _convex_mask(region: Region) -> np.ndarray:
+    """Return 1 where a pixel of the region's rectangle lies within its edges. That is one span in each row."""
+    left, top, right, bottom, edges = region
+    width = right - left
+    across, down, offset = np.array(edges).T[..., None]
+    crossings = -(down * np.arange(top + 0.5, bottom) + offset) / across
+    crossings = np.ceil(crossings - (left + 0.5)).clip(0, width).astype(int)
+    starts = crossings.max(0, where=across > 0, initial=0)
+    stops = np.maximum(crossings.min(0, where=across < 0, initial=width), starts)
+    runs = np.column_stack([starts, stops - starts, width - stops])
+    return np.tile(np.array([0, 1, 0], np.uint8), len(runs)).repeat(runs.ravel()).reshape(-1, width)
 
 
-def _take_line(stroke: Paint, pending: list[Stroke]) -> tuple[float, ...]:
-    """If the next stroke only changes the colours that ``stroke`` paints, remove it and return its line."""
-    after = pending[-1] if pending else None
-    if isinstance(after, LookUp) and after.table.line and (after.layer, after.region) == (stroke.layer, stroke.region):
-        pending.pop()
-        return after.table.line
-    return ()
+def _halves(region: Region) -> tuple[Region, Region]:
+    """Cut the region's rectangle across its longer side."""
+    left, top, right, bottom, _ = region
+    if right - left > bottom - top:
+        middle = (left + right) // 2
+        return Region(left, top, middle, bottom), Region(middle, top, right, bottom)
+    middle = (top + bottom) // 2
+    return Region(left, top, right, middle), Region(left, middle, right, bottom)
 
 
 def _translation(x: float, y: float) -> np.ndarray:

@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
 
-from ..plan import ColourTable, Fill, LookUp, Paint, Stroke
+from ..plan import Colour, ColourTable
 
 _BAND = 1 << 16  # Pixels. So many stay in the processor's cache from one pass to the next.
 _BLOCK = 64  # OpenCV rounds the last few pixels of a row otherwise than those in whole blocks.
 
 
-def look_up(image: np.ndarray, table: ColourTable, out: np.ndarray, kernels: Any) -> None:
-    if table.line and kernels:
-        kernels.recolour(image, out, np.array(table.line, np.float32))
-        return
+def look_up(image: np.ndarray, table: ColourTable, out: np.ndarray) -> None:
     height, width, _ = image.shape
     if not table.hsv:
         cv2.LUT(image, table.values.T[None].copy(), dst=out)
@@ -43,34 +39,12 @@ def _shifted(image: np.ndarray, shift: Sequence[int]) -> np.ndarray:
     return cv2.merge(planes, image)
 
 
-def sparing_fills(strokes: Sequence[Stroke], kernels: Any) -> list[Stroke]:
-    """Return the same picture with a fill's colour looked up once, and not at each of its pixels.
-
-    About a quarter of a mosaic is fill. Each image on it is then looked up on its own, while it is still in the cache.
-    """
-    result: list[Stroke] = []
-    for stroke in strokes:
-        start = len(result) - 1
-        while isinstance(stroke, LookUp) and start >= 0 and _is_upright_part(result[start], stroke):
-            if result[start].region == stroke.region:  # What lies beneath doesn't show.
-                result[start:] = [new for part in result[start:] for new in _looked_up(part, stroke.table, kernels)]
-                break
-            start -= 1
-        else:
-            result.append(stroke)
-    return result
-
-
-def _is_upright_part(part: Stroke, whole: LookUp) -> bool:
-    (left, top, right, bottom, edges), outer = part.region, whole.region
-    inside = outer.left <= left and outer.top <= top and right <= outer.right and bottom <= outer.bottom
-    return isinstance(part, (Fill, Paint)) and part.layer == whole.layer and inside and not (edges or outer.edges)
-
-
-def _looked_up(part: Stroke, table: ColourTable, kernels: Any) -> list[Stroke]:
-    if not isinstance(part, Fill):
-        return [part, LookUp(part.layer, part.region, table)]
+def looked_up(colour: Colour, table: ColourTable) -> Colour:
     row = np.empty((1, _BLOCK, 3), np.uint8)
-    row[:] = [min(max(round(level), 0), 255) for level in part.colour]
-    look_up(row, table, row, kernels)
-    return [part._replace(colour=tuple(row[0, 0].tolist()))]
+    row[:] = as_levels(colour)
+    look_up(row, table, row)
+    return tuple(row[0, 0].tolist())
+
+
+def as_levels(colour: Colour) -> list[int]:
+    return [min(max(round(level), 0), 255) for level in colour]

@@ -18,6 +18,11 @@ RENDERERS = ('auto', *_BACK_ENDS)
 
 def render(pictures: Sequence[Picture], normalization: Normalization, out: Tensor, renderer: str = 'auto') -> None:
     """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
+    if torch.jit.is_tracing():
+        raise RuntimeError(
+            "mmbatch renders images outside of torch's graph, so a trace would hold this batch as a constant. Trace "
+            "or export the model's forward on a tensor, or with the stock data_preprocessor in the place of mmbatch's."
+        )
     if renderer == 'auto':
         renderer = 'cpu' if out.is_cpu else 'torch'
     if renderer == 'cpu' and not out.is_cpu:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ._batch import Batch, ImageLayout
-from ._checks import check_images, check_prompts, check_targets
+from ._checks import are_sound_boxes, check_images, check_prompts, check_targets
+from ._deferring import Deferred, DeferredPlanes, DeferringDict, Unseen, peek
 from ._elements import (
     Size,
     as_array,
@@ -13,11 +14,12 @@ from ._elements import (
     is_box_type,
     is_polygons,
     map_fields,
+    name_sample,
     round_up,
     stride_of,
     updated,
 )
-from ._flat import flatten, unflatten
+from ._flat import flatten, is_overlap_mask, unflatten
 from ._flat_masks import FlatMasks
 from ._labels import Labels
 from ._layouts import Piece, has_layout, lineage

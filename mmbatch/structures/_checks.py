@@ -10,17 +10,18 @@ import torch
 from torch import Tensor
 
 from .._versions import fit_for_torch, zip_strict
+from ._deferring import DeferredPlanes
 from ._elements import Size, as_array, describe, fields, is_polygons
 from ._masks import mask_size
 
 
-def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Tensor]:
-    """Return the images as ``(C, H, W)`` tensors."""
+def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Any]:
+    """Return the images as ``(C, H, W)`` tensors. Deferred ones stay so."""
     tensors = [
         torch.from_numpy(np.ascontiguousarray(fit_for_torch(i))) if isinstance(i, np.ndarray) else i for i in images
     ]
     for index, (image, sample) in enumerate(zip_strict(tensors, samples)):
-        if not isinstance(image, Tensor) or image.ndim != 3 or image.numel() == 0:
+        if not isinstance(image, (Tensor, DeferredPlanes)) or len(image.shape) != 3 or 0 in image.shape:
             found = f'shape {tuple(image.shape)}' if isinstance(image, Tensor) else f'a {type(image).__name__}'
             raise ValueError(
                 f"{describe(index, sample)}: 'inputs' must be a (C, H, W) tensor with pixels in it, but got {found}. "
@@ -28,8 +29,8 @@ def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Tensor]:
             )
         if image.shape[0] != tensors[0].shape[0]:
             raise ValueError(
-                f"{describe(index, sample)}: 'inputs' has {len(image)} channels, but {describe(0, samples[0])} has "
-                f"{len(tensors[0])}. Load all images alike, as LoadImageFromFile(color_type='color') does."
+                f"{describe(index, sample)}: 'inputs' has {image.shape[0]} channels, but {describe(0, samples[0])} has "
+                f"{tensors[0].shape[0]}. Load all images alike, as LoadImageFromFile(color_type='color') does."
             )
     return tensors
 
@@ -91,6 +92,10 @@ def _mask_problem(masks: Any, sample: Any, size: Size) -> str | None:
                 'turns the masks with the image.'
             )
     return None
+
+
+def are_sound_boxes(boxes: np.ndarray) -> bool:
+    return _box_problem(boxes) is None
 
 
 def _box_problem(boxes: np.ndarray) -> str | None:

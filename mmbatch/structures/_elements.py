@@ -52,7 +52,10 @@ def map_fields(element: Element, function: Callable[[Any], Any]) -> Element:
 
 def describe(index: int, sample: Any) -> str:
     """Name a sample in an error message."""
-    name = getattr(sample, 'img_path', None) or getattr(sample, 'img_id', None)
+    return name_sample(index, getattr(sample, 'img_path', None) or getattr(sample, 'img_id', None))
+
+
+def name_sample(index: int, name: object) -> str:
     return f'sample {index}' if name is None else f'sample {index} ({name})'
 
 

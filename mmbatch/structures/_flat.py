@@ -72,7 +72,7 @@ def _has_content(value: Any) -> bool:
     return not isinstance(value, InstanceData) or any(len(column) for column in fields(value).values())
 
 
-def _is_overlap(masks: Tensor, counts: np.ndarray) -> bool:
+def is_overlap_mask(masks: Tensor, counts: np.ndarray) -> bool:
     """Tell a mask for each image from one for each row, which mmyolo's own collate gives as uint8 too."""
     if masks.dtype == torch.bool or len(masks) != len(counts):
         return False
@@ -88,7 +88,7 @@ def unflatten(flat: Mapping[str, Any], sizes: Sequence[Size], sample_type: type[
     others = {key: value for key, value in flat.items() if key not in _OWN_KEYS}
     by_row = {key: value for key, value in others.items() if hasattr(value, '__len__') and len(value) == len(table)}
     masks = flat.get('masks')
-    overlap = masks is not None and _is_overlap(masks, np.bincount(owners, minlength=len(sizes)))
+    overlap = masks is not None and is_overlap_mask(masks, np.bincount(owners, minlength=len(sizes)))
     canvas = max(size[0] for size in sizes), max(size[1] for size in sizes)
     samples = []
     for index, size in enumerate(sizes):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ..plan import Paste
 from ._instances import Instances, cat_columns
@@ -26,7 +25,8 @@ def paste(under: Scene, over: Scene, hide: Callable[[Instances, Masks], Instance
     """
     if over.targets.is_background:
         return under
-    under, over = under.with_padding(), over.with_padding()
+    under = under.padded_out()
+    over = over.padded_out()
     pasted = {
         name: group.tightened().with_rendered_masks()
         for name, group in over.targets.groups.items()
@@ -37,9 +37,6 @@ def paste(under: Scene, over: Scene, hide: Callable[[Instances, Masks], Instance
         name: hide(group.tightened(), cover) if name in ANNOTATED and group else group
         for name, group in under.targets.groups.items()
     }
-    parts = [
-        scene.replaced(loaded_targets=replace(scene.targets, groups=groups))
-        for scene, groups in ((under, left), (over, pasted))
-    ]
+    parts = [scene.with_targets(scene.targets.with_groups(groups)) for scene, groups in ((under, left), (over, pasted))]
     # The targets join as those of a blend do.
     return Scene.cat(parts, weight=1).replaced(picture=Paste(under.picture, over.picture, cover.patches(over.size)))

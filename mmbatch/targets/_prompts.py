@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._instances import TargetError
+from ._errors import TargetError
 
 PROMPT_KEYS = ('texts', 'text', 'tokens_positive')
 
@@ -18,6 +18,8 @@ def cat_prompts(parts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], lis
     Lists of names are joined. The first part keeps its labels, unless it lists the same synonyms twice.
     """
     first = parts[0]
+    if not any(parts):
+        return {}, [None] * len(parts)
     if all(list(part) == ['texts'] and _are_synonyms(part['texts']) for part in parts):
         return _cat_synonyms([part['texts'] for part in parts])
     if all(part == first for part in parts[1:]):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..registry import MODELS
-from ..targets import ANNOTATED, Instances, Scene, box_sizes
+from ..targets import Instances, Scene, box_sizes
 from ._base import Transform
 from ._context import Context
 from ._twin import GEOMETRY, Twin
@@ -48,8 +48,6 @@ class FilterAnnotations(Transform):
         self.by_box, self.by_mask, self.keep_empty = by_box, by_mask, keep_empty
 
     def _filter(self, group: Instances, scene: Scene) -> Instances:
-        if not len(group):
-            return group
         for wanted, column in ((self.by_box, 'bboxes'), (self.by_mask, 'masks')):
             if wanted and column not in group.columns:
                 raise ValueError(
@@ -64,8 +62,7 @@ class FilterAnnotations(Transform):
 
     def edit(self, scene: Scene, context: Context) -> Scene | None:
         before = scene.targets
-        groups = {name: self._filter(g, scene) if name in ANNOTATED else g for name, g in before.groups.items()}
-        filtered = scene.replaced(loaded_targets=replace(before, groups=groups))
+        filtered = scene.with_targets(before.each_annotated(lambda group: self._filter(group, scene)))
         emptied = filtered.targets.is_background and not before.is_background
         return context.reject(filtered) if emptied and self.keep_empty else filtered
 
@@ -105,4 +102,4 @@ class PadTexts(Transform):
             targets = targets.relabelled(np.searchsorted(kept, np.arange(len(texts))))
             texts = [texts[index] for index in kept]
         texts = [*texts, *[self.padding_value] * (self.count - len(texts))]
-        return scene.replaced(loaded_targets=replace(targets, prompts={**targets.prompts, 'texts': texts}))
+        return scene.with_targets(replace(targets, prompts={**targets.prompts, 'texts': texts}))

@@ -51,7 +51,7 @@ class SpaceToBatch(_BlockTransform):
             count <= MAX_BATCH,
             f'the batch would have {count:,} images, and the limit is {MAX_BATCH:,}. Lower block_shape.',
         )
-        wholes = sorted(scenes, key=lambda scene: (scene.place, scene.index))
+        wholes = sorted(scenes, key=lambda scene: (scene.place, scene.origin.index))
         phases = itertools.product(range(self.block_shape[0]), range(self.block_shape[1]), wholes)
         return [self._phase(*phase).replaced(place=place) for place, phase in enumerate(phases)]
 
@@ -60,7 +60,7 @@ class SpaceToBatch(_BlockTransform):
         size = space_to_batch_shape((1, *whole.size), self.block_shape)[1:]
         # Pixel centres land on pixel centres, so nothing is interpolated.
         move = Projection.scaling(size, 1 / columns, 1 / rows, 0.5 - (column + 0.5) / columns, 0.5 - (row + 0.5) / rows)
-        part = whole.moved(move, whole.options.blank)
+        part = whole.moved(move, whole.origin.blank)
         picture = _Phase(**vars(part.picture), whole=whole, block_shape=self.block_shape, targets=part.targets)
         return part.replaced(picture=picture)
 
@@ -88,7 +88,7 @@ class BatchToSpace(_BlockTransform):
 
     def _whole(self, scene: Scene) -> Scene:
         phase = scene.picture
-        untouched = isinstance(phase, _Phase) and phase.targets is scene.loaded_targets and scene.block == (1, 1)
+        untouched = isinstance(phase, _Phase) and phase.targets is scene.targets and scene.padding.block == (1, 1)
         if not (isinstance(phase, _Phase) and untouched and phase.block_shape == self.block_shape):
             raise ValueError(
                 f"mmbatch.BatchToSpace: {scene.name} doesn't come straight from a SpaceToBatch with the block_shape "

@@ -24,8 +24,8 @@ _ROUNDS = 100
 
 class _BoxCrop(Transform):
     def edit(self, scene: Scene, context: Context) -> Scene | None:
-        scene = scene.with_padding()
-        scene = scene.replaced(loaded_targets=scene.targets.each(Instances.tightened))
+        scene = scene.padded_out()
+        scene = scene.with_targets(scene.targets.each(Instances.tightened))
         return self._crop(scene, scene.targets.boxes(), context)
 
     def _crop(self, scene: Scene, boxes: np.ndarray, context: Context) -> Scene | None:
@@ -35,7 +35,7 @@ class _BoxCrop(Transform):
 def _cropped(scene: Scene, window: np.ndarray, kept: np.ndarray, clip: bool) -> Scene:
     left, top, right, bottom = window.astype(int).tolist()
     picture = narrowed(scene.picture, (left, top, right, bottom))
-    scene = scene.replaced(picture=picture, loaded_targets=scene.targets.select(kept))
+    scene = scene.replaced(picture=picture, new_targets=scene.targets.select(kept))
     return scene.moved(Projection.scaling((bottom - top, right - left), left=-left, top=-top), border=Border(clip))
 
 

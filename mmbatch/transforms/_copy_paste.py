@@ -8,8 +8,8 @@ import numpy as np
 
 from ..registry import MODELS
 from ..targets import Instances, Masks, Scene, paste, require_masks
-from ._context import Context
-from ._mixing import MIXED_DATA, Mixing, Partner
+from ._context import Context, Partner
+from ._mixing import MIXED_DATA, Mixing
 from ._twin import Twin
 
 
@@ -66,12 +66,12 @@ class CopyPaste(Mixing):
             pasted = context.rng.integers(min(count + 1, self.max_num_pasted))
             picked = np.zeros(count, bool)
             picked[order[:pasted]] = True
-            other = other.replaced(loaded_targets=other.targets.select(picked))
+            other = other.with_targets(other.targets.select(picked))
         return paste(scene, other, self._hide)
 
     def _hide(self, group: Instances, cover: Masks) -> Instances:
         left = group.covered(cover)
         boxes, areas = left.columns['masks'].measure()
         in_place = (np.abs(boxes - group.upright_boxes()) <= self.bbox_occluded_thr).all(axis=1)
-        left = left.replaced(loose=np.ones(len(left), bool))
+        left = left.loosened()
         return left.select((areas > 0) & (in_place | (areas > self.mask_occluded_thr)))

@@ -21,7 +21,8 @@ def _fitted(scene: Scene, size: Size, pad_val: float | Sequence[float], centre: 
     inner = scaled(before, factor, factor)
     top, left = ((size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2) if centre else (0, 0)
     scene = scene.moved(Projection.resize(before, inner), border=LOSSLESS)
-    scene = scene.replaced(content=scene.content or inner).recorded(scale_factor=scale_factor(scene, before, inner))
+    scene = scene.with_padding(content=scene.padding.content or inner)
+    scene = scene.with_meta(scale_factor=scale_factor(scene, before, inner))
     return scene.moved(Projection.scaling(size, left=left, top=top), pad_val, LOSSLESS)
 
 
@@ -53,8 +54,8 @@ class Letterbox(Transform):
         self.pad_val, self.center, self.allow_scale_up = pad_val, center, allow_scale_up
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        trains = context.training and (not scene.options.in_pipeline or bool(scene.targets.groups))
-        return _fitted(scene, self.size, self.pad_val, self.center and trains, np.inf if self.allow_scale_up else 1)
+        centre = self.center and not context.maps_back(scene)
+        return _fitted(scene, self.size, self.pad_val, centre, np.inf if self.allow_scale_up else 1)
 
 
 @MODELS.register_module()

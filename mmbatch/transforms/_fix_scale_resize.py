@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from ..plan import Projection
 from ..registry import MODELS
-from ..targets import Border, Scene
+from ..structures import Size
 from ._detail import Detail
-from ._resize import Resize, scale_factor
+from ._resize import Resize, rounded_down_to_fit
 
 
 @MODELS.register_module()
@@ -19,14 +18,8 @@ class FixScaleResize(Resize):
 
     twin = Resize.twin._replace(of=('mmdet.FixScaleResize',))
 
-    def _resize(self, scene: Scene, scale: tuple[int, int]) -> Scene:
-        if not self.keep_ratio:
-            return super()._resize(scene, scale)
-        height, width = before = scene.size
-        factor = min(max(scale) / max(before), min(scale) / min(before))
-        after = max(int(height * factor), 1), max(int(width * factor), 1)
-        scene = scene.recorded(scale=scale, scale_factor=scale_factor(scene, before, after), keep_ratio=True)
-        return scene.moved(Projection.resize(before, after), border=Border(self.clip_object_border, drop=False))
+    def _size_after(self, size: Size, scale: tuple[int, int]) -> Size:
+        return rounded_down_to_fit(size, scale) if self.keep_ratio else super()._size_after(size, scale)
 
     def detail(self) -> Detail | None:
         # The loader rounds to the nearest size, so its own resize would not do.

@@ -67,4 +67,4 @@ class RandomFlip(Transform):
             flip = Projection.flip(scene.size, bool(bits & 1), bool(bits & 2))
             scene = scene.moved(flip, border=LOSSLESS)
         direction = _DIRECTIONS[bits ^ _DIRECTIONS.index(scene.get('flip_direction'))]
-        return scene.noted(flip=direction is not None, flip_direction=direction)
+        return scene.with_meta(flip=direction is not None, flip_direction=direction)

@@ -4,36 +4,35 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Callable
+from typing import Any
 
-from mmengine import dataset
-
-from ..plan import Projection
-from ..targets import LOSSLESS, Scene
+from .._versions import zip_strict
+from ..targets import Scene
 from ._base import Transform
-from ._context import Context
+from ._context import Context, Partner
 from ._detail import Detail
-from ._partners import Cache
+from ._recent import Recent
 from ._twin import GEOMETRY, Data
 
 MIXED_DATA = GEOMETRY | Data.SEMANTIC_MAPS | Data.PROMPTS
 """mmdet's mosaic and mixup leave all of these as the first image had them."""
 
-Partner = Callable[[], Scene]
-"""Each call picks another image, at the size that the mixing step gives it."""
-
 _PARTNERS = ('cache', 'input', 'step', 'dataset')
 
 
 class Mixing(Transform):
-    """Mixes each image with others, from its batch and a bounded cache of earlier ones, or from the dataset.
+    """Mixes each image with others, its partners.
+
+    In a ``Fused`` they are a sample of the dataset, if that is where the original takes its own. Otherwise they come
+    from the batch and from a cache of earlier images.
 
     Args:
-        partners: ``'input'`` caches images as they entered the ``Fused`` or the preprocessor, and ``'step'`` as they
-            reach this transform. ``'cache'`` picks the one that its original means. ``'dataset'`` loads each partner.
-        pre_transform: The stock steps that load a partner. They run only with ``partners='dataset'``. For a cache, they
-            must be the steps before this one, or only those that load.
-        max_cached_mb: In a preprocessor, the most pixels that the cache holds. In a ``Fused`` it holds fitted images.
+        partners: ``'input'`` takes images as they entered the ``Fused`` or the preprocessor, and ``'step'`` as they
+            reach this transform. ``'cache'`` picks the one that its original means. ``'dataset'`` loads each partner
+            just as the original does.
+        pre_transform: The stock steps that load a partner. Unless ``partners='dataset'``, they must be the steps
+            before this one, or only those that load.
+        max_cached_mb: The most pixels that are held for a preprocessor's cache, or as a sample of the dataset.
     """
 
     from_dataset = False
@@ -63,12 +62,9 @@ class Mixing(Transform):
         self.partners, self.pre_transform = partners, pre_transform
         as_loaded = all(map(_loads, pre_transform)) if pre_transform else self.from_dataset
         self.as_loaded = partners == 'input' or (partners == 'cache' and as_loaded)
-        self._cache = Cache()
-
-    @functools.cached_property
-    def _load(self) -> dataset.Compose | None:
-        # Built in the worker, since the converter builds twins outside their config's scope.
-        return dataset.Compose(self.pre_transform) if self.pre_transform else None
+        self.original_caches = not self.from_dataset
+        """Whether its original takes partners from a cache of earlier images, and not from the dataset."""
+        self._cache = Recent()
 
     def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
         raise NotImplementedError
@@ -77,54 +73,52 @@ class Mixing(Transform):
         """Return how much of a partner's detail this keeps."""
         return self.img_scale and Detail(self.img_scale, exact=True)
 
-    def fitted(self, scene: Scene) -> Scene:
-        """Scale the image to fit in ``img_scale``."""
-        (height, width), within = scene.size, self.img_scale
-        scale = 1 if within is None else min(within[1] / height, within[0] / width)
-        if scale == 1:
-            return scene
-        size = max(int(height * scale), 1), max(int(width * scale), 1)
-        fitted = scene.moved(Projection.scaling(size, scale, scale), border=LOSSLESS)
-        # Resampling twice, as the original does, gives the model images that are as soft as its own.
-        return fitted.detached() if scene.options.in_pipeline else fitted
-
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        if self.partners == 'dataset':
+        if self.partners == 'dataset' or not self.original_caches:
+            partner = context.partners_from_dataset(self)
+            if partner is not None:
+                return [self._maybe_mix(scene, partner, context) for scene in scenes]
+        self.require(
+            self.partners != 'dataset',
+            "partners='dataset' works only inside mmbatch.Fused, and needs either a pre_transform and one of mmyolo's "
+            "or YOLO-World's datasets, or a MultiImageMixDataset. Otherwise, remove it.",
+        )
+        return self._mix_with_recent(scenes, context)
 
-            def load() -> Scene:
-                return self.fitted(context.load_partner(self._load, type(self).__name__))
+    def _mix_with_recent(self, scenes: list[Scene], context: Context) -> list[Scene]:
+        if self.as_loaded:
+            arrivals = [context.held(context.originals[scene.origin.index], self.img_scale) for scene in scenes]
+        else:
+            if not self.fits_all_parts:  # They are rendered for the cache in any case, so go on from those pixels.
+                scenes = [context.held(scene) for scene in scenes]
+            arrivals = [context.held(scene, self.img_scale) for scene in scenes]
 
-            return [self._maybe_mix(scene, scene, load, context) for scene in scenes]
-
-        pairs = [self._arrive(scene, context) for scene in scenes]
-        arrivals = [arrival for _, _, arrival in pairs]
-        self._cache.forget(arrivals)
-        pool = [*self._cache, *arrivals]
+        candidates = [*self._cache, *arrivals]
         mixed = []
-        for scene, first, _ in pairs:
-            others = [other for other in pool if other.origin != scene.origin] or pool * self.mixes_with_itself
-            pick = functools.partial(_pick, others, context)
-            mixed.append(self._maybe_mix(scene, first, pick, context) if others else scene)
-        self._cache.admit(arrivals, self.max_cached_images, context.rng if self.random_pop else None)
-        if scenes and not scenes[0].options.in_pipeline:
+        for scene, arrival in zip_strict(scenes, arrivals):
+            others = [other for other in candidates if other.origin is not arrival.origin]
+            if not others and self.mixes_with_itself:
+                others = candidates
+            partner = functools.partial(_pick, others, context)
+            mixed.append(self._maybe_mix(scene, partner, context) if others else scene)
+
+        if not context.is_retry:
+            self._cache.admit(arrivals, self.max_cached_images, context.rng if self.random_pop else None)
+        if context.holds_source_images:
             self._cache.shrink_to(self.max_cached_mb * 2**20)
         return mixed
 
-    def _arrive(self, scene: Scene, context: Context) -> tuple[Scene, Scene, Scene]:
-        """Return the scene, the form in which it is mixed, and the form in which the cache holds it."""
-        scene = scene.with_padding()
-        arriving = context.originals[scene.index] if self.as_loaded else scene
-        if arriving is scene and self.fits_all_parts:
-            arrival = self.fitted(scene).detached()
-            return scene, arrival, arrival
-        if arriving is scene:  # It is drawn for the cache in any case, so go on from those pixels.
-            scene = arriving = scene.detached()
-        return scene, scene, self.fitted(arriving).detached()
-
-    def _maybe_mix(self, scene: Scene, first: Scene, partner: Partner, context: Context) -> Scene:
+    def _maybe_mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
         if context.rng.random() >= self.prob:
             return scene
-        return self.mix(self.fitted(first) if self.fits_all_parts and first is scene else first, partner, context)
+        first = context.held(scene, self.img_scale) if self.fits_all_parts else scene.padded_out()
+        return self.mix(first, partner, context)
+
+
+def as_seldom_as_stock(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments for the twin of a step that mixes only once its cache holds five images."""
+    never_mixes = arguments.get('max_cached_images', 5) < 5
+    return {**arguments, 'prob': 0.0} if never_mixes else arguments
 
 
 def _pick(scenes: Sequence[Scene], context: Context) -> Scene:

@@ -9,8 +9,8 @@ from .._versions import zip_strict
 from ..plan import Projection
 from ..registry import MODELS
 from ..targets import Border, Scene
-from ._context import Context
-from ._mixing import MIXED_DATA, Mixing, Partner
+from ._context import Context, Partner
+from ._mixing import MIXED_DATA, Mixing
 from ._twin import Data, Twin
 
 _DIFFERS_WITH = MIXED_DATA | Data.OTHER_PIXELS

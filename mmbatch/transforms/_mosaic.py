@@ -8,11 +8,11 @@ from typing import Any
 from .._versions import zip_strict
 from ..plan import Projection
 from ..registry import MODELS
-from ..targets import Border, Scene
-from ._context import Context
+from ..targets import LOSSLESS, Border, Scene
+from ._context import Context, Partner
 from ._detail import Detail
-from ._mixing import MIXED_DATA, Mixing, Partner
-from ._twin import Twin
+from ._mixing import MIXED_DATA, Mixing, as_seldom_as_stock
+from ._twin import Nested, Twin
 
 
 @MODELS.register_module()
@@ -47,11 +47,20 @@ class CachedMosaic(Mixing):
     ) -> None:
         super().__init__(max_cached_images, random_pop, prob, **cache)
         self.img_scale = self.require_size('img_scale', img_scale)
+        self._size = 2 * self.img_scale[1], 2 * self.img_scale[0]
         self.center_ratio_range = self.require_range('center_ratio_range', center_ratio_range, lowest=-1)
         self.bbox_clip_border, self.pad_val = bbox_clip_border, pad_val
 
+    @classmethod
+    def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
+        return arguments if cls.from_dataset else as_seldom_as_stock(arguments)
+
     def detail(self) -> Detail:
         return Detail(self.img_scale, exact=True, passes=self.prob < 1)
+
+    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
+        scenes[0].require_canvas(self._size)  # Before any part is enlarged.
+        return super().forward(scenes, context)
 
     def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
         x, y = (int(context.rng.uniform(*self.center_ratio_range) * side) for side in self.img_scale)
@@ -61,12 +70,11 @@ class CachedMosaic(Mixing):
         return self._paste(parts, lefts, tops)
 
     def _paste(self, parts: Sequence[Scene], lefts: Sequence[int], tops: Sequence[int]) -> Scene:
-        size, border = (2 * self.img_scale[1], 2 * self.img_scale[0]), Border(self.bbox_clip_border)
         placed = [
-            part.moved(Projection.scaling(size, left=left, top=top), None if index else self.pad_val, border)
+            part.moved(Projection.scaling(self._size, left=left, top=top), None if index else self.pad_val, LOSSLESS)
             for index, (part, left, top) in enumerate(zip_strict(parts, lefts, tops))
         ]
-        return Scene.cat(placed)
+        return Scene.cat(placed).trimmed(Border(self.bbox_clip_border))
 
 
 @MODELS.register_module()

@@ -66,13 +66,13 @@ class Pad(Transform):
         least = (max(height, width),) * 2 if self.pad_to_square else self.size or (0, 0)
         size = round_up((max(height, least[0]), max(width, least[1])), self.block)
         fixed_size = self.size and self.size[::-1]
-        scene = scene.recorded(
+        scene = scene.with_meta(
             pad_shape=(*size, scene.channels), pad_fixed_size=fixed_size, pad_size_divisor=self.size_divisor
         )
-        if size == scene.picture.size and scene.has_moved:
-            return scene.replaced(content=None)
+        if size == scene.picture.size and scene.moves:
+            return scene.with_padding(content=None)
         padded = scene.moved(Projection.scaling(size), self.image_fill, LOSSLESS, self.seg_fill)
-        return padded.replaced(content=None)  # mmdet's Pad counts its padding in `img_shape`.
+        return padded.with_padding(content=None)  # mmdet's Pad counts its padding in `img_shape`.
 
 
 @MODELS.register_module()
@@ -95,5 +95,5 @@ class PadToBlock(Transform):
         self.padding_mask = padding_mask
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        block = tuple(map(lcm, scene.block, self.block_size))
-        return scene.replaced(block=block, pads_targets=True, padding_mask=scene.padding_mask or self.padding_mask)
+        block = tuple(map(lcm, scene.padding.block, self.block_size))
+        return scene.with_padding(block=block, pads_targets=True, mask=scene.padding.mask or self.padding_mask)

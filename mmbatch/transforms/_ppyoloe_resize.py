@@ -67,7 +67,7 @@ class PPYOLOEBatchRandomResize(Transform):
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         rng = np.random.default_rng([context.shared_seed, context.iteration // self.interval])
         side, mode = self.sides[rng.integers(len(self.sides))], self.modes[rng.integers(len(self.modes))]
-        return [_stretched(scene.with_padding(), (side, side), mode) for scene in scenes]
+        return [_stretched(scene.padded_out(), (side, side), mode) for scene in scenes]
 
 
 def _stretched(scene: Scene, size: Size, mode: str) -> Scene:

@@ -27,6 +27,12 @@ def scaled(size: Size, y_factor: float, x_factor: float) -> Size:
     return max(int(size[0] * y_factor + 0.5), 1), max(int(size[1] * x_factor + 0.5), 1)
 
 
+def rounded_down_to_fit(size: Size, scale: tuple[int, int]) -> Size:
+    """Return the size that fits ``scale``, the long and the short edge, with its sides rounded down."""
+    factor = min(max(scale) / max(size), min(scale) / min(size))
+    return max(int(size[0] * factor), 1), max(int(size[1] * factor), 1)
+
+
 def scale_factor(scene: Scene, before: Size, after: Size) -> tuple[float, float]:
     """Return the ``(x, y)`` factor of a resize, times that of the earlier ones, so that predictions map back."""
     x, y = scene.get('scale_factor', (1.0, 1.0))[:2]
@@ -71,12 +77,17 @@ class _Resize(Transform):
         raise NotImplementedError
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        return self._resize(scene, self._scale(scene.size, context.rng))
+        return self._resize(scene, self._scale(scene.size, context.rng), context)
 
-    def _resize(self, scene: Scene, scale: tuple[int, int]) -> Scene:
-        before, after = scene.size, Detail(scale, self._fit).size(scene.size)
-        scene = scene.moved(Projection.resize(before, after), border=Border(self.clip_object_border, drop=False))
-        return scene.recorded(scale=scale, scale_factor=scale_factor(scene, before, after), keep_ratio=self.keep_ratio)
+    def _size_after(self, size: Size, scale: tuple[int, int]) -> Size:
+        return Detail(scale, self._fit).size(size)
+
+    def _resize(self, scene: Scene, scale: tuple[int, int], context: Context) -> Scene:
+        before = scene.size
+        after = self._size_after(before, scale)
+        move = Projection.resize(before, after)
+        scene = context.before_move(scene, move).moved(move, border=Border(self.clip_object_border, drop=False))
+        return scene.with_meta(scale=scale, scale_factor=scale_factor(scene, before, after), keep_ratio=self.keep_ratio)
 
 
 @MODELS.register_module()
@@ -175,7 +186,7 @@ class RandomChoiceResize(_RandomResize):
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         index = int(context.rng.integers(len(self.scales)))
-        return self._resize(scene, self.scales[index]).recorded(scale_idx=index)
+        return self._resize(scene, self.scales[index], context).with_meta(scale_idx=index)
 
     def detail(self) -> Detail | None:
         return Detail.of_any(Detail(scale, self._fit) for scale in self.scales)

@@ -39,4 +39,4 @@ class Shrink(Transform):
         if (height, width) == before:
             return scene
         scene = scene.moved(Projection.resize(before, (height, width)), border=LOSSLESS)
-        return scene.recorded(scale_factor=scale_factor(scene, before, (height, width)))
+        return scene.with_meta(scale_factor=scale_factor(scene, before, (height, width)))

@@ -75,8 +75,8 @@ class Tile(Transform):
         return [tile for scene, grid in zip_strict(scenes, grids) for tile in self._pick(scene, grid, context.rng)]
 
     def _pick(self, scene: Scene, windows: np.ndarray, rng: np.random.Generator) -> list[Scene]:
-        scene = scene.with_padding()
-        scene = scene.replaced(content=scene.content or scene.size, loaded_targets=scene.targets)
+        scene = scene.padded_out()
+        scene = scene.with_padding(content=scene.padding.content or scene.size)
         picked = {}
         for number in rng.permutation(len(windows)).tolist():
             tile = self._cut(scene, *windows[number, :2].tolist())
@@ -88,9 +88,9 @@ class Tile(Transform):
         return [picked[number] for number in sorted(picked)] or [tile]
 
     def _cut(self, scene: Scene, left: int, top: int) -> Scene:
-        fill = scene.options.blank if self.pad_val is None else self.pad_val
+        fill = scene.origin.blank if self.pad_val is None else self.pad_val
         tile = scene.moved(Projection.scaling(self._grid.size, left=-left, top=-top), fill, self._border)
-        return tile.replaced(loaded_targets=tile.targets.each(self._refit))
+        return tile.with_targets(tile.targets.each(self._refit))
 
     def _refit(self, group: Instances) -> Instances:
         """Take the boxes at the edge from their masks: what is left of an object may not fill its clipped box."""
@@ -98,4 +98,4 @@ class Tile(Transform):
         if boxes is None or boxes.shape[1] != 4 or 'masks' not in group.columns:
             return group
         at_edge = ((boxes[:, :2] <= 0) | (boxes[:, 2:] >= self._grid.size[::-1])).any(axis=1)
-        return group.replaced(group.loose | at_edge).tightened()
+        return group.loosened(at_edge).tightened()

@@ -112,6 +112,8 @@ class GeometricTransform(Transform):
             move = self._as_move(self.draw(scene.size, context.rng, **self._objects(scene)), scene.size)
         else:
             move = self._move(scene.size, context.rng)
+        if self.twin is not None:
+            scene = context.before_move(scene, move)
         return scene.moved(move, self.border_val, Border(self.bbox_clip_border))
 
 
@@ -160,13 +162,21 @@ class RandomAffine(GeometricTransform):
     def _draw_about_corner(self, output_size: Size, rng: np.random.Generator) -> tuple[np.ndarray, float]:
         """Return the ``(3, 3)`` matrix, and its scale."""
         height, width = output_size
-        turn, x_shear, y_shear, left, top = rng.uniform(-1, 1, 5).tolist()
-        angle, scale = math.radians(turn * self.max_rotate_degree), rng.uniform(*self.scaling_ratio_range)
-        cos, sin = scale * math.cos(angle), scale * math.sin(angle)
-        x_shear, y_shear = (math.tan(math.radians(shear * self.max_shear_degree)) for shear in (x_shear, y_shear))
-        left, top = left * self.max_translate_ratio * width, top * self.max_translate_ratio * height
-        shear = np.array([[1, x_shear, left], [y_shear, 1, top], [0, 0, 1]])
-        return shear @ [[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]], scale
+        turn, x_lean, y_lean, x_shift, y_shift = rng.uniform(-1, 1, 5).tolist()
+        scale = rng.uniform(*self.scaling_ratio_range)
+        angle = math.radians(turn * self.max_rotate_degree)
+        cos = scale * math.cos(angle)
+        sin = scale * math.sin(angle)
+        x_shear = math.tan(math.radians(x_lean * self.max_shear_degree))
+        y_shear = math.tan(math.radians(y_lean * self.max_shear_degree))
+        left = x_shift * self.max_translate_ratio * width
+        top = y_shift * self.max_translate_ratio * height
+        rows = [  # Turn and scale, then shear, then shift.
+            [cos + x_shear * sin, x_shear * cos - sin, left],
+            [y_shear * cos + sin, cos - y_shear * sin, top],
+            [0.0, 0.0, 1.0],
+        ]
+        return np.array(rows), scale
 
 
 @MODELS.register_module()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import functools
+from collections.abc import Sequence
 
 import numpy as np
 
 from ..plan import Projection
 from ..registry import MODELS
-from ..targets import ANNOTATED, Border, Instances, Scene, box_sizes
+from ..targets import Border, Instances, Scene, box_sizes
 from ._context import Context
 from ._twin import GEOMETRY, Data, Twin
 from ._warp import RandomAffine
@@ -60,30 +60,34 @@ class YOLOv5RandomAffine(RandomAffine):
         self.min_bbox_size, self.min_area_ratio, self.max_aspect_ratio = min_bbox_size, min_area_ratio, max_aspect_ratio
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        before, after = scene.size, self.output_size(scene.size)
-        matrix, scale = self._draw_about_corner(after, context.rng)
-        matrix[:2, 2] += np.divide(after[::-1], 2) - matrix[:2, :2] @ before[::-1] / 2
+        height, width = scene.size
+        size = self.output_size(scene.size)
+        matrix, scale = self._draw_about_corner(size, context.rng)
+        (a, b, _), (c, d, _), _ = matrix.tolist()
+        # Let the centre of the image land on that of the output.
+        matrix[0, 2] += (size[1] - a * width - b * height) / 2
+        matrix[1, 2] += (size[0] - c * width - d * height) / 2
+        move = Projection(matrix, size)
 
-        def measure(group: Instances) -> Instances:
-            return group.replaced(**{_AREA: box_sizes(group.columns['bboxes']).prod(axis=1) * scale**2})
-
-        scene = _each_with_boxes(scene, measure)
-        scene = scene.moved(Projection(matrix, after), self.border_val, Border(self.bbox_clip_border, refit=True))
-        return _each_with_boxes(scene, self._filter)
+        scene = scene.with_targets(scene.targets.each_annotated(functools.partial(_with_areas, scale)))
+        scene = context.before_move(scene, move).moved(move, self.border_val, Border(self.bbox_clip_border, refit=True))
+        return scene.with_targets(scene.targets.each(self._filter))
 
     def _filter(self, group: Instances) -> Instances:
+        if _AREA not in group.columns:
+            return group
         group = group.tightened()
-        columns = dict(group.columns)
-        area, (width, height) = columns.pop(_AREA), box_sizes(columns['bboxes']).T
-        short, long = np.minimum(width, height), np.maximum(width, height)
-        kept = (short > self.min_bbox_size) & (long < self.max_aspect_ratio * short)
-        return replace(group, columns=columns).select(kept & (width * height > self.min_area_ratio * area))
+        width, height = box_sizes(group.columns['bboxes']).T
+        short = np.minimum(width, height)
+        kept = short > self.min_bbox_size
+        kept &= np.maximum(width, height) < self.max_aspect_ratio * short
+        kept &= width * height > self.min_area_ratio * group.columns[_AREA]
+        return group.without_column(_AREA).select(kept)
 
 
-def _each_with_boxes(scene: Scene, function: Callable[[Instances], Instances]) -> Scene:
-    targets = scene.targets
-    groups = {
-        name: function(group) if name in ANNOTATED and 'bboxes' in group.columns else group
-        for name, group in targets.groups.items()
-    }
-    return scene.replaced(loaded_targets=replace(targets, groups=groups))
+def _with_areas(scale: float, group: Instances) -> Instances:
+    """Note in a column what the area of each box would be if none of it were cut off."""
+    if 'bboxes' not in group.columns:
+        return group
+    width, height = box_sizes(group.columns['bboxes']).T
+    return group.with_columns({_AREA: width * height * scale**2})

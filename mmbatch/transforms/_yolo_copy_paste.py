@@ -45,7 +45,7 @@ class YOLOv5CopyPaste(Transform):
             return scene
         picked = np.zeros(len(boxes), bool)
         picked[context.rng.permutation(free)[:count]] = True
-        mirrored = scene.replaced(loaded_targets=targets.select(picked)).moved(flip, border=LOSSLESS)
+        mirrored = scene.with_targets(targets.select(picked)).moved(flip, border=LOSSLESS)
         return paste(scene, mirrored, Instances.covered if self.cut_covered else lambda group, _: group)
 
 

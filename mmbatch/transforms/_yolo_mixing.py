@@ -8,11 +8,11 @@ from typing import Any
 from .._versions import zip_strict
 from ..registry import MODELS
 from ..targets import Scene
-from ._context import Context
-from ._mixing import Mixing, Partner
+from ._context import Context, Partner
+from ._mixing import Mixing, as_seldom_as_stock
 from ._mixup import CachedMixUp
 from ._mosaic import CachedMosaic
-from ._twin import Data, Twin
+from ._twin import Data, Nested, Twin
 
 _LEFT_BEHIND = Data.SEMANTIC_MAPS | Data.PROPOSALS | Data.OTHER_TARGET_TYPES
 _IN_PLACE_OF_A_DATASET = 64
@@ -22,8 +22,14 @@ def _cache_size(asked: int | None, use_cached: bool, stock_default: int) -> int:
     return asked if asked is not None else stock_default if use_cached else _IN_PLACE_OF_A_DATASET
 
 
+class _FromMMYOLO(Mixing):
+    @classmethod
+    def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
+        return as_seldom_as_stock(arguments) if arguments.get('use_cached') else arguments
+
+
 @MODELS.register_module()
-class YOLOMosaic(CachedMosaic):
+class YOLOMosaic(_FromMMYOLO, CachedMosaic):
     """Twin of mmyolo's ``Mosaic`` and YOLO-World's ``MultiModalMosaic``: four images around a point.
 
     Args:
@@ -31,9 +37,9 @@ class YOLOMosaic(CachedMosaic):
         center_ratio_range: Where the four meet, in times ``img_scale``.
         bbox_clip_border: Clip boxes to the output.
         pad_val: The colour where no image shows.
-        pre_transform: The stock steps that load a partner, for ``partners='dataset'``.
+        pre_transform: The stock steps that load a partner.
         prob: The probability of mixing an image.
-        use_cached: Changes only the default size of the cache. To do without one, set ``partners='dataset'``.
+        use_cached: Take partners from a cache of earlier images, and not from the dataset.
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         max_refetch: Has no effect.
@@ -59,19 +65,20 @@ class YOLOMosaic(CachedMosaic):
         count = _cache_size(max_cached_images, use_cached, 40)
         cache['pre_transform'] = pre_transform
         super().__init__(img_scale, center_ratio_range, bbox_clip_border, pad_val, prob, count, random_pop, **cache)
+        self.original_caches = use_cached
 
 
 @MODELS.register_module()
-class YOLOMosaic9(CachedMosaic):
+class YOLOMosaic9(_FromMMYOLO, CachedMosaic):
     """Twin of mmyolo's ``Mosaic9`` and YOLO-World's ``MultiModalMosaic9``: eight images around one, cropped at random.
 
     Args:
         img_scale: Half of the output's ``(width, height)``.
         bbox_clip_border: Clip boxes to the output.
         pad_val: The colour where no image shows.
-        pre_transform: The stock steps that load a partner, for ``partners='dataset'``.
+        pre_transform: The stock steps that load a partner.
         prob: The probability of mixing an image.
-        use_cached: Changes only the default size of the cache. To do without one, set ``partners='dataset'``.
+        use_cached: Take partners from a cache of earlier images, and not from the dataset.
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         max_refetch: Has no effect.
@@ -96,6 +103,7 @@ class YOLOMosaic9(CachedMosaic):
         count = _cache_size(max_cached_images, use_cached, 50)
         cache['pre_transform'] = pre_transform
         super().__init__(img_scale, (1, 1), bbox_clip_border, pad_val, prob, count, random_pop, **cache)
+        self.original_caches = use_cached
 
     def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
         parts = [scene, *(partner() for _ in range(8))]
@@ -108,15 +116,15 @@ class YOLOMosaic9(CachedMosaic):
 
 
 @MODELS.register_module()
-class YOLOv5MixUp(Mixing):
+class YOLOv5MixUp(_FromMMYOLO):
     """Twin of mmyolo's and of YOLO-World's ``YOLOv5MultiModalMixUp``: blend in another image of the same size.
 
     Args:
         alpha: With ``beta``, the Beta distribution of the image's own share.
         beta: See ``alpha``.
-        pre_transform: The stock steps that load a partner, for ``partners='dataset'``.
+        pre_transform: The stock steps that load a partner.
         prob: The probability of mixing an image.
-        use_cached: Changes only the default size of the cache. To do without one, set ``partners='dataset'``.
+        use_cached: Take partners from a cache of earlier images, and not from the dataset.
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         max_refetch: Has no effect.
@@ -142,6 +150,7 @@ class YOLOv5MixUp(Mixing):
     ) -> None:
         count = _cache_size(max_cached_images, use_cached, 20)
         super().__init__(count, random_pop, prob, pre_transform=pre_transform, **cache)
+        self.original_caches = use_cached
         self.require(alpha > 0 and beta > 0, f'alpha and beta must be positive, but got {alpha} and {beta}.')
         self.alpha, self.beta = alpha, beta
 
@@ -156,7 +165,7 @@ class YOLOv5MixUp(Mixing):
 
 
 @MODELS.register_module()
-class YOLOXMixUp(CachedMixUp):
+class YOLOXMixUp(_FromMMYOLO, CachedMixUp):
     """Twin of mmyolo's and of YOLO-World's ``YOLOXMultiModalMixUp``: blend in a scaled, flipped and cropped image.
 
     Args:
@@ -165,9 +174,9 @@ class YOLOXMixUp(CachedMixUp):
         flip_ratio: As in mmyolo, the probability that the partner is *not* flipped.
         pad_val: The colour around the partner.
         bbox_clip_border: Clip the partner's boxes to the output.
-        pre_transform: The stock steps that load a partner, for ``partners='dataset'``.
+        pre_transform: The stock steps that load a partner.
         prob: The probability of mixing an image.
-        use_cached: Changes only the default size of the cache. To do without one, set ``partners='dataset'``.
+        use_cached: Take partners from a cache of earlier images, and not from the dataset.
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         max_refetch: Has no effect.
@@ -196,3 +205,4 @@ class YOLOXMixUp(CachedMixUp):
         super().__init__(
             img_scale, ratio_range, flip_ratio, pad_val, 1, bbox_clip_border, count, random_pop, prob, **cache
         )
+        self.original_caches = use_cached

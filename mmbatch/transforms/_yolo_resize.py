@@ -13,7 +13,7 @@ from ..registry import MODELS
 from ..targets import Border, Scene
 from ._context import Context
 from ._detail import Detail
-from ._resize import Resize, resized, scale_factor
+from ._resize import Resize, resized, rounded_down_to_fit, scale_factor
 from ._twin import GEOMETRY, Data, Twin
 
 _WRITES, _OMITS = ('scale_factor', 'homography_matrix'), ('scale',)
@@ -40,14 +40,15 @@ class YOLOv5KeepRatioResize(Resize):
         return Detail(self.scale, 'edges')
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        scene, before = scene.with_padding(), scene.size
-        ratio = min(max(self.scale) / max(before), min(self.scale) / min(before))
-        after = max(int(before[0] * ratio), 1), max(int(before[1] * ratio), 1)
-        moved = scene.moved(Projection.resize(before, after), border=Border(self.clip_object_border, drop=False))
-        if ratio < 1:
+        scene = scene.padded_out()
+        before = scene.size
+        after = rounded_down_to_fit(before, self.scale)
+        move = Projection.resize(before, after)
+        moved = context.before_move(scene, move).moved(move, border=Border(self.clip_object_border, drop=False))
+        if max(self.scale) < max(before) or min(self.scale) < min(before):
             shrink = functools.partial(resized, size=after, by_area=True)
             moved = moved.replaced(picture=Computed((scene.picture,), shrink, after))
-        return moved.recorded(scale=self.scale, scale_factor=scale_factor(scene, before, after))
+        return moved.with_meta(scale=self.scale, scale_factor=scale_factor(scene, before, after))
 
 
 @MODELS.register_module()
@@ -87,16 +88,21 @@ class LetterResize(Resize):
         return None  # A sample's batch_shape may ask for any size.
 
     def edit(self, scene: Scene, context: Context) -> Scene:
-        before, size = np.array(scene.size), np.array(scene.get('batch_shape', self.scale[::-1]), int)
+        before = np.array(scene.size)
+        size = np.array(scene.get('batch_shape', self.scale[::-1]), int)
         ratio = min(*(size / before), np.inf if self.allow_scale_up else 1)
         inner = size if self.stretch_only else np.maximum((before * ratio).round().astype(int), 1)
         padding = (size - inner) % 32 if self.use_mini_pad else size - inner
-        (top, left), (y, x) = (padding // 2).tolist(), (inner / before).tolist()
-        first = padding / 2 if self.half_pad_param else padding // 2
-        earlier = np.multiply(scene.get('pad_param', 0), (y, y, x, x))
-        pad_param = (np.column_stack([first, padding - first]).ravel() + earlier).astype(np.float32)
+        top, left = (padding // 2).tolist()
+        y_scale, x_scale = (inner / before).tolist()
+
+        # mmyolo records the padding as top, bottom, left and right.
+        leading = padding / 2 if self.half_pad_param else padding // 2
+        earlier = np.multiply(scene.get('pad_param', 0), (y_scale, y_scale, x_scale, x_scale))
+        pad_param = (np.column_stack([leading, padding - leading]).ravel() + earlier).astype(np.float32)
         factor = scale_factor(scene, scene.size, tuple(inner.tolist()))
+
         fill = (self.fill, *[0] * (scene.channels - 1)) if isinstance(self.fill, float) else self.fill
-        move = Projection.scaling(tuple((inner + padding).tolist()), x, y, left, top)
-        scene = scene.moved(move, fill, Border(self.clip_object_border, drop=False)).replaced(content=None)
-        return scene.recorded(scale=self.scale, scale_factor=factor, pad_param=pad_param)
+        move = Projection.scaling(tuple((inner + padding).tolist()), x_scale, y_scale, left, top)
+        scene = context.before_move(scene, move).moved(move, fill, Border(self.clip_object_border, drop=False))
+        return scene.with_padding(content=None).with_meta(scale=self.scale, scale_factor=factor, pad_param=pad_param)

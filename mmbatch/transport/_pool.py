@@ -103,6 +103,10 @@ class Pool:
             self._blocks = [block for block in self._blocks if block.last_request > oldest or not block.disposable]
             return chosen, chosen.lend(nbytes)
 
+    def array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Like ``np.empty``."""
+        return np.ndarray(shape, dtype, self.take(math.prod(shape) * dtype.itemsize)[1])
+
     def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         """Like ``torch.empty`` on the CPU."""
         nbytes = math.prod(shape) * item_size(dtype)

@@ -58,7 +58,7 @@ from tests.recorder import LOAD, PACK, draw, recording_config
         (coco(FLIP, dict(type='ConvertBoxType'), FLIP), [['RandomFlip'], 'ConvertBoxType', 'RandomFlip'], 'targets'),
         (coco(MOSAIC, FLIP), ['Mosaic', ['RandomFlip']], 'not in the pipeline of a MultiImageMixDataset'),
         (dict(coco(FLIP), type=OwnDataset), [['RandomFlip']], 'fused RandomFlip'),
-        (mix(MOSAIC, FLIP), [['Mosaic', 'RandomFlip']], "each worker's cache"),
+        (mix(MOSAIC, FLIP), [['Mosaic', 'RandomFlip']], "each worker's recent images"),
     ],
 )
 def test_each_run_of_twins_becomes_one_fused(dataset, expected, said):

@@ -41,7 +41,12 @@ def test_the_colours_of_a_window(compiled, seed, gains, in_place):
     window, image = np.s_[5:261, 7:263], IMAGE.copy()
     expected, out = image.copy(), image if in_place else image.copy()
     expected[window] = looked_up(image[window], table)
-    _raster_colour.look_up(image[window], table, out[window], kernels_for(out))
+    if compiled:
+        planes = image.transpose(2, 0, 1).copy()
+        kernels_for(planes).recolour(planes, (7, 5, 263, 261), np.array(table.line, np.float32))
+        out = planes.transpose(1, 2, 0)
+    else:
+        _raster_colour.look_up(image[window], table, out[window])
     assert np.abs(out.astype(int) - expected).max() <= compiled
 
 

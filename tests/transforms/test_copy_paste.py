@@ -119,7 +119,7 @@ def test_simple_copy_paste_has_mmdets_distribution():
 
     np.random.seed(0)
     twin, stock = Fused([step('CopyPaste', mask_occluded_thr=30)]), original('CopyPaste', dict(mask_occluded_thr=30))
-    twin(Pair()[1])
+    twin.get_indexes([Pair()[1]])
     mine = [features(twin(Pair()[0])) for _ in range(200)]
     theirs = [features(stock(dict(Pair()[0], mix_results=[Pair()[1]]))) for _ in range(200)]
     assert ks_2samp(mine, theirs, method='asymp').pvalue.min() > 1e-3

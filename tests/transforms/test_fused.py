@@ -162,7 +162,7 @@ def test_retries_do_not_refill_the_cache():
     preprocessor = BatchPreprocessor(transforms=[mosaic, step('RandomCrop', crop_size=(24, 24))])
     for first in range(0, 32, 8):
         preprocessor(packed_collate([make_item(boxes=[[1, 1, 3, 3]], seed=first + n) for n in range(8)]), True)
-    assert len({scene.sample.img_id for scene in preprocessor.transforms.transforms[0]._cache}) == 20
+    assert len({scene.get('img_id') for scene in preprocessor.transforms.transforms[0]._cache}) == 20
 
 
 def test_a_preprocessors_cache_is_bounded_in_bytes():
@@ -171,7 +171,7 @@ def test_a_preprocessors_cache_is_bounded_in_bytes():
     assert len(preprocessor.transforms.transforms[0]._cache) == 3
 
 
-@pytest.mark.parametrize(('partners', 'whole'), [('cache', False), ('dataset', True)])
+@pytest.mark.parametrize(('partners', 'whole'), [('cache', True), ('dataset', True), ('input', False)])
 def test_partners_in_a_multi_image_mix_dataset(partners, whole):
     mosaic = step('Mosaic', img_scale=(32, 24), center_ratio_range=(1, 1), partners=partners)
     np.random.seed(0)

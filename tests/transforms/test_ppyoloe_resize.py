@@ -7,7 +7,7 @@ from mmengine import MessageHub
 from mmengine.registry import MODELS, DefaultScope
 
 from mmbatch import BatchPreprocessor, PPYOLOEBatchRandomResize, flat_collate, packed_collate
-from mmbatch.targets import Scene, SceneOptions
+from mmbatch.recipes import SampleOptions, scene_of_sample
 from mmbatch.transforms._context import Context
 from tests.helpers import NORMALISE, make_item, step
 from tests.transforms.originals import assert_renderers_agree
@@ -38,7 +38,7 @@ def test_the_model_gets_what_mmyolos_preprocessor_gives(mode, dtype):
 
 def test_sizes_and_modes_are_even_independent_and_alike_on_all_ranks():
     resize, item = PPYOLOEBatchRandomResize((32, 96), interval=2), make_item()
-    scene = Scene.of(item['inputs'], item['data_samples'], 0, SceneOptions(True))
+    scene = scene_of_sample(item['inputs'], item['data_samples'], 0, SampleOptions(True))
 
     def drawn(iteration, rank):
         picture = resize([scene], Context(True, np.random.default_rng(rank), 7, iteration))[0].picture

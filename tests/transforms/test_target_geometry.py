@@ -202,15 +202,17 @@ def test_a_mask_that_sampling_misses_is_filtered_as_empty():
 
 def test_detached_targets_hold_only_what_they_show():
     from mmbatch.plan import Projection
-    from mmbatch.targets import Border, Targets
+    from mmbatch.recipes import SampleOptions, scene_of_sample
+    from mmbatch.targets import Border
 
     size, boxes = (600, 800), [[100, 100, 700, 500], [200, 50, 500, 51]]
     classes = PixelData(sem_seg=torch.from_numpy(box_masks(boxes[:1], size, 'array')).long())
-    sample = make_item(size, boxes, 'bitmap', data=dict(gt_sem_seg=classes))['data_samples']
-    small = Targets.of(sample, size, ()).moved(Projection.resize(size, (60, 80)), Border(), 255, None)
+    item = make_item(size, boxes, 'bitmap', data=dict(gt_sem_seg=classes))
+    targets = scene_of_sample(item['inputs'], item['data_samples'], 0, SampleOptions(True)).targets
+    small = targets.moved(Projection.resize(size, (60, 80)), Border(), 255, None)
     assert small.detached().nbytes < 8 * 60 * 80 < 600 * 800 < small.nbytes
     crop = Projection.scaling((40, 40), left=-5), Border(refit=True), 255, None
-    kept, lazy = (each.moved(*crop).restore(sample, size, (40, 40)) for each in (small.detached(), small))
-    assert torch.equal(kept['gt_sem_seg'].sem_seg, lazy['gt_sem_seg'].sem_seg)
-    np.testing.assert_array_equal(*(each['gt_instances'].masks.restore().masks for each in (kept, lazy)))
-    np.testing.assert_allclose(kept['gt_instances'].bboxes.tensor, [[5, 10, 40, 40], [15, 5, 40, 6]])
+    kept, lazy = (each.moved(*crop).restore((40, 40)) for each in (small.detached(), small))
+    assert torch.equal(kept.semantic, lazy.semantic)
+    np.testing.assert_array_equal(*(each.groups['gt_instances']['masks'].restore().masks for each in (kept, lazy)))
+    np.testing.assert_allclose(kept.groups['gt_instances']['bboxes'].tensor, [[5, 10, 40, 40], [15, 5, 40, 6]])

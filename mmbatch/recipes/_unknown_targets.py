@@ -1,0 +1,84 @@
+"""Refuse what looks like coordinates or a map, but is no target that we move. Left behind, it would be wrong unseen."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.structures import BaseDataElement, InstanceData, PixelData
+from torch import Tensor
+
+from ..structures import Size, fields, is_bitmaps, is_box_type, is_polygons
+from ..targets import MOVED_COLUMNS, PROMPT_KEYS, TargetError
+
+_COORDINATES = (2, 3, 4, 5, 8)  # How many numbers a point or a box has.
+_MAPS = {'gt_sem_seg': 'sem_seg', 'gt_panoptic_seg': 'pan_seg'}
+_OTHER_NAMES = {
+    'gt_bboxes': ('bbox', 'bboxes', 'box', 'boxes', 'gt_bbox', 'gt_boxes', 'target', 'targets', 'gt_instances'),
+    'gt_masks': ('gt_mask', 'gt_polygons', 'mask', 'masks', 'polygons', 'segmentation', 'segments'),
+    'gt_keypoints': ('gt_kpts', 'keypoints', 'kpts'),
+    'gt_seg_map': ('gt_sem_seg', 'gt_semantic_seg', 'seg_map', 'sem_seg', 'semantic_mask'),
+}
+_MEANT = {name: key for key, names in _OTHER_NAMES.items() for name in names}
+
+
+def refuse_unknown_keys(results: Mapping[str, Any]) -> None:
+    """For ``results``. A key of the user's own passes, unless it stands in for one of mmdet's that is missing."""
+    suspects = {name: _MEANT[name] for name in _MEANT.keys() & results.keys()}
+    if 'gt_bboxes' not in results:
+        boxes = [name for name in results if name not in ('img', 'proposals') and _looks_like_boxes(results[name])]
+        suspects.update(dict.fromkeys(boxes, 'gt_bboxes'))
+    for name, key in sorted(suspects.items()):
+        if key not in results and results[name] is not None and not isinstance(results[name], str):
+            raise TargetError(
+                f"has the key '{name}', which mmbatch.Fused would leave behind when it moves the image. It moves "
+                f"mmdet's keys: call this one '{key}'. If it needn't move, add it after the Fused."
+            )
+
+
+def _looks_like_boxes(value: Any) -> bool:
+    return is_box_type(value) or (isinstance(value, (Tensor, np.ndarray)) and value.ndim == 2 and value.shape[1] == 4)
+
+
+def refuse_unknown_fields(data: Mapping[str, Any], size: Size, fixed: Collection[str], prefix: str = '') -> None:
+    """For the data fields of a sample whose image has ``size``. Those in ``fixed`` pass."""
+    for name, value in data.items():
+        if name in PROMPT_KEYS or name in fixed or prefix + name in fixed:
+            continue
+        if not isinstance(value, BaseDataElement):
+            if _looks_spatial(value, size):
+                raise _unmovable(prefix + name)
+            continue
+        if isinstance(value, PixelData) and name not in _MAPS:
+            raise _unmovable(prefix + name)
+        moved: Collection[str | None] = ()
+        if not prefix:
+            moved = MOVED_COLUMNS if isinstance(value, InstanceData) else [_MAPS.get(name)]
+        others = {key: field for key, field in fields(value).items() if key not in moved}
+        refuse_unknown_fields(others, size, fixed, f'{prefix}{name}.')
+
+
+def _looks_spatial(value: Any, size: Size, depth: int = 0) -> bool:
+    """Go by the shape alone: coordinates come as integers too, and in lists. ``value`` is inside ``depth`` of those."""
+    if isinstance(value, Mapping):
+        return any(_looks_spatial(each, size, depth) for each in value.values())
+    if isinstance(value, (list, tuple)):
+        if not all(isinstance(each, Real) and not isinstance(each, bool) for each in value):
+            return any(_looks_spatial(each, size, depth + 1) for each in value)
+        return depth > 0 and len(value) in _COORDINATES
+    if isinstance(value, (Tensor, np.ndarray)):
+        is_numbers = value.dtype != torch.bool if isinstance(value, Tensor) else value.dtype.kind in 'iuf'
+        is_points = is_numbers and value.ndim > 0 and value.ndim + depth > 1 and value.shape[-1] in _COORDINATES
+        return is_points or size in (tuple(value.shape[-2:]), tuple(value.shape[:2]))
+    return is_box_type(value) or is_bitmaps(value) or is_polygons(value)
+
+
+def _unmovable(field: str) -> TargetError:
+    return TargetError(
+        f"has the field '{field}', which looks like coordinates or a map, and transforms don't know how to move it. If "
+        f"it needn't move, add '{field}' to the fixed_fields of BatchPreprocessor. If it must, keep the geometric "
+        'transforms in the dataset pipeline.'
+    )

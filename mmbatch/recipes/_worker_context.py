@@ -1,0 +1,57 @@
+"""What a transform knows, and may do, in a dataset's pipeline. Unlike in a preprocessor, pixels can be had at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Callable, Optional
+
+import numpy as np
+from torch import Tensor
+
+from ..plan import Move, Source, is_resampled
+from ..render import render_source
+from ..targets import Origin, Scene
+from ..transforms import Context, Mixing, Partner, Transform
+
+FindPartners = Callable[[Mixing, 'WorkerContext'], Optional[Partner]]
+
+
+class WorkerContext(Context):
+    holds_source_images = False
+
+    def __init__(self, entered: Scene, rng: np.random.Generator, find_partners: FindPartners) -> None:
+        super().__init__(True, rng, originals=[entered])
+        self._find_partners = find_partners
+
+    def run(self, transforms: Sequence[Transform]) -> Scene | None:
+        """Take the image through ``transforms``. Return None if one of them rejects it."""
+        scenes = list(self.originals)
+        for transform in transforms:
+            scenes = transform.forward(scenes, self)
+            if not scenes:
+                return None
+        return scenes[0]
+
+    def for_partner(self, entered: Scene) -> WorkerContext:
+        return WorkerContext(entered, self.rng, self._find_partners)
+
+    def partners_from_dataset(self, mixer: Mixing) -> Partner | None:
+        return self._find_partners(mixer, self)
+
+    def maps_back(self, scene: Scene) -> bool:
+        return not scene.targets.groups  # A pipeline isn't told whether it is for training.
+
+    def before_move(self, scene: Scene, move: Move) -> Scene:
+        """Resample as often as the stock steps do. An image that was small on the way is softer, as theirs is."""
+        return scene.computed(_unchanged) if move.resamples and is_resampled(scene.picture) else scene
+
+    def _kept(self, scene: Scene) -> Scene:
+        """Hold no more pixels than show, none of the caller's, and none of the annotations as they came."""
+        source = scene.picture if isinstance(scene.picture, Source) else render_source(scene.picture)
+        source.detach()
+        origin = Origin(scene.origin.size, scene.origin.meta)
+        return scene.replaced(picture=source, origin=origin, new_targets=scene.targets.detached())
+
+
+def _unchanged(image: Tensor) -> Tensor:
+    return image

@@ -1,0 +1,64 @@
+"""Move a look-up onto the strokes beneath it.
+
+About a quarter of a mosaic is fill, whose colour then needs looking up only once. And each image on it is looked up
+on its own, while it is still in the processor's cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ..plan import Colour, ColourTable, Fill, LookUp, Paint, Region, Stroke
+
+
+def spread_look_ups(
+    strokes: Sequence[Stroke], looked_up: Callable[[Colour, ColourTable], Colour], slanted: bool = False
+) -> list[Stroke]:
+    """Return strokes for the same picture, in which a look-up follows each paint and none follows a fill.
+
+    Args:
+        strokes: A look-up stays as it is unless all that shows in its region are fills and paints.
+        looked_up: Returns what a table makes of one colour.
+        slanted: Whether it pays to look up a paint with slanted edges on its own.
+    """
+    result: list[Stroke] = []
+    for stroke in strokes:
+        start = _first_beneath(stroke, result, slanted) if isinstance(stroke, LookUp) else None
+        if start is None or not isinstance(stroke, LookUp):
+            result.append(stroke)
+            continue
+        beneath = result[start:]
+        del result[start:]
+        if beneath[0].region != stroke.region:  # A fill that also shows around the look-up.
+            result.append(beneath[0])
+            beneath[0] = beneath[0]._replace(region=stroke.region)
+        for part in beneath:
+            if isinstance(part, Fill):
+                result.append(Fill(part.layer, part.region, looked_up(part.colour, stroke.table)))
+            else:
+                result.append(part)
+                result.append(LookUp(part.layer, part.region, stroke.table))
+    return result
+
+
+def _first_beneath(look_up: LookUp, earlier: Sequence[Stroke], slanted: bool) -> int | None:
+    """Return the index of the last stroke that covers the look-up's region, if those after it lie within that."""
+    if look_up.region.edges:
+        return None
+    for index in reversed(range(len(earlier))):
+        stroke = earlier[index]
+        region = stroke.region
+        if not isinstance(stroke, (Fill, Paint)) or stroke.layer != look_up.layer or (region.edges and not slanted):
+            return None
+        if region == look_up.region:
+            return index
+        if isinstance(stroke, Fill) and not region.edges and _within(look_up.region, region):
+            return index
+        if not _within(region, look_up.region):
+            return None
+    return None
+
+
+def _within(inner: Region, outer: Region) -> bool:
+    across = outer.left <= inner.left and inner.right <= outer.right
+    return across and outer.top <= inner.top and inner.bottom <= outer.bottom
