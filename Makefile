@@ -2,36 +2,30 @@ PYTHON ?= python3
 STACK ?= lite
 VENV ?= .venv
 CONDA ?= micromamba
-FLOOR ?= .venv-floor
+WINE ?= wine
 BIN := $(VENV)/bin
-# mmcv builds its ops if its build sees torch.
-ISOLATION := $(if $(filter compiled,$(STACK)),--no-build-isolation)
-# The pins of the development tools need a newer Python than the floor's, which lists its own.
-DEV := $(if $(filter floor,$(STACK)),,-r requirements/dev.txt)
+PYTEST := -m pytest -n 2 --dist loadfile
+FROM_CONDA_FORGE := --yes --quiet --override-channels --channel conda-forge
 
-QUICK := tests/structures tests/released tests/models/test_preprocessor.py tests/cli/test_convert_recipes.py \
-	$(addprefix tests/collate/test_,$(addsuffix _collate.py,packed padded typed)) \
-	$(addprefix tests/transforms/test_,$(addsuffix .py,conventions everything_follows fused mixing twins yolo_twins))
+# Geometry, packing and the released names. PORTABLE runs on Windows too.
+PORTABLE := tests/structures tests/stacks tests/released/test_released.py $(wildcard \
+	tests/collate/test_packed*.py tests/collate/test_typed*.py tests/models/test_preprocessor*.py \
+	tests/transforms/test_*twins.py tests/transforms/test_everything*.py tests/transforms/test_fused.py \
+	tests/transforms/test_mixing*.py tests/transforms/test_conventions.py)
+QUICK := $(PORTABLE) tests/compat $(wildcard \
+	tests/collate/test_buffer*.py tests/collate/test_padded*.py tests/cli/test_convert_recipes.py)
 
-.PHONY: demo test quick test-compiled test-onedl test-floor gpu lint install
+.PHONY: demo test quick gpu lint install
+.PHONY: test-onedl test-compiled test-floor test-newest quick-floor test-windows
 
 demo: $(BIN)/mmbatch
 	$(BIN)/mmbatch demo
 
 test: $(BIN)/mmbatch
-	$(BIN)/python -m pytest -n 2 --dist loadfile
+	$(BIN)/python $(PYTEST)
 
-# Geometry, packing and the released names, with few workers and no real model.
 quick: $(BIN)/mmbatch
-	$(BIN)/python -m pytest -n 2 --dist loadfile -q $(QUICK)
-
-test-compiled test-onedl: test-%:
-	$(MAKE) test STACK=$* VENV=.venv-$*
-
-test-floor:
-	test -x $(FLOOR)/bin/pip || $(CONDA) create --yes --prefix $(abspath $(FLOOR)) \
-		--override-channels --channel conda-forge --file requirements/floor-conda.txt
-	$(MAKE) test STACK=floor VENV=$(FLOOR)
+	$(BIN)/python $(PYTEST) -q $(QUICK)
 
 gpu: $(BIN)/mmbatch
 	$(BIN)/python tools/check_gpu.py
@@ -39,12 +33,55 @@ gpu: $(BIN)/mmbatch
 lint: $(BIN)/mmbatch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy mmbatch
+	$(BIN)/mypy mmbatch _mmbatch_script.py
 	$(BIN)/lint-imports --no-logo
 
 # The command is installed last, so an install that was cut short is taken up again.
 install $(BIN)/mmbatch:
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -r requirements/$(STACK).txt $(DEV)
-	$(BIN)/pip install --no-deps $(ISOLATION) -r requirements/$(STACK)-openmmlab.txt
+	$(BIN)/pip install --no-compile -r requirements/$(STACK).txt -r requirements/dev.txt
+	$(BIN)/pip install --no-compile --no-deps -r requirements/$(STACK)-openmmlab.txt
 	$(BIN)/pip install --no-deps --no-build-isolation -e .
+
+test-onedl:
+	$(MAKE) test STACK=onedl VENV=.venv-onedl
+
+# The stacks whose Python comes from conda-forge.
+
+test-compiled test-floor test-newest: test-%: .venv-%/with-mmbatch
+	.venv-$*/bin/python $(PYTEST)
+
+quick-floor: .venv-floor/with-mmbatch
+	.venv-floor/bin/python $(PYTEST) -q $(QUICK)
+
+.PRECIOUS: .venv-%/ready
+
+.venv-%/ready: requirements/%-conda.txt requirements/%.txt
+	rm -rf $(@D)
+	$(CONDA) create $(FROM_CONDA_FORGE) --prefix $(abspath $(@D)) --file $<
+	$(if $(MMCV),$(CONDA) install $(FROM_CONDA_FORGE) --prefix $(abspath $(@D)) --no-deps '$(MMCV)')
+	$(@D)/bin/pip install --quiet --no-compile --no-deps -r requirements/$*.txt
+	touch $@
+
+.venv-compiled/ready: MMCV := mmcv=2.1.0=cpu_py310*
+
+.venv-%/with-mmbatch: .venv-%/ready
+	$(@D)/bin/pip install --quiet --no-deps --no-build-isolation -e .
+	touch $@
+
+# Windows, under Wine.
+
+# torch aborts on Wine's own C++ runtime, so it gets Microsoft's, which came with Python.
+test-windows: .venv-windows/ready
+	WINEPREFIX=$(abspath .venv-windows/wine) WINEDEBUG=-all PYTHONPATH=Z:$(CURDIR) \
+		WINEDLLOVERRIDES=msvcp140,vcruntime140,vcruntime140_1=native \
+		$(WINE) .venv-windows/python.exe -m pytest -q $(PORTABLE)
+
+# conda leaves a folder `lib`, which would hide `Lib` from Wine.
+.venv-windows/ready: requirements/windows.txt
+	rm -rf $(@D)
+	$(CONDA) create $(FROM_CONDA_FORGE) --prefix $(abspath $(@D)) --platform win-64 python=3.10
+	rm -rf $(@D)/lib
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --only-binary :all: -r $< \
+		--platform win_amd64 --python-version 3.10 --target $(@D)/Lib/site-packages
+	touch $@

@@ -1,0 +1,57 @@
+"""What differs on Windows: spawned workers, drives, open files and cp1252. ``make test-windows`` runs it under Wine."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mmengine.config import Config
+
+from mmbatch._shapes import write_shapes
+from mmbatch.cli import main
+from mmbatch.config import SMALL_RTMDET, find_config
+from mmbatch.loading._image_cache import ImageCache
+
+pytestmark = pytest.mark.skipif(sys.platform != 'win32', reason='needs Windows')
+
+
+def test_training_with_fast_and_a_cache_on_a_chinese_path_with_the_output_piped(tmp_path):
+    folder = tmp_path / '我的 照片'
+    for seed, split in enumerate(['train', 'val']):
+        write_shapes(folder / 'data', split, 4, seed, size=(288, 384), object_size=(60, 120))
+    options = {
+        **SMALL_RTMDET,
+        'train_dataloader.num_workers': 2,
+        'train_dataloader.batch_size': 2,
+        'train_cfg.max_epochs': 2,
+        'train_cfg.val_interval': 2,
+    }
+    command = [sys.executable, '-m', 'mmbatch', 'train', 'coco_folder', '--fast']
+    command += ['--data', folder / 'data', '--cache', folder / 'cache', '--work-dir', folder / 'run']
+    command += ['--cfg-options', *(f'{key}={value}' for key, value in options.items())]
+    result = subprocess.run(command, input='', capture_output=True, encoding='cp1252')
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert 'UnicodeEncodeError' not in result.stderr
+    assert 'coco/bbox_mAP' in result.stdout
+    assert (folder / 'run' / 'epoch_2.pth').is_file()
+    assert len([path for path in folder.glob('cache/*/*') if path.name != 'claimed']) >= 4
+
+
+def test_a_config_on_another_drive_is_converted(tmp_path):
+    source = find_config('mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py')
+    if source.resolve().drive == tmp_path.resolve().drive:
+        pytest.skip('needs the temporary folder on another drive')
+    assert main(['convert', str(source), '--to', 'workers', '-o', str(tmp_path / 'fast.py')]) == 0
+    assert Config.fromfile(tmp_path / 'fast.py').train_dataloader.collate_fn.type == 'packed_collate'
+
+
+def test_the_cache_goes_on_after_writing_an_entry_that_is_open(tmp_path):
+    cache = ImageCache(str(tmp_path), 1)
+    image = np.ones((8, 8, 3), np.uint8)
+    cache.put('a', 'first', image, (8, 8))
+    with open(cache._path('a'), 'rb'):
+        cache.put('a', 'second', image, (8, 8))
+    cache.put('a', 'second', 2 * image, (8, 8))
+    assert (cache.get('a', 'second')[0] == 2).all()
+    assert len(list(Path(cache.folder).iterdir())) == 2, 'a draft is left behind'
