@@ -11,13 +11,15 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from urllib.error import URLError
 
+import torch
+
 from .. import __version__
 from .._errors import InputError
 from ._parser import COMMANDS, build_parser
 
 _INSTALL = {
     **dict.fromkeys(['mmcv', 'mmdet'], "pip install '.[lite]' in mmbatch's checkout"),
-    'torchvision': 'pip install torchvision',
+    'torchvision': f'pip install torchvision torch=={torch.__version__.partition("+")[0]}',
     'mmyolo': 'pip install prettytable && pip install --no-deps mmyolo',
 }
 
