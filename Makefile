@@ -1,3 +1,5 @@
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 PYTHON ?= python3
 STACK ?= lite
 VENV ?= .venv
@@ -6,6 +8,9 @@ WINE ?= wine
 BIN := $(VENV)/bin
 PYTEST := -m pytest -n 2 --dist loadfile
 FROM_CONDA_FORGE := --yes --quiet --override-channels --channel conda-forge
+
+# pip is told not to compile, since most modules are never imported. So Python must keep those that it compiles.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Geometry, packing and the released names. PORTABLE runs on Windows too.
 PORTABLE := tests/structures tests/stacks tests/released/test_released.py $(wildcard \
@@ -72,10 +77,11 @@ quick-floor: .venv-floor/with-mmbatch
 # Windows, under Wine.
 
 # torch aborts on Wine's own C++ runtime, so it gets Microsoft's, which came with Python.
+# Its Python can write to a pipe, but not to a file.
 test-windows: .venv-windows/ready
 	WINEPREFIX=$(abspath .venv-windows/wine) WINEDEBUG=-all PYTHONPATH=Z:$(CURDIR) \
 		WINEDLLOVERRIDES=msvcp140,vcruntime140,vcruntime140_1=native \
-		$(WINE) .venv-windows/python.exe -m pytest -q $(PORTABLE)
+		$(WINE) .venv-windows/python.exe -m pytest -q $(PORTABLE) < /dev/null 2>&1 | cat
 
 # conda leaves a folder `lib`, which would hide `Lib` from Wine.
 .venv-windows/ready: requirements/windows.txt
