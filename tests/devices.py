@@ -28,8 +28,9 @@ class _Remote(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, values):
-        layout = values.shape, values.stride(), values.storage_offset()
-        tensor = torch.Tensor._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device='meta')
+        # By keyword, or torch 2.0 ignores the device.
+        layout = dict(strides=values.stride(), storage_offset=values.storage_offset(), dtype=values.dtype)
+        tensor = torch.Tensor._make_wrapper_subclass(cls, values.shape, device='meta', **layout)
         tensor.values_on_host = values
         return tensor
 

@@ -49,7 +49,7 @@ class Tally:
 
     def ignored_unawares(self) -> Iterator[str]:
         """The causes that the owner is unlikely to have meant."""
-        total = self.used.total() + sum(map(len, self.ignored.values()))
+        total = sum(self.used.values()) + sum(map(len, self.ignored.values()))
         for cause, entries in self.ignored.items():
             if cause == 'outline' or len(entries) > _WORRYING_SHARE * total:
                 what, fix = _CAUSES[cause]
@@ -67,7 +67,7 @@ class Tally:
         ]
         return '\n    '.join(
             [
-                f'{len(samples)} images ({empty} without objects), {self.used.total()} objects',
+                f'{len(samples)} images ({empty} without objects), {sum(self.used.values())} objects',
                 ', '.join(f'{name} {self.used[name]}' for name in classes),
                 '; '.join(rest) or 'nothing is ignored or left out',
             ]

@@ -1,6 +1,6 @@
 """What holds for every transform and every renderer."""
 
-import pkgutil
+import importlib
 from typing import NamedTuple
 from unittest import mock
 
@@ -28,7 +28,7 @@ def test_its_repr_has_its_arguments():
 
 
 def test_what_a_config_spells_can_be_imported():
-    pkgutil.resolve_name('mmbatch.datasets')
+    importlib.import_module('mmbatch.datasets')
     for each in (registry.MODELS, registry.TRANSFORMS, registry.DATASETS, registry.RUNNERS):
         for name, value in each.module_dict.items():
             assert not value.__module__.startswith('mmbatch.') or getattr(mmbatch, name) is value
