@@ -120,7 +120,7 @@ class Emitter:
             if goes_as_bits(masks):
                 group.set_field(masks.padded(size), 'masks')
                 return []
-        return [] if is_finished else [_Unwritten(group, CroppedMasks.of(masks), size)]
+        return [] if is_finished else [_Unwritten(group, CroppedMasks.of(masks, copy=False), size)]
 
     def _write_masks(self, unwritten: Sequence[_Unwritten]) -> None:
         """Write all the bitmap masks of a batch into one warm buffer."""

@@ -20,7 +20,7 @@ from ._patch import EMPTY_PATCH, Patch
 class FlatMasks:
     """All masks of a batch: bool ``(N, h, w)``, or mmyolo's overlap masks as ``(B, h, w)`` row numbers.
 
-    They stay cropped until they are written, so a worker may make them and send them on.
+    Nothing is copied until they are written or pickled, so a worker may make them and send them on as bits.
     """
 
     cropped: CroppedMasks
@@ -58,7 +58,7 @@ class FlatMasks:
             overlap: Whether each part is one overlap mask, and not a mask for each object.
             name: Names the image at an index, for an error.
         """
-        parts = [CroppedMasks.of(part) for part in parts]
+        parts = [CroppedMasks.of(part, copy=False) for part in parts]
         height, width = size = _common_size(parts, counts, sizes, canvas, name)
         patches: list[Patch] = []
         for part in parts:

@@ -30,8 +30,11 @@ class CroppedMasks:
     """Whether they came as ``LazyBitmapMasks``."""
 
     @classmethod
-    def of(cls, masks: Any) -> CroppedMasks:
-        """Take masks in any container. Nothing is shared with an array, and polygons are rendered."""
+    def of(cls, masks: Any, copy: bool = True) -> CroppedMasks:
+        """Take masks in any container. Polygons are rendered.
+
+        Without ``copy``, an array is referred to whole. That saves searching masks that are about to be written out.
+        """
         if isinstance(masks, CroppedMasks):
             return masks
         if getattr(masks, 'unread', None) is not None:
@@ -40,7 +43,8 @@ class CroppedMasks:
             masks = masks.to_bitmap()
         array = as_array(masks)
         container = getattr(masks, 'stands_for', type(masks))
-        return cls([Patch.of(mask) for mask in array], mask_size(array), array.dtype, container)
+        patches = [Patch.of(mask) if copy else Patch.whole(mask) for mask in array]
+        return cls(patches, mask_size(array), array.dtype, container)
 
     def __len__(self) -> int:
         return len(self.patches)
@@ -124,7 +128,11 @@ def _from_bits(bits: bytes, boxes: Sequence[Box], *form: Any) -> CroppedMasks:
 def _write(patches: Sequence[Patch], out: np.ndarray) -> np.ndarray:
     for canvas, patch in zip_strict(out, patches):
         left, top, right, bottom = patch.box
-        canvas.fill(0)
+        if top == left == 0:  # It may be a whole mask, whose pixels needn't be written twice.
+            canvas[bottom:] = 0
+            canvas[:bottom, right:] = 0
+        else:
+            canvas.fill(0)
         canvas[top:bottom, left:right] = patch.pixels
     return out
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from ._elements import Size
 
+_BAND = 32  # Rows that are searched at once.
+
 Box = Tuple[int, int, int, int]
 """Left, top, right and bottom, in whole pixels."""
 
@@ -27,13 +29,18 @@ class Patch(NamedTuple):
     @classmethod
     def of(cls, mask: np.ndarray) -> Patch:
         """Copy the part of an ``(H, W)`` mask that is set."""
-        if mask.dtype == np.bool_:
-            mask = mask.view(np.uint8)
-        flags = _flags(mask)
-        # Over a canvas that is mostly empty, numpy is three times as fast as OpenCV's boundingRect.
-        rows = _span(flags.max(axis=1, initial=0))
-        columns = _span(flags[rows].max(axis=0, initial=0))
-        return cls(mask[rows, columns].copy(), rows.start, columns.start)
+        whole = cls.whole(mask)
+        # Over a canvas that is mostly empty, numpy is several times as fast as OpenCV's boundingRect.
+        flags = whole.flags
+        band = _rough_rows(flags)
+        rows = _span(flags[band].max(axis=1, initial=0))
+        columns = _span(flags[band][rows].max(axis=0, initial=0))
+        return cls(whole.pixels[band][rows, columns].copy(), band.start + rows.start, columns.start)
+
+    @classmethod
+    def whole(cls, mask: np.ndarray) -> Patch:
+        """Refer to all of an ``(H, W)`` mask, without a copy."""
+        return cls(mask.view(np.uint8) if mask.dtype == np.bool_ else mask)
 
     @classmethod
     def union(cls, patches: Iterable[Patch], size: Size) -> Patch:
@@ -52,7 +59,7 @@ class Patch(NamedTuple):
     @property
     def flags(self) -> np.ndarray:
         """uint8 pixels that are zero where the patch is."""
-        return _flags(self.pixels)
+        return self.pixels if self.pixels.dtype == np.uint8 else (self.pixels != 0).view(np.uint8)
 
     def within(self, box: Box) -> np.ndarray:
         """Return a view of the pixels that lie in ``box``."""
@@ -75,8 +82,13 @@ class Patch(NamedTuple):
 EMPTY_PATCH = Patch(np.zeros((0, 0), np.uint8))
 
 
-def _flags(pixels: np.ndarray) -> np.ndarray:
-    return pixels if pixels.dtype == np.uint8 else (pixels != 0).view(np.uint8)
+def _rough_rows(flags: np.ndarray) -> slice:
+    """Return rows outside which ``flags`` are zero. Over single rows, numpy would take twice as long."""
+    height, width = flags.shape
+    if not (flags.flags.c_contiguous and flags.size):
+        return slice(0, height)
+    bands = _span(np.maximum.reduceat(flags.reshape(-1), np.arange(0, flags.size, _BAND * width)))
+    return slice(bands.start * _BAND, bands.stop * _BAND)
 
 
 def _span(values: np.ndarray) -> slice:

@@ -136,4 +136,4 @@ def test_flat_masks_cross_to_another_process_as_bits():
     padded = [sample.gt_instances.masks.pad((200, 320)).to_tensor(torch.bool, 'cpu') for sample in samples]
     assert isinstance(samples[1].gt_instances.masks, PolygonMasks)
     assert_same(masks.write(torch.ones(masks.shape, dtype=masks.dtype)), torch.cat(padded))
-    assert len(message) < torch.cat(padded).sum() / 4
+    assert len(message) < torch.cat(padded).numel() / 8
