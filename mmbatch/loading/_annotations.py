@@ -38,27 +38,28 @@ class LoadAnnotations:
         self._decodes = stock.with_mask and stock.poly2mask
         if self._decodes:
             stock.with_mask = False
-        # torch takes several times as long as numpy to read a list of boxes.
-        self._box_class: Any = None
-        if stock.with_bbox and stock.box_type == 'hbox' and not stock.with_keypoints:
-            self._box_class = HorizontalBoxes
+        # Stock goes through torch for a list of boxes, and through Python for each polygon. Both take far longer.
+        self._box_class = HorizontalBoxes
+        self._boxes_from_masks = getattr(stock, 'mask2bbox', False) and not stock.with_keypoints
+        if self._boxes_from_masks:
+            stock.mask2bbox = False
+            stock.with_bbox = False
+            stock.with_seg = False  # mmyolo ignores it then.
+        self._wraps_boxes = stock.with_bbox and stock.box_type == 'hbox' and not stock.with_keypoints
+        if self._wraps_boxes:
             stock.box_type = None
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
         results = self._stock.transform(results)
-        if self._box_class and isinstance(results['gt_bboxes'], np.ndarray):  # Not if they are taken from the masks.
-            results['gt_bboxes'] = self._wrapped(results)
+        if self._boxes_from_masks:
+            results['gt_bboxes'] = self._wrapped(_polygon_bounds(results['gt_masks']))
+        elif self._wraps_boxes:
+            results['gt_bboxes'] = self._wrapped(_checked_corners(results))
         if self._decodes:
             results['gt_masks'] = self._load_masks(results)
         return results
 
-    def _wrapped(self, results: dict[str, Any]) -> Any:
-        corners = results['gt_bboxes']
-        if len(corners) != len(results['gt_ignore_flags']):
-            raise ValueError(
-                f"{results.get('img_path')} has a 'bbox' that isn't four numbers. Give [x1, y1, x2, y2], or set the "
-                'box_type of LoadAnnotations.'
-            )
+    def _wrapped(self, corners: np.ndarray) -> Any:
         boxes = object.__new__(self._box_class)  # The constructor would check and copy them again.
         boxes.tensor = torch.from_numpy(corners)
         return boxes
@@ -82,6 +83,29 @@ class LoadAnnotations:
     def __repr__(self) -> str:
         arguments = ', '.join(f'{name}={value!r}' for name, value in self._arguments.items())
         return f'LoadAnnotations({arguments})'
+
+
+def _checked_corners(results: dict[str, Any]) -> np.ndarray:
+    corners = results['gt_bboxes']
+    if len(corners) != len(results['gt_ignore_flags']):
+        raise ValueError(
+            f"{results.get('img_path')} has a 'bbox' that isn't four numbers. Give [x1, y1, x2, y2], or set the "
+            'box_type of LoadAnnotations.'
+        )
+    return corners
+
+
+def _polygon_bounds(masks: Any) -> np.ndarray:
+    """Return the corners that ``PolygonMasks.get_bboxes`` gives, for masks that all have points."""
+    if not len(masks):
+        return np.empty((0, 4), np.float32)
+    points = np.concatenate([ring for mask in masks.masks for ring in mask]).reshape(-1, 2)
+    counts = np.array([sum(map(len, mask)) // 2 for mask in masks.masks])
+    starts = counts.cumsum() - counts
+    # mmdet starts its search from these limits.
+    low = np.minimum(np.minimum.reduceat(points, starts), (2 * masks.width, 2 * masks.height))
+    high = np.maximum(np.maximum.reduceat(points, starts), 0)
+    return np.concatenate([low, high], axis=1).astype(np.float32)
 
 
 def _checked_runs(code: dict[str, Any], size: Size, path: str | None) -> np.ndarray:

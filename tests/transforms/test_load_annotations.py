@@ -105,7 +105,7 @@ def test_a_code_of_another_size_is_refused(code):
         LoadAnnotations(with_mask=True)(record([code]))
 
 
-@pytest.mark.parametrize('count', [0, 4])
+@pytest.mark.parametrize('count', [0, 6])
 @pytest.mark.parametrize(
     ('loader', 'arguments'),
     [
@@ -115,13 +115,14 @@ def test_a_code_of_another_size_is_refused(code):
         ('mmyolo', {}),
         ('mmyolo', dict(with_mask=True)),
         ('mmyolo', dict(with_mask=True, mask2bbox=True)),
+        ('mmyolo', dict(with_mask=True, mask2bbox=True, merge_polygons=False, box_type=None)),
     ],
     ids=str,
 )
 def test_boxes_load_as_in_stock(loader, arguments, count):
     pytest.importorskip(loader)
     stock = TRANSFORMS.build(dict(type=f'{loader}.LoadAnnotations', **arguments))
-    masks = [*SHAPES, [[1, 1]]][:count]
+    masks = [*SHAPES, [[1, 1]], SHAPES[0] + SHAPES[2], [[-9.1, 50, -3, 55, -5, 70.7]]][:count]
     assert_same(LoadAnnotations(loader=f'{loader}.LoadAnnotations', **arguments)(record(masks)), stock(record(masks)))
 
 
