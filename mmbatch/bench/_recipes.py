@@ -27,6 +27,7 @@ from ..convert import Options
 from ..structures import as_array
 from ._harness import Report, batches, isolated, milliseconds
 from ._stock import chosen, data_options, recipe_config
+from ._straight_line import straight_line_batches
 
 WITHOUT_NUMBA = '--fast, without numba'
 _TURN = 32  # Images.
@@ -45,48 +46,46 @@ def _parts(cfg: Config) -> tuple[Any, Callable[..., Any], Any]:
 
 
 class Run:
-    """One side of a comparison. ``step`` makes a batch, and returns the boxes of each of its images."""
+    """One side of a comparison. Its ``batches`` give the model's images, or None, and the boxes of each image."""
 
-    def __init__(self, step: Callable[[], list[np.ndarray]], warm_up: int = 2 * _TURN) -> None:
-        self._step = step
+    def __init__(self, batches: Iterator[tuple[Any, list[np.ndarray]]], warm_up: int = 2 * _TURN) -> None:
+        self._batches = batches
+        self._reset()
+        self.advance(warm_up)  # Fill the caches.
+        self._reset()
+
+    def _reset(self) -> None:
+        self.seconds = 0.0
+        self.boxes: list[np.ndarray] = []
         self.sizes: list[int] = []
         """For each batch, how many values the model gets for one image."""
-        self.boxes: list[np.ndarray] = []
-        self.seconds = 0.0
-        self.advance(warm_up)  # Fill the caches.
-        self.boxes, self.seconds = [], 0.0
+        self._sharpness: list[float] = []
 
     @classmethod
     def of(cls, cfg: Config, warm_up: int = 2 * _TURN, jit: bool = True) -> Run:
-        dataset, collate, preprocessor = _parts(cfg)
-        loader, iterations = batches(dataset, cfg.train_dataloader.batch_size, collate, workers=0), itertools.count()
+        return cls(_model_inputs(*_parts(cfg), cfg.train_dataloader.batch_size, jit), warm_up)
 
-        sizes: list[int] = []
-
-        def step() -> list[np.ndarray]:
-            os.environ['MMBATCH_JIT'] = str(int(jit))
-            MessageHub.get_current_instance().update_info('iter', next(iterations))
-            batch = preprocessor(next(loader), True)
-            targets = batch['data_samples']
-            sizes.append(batch['inputs'][0].numel())
-            if isinstance(targets, list):
-                return [as_array(sample.gt_instances.bboxes) for sample in targets]
-            rows = as_array(targets['bboxes_labels'] if isinstance(targets, dict) else targets)
-            return [rows[rows[:, 0] == index, 2:] for index in range(len(batch['inputs']))]
-
-        run = cls(step, warm_up)
-        run.sizes = sizes
-        return run
-
-    def advance(self, images: int) -> None:
-        start, goal = time.process_time(), len(self.boxes) + images
+    def advance(self, count: int) -> None:
+        """Make ``count`` images or a few more."""
+        goal = len(self.boxes) + count
         while len(self.boxes) < goal:
-            self.boxes += self._step()
-        self.seconds += time.process_time() - start
+            start = time.process_time()
+            images, boxes = next(self._batches)
+            self.seconds += time.process_time() - start
+            self.boxes += boxes
+            if images is not None:
+                self.sizes.append(images[0].size)
+                self._sharpness += map(_sharpness, images)
+            del images  # A trainer lets go of a batch before it asks for the next.
 
     @property
     def milliseconds(self) -> float:
         return self.seconds / len(self.boxes) * 1e3
+
+    @property
+    def sharpness(self) -> float | None:
+        """The mean absolute Laplacian of the green channel."""
+        return float(np.mean(self._sharpness)) if self._sharpness else None
 
     def statistics(self) -> dict[str, Any]:
         boxes = np.concatenate(self.boxes)
@@ -98,22 +97,44 @@ class Run:
         }
 
 
+def _sharpness(image: np.ndarray) -> float:
+    green = image[1]
+    return cv2.norm(cv2.Laplacian(green, -1), cv2.NORM_L1) / green.size
+
+
+def _model_inputs(
+    dataset: Any, collate: Callable[..., Any], preprocessor: Any, batch_size: int, jit: bool
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    loader = batches(dataset, batch_size, collate, workers=0)
+    for iteration in itertools.count():
+        os.environ['MMBATCH_JIT'] = str(int(jit))
+        MessageHub.get_current_instance().update_info('iter', iteration)
+        yield _images_and_boxes(preprocessor(next(loader), True))
+
+
+def _images_and_boxes(batch: dict[str, Any]) -> tuple[np.ndarray, list[np.ndarray]]:
+    images = batch['inputs'].numpy()
+    targets = batch['data_samples']
+    if isinstance(targets, list):
+        return images, [as_array(sample.gt_instances.bboxes) for sample in targets]
+    rows = as_array(targets['bboxes_labels'] if isinstance(targets, dict) else targets)
+    return images, [rows[rows[:, 0] == index, 2:] for index in range(len(images))]
+
+
 def race(name: str, runs: dict[str, Run], seconds: float, turn: int = _TURN) -> list[dict[str, Any]]:
     """Return a row for each run, of which the first is the peer. They take turns, so that a slow spell hits all."""
     peer = next(iter(runs.values()))
     while peer.seconds < seconds:
         for run in runs.values():
             run.advance(turn)
-    return [
-        {
-            'recipe': name,
-            'path': path,
-            'ms an image': run.milliseconds,
-            'faster by': peer.milliseconds / run.milliseconds,
-            **run.statistics(),
-        }
-        for path, run in runs.items()
-    ]
+    rows = []
+    for path, run in runs.items():
+        row = {'recipe': name, 'path': path, 'ms an image': run.milliseconds}
+        row['faster by'] = peer.milliseconds / run.milliseconds
+        if run.sharpness and peer.sharpness:
+            row['sharpness'] = run.sharpness / peer.sharpness
+        rows.append({**row, **run.statistics()})
+    return rows
 
 
 def _floor(folder: Path, values: int) -> float:
@@ -134,13 +155,31 @@ def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> 
     runs = {path: Run.of(recipe_config(name, data, options)) for path, options in paths.items()}
     if find_spec('numba'):
         runs[WITHOUT_NUMBA] = Run.of(recipe_config(name, data, paths['--fast']), jit=False)
-    if name == 'YOLOv8-s' and find_spec('ultralytics'):
-        from ._ultralytics import ultralytics_steps
-
-        runs.update({path: Run(step, 8 * _TURN) for path, step in ultralytics_steps(data, scratch).items()})
+    if name == 'YOLOv8-s':
+        runs.update(_yolov8_peers(data, scratch))
     rows = race(name, runs, seconds)
     rows[1]['floor'] = _floor(Path(data['data_root'], 'images'), int(np.mean(runs['--fast'].sizes)))
+    if name == 'YOLOv8-s':
+        variants = {'rebalanced': {'rebalanced': True}}
+        if find_spec('albumentations'):
+            variants['with Albu'] = {'albu': True}
+        for variant, changes in variants.items():
+            runs = {path: Run.of(recipe_config(name, data, options, **changes)) for path, options in paths.items()}
+            rows += race(f'{name} {variant}', runs, seconds)
     return rows
+
+
+def _yolov8_peers(data: dict[str, Any], scratch: Path) -> Iterator[tuple[str, Run]]:
+    if find_spec('numba'):
+        os.environ['MMBATCH_JIT'] = '1'
+        dataset, _, _ = build('YOLOv8-s', data)
+        yield 'straight line', Run(straight_line_batches(dataset, from_memory=False))
+        yield 'straight line, from memory', Run(straight_line_batches(dataset, from_memory=True))
+    if find_spec('ultralytics'):
+        from ._ultralytics import ultralytics_batches
+
+        for path, its_batches in ultralytics_batches(data, scratch):
+            yield path, Run(its_batches, 8 * _TURN)
 
 
 def run(args: Namespace) -> Iterator[Report]:
@@ -149,9 +188,9 @@ def run(args: Namespace) -> Iterator[Report]:
         data = data_options(args.data, scratch)
         jobs = (functools.partial(_compare, name, data, scratch, args.seconds) for name in chosen(args.recipes))
         rows = [row for job in jobs for row in isolated(job)]
-    albu = 'with' if find_spec('albumentations') else 'without'
     note = (
-        f"CPU time, at each recipe's own batch size, on {args.data or 'drawn JPEGs'}. mmyolo's run {albu} their "
-        "Albu step. The floor is one decode and one write of the output. A box's side is the root of its area."
+        f"CPU time, at each recipe's own batch size, on {args.data or 'drawn JPEGs'}. mmyolo's run without their Albu "
+        'step, unless the name says so. The floor is one decode and one write of the output. Sharpness is in times '
+        "stock's. A box's side is the root of its area."
     )
     yield Report('Recipes: file to model input, on one thread', rows, note)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from mmengine.config import Config
 
 from .._errors import InputError
 from .._shapes import CLASSES, write_shapes
-from ..config import load_config
+from ..config import load_config, walk
 from ..convert import Options, make_fast
 
 STOCK = {
@@ -63,26 +62,32 @@ def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
     return {**options, 'data_root': str((folder or scratch).resolve())}
 
 
-def _containers(value: Any) -> Iterator[Any]:
-    if isinstance(value, (dict, list)):
-        yield value
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _containers(item)
+def recipe_config(
+    name: str, data: dict[str, Any], options: Options | None = None, albu: bool = False, rebalanced: bool = False
+) -> Config:
+    """Return one of ``STOCK``, or any config, on ``data``.
 
-
-def recipe_config(name: str, data: dict[str, Any], options: Options | None = None) -> Config:
-    """Return one of ``STOCK``, or any config, on ``data``. With ``options`` it is converted as ``--fast`` does it."""
+    Args:
+        name: A key of ``STOCK``, or a config.
+        data: The arguments of its training set.
+        options: With these it is converted, as ``--fast`` does it.
+        albu: Keep mmyolo's ``Albu`` step, which needs albumentations.
+        rebalanced: Put the training set in a ``ClassBalancedDataset``.
+    """
     cfg = load_config(STOCK.get(name, name))
     dataset = cfg.train_dataloader.dataset
     while 'dataset' in dataset:
         dataset = dataset.dataset
     dataset.update(data)
-    for part in _containers([cfg.train_dataloader, cfg.get('custom_hooks')]):
-        if isinstance(part, list) and not find_spec('albumentations'):
+    for _, part in walk([cfg.train_dataloader, cfg.get('custom_hooks')]):
+        if isinstance(part, list) and not albu:
             part[:] = [step for step in part if not (isinstance(step, dict) and step.get('type') == 'mmdet.Albu')]
-    for part in _containers(cfg.model.data_preprocessor):
+    for _, part in walk(cfg.model.data_preprocessor):
         if isinstance(part, dict) and 'interval' in part:
             part['interval'] = 1  # A multi-scale step costs the same, and a short run sees all its sizes.
+    if rebalanced:
+        inner = cfg.train_dataloader.dataset
+        cfg.train_dataloader.dataset = dict(type='ClassBalancedDataset', dataset=inner, oversample_thr=0.1)
     if options is not None:
         make_fast(cfg, options)
     return cfg

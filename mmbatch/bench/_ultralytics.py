@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,8 @@ import numpy as np
 
 from ._harness import batches
 
-_BATCH_SIZE, _SIDE = 16, 640
+_BATCH_SIZE = 16
+_SIDE = 640
 _LEAST_IMAGES = 256  # It keeps the last 128 decoded, and a smaller set would never be decoded again.
 
 
@@ -39,23 +39,24 @@ def _write_its_format(data: dict[str, Any], folder: Path) -> dict[int, str]:
     return {label: str(label) for label in labels.values()}
 
 
-def _step(loader: Iterator[Any]) -> list[np.ndarray]:
-    batch = next(loader)
-    boxes = batch['bboxes'].numpy() * _SIDE
-    boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-    return [boxes[batch['batch_idx'].numpy() == index] for index in range(_BATCH_SIZE)]
+def _boxes(batch: dict[str, Any]) -> tuple[None, list[np.ndarray]]:
+    centres, sizes = np.hsplit(batch['bboxes'].numpy() * _SIDE, 2)
+    boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
+    return None, [boxes[batch['batch_idx'].numpy() == index] for index in range(_BATCH_SIZE)]
 
 
-def ultralytics_steps(data: dict[str, Any], scratch: Path) -> dict[str, Callable[[], list[np.ndarray]]]:
+def ultralytics_batches(data: dict[str, Any], scratch: Path) -> Iterator[tuple[str, Iterator[Any]]]:
     """Its batches stay uint8, since it converts them on the GPU. Ours are timed up to the float batch."""
     os.environ.update(YOLO_OFFLINE='true', YOLO_AUTOINSTALL='false', YOLO_VERBOSE='false', YOLO_CONFIG_DIR=str(scratch))
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_yolo_dataset
 
-    names, steps = _write_its_format(data, scratch / 'yolo'), {}
+    names = _write_its_format(data, scratch / 'yolo')
     for path, cache in (('ultralytics, to uint8', False), ("the same, cache='ram'", 'ram')):
         settings = get_cfg(overrides={'task': 'detect', 'imgsz': _SIDE, 'cache': cache})
         about = {'names': names, 'nc': len(names), 'channels': 3}
         dataset = build_yolo_dataset(settings, str(scratch / 'yolo' / 'images'), _BATCH_SIZE, about)
-        steps[path] = functools.partial(_step, batches(dataset, _BATCH_SIZE, dataset.collate_fn, workers=0))
-    return dict(steps)
+        # It adds a step like mmyolo's Albu wherever albumentations is installed. Neither side runs that here.
+        steps = dataset.transforms.transforms
+        steps[:] = [step for step in steps if type(step).__name__ != 'Albumentations']
+        yield path, map(_boxes, batches(dataset, _BATCH_SIZE, dataset.collate_fn, workers=0))
