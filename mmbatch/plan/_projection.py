@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from ..structures import Size
@@ -40,7 +38,7 @@ class Projection:
         (x_gain, _, left), (_, y_gain, top), _ = self._rows
         return not (self.upright and abs(x_gain) == abs(y_gain) == 1 and left % 1 == top % 1 == 0)
 
-    @cached_property
+    @property
     def inverse(self) -> np.ndarray:
         if not self.affine:
             return np.linalg.inv(self.matrix)

@@ -9,6 +9,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from .._versions import zip_strict
 from ..plan import Colour, ColourTable, Fill, LookUp, Mix, Paint, Stroke, Window, as_window
 from ..transport import Pool
 from ._look_ups import spread_look_ups
@@ -53,10 +54,7 @@ def run_kernels(strokes: Sequence[Stroke], out: np.ndarray, kernels: Any) -> Non
         elif isinstance(stroke, LookUp):
             kernels.recolour(planes, (left, top, right, bottom), _line(stroke.table))
         elif isinstance(stroke, Mix):
-            for plane in range(3):
-                own = planes[plane, top:bottom, left:right]
-                other = layers[stroke.layer + 1][plane, top:bottom, left:right]
-                cv2.addWeighted(own, 1 - stroke.weight, other, stroke.weight, 0, dst=own)
+            kernels.mix(planes, layers[stroke.layer + 1], (left, top, right, bottom), stroke.weight)
 
 
 def _line(table: ColourTable) -> np.ndarray:
@@ -93,15 +91,16 @@ def _paint(paint: Paint, line: np.ndarray, out: np.ndarray, kernels: Any) -> Non
 
 
 def _copy(window: Window, out: np.ndarray) -> None:
-    if window.upside_down:
-        out = out[:, ::-1]
-    planes = window.source.planes
+    planes: Any = window.source.planes
     if planes is not None:
-        part: Any = planes[:, window.rows, window.columns]
+        planes = planes[:, window.rows, window.columns]
     elif window.mirrored or window.upside_down:
-        part = cv2.split(window.source.array[window.rows, window.columns])
+        planes = cv2.split(window.source.array[window.rows, window.columns])
     else:
         cv2.split(window.source.array[window.rows, window.columns], list(out))
         return
-    for plane in range(3):
-        out[plane] = cv2.flip(part[plane], 1) if window.mirrored else part[plane]
+    for plane, target in zip_strict(planes, out):
+        if window.mirrored:
+            cv2.flip(plane, -1 if window.upside_down else 1, dst=target)
+        else:
+            target[:] = plane[::-1] if window.upside_down else plane

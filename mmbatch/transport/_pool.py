@@ -81,6 +81,7 @@ class Pool:
         self._patience = patience
         self._blocks: list[Block] = []
         self._requests = 0
+        self._next_sweep = 0
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,20 +89,37 @@ class Pool:
         return Pool, (self._block_type, self._patience)
 
     def take(self, nbytes: int) -> tuple[Block, np.ndarray]:
-        """Return the smallest free block that fits, or a new one, and ``nbytes`` of its memory."""
+        """Return a free block that fits closely, or a new one, and ``nbytes`` of its memory."""
         with self._lock:
             self._requests += 1
-            free = sorted((block for block in self._blocks if block.free), key=lambda block: len(block.memory))
-            chosen = next((block for block in free if len(block.memory) >= nbytes), None)
-            if chosen is None:
-                if free:  # Replace the block that came nearest, so that growing sizes don't pile up.
-                    self._blocks.remove(free[-1])
-                chosen = self._block_type(int(nbytes * _HEADROOM))
-                self._blocks.append(chosen)
+            chosen = self._best_free(nbytes)
             chosen.last_request = self._requests
-            oldest = self._requests - self._patience
-            self._blocks = [block for block in self._blocks if block.last_request > oldest or not block.disposable]
+            if self._requests >= self._next_sweep:
+                self._sweep()
             return chosen, chosen.lend(nbytes)
+
+    def _best_free(self, nbytes: int) -> Block:
+        capacity = int(nbytes * _HEADROOM)
+        free = []
+        for block in self._blocks:
+            if block.free:
+                if len(block.memory) == capacity:  # It was made for this very size.
+                    return block
+                free.append(block)
+        free.sort(key=lambda block: len(block.memory))
+        for block in free:
+            if len(block.memory) >= nbytes:
+                return block
+        if free:  # Replace the block that came nearest, so that growing sizes don't pile up.
+            self._blocks.remove(free[-1])
+        self._blocks.append(self._block_type(capacity))
+        return self._blocks[-1]
+
+    def _sweep(self) -> None:
+        """Forget the blocks that no recent request has used."""
+        oldest = self._requests - self._patience
+        self._blocks = [block for block in self._blocks if block.last_request > oldest or not block.disposable]
+        self._next_sweep = min(block.last_request for block in self._blocks) + self._patience
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """Like ``np.empty``."""
