@@ -11,7 +11,7 @@ from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 
 from .._versions import zip_strict
-from ..structures import FlatMasks, check_prompts, describe, flatten
+from ..structures import FlatMasks, check_prompts, check_targets, describe, flatten
 from ..transport import Spec, allocate, small
 from ._samples import read_samples, write_pixels
 
@@ -34,6 +34,7 @@ def flat_collate(
     """
     images, rest = read_samples(data_batch)
     samples = rest.pop('data_samples', [None] * len(images))
+    check_targets(images, samples)
     check_prompts(samples)
     sizes = [(image.shape[1], image.shape[2]) for image in images]
     specs: list[Spec] = [(image.shape, image.dtype) for image in images]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
@@ -13,9 +14,11 @@ from mmengine.dataset import COLLATE_FUNCTIONS, pseudo_collate
 from mmengine.structures import BaseDataElement
 
 from .._versions import zip_strict
-from ..structures import Batch, CroppedMasks, ImageLayout, is_polygons, peek, updated
+from ..structures import Batch, CroppedMasks, ImageLayout, SampleTable, check_targets, is_polygons, peek, updated
 from ..transport import TensorPickler, allocate
 from ._samples import read_samples, write_pixels
+
+_ALIGNMENT = 64  # Bytes.
 
 
 @COLLATE_FUNCTIONS.register_module()
@@ -29,27 +32,31 @@ def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | No
         data_batch: Dicts of ``inputs``, a ``(C, H, W)`` tensor, and ``data_samples``.
         _scope_: Ignored. mmengine adds it to configs that are inherited from a package.
     """
-    if (
-        data_batch
-        and isinstance(data_batch[0], Mapping)
-        and isinstance(peek(data_batch[0], 'inputs'), (list, tuple, dict))
-    ):
+    first = data_batch[0] if data_batch else None
+    if isinstance(first, Mapping) and isinstance(peek(first, 'inputs'), (list, tuple, dict)):
         return pseudo_collate(data_batch)
     images, rest = read_samples(data_batch)
     if 'data_samples' in rest:
-        rest['data_samples'] = [_with_packed_masks(sample) for sample in rest['data_samples']]
+        rest['data_samples'] = SampleTable.of(rest['data_samples']) or _checked(images, rest['data_samples'])
     chunks = _pickle(rest)
 
-    layouts, offset = [], 0
+    layouts = []
+    offset = 0
     for image in images:
-        interleaved = isinstance(image, torch.Tensor) and image.shape[0] > 1 and image.stride(0) == 1
-        layouts.append(ImageLayout(offset, tuple(image.shape), image.dtype, interleaved))
-        offset = -(-layouts[-1].end // 64) * 64
+        shape = tuple(image.shape)
+        interleaved = isinstance(image, torch.Tensor) and shape[0] > 1 and image.stride(0) == 1
+        layouts.append(ImageLayout(offset, shape, image.dtype, interleaved))
+        offset = math.ceil(layouts[-1].end / _ALIGNMENT) * _ALIGNMENT
     pixels, annotations = allocate([((offset,), torch.uint8), ((sum(map(len, chunks)),), torch.uint8)])
-    for image, layout in zip_strict(images, layouts):
-        write_pixels(layout.view(pixels), image)
     np.concatenate(chunks, out=annotations.numpy())
+    for image, out in zip_strict(images, [layout.view(pixels) for layout in layouts]):
+        write_pixels(out, image)
     return Batch(pixels, layouts, annotations)
+
+
+def _checked(images: Sequence[Any], samples: Sequence[Any]) -> list[Any]:
+    check_targets(images, samples)
+    return [_with_packed_masks(sample) for sample in samples]
 
 
 def _with_packed_masks(sample: Any) -> Any:

@@ -9,12 +9,12 @@ import torch
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
-from ..structures import Batch, check_images, check_prompts, check_targets, unflatten
+from ..structures import Batch, SampleTable, check_images, check_prompts, check_targets, unflatten
 from ..transport import send, send_all
 
 
-def read_batch(data: Any, device: torch.device, training: bool, output: str) -> tuple[list[Tensor], list[Any] | None]:
-    """Return ``(C, H, W)`` images on ``device``, and the samples if there are any."""
+def read_batch(data: Any, device: torch.device, training: bool, output: str) -> tuple[list[Tensor], Any]:
+    """Return ``(C, H, W)`` images on ``device``, and the samples if there are any: a list or a ``SampleTable``."""
     packed = isinstance(data, Batch) and data._is_packed  # Then the collate has checked it, and it moves as a whole.
     if packed:
         data = data._unpack(device)
@@ -27,7 +27,10 @@ def read_batch(data: Any, device: torch.device, training: bool, output: str) -> 
             f"BatchPreprocessor needs a batch of 'inputs' and 'data_samples', but got a {type(data).__name__} without "
             "images. Set train_dataloader.collate_fn=dict(type='packed_collate'), and leave the other loaders' unset."
         )
-    inputs, samples = data['inputs'], data.get('data_samples')
+    inputs = data['inputs']
+    samples = data.get('data_samples')
+    if isinstance(samples, SampleTable):
+        return inputs, samples
     if isinstance(inputs, Tensor):
         inputs = send(inputs, device)
     if isinstance(samples, Mapping):

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..structures import DeferredPlanes, check_images, check_targets, describe, peek
+from ..structures import DeferredPlanes, check_images, describe, peek
 
 
 def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Any], dict[str, list[Any]]]:
-    """Check the samples. Return their images, and a list of values for each of their other keys.
+    """Return the checked images, and a list of values for each other key.
 
     An image is a tensor, or ``DeferredPlanes`` for :func:`write_pixels` to render.
     """
@@ -34,7 +34,6 @@ def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Any], di
     rest = {key: [item[key] for item in data_batch] for key in data_batch[0] if key != 'inputs'}
     samples = rest.get('data_samples', [None] * len(data_batch))
     images = check_images([peek(item, 'inputs') for item in data_batch], samples)
-    check_targets(images, samples)
     return images, rest
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from ..structures import (
     is_polygons,
     mask_size,
     round_up,
+    set_meta,
     stride_of,
     updated,
 )
@@ -52,7 +54,7 @@ class _Unwritten(NamedTuple):
 
 @dataclass
 class Emitter:
-    """Does for the targets what ``DetDataPreprocessor`` does, with its arguments. It never edits a sample in place."""
+    """Does for the targets what ``DetDataPreprocessor`` does, with its arguments. It edits no sample of a caller."""
 
     pad_size_divisor: int = 1
     pad_mask: bool = False
@@ -63,7 +65,7 @@ class Emitter:
     _pool: Pool = field(default_factory=Pool)
 
     def _multiple(self, scene: Scene) -> Size:
-        return lcm(scene.padding.block[0], self.pad_size_divisor), lcm(scene.padding.block[1], self.pad_size_divisor)
+        return _common_multiple(scene.padding.block, self.pad_size_divisor)
 
     def canvas(self, scenes: Sequence[Scene]) -> Size:
         heights, widths = zip_strict(*(scene.picture.size for scene in scenes))
@@ -72,6 +74,13 @@ class Emitter:
 
     def _shapes(self, scene: Scene, canvas: Size) -> dict[str, Size]:
         return {'batch_input_shape': canvas, 'pad_shape': round_up(scene.picture.size, self._multiple(scene))}
+
+    def add_shapes(self, scenes: Sequence[Scene], canvas: Size) -> list[BaseDataElement]:
+        """Finish new samples in place, if they have neither masks nor maps, and boxes in the form that heads read."""
+        samples = [to_sample(scene) for scene in scenes]
+        for scene, sample in zip_strict(scenes, samples):
+            set_meta(sample, self._shapes(scene, canvas))
+        return samples
 
     def samples(self, scenes: Sequence[Scene], canvas: Size, pad: bool, bits: bool) -> list[BaseDataElement]:
         """``pad`` allows padding masks and maps. With ``bits``, bitmap masks stay cropped for ``upload`` to finish."""
@@ -155,6 +164,11 @@ class Emitter:
         if bits and masks.dtype == torch.bool:
             return masks.cropped
         return masks.write(self._pool.empty(masks.shape, masks.dtype))
+
+
+@functools.lru_cache(maxsize=64)
+def _common_multiple(block: Size, divisor: int) -> Size:
+    return lcm(block[0], divisor), lcm(block[1], divisor)
 
 
 def _covering(size: Size, scene: Scene, canvas: Size) -> Size:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Callable, List
 
 import torch
 from mmengine.model import BaseDataPreprocessor
@@ -15,7 +16,7 @@ from ..collate import read_batch
 from ..recipes import Clock, Recipe, SampleOptions, scene_of_sample
 from ..registry import MODELS
 from ..render import RENDERERS, Normalization
-from ..structures import Size
+from ..structures import SampleTable, Size
 from ..targets import Scene
 from ..transforms import TransformConfig
 from ..transport import send
@@ -23,6 +24,8 @@ from ._emit import Emitter
 from ._finished_flat import finished_flat_targets
 from ._images import ImageWriter, require_choice
 from ._upload import upload
+
+_Finish = Callable[[List[Scene], Size], Any]
 
 
 @MODELS.register_module()
@@ -91,21 +94,13 @@ class BatchPreprocessor(BaseDataPreprocessor):
     @never_compiled
     def forward(self, data: Any, training: bool = False) -> dict[str, Any]:
         """Return ``inputs``, ``(B, C, H, W)``, and ``data_samples``, both on the model's device."""
-        finished = None
-        if training and self.output == 'flat' and not self.transforms.transforms:
-            finished = finished_flat_targets(data, self.pad_size_divisor)
-        if finished is None:
-            images, samples = read_batch(data, self.device, training, self.output)
-        else:
-            images = list(send(data['inputs'], self.device))
-            samples = None
-
+        images, samples, finish = self._read(data, training)
         scenes, normalization = self._plan(images, samples, training)
         canvas = self._emitter.canvas(scenes)
         fixed = self._fixed_size(canvas) if training else None
         canvas = fixed or canvas
         inputs = self._images.write(scenes, canvas, normalization, self.device, self.renderer, self.channels_last)
-        targets: Any = finished if samples is None else self._emit(scenes, canvas, training)
+        targets = finish(scenes, canvas)
         if targets is not None and self.device.type != 'cpu':
             targets = upload(targets, self.device)
 
@@ -125,10 +120,34 @@ class BatchPreprocessor(BaseDataPreprocessor):
                 meta['batch_input_shape'] = tuple(inputs.shape[-2:])
         return {'inputs': inputs, 'data_samples': targets}
 
+    def _read(self, data: Any, training: bool) -> tuple[list[Tensor], Sequence[Any] | None, _Finish]:
+        """Return the images, the samples, and what makes the head's targets of their scenes.
+
+        If no transform runs here, what a worker has finished is not taken apart again.
+        """
+        is_flat = training and self.output == 'flat'
+        has_transforms = bool(self.transforms.transforms)
+        if is_flat and not has_transforms:
+            flat = finished_flat_targets(data, self.pad_size_divisor)
+            if flat is not None:
+                return list(send(data['inputs'], self.device)), None, lambda scenes, canvas: flat
+
+        images, samples = read_batch(data, self.device, training, self.output)
+        if samples is None:
+            return images, None, lambda scenes, canvas: None
+        if isinstance(samples, SampleTable):
+            if not (is_flat or has_transforms):
+                return images, samples.samples(unboxed=self._emitter.boxtype2tensor), self._emitter.add_shapes
+            samples = samples.samples()
+        bits = training and self.device.type != 'cpu'
+        if is_flat:
+            return images, samples, functools.partial(self._emitter.flat, bits=bits)
+        return images, samples, functools.partial(self._emitter.samples, pad=training, bits=bits)
+
     def _plan(
         self, images: Sequence[Tensor], samples: Sequence[Any] | None, training: bool
     ) -> tuple[list[Scene], Normalization]:
-        samples = samples or [BaseDataElement() for _ in images]
+        samples = samples or [BaseDataElement()] * len(images)
         normalization = self._images.normalization(len(images[0]), samples[0], self.pad_value)
         options = self._options._replace(move_targets=training, blank=normalization.blank())
         scenes = [scene_of_sample(image, samples[index], index, options) for index, image in enumerate(images)]
@@ -152,12 +171,6 @@ class BatchPreprocessor(BaseDataPreprocessor):
         alike = all(getattr(pad, name) == getattr(self._emitter, name) for name in names)
         height, width = size = tuple(pad.size)
         return (height, width) if alike and canvas != size and canvas[0] <= height and canvas[1] <= width else None
-
-    def _emit(self, scenes: Sequence[Scene], canvas: Size, training: bool) -> Any:
-        bits = training and self.device.type != 'cpu'
-        if training and self.output == 'flat':
-            return self._emitter.flat(scenes, canvas, bits)
-        return self._emitter.samples(scenes, canvas, training, bits)
 
 
 def _build_augment(config: Mapping[str, Any]) -> nn.Module:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from mmengine.structures import BaseDataElement, InstanceData
 from .._versions import fit_for_torch
 from ..registry import TRANSFORMS
 from ..render import Unrendered, UnrenderedPlanes, split
-from ..structures import DeferringDict, is_box_type, peek, updated
+from ..structures import DeferringDict, boxes_of, detection_sample, is_box_type, new_element, peek
 from ..transport import Pool
 
 _LARGEST_BATCH = 256  # Beyond it, some images of a batch go to fresh memory.
@@ -60,43 +59,42 @@ class PackDetInputs:
 
 def _is_usual(results: dict[str, Any], meta_keys: Sequence[str]) -> bool:
     """Whether it holds boxes, labels and perhaps masks, in equal numbers, and all its metainfo."""
-    if not (results.keys() >= {*_USUAL, *meta_keys} and results.keys().isdisjoint(_RARE) and 'img' not in meta_keys):
+    keys = results.keys()
+    if not keys >= {*_USUAL, *meta_keys} or not keys.isdisjoint(_RARE) or 'img' in meta_keys:
         return False
-    boxes, labels, flags = (results[key] for key in _USUAL)
-    arrays = isinstance(labels, np.ndarray) and isinstance(flags, np.ndarray) and flags.dtype == bool
-    return (
-        arrays and is_box_type(boxes) and len(boxes) == len(labels) == len(flags) == len(results.get('gt_masks', flags))
-    )
+    boxes = results['gt_bboxes']
+    labels = results['gt_bboxes_labels']
+    flags = results['gt_ignore_flags']
+    if not (is_box_type(boxes) and isinstance(labels, np.ndarray) and isinstance(flags, np.ndarray)):
+        return False
+    return flags.dtype == bool and len(boxes) == len(labels) == len(flags) == len(results.get('gt_masks', flags))
 
 
 def _usual_sample(results: dict[str, Any], meta_keys: Sequence[str]) -> BaseDataElement:
     """Return what the stock packers would, at a quarter of the cost of their checks and copies."""
-    boxes, labels, flags = (results[key] for key in _USUAL)
-    (sample, group), data = _blanks(), {}
-    for name, rows in (('gt_instances', (~flags).nonzero()[0]), ('ignored_instances', flags.nonzero()[0])):
-        part = object.__new__(type(boxes))
-        part.tensor = torch.from_numpy(boxes.tensor.numpy()[rows])
-        columns = {'bboxes': part, 'labels': torch.from_numpy(labels[rows])}
-        if (masks := results.get('gt_masks')) is not None:
-            columns['masks'] = masks if len(rows) == len(flags) > 0 else masks[rows]
-        data[name] = updated(group, columns)
-    meta = {key: results[key] for key in meta_keys}
-    sample = updated(
-        sample, meta={key: value if _is_frozen(value) else copy.deepcopy(value) for key, value in meta.items()}
-    )
-    for name, value in data.items():
-        setattr(sample, name, value)
-    return sample
-
-
-@functools.lru_cache(maxsize=None)
-def _blanks() -> tuple[BaseDataElement, InstanceData]:
     from mmdet.structures import DetDataSample
 
-    return DetDataSample(), InstanceData()
+    flags = results['gt_ignore_flags']
+    objects = _group(results, (~flags).nonzero()[0])
+    ignored = _group(results, flags.nonzero()[0])
+    meta = {key: results[key] for key in meta_keys}
+    meta.update({key: copy.deepcopy(value) for key, value in meta.items() if not _is_frozen(value)})
+    return detection_sample(DetDataSample, objects, ignored, meta)
+
+
+def _group(results: dict[str, Any], rows: np.ndarray) -> InstanceData:
+    boxes = results['gt_bboxes']
+    fields = {
+        'bboxes': boxes_of(type(boxes), torch.from_numpy(boxes.tensor.numpy().take(rows, 0))),
+        'labels': torch.from_numpy(results['gt_bboxes_labels'].take(rows, 0)),
+    }
+    masks = results.get('gt_masks')
+    if masks is not None:
+        fields['masks'] = masks if len(rows) == len(masks) > 0 else masks[rows]
+    return new_element(InstanceData, fields, {})
 
 
 def _is_frozen(value: Any) -> bool:
-    return (
-        all(map(_is_frozen, value)) if type(value) is tuple else value is None or isinstance(value, (str, int, float))
-    )
+    if type(value) is tuple:
+        return all(map(_is_frozen, value))
+    return value is None or isinstance(value, (str, int, float))

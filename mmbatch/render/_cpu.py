@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._versions import zip_strict
 from ..plan import Blend, Picture, Shared, Source, Stroke, as_window, compile_picture, compute, sources
+from ..structures import as_array
+from ._conversion import Conversion, Planes
 from ._host import pixels_of, run_strokes
 from ._normalization import Normalization
 
@@ -22,13 +23,11 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
     images = floats.numpy()
     threads = min(torch.get_num_threads(), len(pictures))
 
+    conversion = Conversion(normalization)
+
     def work(start: int) -> None:
         for index in range(start, len(pictures), threads):
-            picture = pictures[index]
-            compute(picture, pixels_of)
-            # A plain mean at the very end costs nothing as part of the conversion.
-            parts = picture.children if isinstance(picture, Blend) and picture.weight == 0.5 else (picture,)
-            _convert([_planes(part) for part in parts], normalization, images[index])
+            conversion.write(*_mean_of(pictures[index]), images[index])
 
     with ThreadPoolExecutor(threads) as pool:  # OpenCV and numpy release the GIL.
         others = pool.map(work, range(1, threads))
@@ -38,22 +37,34 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
         out.copy_(floats)
 
 
-def _planes(picture: Picture) -> Sequence[np.ndarray]:
+def _mean_of(picture: Picture) -> tuple[Planes, Planes]:
+    """Return two images whose mean is the picture. A plain mean at the very end costs nothing in the conversion."""
+    if isinstance(picture, Source):
+        planes = _split(picture.pixels)
+        return planes, planes
+    compute(picture, pixels_of)
+    if isinstance(picture, Blend) and picture.weight == 0.5:
+        return _planes(picture.children[0]), _planes(picture.children[1])
+    planes = _planes(picture)
+    return planes, planes
+
+
+def _planes(picture: Picture) -> Planes:
     """Return the picture's channels, which are views of its source where possible."""
     if isinstance(picture, Source):
         return _split(picture.pixels)
     strokes = compile_picture(picture, _render_shared)
     window = as_window(strokes)
     if window is None or window.upside_down or (window.mirrored and window.pixels.dtype != torch.uint8):
-        return list(_rendered(picture, strokes))
+        return _rendered(picture, strokes)
     planes = _split(window.pixels)
     return [cv2.flip(plane, 1) for plane in planes] if window.mirrored else planes
 
 
-def _split(pixels: Tensor) -> Sequence[np.ndarray]:
-    image = (pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy(force=True)
-    interleaved = image.dtype in (np.uint8, np.float32) and 1 < len(image) <= 4 and image.strides[0] == image.itemsize
-    return cv2.split(image.transpose(1, 2, 0)) if interleaved else list(image)
+def _split(pixels: Tensor) -> Planes:
+    image = as_array(pixels.float() if pixels.dtype == torch.bfloat16 else pixels)
+    interleaved = image.strides[0] == image.itemsize and 1 < len(image) <= 4 and image.dtype in (np.uint8, np.float32)
+    return cv2.split(image.transpose(1, 2, 0)) if interleaved else image
 
 
 def _rendered(picture: Picture, strokes: list[Stroke]) -> np.ndarray:
@@ -67,27 +78,3 @@ def _render_shared(shared: Shared) -> Source:
     if shared.rendered is None:
         shared.rendered = Source.of_planes(_rendered(shared, compile_picture(shared.child, _render_shared)))
     return shared.rendered
-
-
-def _convert(parts: Sequence[Sequence[np.ndarray]], normalization: Normalization, out: np.ndarray) -> None:
-    """Write the mean of one or two images, each given as planes, into ``(C, H, W)``."""
-    height, width = parts[0][0].shape
-    if out.shape[1:] != (height, width):
-        out[:, height:] = out[:, :height, width:] = normalization.pad_value
-    out = out[:, :height, :width]
-    first, last = ([part[channel] for channel in normalization.order] for part in (parts[0], parts[-1]))
-    channels_last = len(out) > 1 and out.strides[0] == out.itemsize
-    targets = np.empty(out.shape, np.float32) if channels_last else out
-    for one, other, mean, std, target in zip_strict(first, last, normalization.mean, normalization.std, targets):
-        # OpenCV's one pass multiplies instead of dividing, which is within 1e-5 while results stay below 32.
-        if one.dtype in (np.uint8, np.float32) and (max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1)):
-            cv2.addWeighted(one, 0.5 / std, other, 0.5 / std, -mean / std, dst=target, dtype=cv2.CV_32F)
-        else:
-            values = one if one is other else np.add(one, other, dtype=np.float32) / 2
-            np.subtract(values, mean, out=target, dtype=np.float32, casting='unsafe')
-            target /= std
-    if channels_last:
-        if len(out) <= 4:
-            cv2.merge(list(targets), out.transpose(1, 2, 0))
-        else:
-            out[:] = targets

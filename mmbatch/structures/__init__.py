@@ -8,6 +8,7 @@ from ._deferring import Deferred, DeferredPlanes, DeferringDict, Unseen, peek
 from ._elements import (
     Size,
     as_array,
+    boxes_of,
     describe,
     fields,
     is_bitmaps,
@@ -15,7 +16,9 @@ from ._elements import (
     is_polygons,
     map_fields,
     name_sample,
+    new_element,
     round_up,
+    set_meta,
     stride_of,
     updated,
 )
@@ -27,6 +30,7 @@ from ._masks import CroppedMasks, mask_size
 from ._padded import PaddedImages
 from ._patch import EMPTY_PATCH, Box, Patch
 from ._rows import empty_like, instance_count, is_per_instance, names_instances
+from ._sample_table import SampleTable, detection_sample
 from ._shape4d import Shape4D
 from ._typed import Pieces, TypedBatch, concatenate
 

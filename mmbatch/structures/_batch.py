@@ -16,6 +16,7 @@ from .._versions import item_size
 from ..transport import list_parcel, parcel, part_of, send
 from ._elements import map_fields
 from ._masks import CroppedMasks
+from ._sample_table import SampleTable
 
 
 class ImageLayout(NamedTuple):
@@ -76,14 +77,12 @@ class Batch(MutableMapping[str, Any]):
         return Batch(self._pixels.pin_memory(), self._layouts, self._annotations.clone(), added.items())
 
     def _unpack(self, device: torch.device | None = None) -> dict[str, Any]:
-        """Return images on ``device``, after one copy at most, and new samples whose masks are still packed."""
+        """Return images on ``device``, after one copy at most, and new samples: a table, or with cropped masks."""
         if not self._is_packed:
             return dict(self)
         pixels = send(self._pixels, device)
-        return {
-            'inputs': [part_of(pixels, layout.view(pixels)) for layout in self._layouts],
-            **pickle.loads(self._annotations.numpy().data),
-        }
+        images = [part_of(pixels, layout.view(pixels)) for layout in self._layouts]
+        return {'inputs': images, **pickle.loads(self._annotations.numpy().data)}
 
     def _open(self) -> dict[str, Any]:
         def restore(value: Any) -> Any:
@@ -91,7 +90,9 @@ class Batch(MutableMapping[str, Any]):
 
         if self._opened is None:
             batch = self._unpack()
-            if 'data_samples' in batch:
+            if isinstance(batch.get('data_samples'), SampleTable):
+                batch['data_samples'] = batch['data_samples'].samples()
+            elif 'data_samples' in batch:
                 batch['data_samples'] = [
                     map_fields(sample, restore) if isinstance(sample, BaseDataElement) else sample
                     for sample in batch['data_samples']

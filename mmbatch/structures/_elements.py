@@ -16,20 +16,36 @@ Size = Tuple[int, int]
 """``(height, width)``"""
 
 
+def new_element(kind: type[Element], data: dict[str, Any], meta: dict[str, Any]) -> Element:
+    """Like ``kind(metainfo=meta, **data)``, without its checks and its deep copy."""
+    element = object.__new__(kind)
+    element.__dict__.update(meta, _data_fields=set(data), _metainfo_fields=set(meta), **data)
+    return element
+
+
 def updated(element: Element, data: Mapping[str, Any] | None = None, meta: Mapping[str, Any] | None = None) -> Element:
     """Return a shallow copy with some fields replaced. mmengine's own copies deep-copy the metainfo."""
     copy = object.__new__(type(element))
-    state, names = copy.__dict__, element._data_fields
-    state.update(element.__dict__, _data_fields=names.copy(), _metainfo_fields=element._metainfo_fields.copy())
-    for name, value in (data or {}).items():
+    names = element._data_fields
+    state = copy.__dict__
+    state.update(element.__dict__)
+    state['_data_fields'] = names.copy()
+    state['_metainfo_fields'] = element._metainfo_fields.copy()
+    for name, value in data.items() if data else ():
         stored = name if name in state else f'_{name}'  # A property such as `gt_instances` checks the type, no more.
-        if stored in names and (stored == name or type(value) is type(state[stored])):
+        if stored in names and (stored is name or type(value) is type(state[stored])):
             state[stored] = value
         else:
             copy.set_field(value, name)
-    for name, value in (meta or {}).items():
-        copy.set_field(value, name, field_type='data' if name in copy._data_fields else 'metainfo')
+    if meta:
+        set_meta(copy, meta)
     return copy
+
+
+def set_meta(element: BaseDataElement, meta: Mapping[str, Any]) -> None:
+    """Like ``element.set_metainfo``, without its deep copy. A name that the element has as data stays data."""
+    for name, value in meta.items():
+        element.set_field(value, name, None, 'data' if name in element._data_fields else 'metainfo')
 
 
 def fields(element: BaseDataElement) -> dict[str, Any]:
@@ -74,6 +90,15 @@ def is_box_type(value: Any) -> bool:
     return hasattr(value, 'box_dim')
 
 
+def boxes_of(box_type: Any, tensor: Tensor) -> Any:
+    """Like ``box_type(tensor, clone=False)``. mmdet's own constructor only checks the shape, and slowly."""
+    if box_type.__name__ != 'HorizontalBoxes':
+        return box_type(tensor, clone=False)
+    boxes = object.__new__(box_type)
+    boxes.tensor = tensor
+    return boxes
+
+
 def is_polygons(value: Any) -> bool:
     return isinstance(getattr(value, '__dict__', {}).get('masks'), list)  # Reading lazy bitmaps would render them.
 
@@ -87,7 +112,10 @@ def as_array(value: Any) -> np.ndarray:
     if is_box_type(value):
         value = value.tensor
     if isinstance(value, Tensor):
-        return value.numpy(force=True)
+        try:  # Forcing takes three times as long.
+            return value.numpy()
+        except (RuntimeError, TypeError):
+            return value.numpy(force=True)
     return value.masks if is_bitmaps(value) else np.asarray(value)
 
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from ..plan import Grid, Move, Projection
-from ..structures import Size, as_array, is_box_type
+from ..structures import Size, as_array, boxes_of, is_box_type
 from ._boxes import box_corners, box_sizes, clip_boxes, move_boxes, seen, visible_shares
 from ._errors import TargetError
 from ._keypoints import move_keypoints
@@ -56,7 +56,7 @@ class Form(NamedTuple):
         if issubclass(self.container, np.ndarray):
             return array
         tensor = torch.from_numpy(array)
-        return tensor if issubclass(self.container, Tensor) else self.container(tensor, clone=False)
+        return tensor if issubclass(self.container, Tensor) else boxes_of(self.container, tensor)
 
 
 @dataclass(eq=False)
