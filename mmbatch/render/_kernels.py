@@ -286,15 +286,6 @@ def warp(
         _finish(levels, line, out, y, left, right)
 
 
-@numba.njit([(_PLANES, _PLANES, _BOX, numba.float64)], cache=True, **_OPTIONS)
-def mix(out: np.ndarray, other: np.ndarray, box: Box, share: float) -> None:
-    """Blend in ``share`` of other planes, to within one level."""
-    left, top, right, bottom = box
-    for channel in range(3):
-        for y in range(top, bottom):
-            _mix_into(out[channel, y, left:right], other[channel, y, left:right], share)
-
-
 @numba.njit(**_OPTIONS)
 def _mix_into(row: np.ndarray, other: np.ndarray, share: float) -> None:
     other_weight = u16(share * 256 + 0.5)
@@ -303,3 +294,12 @@ def _mix_into(row: np.ndarray, other: np.ndarray, share: float) -> None:
         total = u16(u16(row[x] * own_weight) + u16(other[x] * other_weight))
         # Half of all plain means lie between two levels. Those go to the even one, so that none is favoured.
         row[x] = u16(total + u16(127) + u16(total >> u16(8) & u16(1))) >> u16(8)
+
+
+@numba.njit([(_PLANES, _PLANES, _BOX, numba.float64)], cache=True, **_OPTIONS)
+def mix(out: np.ndarray, other: np.ndarray, box: Box, share: float) -> None:
+    """Blend in ``share`` of other planes, to within one level."""
+    left, top, right, bottom = box
+    for channel in range(3):
+        for y in range(top, bottom):
+            _mix_into(out[channel, y, left:right], other[channel, y, left:right], share)

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from mmbatch.plan import ColourTable, Projection, Recolour, Source, Warp
+from mmbatch.plan import Blend, ColourTable, Projection, Recolour, Source, Warp
 from mmbatch.render import _raster_colour, render_array
 from mmbatch.render._compiled import kernels_for
+from mmbatch.render._host import render_planes
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (300, 300, 3), np.uint8)
 IMAGE[:20] = IMAGE[:20, :, :1]  # Greys, which have no hue.
@@ -87,3 +88,59 @@ def test_a_flip_changes_no_pixel_before_the_colours(compiled):
     assert np.array_equal(render_array(flipped), image[:, ::-1])
     errors = render_array(Recolour(flipped, table, (256, 256))).astype(int) - looked_up(image, table)[:, ::-1]
     assert np.abs(errors).max() <= compiled
+
+
+def with_and_without_kernels(picture):
+    pytest.importorskip('numba')
+    results = []
+    for switch in '10':
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv('MMBATCH_JIT', switch)
+            planes = np.full((3, *picture.size), 99, np.uint8)
+            render_planes(picture, planes)
+            results.append(planes.astype(int))
+    return results
+
+
+SMOOTH = cv2.resize(IMAGE[100:130, :40], (200, 150), interpolation=cv2.INTER_CUBIC)
+
+
+@settings(max_examples=30)
+@given(SEEDS, st.sampled_from([(1, 1), (2, 2), (2, 200), (150, 3), (150, 200)]))
+def test_a_rotation_and_a_shear_show_what_opencv_shows(seed, size):
+    rng = np.random.default_rng(seed)
+    image = SMOOTH[: size[0], : size[1]].copy()
+    matrix = np.eye(3)
+    matrix[:2] = cv2.getRotationMatrix2D((0, 0), rng.uniform(-180, 180), rng.uniform(0.7, 4))
+    matrix[0, 1] += rng.uniform(-0.2, 0.2)
+    matrix[:2, 2] = rng.uniform(40, 150, 2) - matrix[:2, :2] @ size[::-1] / 2
+    picture = Warp(Source(image), Projection(matrix, (190, 200)), (7, 7, 7))
+    compiled, plain = with_and_without_kernels(picture)
+    assert np.abs(compiled - plain).max() <= 2  # OpenCV 4 rounds each place to a 32nd of a pixel.
+    assert abs((compiled - plain).mean()) < 0.1
+
+    table = random_table(rng, seed % 2)
+    recoloured, _ = with_and_without_kernels(Recolour(picture, table, picture.size))
+    expected = looked_up(compiled.transpose(1, 2, 0).astype(np.uint8, order='C'), table)
+    assert np.abs(recoloured.transpose(1, 2, 0) - expected).max() <= 1
+
+
+@settings(max_examples=20)
+@given(SEEDS, st.booleans(), st.booleans(), st.booleans())
+def test_a_blend_of_flipped_images(seed, as_planes, mirrored, upside_down):
+    weight = np.random.default_rng(seed).uniform() if seed % 2 else 0.5
+    other = IMAGE[100:, 90:290].copy()
+    source = Source.of_planes(other.transpose(2, 0, 1).copy()) if as_planes else Source(other)
+    flipped = Warp(source, Projection.flip((200, 200), mirrored, upside_down), None)
+    compiled, plain = with_and_without_kernels(Blend((Source(IMAGE[:200, :200]), flipped), (200, 200), weight))
+    assert np.abs(compiled - plain).max() <= (weight != 0.5)
+    assert abs((compiled - plain).mean()) < 0.1
+
+
+def test_a_look_up_leaves_the_padding_around_it(compiled):
+    table = ColourTable.hsv_line((1, 1, 0.5))
+    grey = 114, 114, 114
+    placed = Warp(Source(IMAGE[:100, :100]), Projection.scaling((150, 150), left=20, top=20), grey)
+    image = render_array(Warp(Recolour(placed, table, placed.size), Projection.scaling((200, 200)), grey))
+    assert (image[150:] == 114).all() and (image[:, 150:] == 114).all() and (image[:20, :150] == 57).all()
+    assert np.abs(image[20:120, 20:120].astype(int) - looked_up(IMAGE[:100, :100].copy(), table)).max() <= 1
