@@ -42,6 +42,8 @@ __all__ += transforms.__all__
 def __getattr__(name: str) -> Any:
     if name in transforms.__all__:
         return getattr(transforms, name)
-    if name.endswith(('Dataset', 'Metric', 'Runner')):  # These need mmdet.
+    if name.endswith(('Dataset', 'Runner')):  # These need mmdet.
         return getattr(import_module('.datasets', __name__), name)
+    if name.endswith('Metric'):
+        return getattr(import_module('.metrics', __name__), name)
     raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

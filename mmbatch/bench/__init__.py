@@ -22,6 +22,8 @@ SUITES = (
     'recipes',
     'runner',
     'photos',
+    'metric',
+    'start-up',
     'affine',
     'soak',
     'host',

@@ -94,7 +94,7 @@ def folder_settings(args: Namespace) -> dict[str, Any]:
 
 def read_config(args: Namespace, checkpoint: str | None = None) -> Config:
     """The config that the arguments describe: for training, or to test ``checkpoint``."""
-    cfg = load_config(args.config, _config_options(args), checkpoint, print)
+    cfg = load_config(args.config, _config_options(args), checkpoint, print, cache=getattr(args, 'cache', None))
     remove_steps(cfg, args.without)
     if checkpoint is None:
         check_steps(cfg)

@@ -29,11 +29,12 @@ def _validate_one_image(runner: Runner) -> None:
 
 
 def rehearse(runner: Runner) -> None:
-    from ..datasets import CocoFolderDataset, check_labels
+    from ..datasets import CocoFolderDataset, check_labels, check_limits
 
     training_set = runner.train_dataloader.dataset
     validation_set = runner.val_dataloader.dataset if runner.cfg.get('val_dataloader') else None
     with same_random_numbers():
         check_labels(runner.cfg, training_set)
+        check_limits(runner.cfg, 'val', validation_set)
         if isinstance(validation_set, CocoFolderDataset):
             _validate_one_image(runner)

@@ -58,6 +58,8 @@ def run(args: Namespace) -> None:
     from mmdet.engine.hooks.utils import trigger_visualization_hook
     from mmdet.evaluation import DumpDetResults
 
+    from ..datasets import check_limits
+
     if args.out and not args.out.endswith(('.pkl', '.pickle')):
         raise InputError(f'--out writes a pickle, so {args.out} must end in .pkl.')
     cfg = configure(args, args.checkpoint)
@@ -72,6 +74,7 @@ def run(args: Namespace) -> None:
     if args.show or args.show_dir:
         trigger_visualization_hook(cfg, args)
     runner = build_runner(cfg, ['test'])
+    check_limits(runner.cfg, 'test', runner.test_dataloader.dataset)
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
     with matplotlib.rc_context({'text.parse_math': False}):  # A class name with two $ signs is no formula.

@@ -32,10 +32,12 @@ def load_config(
     options: dict[str, Any] | None = None,
     checkpoint: str | None = None,
     say: Callable[[str], Any] = str,
+    cache: str | None = None,
 ) -> Config:
     """Read the config that :func:`find_config` finds, with ``options`` (dotted keys) on top, ready for a Runner.
 
     If it has a ``coco_folder``, ``say`` is told what was found there. ``checkpoint`` is the one to test on it.
+    What is learnt of its annotation files is kept in the folder ``cache``.
     """
     try:
         cfg = Config.fromfile(find_config(name))
@@ -53,5 +55,5 @@ def load_config(
     if 'coco_folder' in cfg:
         from ..datasets import expand_coco_folder
 
-        say(expand_coco_folder(cfg, checkpoint))
+        say(expand_coco_folder(cfg, checkpoint, cache))
     return cfg

@@ -10,10 +10,12 @@ from .._errors import InputError
 from ..config import Address, Edit, dicts_in, edited, label, settings_of
 from ._device import move_to_device
 from ._hooks import hooks_of
+from ._metric import convert_metrics
 from ._options import BARE, Options
 from ._pipelines import Unreadable
 from ._preprocessor import Irreplaceable, Replacement, replace_preprocessor
 from ._result import Conversion
+from ._start_up import convert_datasets
 from ._workers import fuse_in_workers
 
 
@@ -91,10 +93,13 @@ def _convert(settings: dict[str, Any], options: Options) -> Conversion:
         replacement = Replacement(stay, collates=False, stays=str(reason))
     conversion = replacement.conversion
     conversion += _convert_pipelines(edited(settings, conversion.edits), replacement, options)
+    is_fused = any(row.step == 'mmbatch.Fused' for table in conversion.tables for row in table.rows)
+    if refusal and not conversion.edits and not is_fused:
+        raise refusal
+    if options.to == 'workers' and not options.keep_pipeline:
+        conversion += convert_datasets(settings, options)
+        conversion += convert_metrics(settings, options)
     if not conversion.edits:
-        is_fused = any(row.step == 'mmbatch.Fused' for table in conversion.tables for row in table.rows)
-        if refusal and not is_fused:
-            raise refusal
         return conversion
     edits = sorted(conversion.edits, key=lambda edit: 'data_preprocessor' in edit.address)
     conversion.edits = [*_import_mmbatch(settings), *edits]

@@ -2,181 +2,220 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
 
 from .._errors import InputError
 from .._versions import remove_suffix
 from ._outlines import bounds, corners, is_outline_of
 
+Id = Union[int, str]
 
-@dataclass
-class CocoObject:
-    where: str  # how a message names the entry
-    name: str
+_CORNERS_MODE = 0  # These two are values of detectron2's bbox_mode.
+_COCO_MODE = 1
+_BOX_FORMS = {_CORNERS_MODE: '[x1, y1, x2, y2]', _COCO_MODE: '[x, y, width, height]'}
+
+
+class CocoObject(NamedTuple):
+    position: int  # in the file's list of annotations
+    id: Any
+    class_name: str
     box: list[float]  # x1, y1, x2, y2
-    corners: list[float] | None  # of the rectangle that was drawn, if that is turned within the box
-    crowd: bool
-    ignore: bool
+    corners: list[float] | None  # of the rectangle that was labelled, if that is rotated within the box
+    is_crowd: bool
+    is_ignored: bool
     segmentation: Any  # as written, since only a run with masks may find fault with it
     area: float | None
 
+    def __str__(self) -> str:
+        return _annotation_name(self.position, self.id)
 
-@dataclass
-class CocoImage:
-    id: int | str
+
+class CocoImage(NamedTuple):
+    id: Id
     file_name: str
     size: tuple[int, int] | None  # (h, w) as the file states it
-    objects: list[CocoObject] = field(default_factory=list)
+    objects: list[CocoObject]
 
 
-class CocoFile:
-    """The classes and images of an annotation file. Categories that share a name are one class.
+class CocoFile(NamedTuple):
+    """The classes and images of an annotation file. Categories that share a name are one class."""
 
-    Attributes:
-        category_ids: The id of each distinct category name, in the file's order, used or not.
-        images: Each with its objects, if it has any.
-    """
+    category_ids: dict[str, Id]
+    """The id of each class, in the file's order, used or not."""
+    images: list[CocoImage]
+    has_annotations: bool
+    """COCO's own test files have no such list."""
+    is_from_label_studio: bool
 
-    def __init__(self, path: str, may_be_unlabelled: bool = False) -> None:
-        self.path = path
-        try:
-            # Given bytes, json finds the encoding and skips a byte-order mark.
-            content = json.loads(_read(path))
-        except ValueError as error:
-            raise InputError(f'{path} is not valid JSON in UTF-8: {error}') from error
 
-        names = self._by_id(content, 'categories', 'name')
-        self.category_ids: dict[str, int | str] = {}
-        for key, category in names.items():
-            self.category_ids.setdefault(str(category['name']), int(key) if _is_number(key) else key)
-        entries = self._by_id(content, 'images', 'file_name')
-        # pycocotools loses the images of a file whose ids are not all of one type.
-        numbered = all(map(_is_number, entries))
-        images = {key: self._image(int(key) if numbered else key, entry) for key, entry in entries.items()}
-        self.images = list(images.values())
-        if may_be_unlabelled:
-            content.setdefault('annotations', [])
-        for index, entry in enumerate(self._entries(content, 'annotations', 'image_id', 'category_id', 'bbox')):
-            where = f'annotations[{index}] (id {entry.get("id")})'
-            for key, known in (('image_id', images), ('category_id', names)):
-                if _key(entry[key]) not in known:
-                    raise InputError(f'{path}: {where} has {key} {entry[key]!r}, which the file does not list.')
-            name = str(names[_key(entry['category_id'])]['name'])
-            images[_key(entry['image_id'])].objects.append(self._object(entry, name, where))
+class _BadEntry(Exception):
+    """What is wrong in a file. ``{entry}`` stands for the annotation at fault."""
 
-    def _object(self, entry: dict, name: str, where: str) -> CocoObject:
-        box, outline, turned = self._box(entry, where), entry.get('segmentation'), None
-        # CVAT writes a rotated rectangle unturned, with its angle beside it. It has no need to for other shapes.
-        angle = _number(attributes.get('rotation')) if isinstance(attributes := entry.get('attributes'), dict) else None
-        if angle and (not outline or is_outline_of(box, outline)):
-            turned = corners(box, angle)
-            box, outline = bounds(turned), outline and [turned]
-        crowd, ignore = (self._flag(entry.get(key), f'{key} of {where}') for key in ('iscrowd', 'ignore'))
-        return CocoObject(where, name, box, turned, crowd, ignore, outline, _number(entry.get('area')))
 
-    def _entries(self, content: Any, section: str, *required: str) -> list[dict]:
-        entries = content.get(section) if isinstance(content, dict) else None
-        if not isinstance(entries, list):
-            raise InputError(f"{self.path} has no list '{section}', so it is not a COCO annotation file.")
-        for index, entry in enumerate(entries):
-            for key in required:
-                if not isinstance(entry, dict) or entry.get(key) is None:
-                    raise InputError(f"{self.path}: {section}[{index}] has no '{key}'.")
-        return entries
+def parse_coco_file(path: str) -> CocoFile:
+    try:
+        # Given bytes, json finds the encoding and skips a byte-order mark.
+        content = json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise InputError(f'{path} is not valid JSON in UTF-8: {error}') from error
 
-    def _by_id(self, content: Any, section: str, label: str) -> dict[str, dict]:
-        found: dict[str, dict] = {}
-        for entry in self._entries(content, section, 'id', label):
-            first = found.setdefault(_key(entry['id']), entry)
-            if first[label] != entry[label]:
-                raise InputError(
-                    f'{self.path}: the {section} {first[label]!r} and {entry[label]!r} both have the id '
-                    f'{entry["id"]!r}. Give each its own.'
-                )
-        if not found:
-            raise InputError(f'{self.path} lists no {section}.')
-        return found
+    categories = _entries_by_id(path, content, 'categories', 'name')
+    class_names = {key: str(category['name']) for key, category in categories.items()}
+    category_ids: dict[str, Id] = {}
+    for key, name in class_names.items():
+        category_ids.setdefault(name, key)
 
-    def _image(self, identifier: int | str, entry: dict) -> CocoImage:
+    images = _images(path, _entries_by_id(path, content, 'images', 'file_name'))
+    has_annotations = 'annotations' in content
+    if has_annotations:
+        annotations = _entries(path, content, 'annotations', 'image_id', 'category_id', 'bbox')
+        _add_objects(path, annotations, images, class_names)
+
+    info = content.get('info')
+    is_from_label_studio = isinstance(info, dict) and info.get('contributor') == 'Label Studio'
+    return CocoFile(category_ids, list(images.values()), has_annotations, is_from_label_studio)
+
+
+def no_list(path: str, section: str) -> InputError:
+    return InputError(f"{path} has no list '{section}', so it is not a COCO annotation file.")
+
+
+def _entries(path: str, content: Any, section: str, *required: str) -> list[dict]:
+    entries = content.get(section) if isinstance(content, dict) else None
+    if not isinstance(entries, list):
+        raise no_list(path, section)
+    for position, entry in enumerate(entries):
+        for key in required:
+            if not isinstance(entry, dict) or entry.get(key) is None:
+                raise InputError(f"{path}: {section}[{position}] has no '{key}'.")
+    return entries
+
+
+def _entries_by_id(path: str, content: Any, section: str, name_key: str) -> dict[Id, dict]:
+    found: dict[Id, dict] = {}
+    for entry in _entries(path, content, section, 'id', name_key):
+        first = found.setdefault(_id(entry['id']), entry)
+        if first[name_key] != entry[name_key]:
+            raise InputError(
+                f'{path}: the {section} {first[name_key]!r} and {entry[name_key]!r} both have the id '
+                f'{entry["id"]!r}. Give each its own.'
+            )
+    if not found:
+        raise InputError(f'{path} lists no {section}.')
+    return found
+
+
+def _images(path: str, entries: dict[Id, dict]) -> dict[Id, CocoImage]:
+    # pycocotools loses the images of a file whose ids are not all of one type.
+    all_are_numbers = all(isinstance(key, int) for key in entries)
+    images = {}
+    for key, entry in entries.items():
+        file_name = str(entry['file_name']).replace('\\', '/')
         size = None
         if entry.get('height') and entry.get('width'):
-            height, width = self._numbers([entry['height'], entry['width']], f'the size of {entry["file_name"]}')
+            try:
+                height, width = _numbers([entry['height'], entry['width']], 'size')
+            except _BadEntry as fault:
+                raise InputError(f'{path}: {str(fault).replace("{entry}", file_name, 1)}') from None
             size = round(height), round(width)
-        return CocoImage(identifier, str(entry['file_name']).replace('\\', '/'), size)
+        images[key] = CocoImage(key if all_are_numbers else str(key), file_name, size, [])
+    return images
 
-    def _box(self, entry: dict, where: str) -> list[float]:
-        bbox, mode = entry['bbox'], entry.get('bbox_mode')  # detectron2's BoxMode: 0 is corners, and 1 is COCO's.
-        if mode is not None and _key(mode) not in ('0', '1'):
-            raise InputError(f'{self.path}: {where} has bbox_mode {mode!r}. Write [x, y, width, height] in pixels.')
-        numbers = self._numbers(bbox, f'the bbox of {where}') if isinstance(bbox, list) else []
-        if len(numbers) == 4:
-            x, y, right, bottom = numbers
-            if _key(mode) != '0':
-                right, bottom = x + right, y + bottom
-            if right >= x and bottom >= y:
-                return [x, y, right, bottom]
-        form = '[x1, y1, x2, y2]' if _key(mode) == '0' else '[x, y, width, height]'
-        raise InputError(f'{self.path}: the bbox of {where} is {bbox!r}, not {form} in pixels.')
 
-    def _flag(self, value: Any, what: str) -> bool:
-        return bool(value) and bool(self._numbers([value], what)[0])
-
-    def _numbers(self, values: list, what: str) -> list[float]:
+def _add_objects(path: str, annotations: list[dict], images: dict[Id, CocoImage], class_names: dict[Id, str]) -> None:
+    for position, entry in enumerate(annotations):
         try:
-            numbers = [float(value) for value in values]
-        except (TypeError, ValueError):
-            numbers = [math.nan]
-        if not all(map(math.isfinite, numbers)):
-            raise InputError(f'{self.path}: {what} must be given in finite numbers, but is {values!r}.')
-        return numbers
+            image = _listed(images, entry, 'image_id')
+            class_name = _listed(class_names, entry, 'category_id')
+            image.objects.append(_object(entry, position, class_name))
+        except _BadEntry as fault:
+            name = _annotation_name(position, entry.get('id'))
+            raise InputError(f'{path}: {str(fault).replace("{entry}", name, 1)}') from None
 
 
-class Overview(NamedTuple):
-    """What a config needs to know of an annotation file."""
-
-    classes: tuple[str, ...]
-    file_names: tuple[str, ...]
-    """Of some images, spread over the file."""
-    has_objects: bool
+def _annotation_name(position: int, identifier: Any) -> str:
+    return f'annotations[{position}] (id {identifier})'
 
 
-_overviews: dict[bytes, Overview] = {}
-
-
-def overview(path: str) -> Overview:
-    """A run asks several times, and parsing COCO's own training file takes many seconds."""
-    key = hashlib.sha256(_read(path)).digest()
-    if key not in _overviews:
-        file = CocoFile(path, may_be_unlabelled=True)  # As COCO's own test files are.
-        names = tuple(image.file_name for image in file.images[:: len(file.images) // 50 + 1])
-        _overviews[key] = Overview(tuple(file.category_ids), names, any(image.objects for image in file.images))
-    return _overviews[key]
-
-
-def _read(path: str) -> bytes:
+def _listed(known: dict[Id, Any], entry: dict, key: str) -> Any:
     try:
-        return Path(path).read_bytes()
-    except FileNotFoundError:
-        raise InputError(f'the annotation file {path} does not exist.') from None
+        return known[_id(entry[key])]
+    except KeyError:
+        raise _BadEntry(f'{{entry}} has {key} {entry[key]!r}, which the file does not list.') from None
 
 
-def _number(value: Any) -> float | None:
-    """For an optional field, which a user's own attribute may share its name with."""
+def _object(entry: dict, position: int, class_name: str) -> CocoObject:
+    box = _box(entry)
+    segmentation = entry.get('segmentation')
+    rotated = None
+    # CVAT writes a rotated rectangle without its rotation, and the angle beside it. Other shapes are written in place.
+    attributes = entry.get('attributes')
+    angle = _optional_number(attributes.get('rotation')) if isinstance(attributes, dict) else None
+    if angle and (not segmentation or is_outline_of(box, segmentation)):
+        rotated = corners(box, angle)
+        box = bounds(rotated)
+        if segmentation:
+            segmentation = [rotated]
+    is_crowd = _flag(entry, 'iscrowd')
+    is_ignored = _flag(entry, 'ignore')
+    area = _optional_number(entry.get('area'))
+    return CocoObject(position, entry.get('id'), class_name, box, rotated, is_crowd, is_ignored, segmentation, area)
+
+
+def _box(entry: dict) -> list[float]:
+    written_mode = entry.get('bbox_mode')
+    mode = _COCO_MODE if written_mode is None else _id(written_mode)
+    if isinstance(mode, str) or mode not in _BOX_FORMS:
+        raise _BadEntry(f'{{entry}} has bbox_mode {written_mode!r}. Write [x, y, width, height] in pixels.')
+    bbox = entry['bbox']
+    numbers = _numbers(bbox, 'bbox') if isinstance(bbox, list) else []
+    if len(numbers) == 4:
+        left, top, right, bottom = numbers
+        if mode == _COCO_MODE:
+            right += left
+            bottom += top
+        if right >= left and bottom >= top:
+            return [left, top, right, bottom]
+    raise _BadEntry(f'the bbox of {{entry}} is {bbox!r}, not {_BOX_FORMS[mode]} in pixels.')
+
+
+def _flag(entry: dict, key: str) -> bool:
+    value = entry.get(key)
+    if not value:
+        return False
+    (number,) = _numbers([value], key)
+    return number != 0
+
+
+def _numbers(values: list, what: str) -> list[float]:
     try:
-        return float(value) if math.isfinite(float(value)) else None
+        numbers = list(map(float, values))
+    except (TypeError, ValueError):
+        numbers = [math.nan]
+    if not math.isfinite(sum(numbers)):
+        raise _BadEntry(f'the {what} of {{entry}} must be given in finite numbers, but is {values!r}.')
+    return numbers
+
+
+def _optional_number(value: Any) -> float | None:
+    """None for anything else, since a user's own attribute may share its name with the field."""
+    try:
+        number = float(value)
     except (TypeError, ValueError):
         return None
+    return number if math.isfinite(number) else None
 
 
-def _is_number(key: str) -> bool:
-    return key.isdecimal() and key == str(int(key))
-
-
-def _key(identifier: Any) -> str:
+def _id(written: Any) -> Id:
     """Make 7, 7.0 and '7' the same id."""
-    return remove_suffix(str(identifier), '.0') if isinstance(identifier, float) else str(identifier)
+    if type(written) is int and written >= 0:
+        return written
+    text = str(written)
+    if isinstance(written, float):
+        text = remove_suffix(text, '.0')
+    if text.isdecimal() and text == str(int(text)):
+        return int(text)
+    return text

@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import logging
 import os.path
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
-from mmdet.datasets import BaseDetDataset
 from mmengine.logging import print_log
 from mmengine.registry import TASK_UTILS
 from mmengine.runner import CheckpointLoader
 
-from .. import transforms
 from .._errors import InputError
 from .._versions import zip_strict
 from ..registry import DATASETS
-from ._coco_file import CocoFile, CocoImage, CocoObject, overview
-from ._image_check import ImageCheck
-from ._layout import image_paths
-from ._orientation import Orientation
-from ._outlines import BadOutline, corners, read_outline, traced
-from ._tally import Tally, setting, some
+from ._coco_file import CocoFile, no_list
+from ._frames import FRAMES, LABEL_STUDIO, Placement, find_placements
+from ._image_check import is_repeatable
+from ._image_folder import ImageFolder, UsableImage
+from ._image_reader import ImageReader, is_our_loader
+from ._indexed import IndexedDataset
+from ._instances import InstanceMaker
+from ._overview import forget_files, overview, read_coco_file
+from ._split import part_of
+from ._tally import Tally, some
 
 
 @DATASETS.register_module()
-class CocoFolderDataset(BaseDetDataset):
+class CocoFolderDataset(IndexedDataset):
     """A COCO-format detection set on a local disk, whose every image is read by its loader when it is built.
 
     Labels go by category name, so the files of two splits may number their categories differently. Images without
@@ -37,15 +38,24 @@ class CocoFolderDataset(BaseDetDataset):
             ``ann_file``. ``metainfo=dict(classes=...)`` overrides it.
         classes_checkpoint: Take the classes from this checkpoint instead.
         skip_missing: Leave out images that are missing or unreadable.
+        skip_empty: In training, leave out images without objects.
         use_crowds: Treat objects with ``iscrowd=1`` as any other.
         box_masks: Give an object without an outline its box as a mask.
-        check_images: With False, an image whose size the file states is not read beforehand.
+        check_images: With False, an image whose size the file states is not read beforehand, unless the frame of the
+            labels depends on it.
+        label_frame: How images with an EXIF rotation were labelled: ``'upright'``, ``'stored'`` or
+            ``'label-studio'``. By default it is worked out from the file.
         with_masks: Outlines are needed, as by a ``segm`` metric, even if the pipeline loads none.
-        part: ``(start, stop)``, from 0 to 1: use that share of the images, in an order that their names decide.
+        part: ``(start, stop)``, from 0 to 1: use that share of the photos, in an order that their names decide.
         pass_dataset: In training, put the dataset in ``results['dataset']``, as mmyolo's mixing steps expect.
         batch_shapes_cfg: As in mmyolo's datasets.
+        images_setting: The setting that an error names if the images lie in another folder.
+        cache: A folder in which to keep the parsed file and the check of the images, for all ranks and later runs.
         **kwargs: Those of mmdet's ``BaseDetDataset``, except that ``filter_cfg`` has no effect.
     """
+
+    _learnt = ('_category_ids', '_messages', '_checked_names', '_checked_digest', '_has_unreadable')
+    _ranks_share_the_work = True
 
     def __init__(
         self,
@@ -54,185 +64,184 @@ class CocoFolderDataset(BaseDetDataset):
         metainfo: dict | None = None,
         classes_checkpoint: str | None = None,
         skip_missing: bool = False,
+        skip_empty: bool = False,
         use_crowds: bool = False,
         box_masks: bool = False,
         check_images: bool = True,
+        label_frame: str | None = None,
         with_masks: bool = False,
         part: Sequence[float] | None = None,
         pass_dataset: bool = False,
         batch_shapes_cfg: dict | None = None,
+        images_setting: str = "data_prefix['img']",
+        cache: str | None = None,
         **kwargs: Any,
     ) -> None:
+        if label_frame is not None and label_frame not in FRAMES:
+            raise InputError(f'label_frame must be one of {", ".join(FRAMES)}, but is {label_frame!r}.')
         self.classes_file = os.path.join(kwargs.get('data_root') or '', classes_file or kwargs['ann_file'])
-        self.classes_checkpoint, self.skip_missing, self.check_images = classes_checkpoint, skip_missing, check_images
-        self.use_crowds, self.box_masks, self.with_masks, self.part = use_crowds, box_masks, with_masks, part
-        self.pass_dataset, self.batch_shapes_cfg = pass_dataset, batch_shapes_cfg
+        self.classes_checkpoint = classes_checkpoint
+        self.skip_missing = skip_missing
+        self.skip_empty = skip_empty
+        self.use_crowds = use_crowds
+        self.box_masks = box_masks
+        self.check_images = check_images
+        self.label_frame = label_frame
+        self.with_masks = with_masks
+        self.part = part
+        self.pass_dataset = pass_dataset
+        self.batch_shapes_cfg = batch_shapes_cfg
+        self.images_setting = images_setting
+        self._messages: list[tuple[int, str]] = []
+
         metainfo = dict(metainfo or {})
         # Inferencers build the dataset lazily, for its palette, on machines that don't have the data.
         if 'classes' not in metainfo and not classes_checkpoint and os.path.isfile(self.classes_file):
-            metainfo['classes'] = overview(self.classes_file).classes
-        super().__init__(metainfo=metainfo, **kwargs)
+            will_read_it = classes_file in (None, kwargs['ann_file']) and not kwargs.get('lazy_init')
+            metainfo['classes'] = overview(self.classes_file, cache, keep_file=will_read_it).classes
+        super().__init__(metainfo=metainfo, cache=cache, **kwargs)
 
     def prepare_data(self, idx: int) -> Any:
         if not self.test_mode:
-            return self.pipeline({**self.get_data_info(idx), **({'dataset': self} if self.pass_dataset else {})})
-        packed, info = super().prepare_data(idx), self.get_data_info(idx)
+            results = self.get_data_info(idx)
+            if self.pass_dataset:
+                results['dataset'] = self
+            return self.pipeline(results)
+
+        packed = super().prepare_data(idx)
+        info = self.get_data_info(idx)
+        truth = {
+            'ori_shape': (info['height'], info['width']),
+            'img_id': info['img_id'],
+            'instances': info['instances'],
+            'category_ids': self._category_ids,
+        }
         samples = (packed or {}).get('data_samples', [])
-        truth = dict(img_id=info['img_id'], instances=info['instances'], category_ids=self._category_ids)
         for sample in samples if isinstance(samples, list) else [samples]:  # Test-time augmentation gives a list.
-            sample.set_metainfo({'ori_shape': (info['height'], info['width']), **truth})
+            sample.set_metainfo(truth)
         return packed
 
-    def load_data_list(self) -> list[dict]:
-        file, tally = CocoFile(self.ann_file), Tally()
-        images, labels = self._select(file.images), self._labels(file)
-        steps = [
-            inner
-            for step in self.pipeline.transforms
-            for inner in (step.steps.transforms if isinstance(step, transforms.LoadShrunkImage) else [step])
-        ]
+    def full_init(self) -> None:
+        if self._fully_initialized:
+            return
+        self._settle_settings()
+        super().full_init()
+        validation_reads_it_next = self.part is not None and not self.test_mode
+        if not validation_reads_it_next:
+            forget_files([self.ann_file])
+        for level, message in self._messages:
+            print_log(f'{self.ann_file}: {message}', logger='current', level=level)
+
+    def _settle_settings(self) -> None:
+        """Make attributes of all that the samples depend on, since the cache tells indexes apart by those."""
+        if 'classes' not in self._metainfo:
+            learnt = checkpoint_classes(self.classes_checkpoint) if self.classes_checkpoint else ()
+            self._metainfo['classes'] = learnt or overview(self.classes_file, self.cache, keep_file=False).classes
+
+        steps: list[Any] = []
+        for step in self.pipeline.transforms:
+            steps += step.steps.transforms if is_our_loader(step) else [step]
         mask_loaders = [step for step in steps if getattr(step, 'with_mask', False)]
-        self.with_masks |= bool(mask_loaders)
-        # Such a step ignores an object that has a run-length code, or fails on it.
+        self.with_masks = self.with_masks or bool(mask_loaders)
         self._only_polygons = any(not getattr(step, 'poly2mask', True) for step in mask_loaders)
+        self._loader_settings = self._image_folder().reader.settings
 
-        found = self._read_images(images, tally)
-        samples: list[dict] = []
-        for (image, path, orientation), turn in zip_strict(found, self._labelled_as_stored(found)):
-            frame = orientation if turn else Orientation(orientation.size)
-            instances = (self._instance(item, labels[item.name], image, frame, tally) for item in image.objects)
-            height, width = orientation.size
-            samples.append(dict(img_id=image.id, img_path=path, height=height, width=width))
-            samples[-1]['instances'] = [instance for instance in instances if instance]
+    def _image_folder(self) -> ImageFolder:
+        folder = self.data_prefix.get('img', self.data_root or '')
+        reader = ImageReader(self.pipeline.transforms)
+        return ImageFolder(folder, reader, self.ann_file, self.part, self.skip_missing, self.images_setting, self.cache)
+
+    def _can_be_cached(self) -> bool:
+        return super()._can_be_cached() and is_repeatable(self._image_folder().reader)
+
+    def _is_current(self, learnt: dict[str, Any]) -> bool:
+        return learnt['_checked_digest'] == self._image_folder().digest(learnt['_checked_names'])
+
+    def _is_worth_keeping(self) -> bool:
+        return not self._has_unreadable  # The fault may have been the network's.
+
+    def load_data_list(self) -> list[dict]:
+        self._settle_settings()
+        file = read_coco_file(self.ann_file)
+        if not file.has_annotations:
+            raise no_list(self.ann_file, 'annotations')
+        labels = self._labels(file)
+        frame = self.label_frame
+        if frame is None and file.is_from_label_studio:
+            frame = LABEL_STUDIO
+
+        tally = Tally()
+        images = self._usable_images(file, frame, tally)
+        placements, tally.guesses = find_placements(images, frame)
+        samples = self._samples(images, placements, labels, tally)
+        tally.refuse_if_useless(self.ann_file, samples)
+        self._messages = [(logging.WARNING, warning) for warning in tally.warnings()]
+        self._messages.append((logging.INFO, tally.summary(list(labels), samples)))
+        if self.batch_shapes_cfg:
+            samples = TASK_UTILS.build(self.batch_shapes_cfg)(samples)
+        return samples
+
+    def _usable_images(self, file: CocoFile, frame: str | None, tally: Tally) -> list[UsableImage]:
+        images = file.images if self.part is None else part_of(file.images, self.part, self.ann_file)
+        # A frame tells where the labels are only together with each image's rotation.
+        trust_sizes = not self.check_images and frame is None
+        folder = self._image_folder()
+        if self.cache:
+            # Taken before the images are read, so that a change in between outdates the index.
+            reads_none = trust_sizes and all(image.size for image in images)
+            self._checked_names = [] if reads_none else [image.file_name for image in images]
+            self._checked_digest = folder.digest(self._checked_names)
+        usable = folder.usable(images, tally, trust_sizes)
+        self._has_unreadable = bool(tally.unreadable)
+        return usable
+
+    def _samples(
+        self, images: list[UsableImage], placements: list[Placement], labels: dict[str, int], tally: Tally
+    ) -> list[dict]:
+        maker = InstanceMaker(
+            self.ann_file,
+            labels,
+            tally,
+            with_masks=self.with_masks,
+            box_masks=self.box_masks,
+            use_crowds=self.use_crowds,
+            only_polygons=self._only_polygons,
+            with_areas=self.test_mode,
+        )
+        samples = []
+        for (image, path, _), placement in zip_strict(images, placements):
+            instances = maker.instances(image, placement)
+            if self.skip_empty and not self.test_mode and all(each['ignore_flag'] for each in instances):
+                tally.empty.append(image.file_name)
+                continue
+            height, width = placement.turn.size
+            sample = dict(img_id=image.id, img_path=path, height=height, width=width, instances=instances)
             if self.return_classes:
-                samples[-1].update(text=tuple(labels), caption_prompt=self.caption_prompt, custom_entities=True)
-        self._report(tally, samples)
-        return TASK_UTILS.build(self.batch_shapes_cfg)(samples) if self.batch_shapes_cfg else samples
-
-    def _select(self, images: list[CocoImage]) -> list[CocoImage]:
-        if self.part is None:
-            return images
-        names = sorted({image.file_name for image in images}, key=lambda name: (zlib.crc32(ascii(name).encode()), name))
-        start, stop = (round(share * len(names)) for share in self.part)
-        if not (chosen := set(names[start:stop])):
-            raise InputError(f'{self.ann_file} has only {len(names)} images, too few to split as val_share asks.')
-        return [image for image in images if image.file_name in chosen]
+                sample.update(text=tuple(labels), caption_prompt=self.caption_prompt, custom_entities=True)
+            samples.append(sample)
+        return samples
 
     def _labels(self, file: CocoFile) -> dict[str, int]:
-        if 'classes' not in self._metainfo:
-            stored = self.classes_checkpoint and checkpoint_classes(self.classes_checkpoint)
-            self._metainfo['classes'] = stored or overview(self.classes_file).classes
         labels = {name: label for label, name in enumerate(self._metainfo['classes'])}
-        if unknown := sorted({item.name for image in file.images for item in image.objects} - labels.keys()):
+        used = {item.class_name for image in file.images for item in image.objects}
+        unknown = sorted(used - labels.keys())
+        if unknown:
             fix = 'List every category in the training annotations.'
+            if self.classes_checkpoint:
+                fix = f'{self.classes_checkpoint} has learnt no others.'
             raise InputError(
                 f'{self.ann_file} has objects of {some([repr(name) for name in unknown])}, but the classes are '
-                f'{some([repr(name) for name in labels])}. '
-                + (f'{self.classes_checkpoint} has learnt no others.' if self.classes_checkpoint else fix)
+                f'{some([repr(name) for name in labels])}. {fix}'
             )
         # A class that this file doesn't list gets an id that it doesn't use.
-        spare = max((each for each in file.category_ids.values() if isinstance(each, int)), default=0) + 1
-        self._category_ids = [file.category_ids.get(name, spare + label) for name, label in labels.items()]
+        spare_id = max((each for each in file.category_ids.values() if isinstance(each, int)), default=0) + 1
+        self._category_ids = [file.category_ids.get(name, spare_id + label) for name, label in labels.items()]
         return labels
-
-    def _read_images(self, images: list[CocoImage], tally: Tally) -> list[tuple[CocoImage, str, Orientation]]:
-        paths = image_paths(self.data_prefix.get('img', self.data_root or ''), [image.file_name for image in images])
-        trusted = [None if self.check_images or not image.size else Orientation(image.size) for image in images]
-        check = ImageCheck(self.pipeline.transforms)
-        asked = zip_strict(images, paths, trusted)
-        answers = iter(check.run([dict(img_id=image.id, img_path=path) for image, path, known in asked if not known]))
-        found, missing, unreadable = [], [], []
-        for image, path, known in zip_strict(images, paths, trusted):
-            if isinstance(answer := known or next(answers), Orientation):
-                found.append((image, path, answer))
-            elif isinstance(answer, FileNotFoundError):
-                missing.append(path)
-            else:
-                unreadable.append(f'{path} ({str(answer).rstrip(".")})')
-        tally.skipped = missing + unreadable
-        if tally.skipped and not (found and (self.skip_missing or check.skips_unreadable)):
-            faults = [
-                f'{len(files)} of the {len(paths)} images in {self.ann_file} {fault}: {some(files)}. {fix}'
-                for files, fault, fix in (
-                    (missing, 'are missing', 'If they lie in another folder, name it with coco_folder.images=FOLDER.'),
-                    (unreadable, 'cannot be read', 'Replace them.'),
-                )
-                if files
-            ]
-            raise InputError(' '.join([*faults, f'To go on without them, set {setting("skip_missing")}.']))
-        return found
-
-    def _labelled_as_stored(self, found: list[tuple[CocoImage, str, Orientation]]) -> list[bool]:
-        """For each image, whether its labels ignore its EXIF orientation. The size that the file states tells."""
-        verdicts: list[bool | None] = []
-        for image, _, orientation in found:
-            if image.size not in (None, orientation.size, orientation.stored_size):
-                raise InputError(
-                    f'{self.ann_file} gives {image.file_name} the (height, width) {image.size}, but the image has '
-                    f'{orientation.size}, so its boxes would be misplaced. Use the images that were labelled.'
-                )
-            tells = image.size is not None and orientation.size != orientation.stored_size
-            verdicts.append(image.size == orientation.stored_size if tells else None)
-
-        # The size says nothing of a half turn or a square. One tool labels all its images in the same way, though.
-        evidence = set(verdicts) - {None}
-        doubtful = [
-            image.file_name
-            for (image, _, orientation), verdict in zip_strict(found, verdicts)
-            if verdict is None and orientation.is_turned and image.objects
-        ]
-        if doubtful and len(evidence) != 1:
-            self._log(f'the labels of {some(doubtful)} are taken to be of the upright image, after its EXIF rotation.')
-        return [evidence == {True} if verdict is None else verdict for verdict in verdicts]
-
-    def _instance(
-        self, item: CocoObject, label: int, image: CocoImage, frame: Orientation, tally: Tally
-    ) -> dict | None:
-        """``frame`` leads from the image as it was labelled to the image as it is loaded."""
-        x1, y1, x2, y2 = box = frame.upright_box(item.box) if frame.is_turned else item.box
-        if min(x2, frame.size[1]) - max(x1, 0) < 1 or min(y2, frame.size[0]) - max(y1, 0) < 1:
-            tally.outside.append(image.file_name)
-            return None
-        where = f'{item.where} in {image.file_name}'
-        cause = 'ignore' if item.ignore else 'crowd' if item.crowd and not self.use_crowds else None
-        try:
-            mask = read_outline(item.segmentation, item.box, frame.stored_size)
-        except BadOutline as fault:
-            if self.with_masks:
-                raise InputError(f'{self.ann_file}: the segmentation of {where} {fault}.') from None
-            mask = None
-        if mask is None and self.with_masks:
-            mask, cause = [item.corners or corners(item.box)], cause or (None if self.box_masks else 'outline')
-
-        instance: dict[str, Any] = dict(bbox=box, bbox_label=label, ignore_flag=int(cause is not None))
-        if mask is not None:
-            mask = frame.upright_mask(mask) if frame.is_turned else mask
-            instance['mask'] = traced(mask) if isinstance(mask, dict) and self._only_polygons and not cause else mask
-        if self.test_mode and item.area and item.area > 0:
-            instance['area'] = item.area
-        if cause:
-            tally.ignored.setdefault(cause, []).append(where)
-        else:
-            tally.used[item.name] += 1
-        return instance
-
-    def _report(self, tally: Tally, samples: list[dict]) -> None:
-        ignored = list(tally.ignored_unawares())
-        if not tally.used and ignored:
-            raise InputError(f'{self.ann_file}: {" ".join(ignored)}')
-        if not tally.used and tally.outside:
-            raise InputError(f'no box in {self.ann_file} covers a pixel. COCO boxes are in pixels, not fractions.')
-        idle = [] if tally.used else ['it has no objects, so there is nothing to learn or to measure.']
-        for message in (*tally.left_out(), *ignored, *idle):
-            self._log(message)
-        self._log(tally.summary(self._metainfo['classes'], samples), logging.INFO)
-
-    def _log(self, message: str, level: int = logging.WARNING) -> None:
-        print_log(f'{self.ann_file}: {message}', logger='current', level=level)
 
 
 def checkpoint_classes(checkpoint: str) -> tuple[str, ...]:
     """The classes that a checkpoint was trained on, or none if it doesn't say."""
     meta = CheckpointLoader.load_checkpoint(checkpoint, 'cpu').get('meta', {})
-    stored = {key.lower(): value for key, value in (meta.get('dataset_meta') or meta).items()}
-    return tuple(stored.get('classes') or ())
+    dataset_meta = meta.get('dataset_meta') or meta
+    by_lower_case_key = {key.lower(): value for key, value in dataset_meta.items()}
+    return tuple(by_lower_case_key.get('classes') or ())

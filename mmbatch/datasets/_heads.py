@@ -8,58 +8,71 @@ from typing import Any
 from mmengine.config import Config
 
 from .._errors import InputError
+from ._config_parts import addressed_dicts
 
-_COUNTS = ('num_classes', 'num_things_classes')
-_OTHER_CLASSES = ('rpn_head', 'backbone', 'semantic_head', 'language_model')
-_TRIES = 20
+_COUNT_KEYS = ('num_classes', 'num_things_classes')
+_PARTS_WITH_OTHER_CLASSES = frozenset({'rpn_head', 'backbone', 'semantic_head', 'language_model'})
+_SAMPLES_TO_TRY = 20
 
 
-def _dicts(value: Any, name: str = '') -> Iterator[tuple[str, dict]]:
+def _parts(model: Any) -> Iterator[tuple[str, dict]]:
     """Every dict that may concern the data set's classes, with the key under which it stands."""
-    if isinstance(value, dict) and name not in _OTHER_CLASSES:
-        yield name, value
-        for key in list(value):
-            yield from _dicts(value[key], key)
-    elif isinstance(value, (list, tuple)):
-        for item in value:
-            yield from _dicts(item, name)
+    for address, part in addressed_dicts(model):
+        if _PARTS_WITH_OTHER_CLASSES.isdisjoint(address):
+            keys = [key for key in address if isinstance(key, str)]
+            yield keys[-1] if keys else '', part
 
 
-def _counts(model: Any) -> list[int]:
-    return [part[key] for _, part in _dicts(model) for key in _COUNTS if isinstance(part.get(key), int)]
+def _class_counts(model: Any) -> list[int]:
+    return [part[key] for _, part in _parts(model) for key in _COUNT_KEYS if isinstance(part.get(key), int)]
 
 
 def set_class_count(model: dict, count: int) -> None:
     """In every head, assigner and loss of ``model``."""
-    before = set(_counts(model))
-    for name, part in _dicts(model):
-        part.update({key: count for key in _COUNTS if key in part})
+    old_counts = set(_class_counts(model))
+    for name, part in _parts(model):
+        for key in _COUNT_KEYS:
+            if key in part:
+                part[key] = count
+        # Mask2Former has one weight for every class, and then one for the background.
         weights = part.get('class_weight')
-        if isinstance(weights, list) and len(weights) - 1 in before and len(set(weights[:-1])) == 1:
-            part['class_weight'] = weights[:1] * count + weights[-1:]  # Mask2Former weighs the background last.
-        if name == 'bbox_head' and not before:  # It relies on its class's default.
+        if isinstance(weights, list) and len(weights) - 1 in old_counts and len(set(weights[:-1])) == 1:
+            part['class_weight'] = [weights[0]] * count + [weights[-1]]
+        if name == 'bbox_head' and not old_counts:  # It relies on its class's default.
             part['num_classes'] = count
 
 
 def check_labels(cfg: Config, dataset: Any) -> None:
     """Refuse a training set that gives the model a label for which its head has no output."""
-    counts, classes = _counts(cfg.get('model')), getattr(dataset, 'metainfo', {}).get('classes') or ()
-    prompted = any('language_model' in part for _, part in _dicts(cfg.get('model')))  # Its labels index the prompt.
-    if prompted or not counts or 0 < len(classes) <= max(counts) or not hasattr(dataset, 'get_data_info'):
+    model = cfg.get('model')
+    counts = _class_counts(model)
+    labels_index_a_prompt = any('language_model' in part for _, part in _parts(model))
+    if labels_index_a_prompt or not counts or not hasattr(dataset, 'get_data_info'):
         return
-    limit, tries = max(counts), 0
+    outputs = max(counts)
+    classes = getattr(dataset, 'metainfo', {}).get('classes') or ()
+    if 0 < len(classes) <= outputs:
+        return
+
+    tried = 0
     for index in range(len(dataset)):
         info = dataset.get_data_info(index)
         used = [each for each in info.get('instances', ()) if not each.get('ignore_flag')]
-        if (label := max((each.get('bbox_label', 0) for each in used), default=0)) < limit:
+        label = max((each.get('bbox_label', 0) for each in used), default=0)
+        if label < outputs:
             continue
         # The pipeline may renumber the labels, as YOLO-World's does.
-        given = getattr(getattr(dataset[index].get('data_samples'), 'gt_instances', None), 'labels', ())
-        if any(each >= limit for each in given):
+        if any(each >= outputs for each in _labels_of(dataset[index])):
             name = f' ({classes[label]!r})' if label < len(classes) else ''
             raise InputError(
-                f'{info.get("img_path")} has an object with the label {label}{name}, but the head has only {limit} '
+                f'{info.get("img_path")} has an object with the label {label}{name}, but the head has only {outputs} '
                 f'classes. Set num_classes to {max(len(classes), label + 1)} throughout the model, as --data does.'
             )
-        if (tries := tries + 1) == _TRIES:
+        tried += 1
+        if tried == _SAMPLES_TO_TRY:
             return
+
+
+def _labels_of(item: dict) -> Any:
+    instances = getattr(item.get('data_samples'), 'gt_instances', None)
+    return getattr(instances, 'labels', ())

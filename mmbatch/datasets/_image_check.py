@@ -1,80 +1,85 @@
-"""Ask a pipeline's own loader whether it reads each image, at what size, and how it turns it."""
+"""Read all the images of a dataset before a run: each once among the ranks, and with a cache, once for all runs."""
 
 from __future__ import annotations
 
-import contextlib
-import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
+import cv2
+import PIL
 from mmcv.transforms import LoadImageFromFile
 from mmengine.logging import print_log
 
-from .. import transforms
-from ._orientation import Orientation
+from .._versions import zip_strict
+from ..loading import LoadShrunkImage
+from ._cache_entry import CacheEntry
+from ._fingerprints import Stamp, digest_of, digest_of_code
+from ._image_reader import ImageReader, Readable, Unreadable
+from ._ranks import shared_map
 
 _THREADS = 8
-_MANY = 1000
-# OpenCV turns a TIFF whatever the flags say. This is the entry that tells it to, in both byte orders.
-_TIFF_ORIENTATION = {
-    b'II*\0': (rb'(?<=\x12\x01\x03\0\x01\0\0\0)[\x02-\x08](?=\0)', b'\x01'),
-    b'MM\0*': (rb'(?<=\x01\x12\0\x03\0\0\0\x01\0)[\x02-\x08]', b'\x01'),
-}
+_IMAGES_IN_A_TURN = 128
+_MANY_IMAGES = 1000
+_SECONDS_BETWEEN_REPORTS = 10
 
 
-class ImageCheck:
-    """Finds the orientation by comparing what the loader gives with what it gives when told to ignore it."""
+class ImageFile(NamedTuple):
+    image_id: int | str
+    path: str
+    stamp: Stamp | None
 
-    def __init__(self, steps: Sequence[Callable]) -> None:
-        first = steps[0] if steps else LoadImageFromFile()
-        first = first.loader if isinstance(first, transforms.LoadShrunkImage) else first
-        self._own_steps = () if type(first) is LoadImageFromFile else steps
-        loader = first if isinstance(first, LoadImageFromFile) else LoadImageFromFile()
-        self.skips_unreadable = loader.ignore_empty
-        keys = ('imdecode_backend', 'backend_args', 'file_client_args')
-        settings, upright = {key: getattr(loader, key) for key in keys}, loader.color_type
-        stored = f'{upright}_ignore_orientation' if upright in ('color', 'grayscale') else upright
-        self._small, self._whole = (
-            [transforms.LoadShrunkImage([], scale, color_type=flag, **settings) for flag in (upright, stored)]
-            for scale in ((1, 1), None)
-        )
 
-    def run(self, samples: Sequence[dict]) -> list[Orientation | Exception]:
-        if len(samples) >= _MANY:
-            print_log(f'Reading {len(samples)} images to check them. check_images=False skips that.', 'current')
-        # A loader of the user's own needn't be safe in threads.
-        with ThreadPoolExecutor(1 if self._own_steps else _THREADS) as pool:
-            return list(pool.map(self._check, samples))
+def is_repeatable(reader: ImageReader) -> bool:
+    """Whether a file with the same stamp gives the same answer. A user's loader or back end may read anything."""
+    return not (reader.users_steps or reader.settings['backend_args'] or reader.settings['file_client_args'])
 
-    def _check(self, sample: dict) -> Orientation | Exception:
-        try:
-            return self._ask_own_steps(sample) if self._own_steps else self._ask_decoder(sample['img_path'])
-        except Exception as error:  # Each back end and decoder has its own.
-            return error
 
-    def _ask_own_steps(self, sample: dict) -> Orientation:
-        results = dict(sample)
-        for step in self._own_steps:
-            if (results := step(results)) is None:
-                raise ValueError(f'{type(step).__name__} gave nothing')
-            if 'img' in results:
-                break
-        size = tuple(results.get('ori_shape') or results['img'].shape)[:2]
-        with contextlib.suppress(Exception):  # It may well be a format that only those steps read.
-            if (usual := self._ask_decoder(sample['img_path'])).size == size:
-                return usual
-        return Orientation(size)
+def decoder_version() -> tuple[str, ...]:
+    return cv2.__version__, PIL.__version__, digest_of_code([LoadImageFromFile, LoadShrunkImage])
 
-    def _ask_decoder(self, path: str) -> Orientation:
-        content = plain = bytes(self._small[0].backend(path).get(path))
-        is_jpeg = content.startswith(b'\xff\xd8')
-        if is_jpeg and b'Exif\0' not in content:
-            return Orientation(self._small[0].decode(content, 'it')[1])
-        if content[:4] in _TIFF_ORIENTATION:
-            plain = re.sub(*_TIFF_ORIENTATION[content[:4]], content)
-        for turning, keeping in (self._small, self._whole) if is_jpeg else (self._whole,):
-            (upright, size), (stored, stored_size) = turning.decode(content, 'it'), keeping.decode(plain, 'it')
-            found = [each for each in Orientation.between(stored, upright, stored_size) if each.size == size]
-            if len(found) == 1:
-                break
-        return found[0] if found else Orientation(size)
+
+def check_images(
+    reader: ImageReader, files: Sequence[ImageFile], cache: str | None, key: tuple
+) -> list[Readable | Unreadable]:
+    """An answer for each file. Those in ``cache`` are found under ``key``, and hold while a file keeps its stamp."""
+    if not (cache and files and is_repeatable(reader)):
+        return _read_all(reader, files)
+
+    entry = CacheEntry(cache, ('images', key, reader.settings), decoder_version())
+    content = entry.read()
+    answers = content.value if content else {}
+    del content  # Windows can't replace a file that is mapped.
+    new_files = [file for file in files if (file.path, file.stamp) not in answers]
+    for file, answer in zip_strict(new_files, _read_all(reader, new_files)):
+        answers[file.path, file.stamp] = answer
+    current = {(file.path, file.stamp): answers[file.path, file.stamp] for file in files}
+    readable = {file: answer for file, answer in current.items() if isinstance(answer, Readable)}
+    if any((file.path, file.stamp) in readable for file in new_files):
+        entry.write(readable)
+    return [current[file.path, file.stamp] for file in files]
+
+
+def _read_all(reader: ImageReader, files: Sequence[ImageFile]) -> list[Readable | Unreadable]:
+    if len(files) >= _MANY_IMAGES:
+        message = f'Reading {len(files)} images to check them. --cache does that once, and check_images=False never.'
+        print_log(message, 'current')
+    last_report = time.monotonic()
+
+    def read(file: ImageFile) -> Readable | Unreadable:
+        return reader.read(file.image_id, file.path)
+
+    def read_from(start: int) -> list[Readable | Unreadable]:
+        nonlocal last_report
+        if time.monotonic() - last_report >= _SECONDS_BETWEEN_REPORTS:
+            print_log(f'Checked {start} of {len(files)} images ({start / len(files):.0%})', 'current')
+            last_report = time.monotonic()
+        return list(threads.map(read, files[start : start + _IMAGES_IN_A_TURN]))
+
+    # The stamps are part of the name, so ranks on machines with copies of their own each check those.
+    name = digest_of(files, repr(reader.settings), [repr(step) for step in reader.users_steps])
+    # A user's loader needn't be safe in threads.
+    with ThreadPoolExecutor(1 if reader.users_steps else _THREADS) as threads:
+        turns = shared_map(name, read_from, range(0, len(files), _IMAGES_IN_A_TURN))
+    return [answer for turn in turns for answer in turn]

@@ -11,12 +11,9 @@ from mmdet import datasets
 from mmdet.registry import TRANSFORMS
 
 from ..registry import DATASETS
+from ._config_parts import type_name
 
-_LEAVE_INPUT = ('mmbatch.Fused', 'mmbatch.PackDetInputs')
-
-
-def _name(config: Mapping[str, Any]) -> str:
-    return getattr(config['type'], '__name__', config['type']).rpartition('.')[2]
+_KEEP_THEIR_INPUT_INTACT = ('mmbatch.Fused', 'mmbatch.PackDetInputs')
 
 
 def _shallow_copy(results: dict[str, Any]) -> dict[str, Any]:
@@ -24,12 +21,15 @@ def _shallow_copy(results: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without(step: Mapping[str, Any], skipped: Sequence[str]) -> Mapping[str, Any]:
-    if _name(step) != 'Fused':
+    """The config of a ``Fused`` without the transforms that ``skipped`` names. Any other step stays as it is."""
+    if type_name(step) != 'Fused':
         return step
-    twins = (
-        twin for twin in step['transforms'] if not {twin.get('skip_key', _name(twin)), twin['type']} & set(skipped)
-    )
-    return {**step, 'transforms': [{key: twin[key] for key in twin if key != 'skip_key'} for twin in twins]}
+    kept = []
+    for twin in step['transforms']:
+        skip_key = twin.get('skip_key', type_name(twin))
+        if skip_key not in skipped and twin['type'] not in skipped:
+            kept.append({key: value for key, value in twin.items() if key != 'skip_key'})
+    return {**step, 'transforms': kept}
 
 
 @DATASETS.register_module()
@@ -50,7 +50,7 @@ class MultiImageMixDataset(datasets.MultiImageMixDataset):
     ) -> None:
         steps = [_without(step, skip_type_keys or ()) for step in pipeline]
         super().__init__(dataset, steps, skip_type_keys, max_refetch, lazy_init)
-        self._fused = {index: step for index, step in enumerate(pipeline) if _name(step) == 'Fused'}
+        self._fused = {index: step for index, step in enumerate(pipeline) if type_name(step) == 'Fused'}
         self._steps = self.pipeline
 
     def update_skip_type_keys(self, skip_type_keys: Sequence[str]) -> None:
@@ -63,18 +63,22 @@ class MultiImageMixDataset(datasets.MultiImageMixDataset):
         # A PipelineSwitchHook replaces the steps, and leaves their types as they were.
         types = self.pipeline_types if self.pipeline is self._steps else ()
         for step, kind in itertools.zip_longest(self.pipeline, types):
-            if kind not in (self._skip_type_keys or ()):
-                results = self._run(step, results, _shallow_copy if kind in _LEAVE_INPUT else copy.deepcopy)
+            if kind in (self._skip_type_keys or ()):
+                continue
+            copied = _shallow_copy if kind in _KEEP_THEIR_INPUT_INTACT else copy.deepcopy
+            results = self._run(step, results, copied)
         return results
 
     def _run(self, step: Any, results: dict[str, Any], copied: Callable[[Any], Any]) -> Any:
         if hasattr(step, 'get_indexes'):
             indexes = step.get_indexes(self.dataset)
-            indexes = indexes if isinstance(indexes, Sequence) else [indexes]
+            if not isinstance(indexes, Sequence):
+                indexes = [indexes]
             results = results.copy()
             results['mix_results'] = [self.dataset[index] for index in indexes]
         for _ in range(self.max_refetch):
-            if (updated := step(copied(results))) is not None:
+            updated = step(copied(results))
+            if updated is not None:
                 updated.pop('mix_results', None)
                 return updated
         raise RuntimeError(

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from pycocotools import mask as run_length
 
-from ._outlines import bounds, pixels_of
+from ._outlines import Outline, bounds, pixels_of
 
 
-@dataclass(frozen=True)
-class Orientation:
-    """How an image file's stored pixels become upright: swap the axes, mirror x, mirror y. Sizes are (h, w)."""
+class Orientation(NamedTuple):
+    """How stored pixels are turned: swap the axes, then mirror x and y. Sizes are (h, w)."""
 
     stored_size: tuple[int, int]
     swap: bool = False
@@ -21,13 +20,14 @@ class Orientation:
     mirror_y: bool = False
 
     @classmethod
-    def between(cls, stored: np.ndarray, upright: np.ndarray, stored_size: tuple[int, int]) -> list[Orientation]:
+    def between(cls, stored: np.ndarray, turned: np.ndarray, stored_size: tuple[int, int]) -> list[Orientation]:
         """All that turn the one image into the other: several, if it is symmetric."""
-        candidates = (cls(stored_size, *steps) for steps in itertools.product((False, True), repeat=3))
-        return [each for each in candidates if np.array_equal(each._pixels(stored), upright)]
+        candidates = [cls(stored_size, *flags) for flags in itertools.product((False, True), repeat=3)]
+        return [each for each in candidates if np.array_equal(each._turned_pixels(stored), turned)]
 
     @property
     def size(self) -> tuple[int, int]:
+        """After the turn."""
         height, width = self.stored_size
         return (width, height) if self.swap else (height, width)
 
@@ -35,21 +35,40 @@ class Orientation:
     def is_turned(self) -> bool:
         return self.swap or self.mirror_x or self.mirror_y
 
-    def upright_box(self, box: list[float]) -> list[float]:
-        return bounds(self._points(box).ravel().tolist())
+    def inverse(self) -> Orientation:
+        if self.swap:
+            return Orientation(self.size, swap=True, mirror_x=self.mirror_y, mirror_y=self.mirror_x)
+        return self
 
-    def upright_mask(self, mask: list | dict) -> list | dict:
-        """``mask`` is a COCO segmentation: polygons or a run-length code."""
-        if isinstance(mask, list):
-            return [self._points(polygon).ravel().tolist() for polygon in mask]
-        pixels = self._pixels(pixels_of(mask))
-        # mmdet ignores an object whose counts are bytes.
-        return dict(size=list(pixels.shape), counts=run_length.encode(np.asfortranarray(pixels))['counts'].decode())
+    def turned_box(self, box: list[float]) -> list[float]:
+        return bounds(self._turned_points(box)) if self.is_turned else box
 
-    def _pixels(self, image: np.ndarray) -> np.ndarray:
-        image = image.swapaxes(0, 1) if self.swap else image
-        return image[:: -1 if self.mirror_y else 1, :: -1 if self.mirror_x else 1]
+    def turned_outline(self, outline: Outline) -> Outline:
+        if not self.is_turned:
+            return outline
+        if isinstance(outline, list):
+            return [self._turned_points(polygon) for polygon in outline]
+        pixels = self._turned_pixels(pixels_of(outline))
+        counts = run_length.encode(np.asfortranarray(pixels))['counts']
+        return dict(size=list(pixels.shape), counts=counts.decode())  # mmdet ignores an object whose counts are bytes.
 
-    def _points(self, coordinates: list[float]) -> np.ndarray:
-        points = np.reshape(coordinates, (-1, 2))[:, :: -1 if self.swap else 1]
-        return np.where([self.mirror_x, self.mirror_y], self.size[::-1] - points, points)
+    def _turned_pixels(self, image: np.ndarray) -> np.ndarray:
+        if self.swap:
+            image = image.swapaxes(0, 1)
+        if self.mirror_x:
+            image = image[:, ::-1]
+        if self.mirror_y:
+            image = image[::-1]
+        return image
+
+    def _turned_points(self, coordinates: list[float]) -> list[float]:
+        """Both are x, y, x, y, ..."""
+        xs, ys = np.reshape(coordinates, (-1, 2)).T
+        if self.swap:
+            xs, ys = ys, xs
+        height, width = self.size
+        if self.mirror_x:
+            xs = width - xs
+        if self.mirror_y:
+            ys = height - ys
+        return np.column_stack([xs, ys]).ravel().tolist()

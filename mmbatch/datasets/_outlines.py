@@ -14,31 +14,51 @@ from ..loading import run_lengths
 Outline = Union[List[List[float]], Dict[str, Any]]
 """Polygons as x, y, x, y, ..., or a run-length code."""
 
+_ROUNDING = 0.51  # Some exporters round the corners of a box to whole pixels.
+_MALFORMED = 'is neither polygons of finite numbers, [[x, y, x, y, ...]], nor a run-length code'
+
 
 class BadOutline(Exception):
     """What is wrong with a segmentation."""
 
 
 def corners(box: list[float], degrees: float = 0) -> list[float]:
-    """The polygon of an ``x1, y1, x2, y2`` box, turned clockwise about its centre."""
-    centre = complex(box[0] + box[2], box[1] + box[3]) / 2
-    turn = complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees)))
-    points = (centre + (complex(box[x], box[y]) - centre) * turn for x, y in ((0, 1), (2, 1), (2, 3), (0, 3)))
-    return [round(value, 6) for point in points for value in (point.real, point.imag)]
+    """The polygon of an ``x1, y1, x2, y2`` box, rotated clockwise about its centre."""
+    left, top, right, bottom = box
+    centre = complex(left + right, top + bottom) / 2
+    angle = math.radians(degrees)
+    rotation = complex(math.cos(angle), math.sin(angle))
+    polygon = []
+    for x, y in ((left, top), (right, top), (right, bottom), (left, bottom)):
+        point = centre + (complex(x, y) - centre) * rotation
+        polygon += [round(point.real, 6), round(point.imag, 6)]
+    return polygon
 
 
 def bounds(polygon: list[float]) -> list[float]:
-    return [min(polygon[::2]), min(polygon[1::2]), max(polygon[::2]), max(polygon[1::2])]
+    xs = polygon[::2]
+    ys = polygon[1::2]
+    return [min(xs), min(ys), max(xs), max(ys)]
+
+
+def scaled(coordinates: list[float], factors: tuple[float, float]) -> list[float]:
+    """``coordinates`` are x, y, x, y, ..., and ``factors`` are for x and y."""
+    return (np.reshape(coordinates, (-1, 2)) * factors).ravel().tolist()
 
 
 def is_outline_of(box: list[float], segmentation: Any) -> bool:
     """Whether ``segmentation`` is only the box again, as some exporters write it."""
     try:
-        (polygon,) = _polygons(segmentation)
-    except (BadOutline, ValueError):
+        polygons = _polygons(segmentation)
+    except BadOutline:
         return False
-    distances = np.abs(np.reshape(polygon, (-1, 1, 2)) - np.reshape(corners(box), (4, 2))).max(axis=2)
-    return bool(max(distances.min(axis=0).max(), distances.min(axis=1).max()) < 0.51)
+    if len(polygons) != 1:
+        return False
+    points = np.reshape(polygons[0], (-1, 1, 2))
+    distances = np.abs(points - np.reshape(corners(box), (4, 2))).max(axis=2)  # (points, corners)
+    each_corner_has_a_point = distances.min(axis=0).max() < _ROUNDING
+    each_point_is_a_corner = distances.min(axis=1).max() < _ROUNDING
+    return bool(each_corner_has_a_point and each_point_is_a_corner)
 
 
 def read_outline(segmentation: Any, box: list[float], size: tuple[int, int]) -> Outline | None:
@@ -50,59 +70,91 @@ def read_outline(segmentation: Any, box: list[float], size: tuple[int, int]) -> 
     if isinstance(segmentation, dict):
         return _code(segmentation, size)
     polygons = _polygons(segmentation)
-    if polygons and max(map(max, polygons)) <= 1 and max(box[2:]) > 2:
+    if not polygons:
+        return None
+    # Looking at the first number alone settles nearly every case, and COCO has a million polygons.
+    if polygons[0][0] <= 1 and max(map(max, polygons)) <= 1 and max(box[2:]) > 2:
         raise BadOutline('is in fractions of the image, and COCO counts pixels')
-    return polygons or None
+    return polygons
 
 
 def _polygons(parts: Any) -> list[list[float]]:
-    malformed = BadOutline('is neither polygons of finite numbers, [[x, y, x, y, ...]], nor a run-length code')
     if not isinstance(parts, list):
-        raise malformed
-    if all(not isinstance(part, list) or len(part) == 2 for part in parts):  # One polygon: flat, or point by point.
-        parts = [parts]
+        raise BadOutline(_MALFORMED)
+    for part in parts:
+        if isinstance(part, list) and len(part) != 2:
+            break
+    else:
+        parts = [parts]  # They are the numbers or the points of one polygon.
+
+    polygons = []
+    is_incomplete = False
+    for part in parts:
+        polygon = _coordinates(part)
+        if len(polygon) >= 6:  # Fewer is a stray click, which encloses nothing.
+            polygons.append(polygon)
+            is_incomplete = is_incomplete or len(polygon) % 2 == 1
+    # With a number missing, a real part of the object is unknown.
+    return [] if is_incomplete else polygons
+
+
+def _coordinates(part: Any) -> list[float]:
+    """x, y, x, y, ... from such a list, or from a list of points."""
+    if not isinstance(part, list):
+        part = [part]
+    if part and isinstance(part[0], list):
+        if not all(isinstance(point, list) and len(point) == 2 for point in part):
+            raise BadOutline(_MALFORMED)
+        part = [value for point in part for value in point]
     try:
-        arrays = [np.array(part, float) for part in parts]
+        coordinates = list(map(float, part))
     except (TypeError, ValueError):
-        raise malformed from None
-    if not all(array.shape[1:] in ((), (2,)) and np.isfinite(array).all() for array in arrays):
-        raise malformed
-    # A stray click encloses nothing. But with a number missing, a real part of the object is unknown.
-    arrays = [array for array in arrays if array.size >= 6]
-    return [] if any(array.size % 2 for array in arrays) else [array.ravel().tolist() for array in arrays]
+        raise BadOutline(_MALFORMED) from None
+    if not math.isfinite(sum(coordinates)):
+        raise BadOutline(_MALFORMED)
+    return coordinates
 
 
 def _code(code: dict, size: tuple[int, int]) -> Outline | None:
     try:
-        stated, runs = tuple(int(side) for side in code['size']), run_lengths(code['counts'])
+        stated_size = tuple(int(side) for side in code['size'])
+        runs = run_lengths(code['counts'])
     except (KeyError, TypeError, ValueError, OverflowError):
         raise BadOutline("is no run-length code, which has 'size' and 'counts'") from None
-    if stated != size:
-        raise BadOutline(f'has the size {list(stated)}, but its image has the [height, width] {list(size)}')
+    if stated_size != size:
+        raise BadOutline(f'has the size {list(stated_size)}, but its image has the [height, width] {list(size)}')
     if runs.ndim != 1 or runs.min(initial=0) < 0 or runs.sum() != math.prod(size):
         raise BadOutline(f'has counts that do not add up to the {math.prod(size)} pixels of its image')
+    runs_of_the_object = runs[1::2]
+    if not runs_of_the_object.any():
+        return None
     counts = code['counts'] if isinstance(code['counts'], str) else runs.tolist()
-    return dict(size=list(size), counts=counts) if runs[1::2].any() else None
+    return dict(size=list(size), counts=counts)
 
 
 def pixels_of(code: dict) -> np.ndarray:
     """The ``(H, W)`` uint8 mask."""
+    height, width = code['size']
     runs = run_lengths(code['counts'])
-    return (np.arange(len(runs)) % 2).astype(np.uint8).repeat(runs).reshape(code['size'][::-1]).T
+    values = (np.arange(len(runs)) % 2).astype(np.uint8)
+    return values.repeat(runs).reshape(width, height).T
 
 
 def traced(code: dict) -> list[list[float]]:
     """Polygons along the edges of a code's pixels. Each hole hangs on its polygon by a cut without width."""
-    columns = pixels_of(code).T  # That is how they lie in memory.
+    columns = pixels_of(code).T  # That is how they lie in memory. OpenCV's x is then the image's y.
     top, left, height, width = cv2.boundingRect(columns)
+    crop = columns[left : left + width, top : top + height]
     # A contour runs through pixel centres. At twice the size, each of those is nearest to one corner.
-    doubled = columns[left : left + width, top : top + height].repeat(2, axis=0).repeat(2, axis=1)
+    doubled = crop.repeat(2, axis=0).repeat(2, axis=1)
     contours, hierarchy = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     rings = [(contour[:, 0, ::-1] + 1) // 2 + (left, top) for contour in contours]
-    polygons = {index: ring for index, ring in enumerate(rings) if hierarchy[0, index, 3] < 0}
-    for hole, parent in zip_strict(rings, hierarchy[0, :, 3].tolist()):
+    parents = hierarchy[0, :, 3].tolist()  # Only a hole has one.
+
+    polygons = {number: ring for number, ring in enumerate(rings) if parents[number] < 0}
+    for hole, parent in zip_strict(rings, parents):
         if parent >= 0:
-            ring = polygons[parent]
-            near = np.abs(ring - hole[0]).sum(axis=1).argmin()
-            polygons[parent] = np.concatenate([ring[: near + 1], hole, hole[:1], ring[near:]])
+            polygon = polygons[parent]
+            nearest = np.abs(polygon - hole[0]).sum(axis=1).argmin()
+            polygons[parent] = np.concatenate([polygon[: nearest + 1], hole, hole[:1], polygon[nearest:]])
     return [polygon.ravel().astype(float).tolist() for polygon in polygons.values()]

@@ -5,70 +5,115 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from .._errors import InputError
+
+_NAMED_IN_A_MESSAGE = 5
 _WORRYING_SHARE = 0.05  # COCO itself has 1% of crowds.
-_CAUSES = {
-    'crowd': (
-        'have iscrowd=1',
-        "That marks a crowd, but CVAT's brush writes it on every mask. To train on them, set {use_crowds}.",
-    ),
-    'ignore': ('have ignore=1', 'To train on them, remove that field.'),
-    'outline': (
-        'have no usable outline',
-        'This config trains on masks. Outline them, choose a config without masks, or set {box_masks} to use their '
-        'boxes as masks.',
-    ),
-}
 
 
 def some(items: Sequence[str]) -> str:
-    return ', '.join(items[:5]) + (f' and {len(items) - 5} more' if len(items) > 5 else '')
+    """The first few, and how many more there are."""
+    text = ', '.join(items[:_NAMED_IN_A_MESSAGE])
+    if len(items) > _NAMED_IN_A_MESSAGE:
+        text += f' and {len(items) - _NAMED_IN_A_MESSAGE} more'
+    return text
 
 
-def setting(name: str) -> str:
-    return f'{name}=True (--cfg-options coco_folder.{name}=True)'
+def setting(name: str, value: object = True) -> str:
+    return f'{name}={value!r} (--cfg-options coco_folder.{name}={value})'
+
+
+class _Cause(NamedTuple):
+    """Why objects are ignored."""
+
+    what_they_have: str
+    fix: str
+
+
+_CAUSES = {
+    'crowd': _Cause(
+        'iscrowd=1',
+        f"That marks a crowd, but CVAT's brush writes it on every mask. To train on them, set {setting('use_crowds')}.",
+    ),
+    'ignore': _Cause('ignore=1', 'To train on them, remove that field.'),
+    'outline': _Cause(
+        'no usable outline',
+        f'This config trains on masks. Outline them, choose a config without masks, or set {setting("box_masks")} to '
+        'use their boxes as masks.',
+    ),
+}
 
 
 @dataclass
 class Tally:
     used: Counter[str] = field(default_factory=Counter)
-    """Objects by class."""
+    """How many objects each class has."""
     ignored: dict[str, list[str]] = field(default_factory=dict)
-    """Entries by cause."""
+    """The objects that are ignored, by cause."""
     outside: list[str] = field(default_factory=list)
     """The image of each box that has less than a pixel inside it."""
-    skipped: list[str] = field(default_factory=list)
-    """Images that are missing or unreadable."""
+    missing: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    empty: list[str] = field(default_factory=list)
+    """Images that are left out for having no objects."""
+    in_subfolders: list[str] = field(default_factory=list)
+    """Images that were not where the file says."""
+    guesses: list[str] = field(default_factory=list)
+    """Warnings about the frame of the labels."""
 
-    def left_out(self) -> Iterator[str]:
+    def refuse_if_useless(self, ann_file: str, samples: Sequence[dict]) -> None:
+        if self.used:
+            return
+        ignored = list(self._ignored_unawares())
+        if ignored:
+            raise InputError(f'{ann_file}: {" ".join(ignored)}')
+        if self.outside:
+            raise InputError(f'no box in {ann_file} covers a pixel. COCO boxes are in pixels, not fractions.')
+        if not samples:
+            raise InputError(f'{ann_file} has no objects, and skip_empty leaves out the images that have none.')
+
+    def warnings(self) -> Iterator[str]:
+        yield from self.guesses
+        if self.in_subfolders:
+            yield (
+                f'{len(self.in_subfolders)} images are not where their file_name says. The only file of each name in '
+                f'a subfolder is used: {some(self.in_subfolders)}.'
+            )
         if self.outside:
             files = some(list(dict.fromkeys(self.outside)))
             yield f'left out {len(self.outside)} boxes that have less than a pixel inside their image, in {files}.'
-        if self.skipped:
-            yield f'left out {len(self.skipped)} images that are missing or unreadable: {some(self.skipped)}.'
+        lost = self.missing + self.unreadable
+        if lost:
+            yield f'left out {len(lost)} images that are missing or unreadable: {some(lost)}.'
+        yield from self._ignored_unawares()
+        if not self.used:
+            yield 'it has no objects, so there is nothing to learn or to measure.'
 
-    def ignored_unawares(self) -> Iterator[str]:
+    def _ignored_unawares(self) -> Iterator[str]:
         """The causes that the owner is unlikely to have meant."""
         total = sum(self.used.values()) + sum(map(len, self.ignored.values()))
-        for cause, entries in self.ignored.items():
-            if cause == 'outline' or len(entries) > _WORRYING_SHARE * total:
-                what, fix = _CAUSES[cause]
-                fix = fix.format(use_crowds=setting('use_crowds'), box_masks=setting('box_masks'))
-                share = f'{len(entries)} of the {total} objects ({len(entries) / total:.0%})'
-                yield f'{share} are ignored, as they {what}: {some(entries)}. {fix}'
+        for key, objects in self.ignored.items():
+            if key == 'outline' or len(objects) > _WORRYING_SHARE * total:
+                cause = _CAUSES[key]
+                share = f'{len(objects)} of the {total} objects ({len(objects) / total:.0%})'
+                yield f'{share} are ignored, as they have {cause.what_they_have}: {some(objects)}. {cause.fix}'
 
     def summary(self, classes: Sequence[str], samples: Sequence[dict]) -> str:
-        empty = sum(not sample['instances'] for sample in samples)
-        rest = [f'ignored: {len(entries)} that {_CAUSES[cause][0]}' for cause, entries in self.ignored.items()]
-        rest += [
-            f'left out: {len(each)} {kind}'
-            for each, kind in ((self.outside, 'boxes'), (self.skipped, 'images'))
-            if each
-        ]
-        return '\n    '.join(
-            [
-                f'{len(samples)} images ({empty} without objects), {sum(self.used.values())} objects',
-                ', '.join(f'{name} {self.used[name]}' for name in classes),
-                '; '.join(rest) or 'nothing is ignored or left out',
-            ]
-        )
+        without_objects = sum(not sample['instances'] for sample in samples)
+        totals = f'{len(samples)} images ({without_objects} without objects), {sum(self.used.values())} objects'
+        by_class = ', '.join(f'{name} {self.used[name]}' for name in classes)
+
+        unused = []
+        for key, objects in self.ignored.items():
+            unused.append(f'ignored: {len(objects)} that have {_CAUSES[key].what_they_have}')
+        left_out = {
+            'boxes': self.outside,
+            'images': self.missing + self.unreadable,
+            'images without objects (skip_empty)': self.empty,
+        }
+        for kind, entries in left_out.items():
+            if entries:
+                unused.append(f'left out: {len(entries)} {kind}')
+        return '\n    '.join([totals, by_class, '; '.join(unused) or 'nothing is ignored or left out'])

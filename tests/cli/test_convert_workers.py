@@ -88,7 +88,7 @@ def test_runs_are_found_in_wrappers_hooks_and_branches():
 def test_nothing_is_fused_under_a_hook_that_edits_single_steps():
     cfg = config(coco(FLIP), custom_hooks=[dict(type=OwnSwitch)])
     assert 'OwnSwitch may change single steps' in fuse(cfg)
-    assert cfg.train_dataloader.dataset == coco(FLIP)
+    assert cfg.train_dataloader.dataset == dict(coco(FLIP), type='mmbatch.CocoDataset')
 
 
 def test_a_fused_that_was_written_by_hand_gets_the_wrapper_that_can_skip_within_it():

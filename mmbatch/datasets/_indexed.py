@@ -1,0 +1,103 @@
+"""Build a dataset's index, which is its pickled samples, without holding on to the memory that the parse needed."""
+
+from __future__ import annotations
+
+import contextlib
+import os.path
+import pickle
+from typing import Any
+
+from mmdet.datasets import BaseDetDataset
+from mmengine.registry import TASK_UTILS
+
+from ._cache_entry import CacheEntry
+from ._fingerprints import digest_of_code, digest_of_file
+from ._memory import parsing, pickled
+
+_NO_PART_OF_THE_INDEX = ('pipeline', 'cache', 'max_refetch', 'data_list')
+
+
+class IndexedDataset(BaseDetDataset):
+    """The base of our datasets. With ``cache``, a folder, the index is kept there and mapped by all ranks."""
+
+    _learnt: tuple[str, ...] = ()
+    """The attributes that reading the file sets, besides the samples."""
+    _ranks_share_the_work = False
+    """Otherwise one rank builds an index that the cache lacks, and the others wait for it."""
+
+    def __init__(self, *args: Any, cache: str | None = None, **kwargs: Any) -> None:
+        self.cache = cache
+        super().__init__(*args, **kwargs)
+
+    def full_init(self) -> None:
+        if self._fully_initialized:
+            return
+        if self.cache and self._can_be_cached():
+            self._build_or_map_index(self.cache)
+        else:
+            self._build_index()
+
+    def _can_be_cached(self) -> bool:
+        # A user's subclass may read anything, and we couldn't tell when that has changed.
+        is_ours = type(self).__module__.startswith('mmbatch.')
+        is_local = os.path.isfile(self.ann_file) and not self.backend_args
+        return is_ours and is_local and self.serialize_data and self.proposal_file is None
+
+    def _is_current(self, learnt: dict[str, Any]) -> bool:
+        """Whether all else that a stored index depends on, beyond the file and the attributes, is as it was."""
+        return True
+
+    def _is_worth_keeping(self) -> bool:
+        return True
+
+    def _build_index(self) -> None:
+        with parsing():
+            super().full_init()
+            learnt = pickled(self._what_was_learnt())
+            self.__dict__.update(dict.fromkeys(self._what_was_learnt()))
+        self.__dict__.update(pickle.loads(learnt))
+
+    def _what_was_learnt(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name in self._learnt}
+
+    def _build_or_map_index(self, cache: str) -> None:
+        file_digest = digest_of_file(self.ann_file)
+        settings = {name: value for name, value in vars(self).items() if name not in _NO_PART_OF_THE_INDEX}
+        key = 'index', type(self).__name__, os.path.abspath(self.ann_file), settings
+        entry = CacheEntry(cache, key, (file_digest, digest_of_code(self._classes_that_build_the_index())))
+        if self._map_index(entry):
+            return
+        with contextlib.nullcontext() if self._ranks_share_the_work else entry.locked():
+            if not self._ranks_share_the_work and self._map_index(entry):
+                return
+            self._build_index()
+            if self._is_worth_keeping() and digest_of_file(self.ann_file) == file_digest:
+                self._store_index(entry)
+
+    def _classes_that_build_the_index(self) -> list[type]:
+        classes: list[type] = [type(self)]
+        if hasattr(self, 'COCOAPI'):
+            classes.append(self.COCOAPI)
+        batch_shapes = getattr(self, 'batch_shapes_cfg', None)
+        if batch_shapes:
+            classes.append(type(TASK_UTILS.build(batch_shapes)))
+        return classes
+
+    def _store_index(self, entry: CacheEntry) -> None:
+        with entry.locked():
+            if not self._map_index(entry):  # Another rank may have been first.
+                entry.write((self._what_was_learnt(), self.data_address), self.data_bytes)
+                self._map_index(entry)
+
+    def _map_index(self, entry: CacheEntry) -> bool:
+        content = entry.read()
+        if content is None:
+            return False
+        learnt, addresses = content.value
+        if not self._is_current(learnt):
+            return False
+        self.__dict__.update(learnt)
+        self.data_address = addresses
+        self.data_bytes = content.bulk
+        self._fully_initialized = True
+        return True

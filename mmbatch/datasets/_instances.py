@@ -1,0 +1,83 @@
+"""Turn the objects of an annotation file into the ``instances`` that mmdet's pipelines load."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import InputError
+from ._coco_file import CocoImage, CocoObject
+from ._frames import Placement
+from ._outlines import BadOutline, Outline, corners, read_outline, scaled, traced
+from ._tally import Tally
+
+
+@dataclass
+class InstanceMaker:
+    """Counts in ``tally`` what becomes of each object. The flags are those of ``CocoFolderDataset``."""
+
+    ann_file: str
+    labels: dict[str, int]
+    tally: Tally
+    with_masks: bool
+    box_masks: bool
+    use_crowds: bool
+    only_polygons: bool
+    """The pipeline would ignore an object that has a run-length code, or fail on it."""
+    with_areas: bool
+
+    def instances(self, image: CocoImage, placement: Placement) -> list[dict]:
+        turn = placement.turn
+        height, width = turn.size
+        instances = []
+        for item in image.objects:
+            has_polygon = isinstance(item.segmentation, list) and any(item.segmentation)
+            scale = placement.polygon_scale if has_polygon else None
+            box = turn.turned_box(scaled(item.box, scale) if scale else item.box)
+            left, top, right, bottom = box
+            if min(right, width) - max(left, 0) < 1 or min(bottom, height) - max(top, 0) < 1:
+                self.tally.outside.append(image.file_name)
+                continue
+
+            outline = self._outline(item, image, turn.stored_size)
+            cause = self._cause_to_ignore(item, has_outline=outline is not None)
+            instance: dict[str, Any] = {
+                'bbox': box,
+                'bbox_label': self.labels[item.class_name],
+                'ignore_flag': int(cause is not None),
+            }
+            if outline is None and self.with_masks:
+                outline = [item.corners or corners(item.box)]
+            if scale and isinstance(outline, list):
+                outline = [scaled(polygon, scale) for polygon in outline]
+            if outline is not None:
+                outline = turn.turned_outline(outline)
+                if isinstance(outline, dict) and self.only_polygons and not cause:
+                    outline = traced(outline)
+                instance['mask'] = outline
+            if self.with_areas and item.area and item.area > 0:
+                instance['area'] = item.area
+            instances.append(instance)
+
+            if cause:
+                self.tally.ignored.setdefault(cause, []).append(f'{item} in {image.file_name}')
+            else:
+                self.tally.used[item.class_name] += 1
+        return instances
+
+    def _outline(self, item: CocoObject, image: CocoImage, labelled_size: tuple[int, int]) -> Outline | None:
+        try:
+            return read_outline(item.segmentation, item.box, labelled_size)
+        except BadOutline as fault:
+            if self.with_masks:
+                raise InputError(f'{self.ann_file}: the segmentation of {item} in {image.file_name} {fault}.') from None
+            return None
+
+    def _cause_to_ignore(self, item: CocoObject, has_outline: bool) -> str | None:
+        if item.is_ignored:
+            return 'ignore'
+        if item.is_crowd and not self.use_crowds:
+            return 'crowd'
+        if self.with_masks and not has_outline and not self.box_masks:
+            return 'outline'
+        return None

@@ -1,0 +1,86 @@
+"""Replace the datasets and metrics of a stock config by ours, as ``--data`` does."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import DATASETS
+
+from .._errors import InputError
+from ._config_parts import dicts_in, type_name
+from ._settings import DATASET_OPTIONS
+
+# What a dataset's config says that doesn't depend on which data it reads.
+_KEPT_ARGUMENTS = (
+    'pipeline',
+    'indices',
+    'serialize_data',
+    'max_refetch',
+    'return_classes',
+    'batch_shapes_cfg',
+    'pass_dataset',
+    'cache',
+    *DATASET_OPTIONS,
+)
+_NOT_IN_EXPORTS = {
+    'semantic maps': lambda name, step: step.get('with_seg', name == 'LoadPanopticAnnotations'),
+    'keypoints': lambda name, step: step.get('with_keypoints'),
+    'rotated boxes': lambda name, step: step.get('box_type') not in (None, 'hbox'),
+    'proposals': lambda name, step: name == 'LoadProposals',
+    'tracks': lambda name, step: name == 'LoadTrackAnnotations',
+    'texts for its own classes': lambda name, step: step.get('class_text_path'),
+    'unlabelled images': lambda name, step: name == 'MultiBranch',
+}
+
+
+def refuse_other_tasks(loader: dict, cfg: Config) -> None:
+    for step in dicts_in(loader):
+        name = type_name(step)
+        for what, is_loaded_by in _NOT_IN_EXPORTS.items():
+            if is_loaded_by(name, step):
+                raise InputError(
+                    f'{cfg.filename} needs {what} ({name}), and only boxes and masks are read from an export. '
+                    'Choose a config for detection or instance segmentation.'
+                )
+
+
+def our_dataset(dataset: dict, default_scope: str | None) -> dict[str, Any]:
+    """A ``CocoFolderDataset`` with the pipeline of ``dataset``, or of the first that it joins, and no paths yet."""
+    ours: dict[str, Any] = dict(type='mmbatch.CocoFolderDataset')
+    while True:
+        if '_scope_' in dataset:
+            ours['_scope_'] = dataset['_scope_']
+        if 'datasets' in dataset:
+            dataset = dataset['datasets'][0]
+        elif 'dataset' in dataset:
+            dataset = dataset['dataset']
+        else:
+            break
+    ours.update({key: dataset[key] for key in dataset if key in _KEPT_ARGUMENTS})
+    if _is_mmyolos(dataset.get('type'), ours.get('_scope_', default_scope)):
+        ours['pass_dataset'] = True  # Its datasets put themselves in their results.
+    return ours
+
+
+def _is_mmyolos(kind: Any, scope: str | None) -> bool:
+    if isinstance(kind, str):
+        with DATASETS.switch_scope_and_registry(scope) as registry:
+            kind = registry.get(kind)
+    return any(base.__module__.startswith('mmyolo.') for base in getattr(kind, '__mro__', ()))
+
+
+def our_metric(evaluator: Any, with_masks: bool) -> dict[str, Any]:
+    """COCO's metric, with the settings of ``evaluator`` if that was one."""
+    for metric in dicts_in(evaluator):
+        if type_name(metric) in ('CocoMetric', 'CocoFolderMetric'):
+            return {**metric, 'type': 'mmbatch.CocoFolderMetric', 'ann_file': None}
+    return dict(type='mmbatch.CocoFolderMetric', metric=['bbox', 'segm'] if with_masks else 'bbox')
+
+
+def save_best_by_our_metric(cfg: Config) -> None:
+    """A figure of the old metric, such as VOC's, no longer exists."""
+    for hook in dicts_in(cfg.get('default_hooks')):
+        figure = hook.get('save_best')
+        if isinstance(figure, str) and figure != 'auto' and not figure.startswith('coco/'):
+            hook.update(save_best='coco/bbox_mAP', rule='greater')

@@ -1,0 +1,8 @@
+"""COCO's metric. This package needs mmdet, and is imported when a config names one of its types."""
+
+from __future__ import annotations
+
+from ._coco_metric import CocoMetric
+from ._folder_metric import CocoFolderMetric
+
+__all__ = ['CocoFolderMetric', 'CocoMetric']

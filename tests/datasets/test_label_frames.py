@@ -1,0 +1,138 @@
+"""Photos with an EXIF rotation: the labels land on the object, or the log says what was assumed."""
+
+import json
+import logging
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from mmengine.logging import MMLogger
+from PIL import Image
+
+from mmbatch._errors import InputError
+from mmbatch.datasets import CocoFolderDataset
+
+UPRIGHT_SIZE = (64, 48)
+BOX = [4, 6, 10, 12]  # It would fit into the image on its side, too.
+LOW_BOX = [4, 44, 10, 12]
+LABEL_STUDIO = dict(contributor='Label Studio')
+# What makes the stored pixels of an upright image, for each EXIF orientation.
+STORING = {
+    2: Image.FLIP_LEFT_RIGHT,
+    3: Image.ROTATE_180,
+    4: Image.FLIP_TOP_BOTTOM,
+    5: Image.TRANSPOSE,
+    6: Image.ROTATE_90,
+    7: Image.TRANSVERSE,
+    8: Image.ROTATE_270,
+}
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    lines = []
+
+    def log(level, message):
+        if level >= logging.WARNING:
+            lines.append(message)
+
+    monkeypatch.setattr(MMLogger.get_current_instance(), 'log', log)
+    return lines
+
+
+def photo(root, number, box, exif_code=6, as_polygon=False):
+    """Entries as Label Studio's exporter writes them, for a white block at ``box`` in the upright image."""
+    x, y, width, height = box
+    upright = np.zeros(UPRIGHT_SIZE, np.uint8)
+    upright[y : y + height, x : x + width] = 255
+    stored = Image.fromarray(upright).transpose(STORING[exif_code])
+    exif = Image.Exif()
+    exif[0x0112] = exif_code
+    stored.save(root / f'{number}.jpg', exif=exif, quality=100)
+    np.testing.assert_array_equal(cv2.imread(str(root / f'{number}.jpg'))[..., 0] > 127, upright > 0)
+
+    image = dict(id=number, file_name=f'{number}.jpg', width=stored.width, height=stored.height)
+    annotation = dict(id=number, image_id=number, category_id=0, bbox=box, segmentation=[], ignore=0, iscrowd=0)
+    if as_polygon:
+        corners = np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])
+        points = corners / UPRIGHT_SIZE[::-1] * stored.size
+        annotation['segmentation'] = [points.ravel().tolist()]
+        annotation['bbox'] = [*points[0].tolist(), *(points[2] - points[0]).tolist()]
+    return image, annotation
+
+
+def build(root, photos, info=None, color_type='color', **options):
+    images, annotations = zip(*photos)
+    coco = dict(info=info, images=images, annotations=annotations, categories=[dict(id=0, name='block')])
+    (root / 'result.json').write_text(json.dumps(coco))
+    pipeline = [
+        dict(type='LoadImageFromFile', color_type=color_type),
+        dict(type='mmdet.LoadAnnotations', with_mask=True),
+        dict(type='mmdet.PackDetInputs'),
+    ]
+    paths = dict(data_root=str(root), ann_file='result.json', data_prefix=dict(img=''))
+    return CocoFolderDataset(pipeline=pipeline, box_masks=True, **paths, **options)
+
+
+def assert_labels_are_on_the_blocks(dataset):
+    for index in range(len(dataset)):
+        item = dataset[index]
+        block = item['inputs'][0] > 127
+        ys, xs = torch.where(block)
+        truth = item['data_samples'].gt_instances
+        np.testing.assert_allclose(truth.bboxes.tensor, [[xs.min(), ys.min(), xs.max() + 1, ys.max() + 1]], atol=1e-4)
+        np.testing.assert_array_equal(truth.masks.masks[0], block)
+        info = dataset.get_data_info(index)
+        assert (info['height'], info['width']) == block.shape
+
+
+@pytest.mark.parametrize('as_polygon', [False, True], ids=['rectangle', 'polygon'])
+@pytest.mark.parametrize(
+    'options', [{}, dict(check_images=False), dict(color_type='color_ignore_orientation')], ids=str
+)
+def test_label_studio_labels_the_upright_photo_and_states_the_stored_size(tmp_path, warnings, as_polygon, options):
+    photos = [photo(tmp_path, code, BOX, code, as_polygon) for code in STORING]
+    assert_labels_are_on_the_blocks(build(tmp_path, photos, LABEL_STUDIO, **options))
+    assert not warnings
+
+
+def test_label_studio_states_the_upright_size_of_a_file_that_it_could_not_open(tmp_path):
+    image, annotation = photo(tmp_path, 0, BOX)
+    image.update(height=64, width=48)
+    annotation['segmentation'] = [[4, 6, 14, 6, 14, 18, 4, 18]]
+    assert_labels_are_on_the_blocks(build(tmp_path, [(image, annotation)], LABEL_STUDIO))
+
+
+def test_a_box_that_fits_only_the_upright_photo_decides_for_its_file(tmp_path, warnings):
+    photos = [photo(tmp_path, 0, BOX), photo(tmp_path, 1, LOW_BOX), photo(tmp_path, 2, BOX, exif_code=3)]
+    assert_labels_are_on_the_blocks(build(tmp_path, photos))
+    assert not warnings
+
+
+@pytest.mark.parametrize(('as_polygon', 'frame'), [(False, 'upright'), (True, 'label-studio')])
+def test_without_evidence_the_log_names_the_guess_and_the_setting(tmp_path, warnings, as_polygon, frame):
+    photos = [photo(tmp_path, 0, BOX, as_polygon=as_polygon)]
+    build(tmp_path, photos)
+    (warning,) = warnings
+    assert '0.jpg are taken to be of the pixels as they are stored' in warning
+    assert f'label_frame={frame}' in warning
+
+    assert_labels_are_on_the_blocks(build(tmp_path, photos, label_frame=frame))
+    assert len(warnings) == 1
+
+
+def test_the_setting_overrides_the_name_of_the_tool(tmp_path):
+    image, annotation = photo(tmp_path, 0, BOX)
+    annotation['bbox'] = [6, 34, 12, 10]
+    assert_labels_are_on_the_blocks(build(tmp_path, [(image, annotation)], LABEL_STUDIO, label_frame='stored'))
+    with pytest.raises(InputError, match='upright, stored, label-studio'):
+        build(tmp_path, [(image, annotation)], label_frame='sideways')
+
+
+def test_a_box_that_contradicts_the_upright_size_is_told_of(tmp_path, warnings):
+    image, annotation = photo(tmp_path, 0, BOX)
+    image.update(height=64, width=48)
+    annotation['bbox'] = [40, 6, 20, 10]
+    assert build(tmp_path, [(image, annotation)]).get_data_info(0)['instances'][0]['bbox'] == [40, 6, 60, 16]
+    assert 'label_frame=stored' in warnings[0]
