@@ -62,7 +62,9 @@ class Run:
         self._sharpness: list[float] = []
 
     @classmethod
-    def of(cls, cfg: Config, warm_up: int = 2 * _TURN, jit: bool = True) -> Run:
+    def of(cls, cfg: Config, warm_up: int | None = None, jit: bool = True) -> Run:
+        if warm_up is None:  # Our mosaics load partners during their first batches, and stock only fills its caches.
+            warm_up = (8 if 'mmbatch.Fused' in repr(cfg.train_dataloader) else 2) * _TURN
         return cls(_model_inputs(*_parts(cfg), cfg.train_dataloader.batch_size, jit), warm_up)
 
     def advance(self, count: int) -> None:

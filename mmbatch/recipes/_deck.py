@@ -14,6 +14,8 @@ from .._versions import item_size
 from ..targets import Scene
 
 _CHOICE = 24  # Images to pick among. With fewer, the same ones would meet again and again.
+_FIRST_USES = 3  # How often an image may be a partner at first.
+_BATCHES_A_USE = 4  # After so many batches, it may be one more often.
 _USES = operator.attrgetter('uses')
 
 
@@ -28,7 +30,8 @@ class _Card:
 class Deck:
     """After each use an image rests for the length of a batch, so no batch shows it twice.
 
-    The most used image makes room for a new one, so all are used about equally often. Time is counted in samples.
+    Of two random images the less used is dealt, and the most used makes room for a new one. So all are used about
+    equally often. Time is counted in samples.
     """
 
     def __init__(self, batch_size: int, most_choice: int, most_bytes: float) -> None:
@@ -44,9 +47,15 @@ class Deck:
         self._wake(now)
         if not self._ready:
             return None
-        card = self._ready.pop(int(rng.random() * len(self._ready)))
+        first, second = (self._ready[int(share * len(self._ready))] for share in rng.random(2).tolist())
+        card = first if first.uses <= second.uses else second
         card.uses += 1
-        self._rest(card, now)
+        self._ready.remove(card)
+        # A worker's last images are seldom partners. If its first were very often, a short epoch would be uneven.
+        if card.uses < _FIRST_USES + now // (_BATCHES_A_USE * self._batch_size):
+            self._rest(card, now)
+        else:
+            self._bytes -= card.nbytes
         return card.scene
 
     def add(self, scene: Scene, now: int) -> None:

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Callable, Dict, NamedTuple, Optional
 
+import numpy as np
 from mmengine.dataset import Compose
 
 from ..targets import Scene
@@ -45,6 +46,8 @@ class Partners:
         self._supplies: dict[Mixing, _Supply | None] = {}
         self._decks: dict[tuple[int, Scale | None], Deck] = {}
         self._now = 0
+        self._loaded: set[int] = set()
+        """The indices of the partners that were loaded for the current sample."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(Partners(self._step, self._transforms))  # A spawned worker starts afresh.
@@ -68,6 +71,7 @@ class Partners:
         for (_, scale), deck in self._decks.items():
             deck.add(context.held(entered, scale), self._now)
         self._now += 1
+        self._loaded.clear()
 
     def _next(self, mixer: Mixing, supply: _Supply, context: WorkerContext) -> Scene:
         for _ in range(_TRIES):
@@ -75,7 +79,7 @@ class Partners:
             if scene is not None and not supply.earlier:
                 return scene
             if scene is None:
-                results = supply.load(int(context.rng.integers(len(supply.dataset))))
+                results = supply.load(self._new_index(len(supply.dataset), context.rng))
                 scene = None if results is None else scene_of_results(results)
             if scene is not None and supply.earlier:
                 scene = context.for_partner(scene).run(supply.earlier)
@@ -85,6 +89,15 @@ class Partners:
             f'mmbatch.{type(mixer).__name__}: {_TRIES} partners in a row were dropped while loading. Check its '
             'pre_transform, and the crops and filters before it.'
         )
+
+    def _new_index(self, count: int, rng: np.random.Generator) -> int:
+        """Draw without replacement, unless the dataset has too few images for that."""
+        for _ in range(_TRIES):
+            index = int(rng.integers(count))
+            if index not in self._loaded:
+                break
+        self._loaded.add(index)
+        return index
 
     def _find_supply(self, mixer: Mixing) -> _Supply | None:
         dataset, wrapped = self._datasets

@@ -40,7 +40,8 @@ def wraps_evenly(wrapper: Any) -> bool:
 
 def loads_as_asked(dataset: Any) -> bool:
     """For the class of a dataset: whether its pipeline gets the image at the index that it was asked for."""
-    return all(_stock_name(getattr(dataset, name, None)) for name in ('__getitem__', 'prepare_data'))
+    methods = [getattr(dataset, name) for name in ('__getitem__', 'prepare_data') if hasattr(dataset, name)]
+    return bool(methods) and all(map(_stock_name, methods))
 
 
 def mark_even_datasets(loader: DataLoader) -> None:
