@@ -48,9 +48,11 @@ def draw_scene(
         raise ValueError(f'Shapes of up to {object_size[1]} pixels do not fit in an image of {height} by {width}.')
     mottle = rng.integers(0, 100, (height // 32 + 2, width // 32 + 2, 3), dtype=np.uint8)
     image = cv2.resize(mottle, (width, height))
-    shapes, boxes = [], np.empty((0, 4))
+    shapes = []
+    boxes = np.empty((0, 4))
     for _ in range(rng.integers(*objects, endpoint=True)):
-        label, radius = int(rng.integers(len(CLASSES))), rng.uniform(*object_size) / 2
+        label = int(rng.integers(len(CLASSES)))
+        radius = rng.uniform(*object_size) / 2
         colour = rng.integers(110, 170, 3) + 85 * (np.arange(3) == label)
         angles = rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, _CORNERS[CLASSES[label]], endpoint=False)
         outline = radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)

@@ -55,7 +55,8 @@ def _kornia(batch: Batch) -> Callable[[], object]:
         augmentation.RandomHorizontalFlip(p=0.5),
         data_keys=['input', 'bbox_xyxy'],
     )
-    images, boxes = torch.stack(batch['inputs']), torch.stack(_boxes(batch))
+    images = torch.stack(batch['inputs'])
+    boxes = torch.stack(_boxes(batch))
     return lambda: transform(images.float(), boxes)
 
 

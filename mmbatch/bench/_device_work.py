@@ -53,7 +53,8 @@ def count(case: Case) -> dict[str, Any]:
         transforms = load_config(transforms).model.data_preprocessor.transforms
     torch.manual_seed(0)
     preprocessor = BatchPreprocessor(**NORMALISE, pad_size_divisor=32, transforms=transforms).to('meta')
-    batch, work = packed_collate([_item(size) for size in case.sizes]), Work()
+    batch = packed_collate([_item(size) for size in case.sizes])
+    work = Work()
     for _ in range(case.warm_up + 1):
         work.restart()
         with work:

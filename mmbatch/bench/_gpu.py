@@ -64,7 +64,8 @@ class Setup(NamedTuple):
         for _ in range(self.calls + _PREFETCH * workers):
             step()
         device.synchronize()
-        start, calls = time.perf_counter(), 0
+        start = time.perf_counter()
+        calls = 0
         # Workers tend to deliver together, so only whole rounds of them count.
         while calls < self.calls or calls % max(workers, 1) or time.perf_counter() - start < self.seconds * length:
             step()
@@ -90,13 +91,12 @@ def _one_thread(worker: int = 0) -> None:
 
 
 def _hand_over(setup: Setup) -> Report:
-    samples, options = Samples(setup.workload), {**NORMALISE, 'pad_size_divisor': 32}
+    samples = Samples(setup.workload)
+    options = {**NORMALISE, 'pad_size_divisor': 32}
 
     def measure(collate: Callable[..., Any], preprocessor: Any) -> float:
-        loader, preprocessor = (
-            setup.loader(samples, setup.workload.batch_size, collate, 1),
-            preprocessor.to(setup.device),
-        )
+        loader = setup.loader(samples, setup.workload.batch_size, collate, 1)
+        preprocessor = preprocessor.to(setup.device)
         return setup.milliseconds(lambda: preprocessor(next(loader), True), workers=1)
 
     times = {
@@ -198,7 +198,8 @@ def _training(name: str, setup: Setup, data: dict[str, Any]) -> Report:
 
     def measure(cfg: Config, workers: int) -> float:
         set_random_seed(0)
-        built, model.data_preprocessor = build_loader(cfg), build_preprocessor(cfg).to(setup.device)
+        built = build_loader(cfg)
+        model.data_preprocessor = build_preprocessor(cfg).to(setup.device)
         loader = setup.loader(built.dataset, setup.batch_size, built.collate_fn, workers)
         ms = setup.milliseconds(lambda: model.train_step(next(loader), wrapper), workers, length=3)
         return setup.batch_size / ms * 1e3

@@ -49,13 +49,15 @@ def _time(samples: Samples, workload: Workload, path: Path, seconds: float, tune
 
 def _floor(samples: Samples, workload: Workload, seconds: float) -> float:
     pixels = torch.cat([samples[index]['inputs'].flatten() for index in range(workload.batch_size)])
-    copy, floats = torch.empty_like(pixels), torch.empty(len(pixels))
+    copy = torch.empty_like(pixels)
+    floats = torch.empty(len(pixels))
     return milliseconds(lambda: floats.copy_(copy.copy_(pixels)), seconds)
 
 
 def run(args: Namespace) -> Iterator[Report]:
     for name, workload in WORKLOADS.items():
-        samples, paths = Samples(workload), _paths(workload)
+        samples = Samples(workload)
+        paths = _paths(workload)
         floor = isolated(functools.partial(_floor, samples, workload, args.seconds / 3))
         rows: dict[str, dict[str, Any]] = {}
         for contender, path in paths.items():

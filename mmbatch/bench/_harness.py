@@ -21,7 +21,8 @@ from rich.table import Table
 from rich.text import Text
 from torch.utils.data import DataLoader
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
 _job: Callable[[], Any]
 
 
@@ -45,7 +46,8 @@ def milliseconds(step: Callable[[], object], seconds: float, warm_up: int = 3) -
     """Return the mean time of ``step``, over at least ``seconds`` and five calls."""
     for _ in range(warm_up):
         step()
-    start, calls = time.perf_counter(), 0
+    start = time.perf_counter()
+    calls = 0
     while calls < 5 or time.perf_counter() - start < seconds:
         step()
         calls += 1

@@ -34,7 +34,8 @@ def _measure(data: dict[str, Any], seconds: float) -> dict[str, float]:
     preprocessor.renderer = 'triton'
     preprocessor.to('meta')
     paths = [dataset.get_data_info(index)['img_path'] for index in range(len(dataset))]
-    order, pinned = itertools.cycle(range(len(dataset))), Pool()
+    order = itertools.cycle(range(len(dataset)))
+    pinned = Pool()
     spent: Counter[str] = Counter()
 
     def timed(stage: str, function: Callable[..., Any], *args: Any) -> Any:
@@ -54,7 +55,8 @@ def _measure(data: dict[str, Any], seconds: float) -> dict[str, float]:
     for _ in range(_WARM_UP):
         step()
     spent.clear()
-    end, images = time.perf_counter() + seconds, 0
+    end = time.perf_counter() + seconds
+    images = 0
     while not images or time.perf_counter() < end:
         step()
         images += _BATCH_SIZE

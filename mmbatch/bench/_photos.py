@@ -26,7 +26,8 @@ _IMAGES = 24
 
 def _enlarged(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Write some of the images at the size of a phone's, with grain that brings a file to about 3 MB."""
-    root, rng = Path(data['data_root']), np.random.default_rng(0)
+    root = Path(data['data_root'])
+    rng = np.random.default_rng(0)
     coco = json.loads((root / data['ann_file']).read_bytes())
     (folder / 'images').mkdir(parents=True)
     factors = {}

@@ -142,7 +142,8 @@ def race(name: str, runs: dict[str, Run], seconds: float, turn: int = _TURN) -> 
 def _floor(folder: Path, values: int) -> float:
     """Return the milliseconds to decode one image, and to write ``values`` floats into memory that isn't cached."""
     files = [np.fromfile(path, np.uint8) for path in sorted(folder.glob('*.jpg'))[:_TURN]]
-    pixels, floats = torch.ones(8, values, dtype=torch.uint8), torch.empty(8, values)
+    pixels = torch.ones(8, values, dtype=torch.uint8)
+    floats = torch.empty(8, values)
     decoding = milliseconds(lambda: [cv2.imdecode(file, cv2.IMREAD_COLOR) is None for file in files], 0, warm_up=1)
     return decoding / max(len(files), 1) + milliseconds(lambda: floats.copy_(pixels), 0.1) / len(pixels)
 

@@ -26,13 +26,16 @@ from ._stock import chosen, data_options, recipe_config
 
 _PATHS = {'stock': None, '--to workers': Options('workers'), '--to device': Options('device')}
 _STEP_SECONDS = (0.05, 0.2, 0.8)
-_BATCH_SIZE, _WORKERS, _WARM_UP = 16, 2, 4
+_BATCH_SIZE = 16
+_WORKERS = 2
+_WARM_UP = 4
 
 
 def _thread_share(cfg: Config, seconds: float) -> tuple[float, float]:
     """Return the milliseconds of CPU time to receive and preprocess a batch, and to convert as many values."""
     init_default_scope(cfg.default_scope)
-    stock, preprocessor = build_loader(cfg), build_preprocessor(cfg)
+    stock = build_loader(cfg)
+    preprocessor = build_preprocessor(cfg)
     loader = batches(stock.dataset, cfg.train_dataloader.batch_size, stock.collate_fn)
     times: list[float] = []
     end = time.perf_counter() + seconds
@@ -41,7 +44,8 @@ def _thread_share(cfg: Config, seconds: float) -> tuple[float, float]:
         shape = preprocessor(next(loader), True)['inputs'].shape
         times.append(time.thread_time() - start)
     del loader
-    pixels, floats = torch.ones(shape, dtype=torch.uint8), torch.empty(shape)
+    pixels = torch.ones(shape, dtype=torch.uint8)
+    floats = torch.empty(shape)
     return sum(times[_WARM_UP:]) / len(times[_WARM_UP:]) * 1e3, milliseconds(lambda: floats.copy_(pixels), 0.3)
 
 
@@ -55,7 +59,8 @@ class _StandIn(BaseModel):
     def __init__(self, preprocessor: nn.Module, step: float, seconds: float) -> None:
         super().__init__(preprocessor)
         self.weight = nn.Parameter(torch.ones(()))
-        self._step, self._seconds = step, seconds
+        self._step = step
+        self._seconds = seconds
         self.ends: list[float] = []
 
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = 'loss') -> dict[str, Tensor]:

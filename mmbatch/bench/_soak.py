@@ -26,7 +26,8 @@ class _Changing:
     """Endless samples with boxes and bitmap masks, of any size from half of ``side`` to all of it."""
 
     def __init__(self, side: int, boxes: int) -> None:
-        self._side, self._boxes = side, boxes
+        self._side = side
+        self._boxes = boxes
 
     def __len__(self) -> int:
         return 10**6

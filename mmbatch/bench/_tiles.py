@@ -22,7 +22,8 @@ from ..registry import MODELS
 from ..tiling import Tiler
 from ._harness import Report, isolated, keep_freed_memory, milliseconds, peak_megabytes
 
-_TILE, _OVERLAP = 640, 0.2
+_TILE = 640
+_OVERLAP = 0.2
 _SCENES = ((2048, 500), (4096, 3000), (8192, 20_000))  # The side of the image, and its objects.
 _HUGE = 8192
 _BLOCK_CASES = (
@@ -49,7 +50,8 @@ def _scene(side: int, count: int) -> _Scene:
     cells = np.column_stack(np.divmod(rng.choice((side // 52) ** 2, count, replace=False), side // 52))
     sizes = rng.uniform(16, 48, (count, 2))
     corners = cells * 52 + rng.uniform(1, 51 - sizes)
-    truth, labels = np.hstack([corners, corners + sizes]), rng.integers(3, size=count)
+    truth = np.hstack([corners, corners + sizes])
+    labels = rng.integers(3, size=count)
     found = []
     for window in TileGrid('bench', _TILE, _OVERLAP).windows((side, side), 'the image'):
         boxes = (truth - np.tile(window[:2], 2)).clip(0, _TILE)
@@ -61,7 +63,8 @@ def _scene(side: int, count: int) -> _Scene:
 
 def _mmbatch(scene: _Scene) -> Callable[[], Any]:
     tiler = Tiler(TileGrid('bench', _TILE, _OVERLAP), (_TILE, _TILE))
-    image, sample = torch.from_numpy(scene.image).permute(2, 0, 1), DetDataSample()
+    image = torch.from_numpy(scene.image).permute(2, 0, 1)
+    sample = DetDataSample()
     results = [
         DetDataSample(pred_instances=InstanceData(bboxes=rows[:, :4], scores=rows[:, 4], labels=rows[:, 5].long()))
         for rows in map(torch.from_numpy, scene.found)

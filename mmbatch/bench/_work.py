@@ -57,13 +57,15 @@ class Work(TorchDispatchMode):
             self.uploads += 1
         else:
             self.launches += 1
-        reads, writes = [0 if tensor.is_cpu else _bytes(tensor) for tensor in operands], sum(map(_bytes, written))
+        reads = [0 if tensor.is_cpu else _bytes(tensor) for tensor in operands]
+        writes = sum(map(_bytes, written))
         if func.overloadpacket in _OVERWRITES:
             reads[0] = 0
         elif func.overloadpacket in _GATHERS:
             reads[0] = writes
         elif func.overloadpacket is aten.index_copy_:
-            reads[0], writes = 0, byte_count(args[3])
+            reads[0] = 0
+            writes = byte_count(args[3])
         self.traffic += sum(reads) + writes
         return result
 

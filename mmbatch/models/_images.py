@@ -1,4 +1,4 @@
-"""Draw planned scenes into the normalised batch of images."""
+"""Render planned scenes into the normalised batch of images."""
 
 from __future__ import annotations
 
@@ -36,7 +36,8 @@ class ImageWriter:
             )
         self.mean = (0.0,) if mean is None else tuple(map(float, mean))
         self.std = (1.0,) if std is None else tuple(map(float, std))
-        self._swap, self._dtype = swap, _DTYPES[require_choice('dtype', dtype, tuple(_DTYPES))]
+        self._swap = swap
+        self._dtype = _DTYPES[require_choice('dtype', dtype, tuple(_DTYPES))]
         self._pool = Pool()
 
     def normalization(self, channels: int, first_sample: Any, pad_value: float = 0) -> Normalization:
@@ -60,7 +61,8 @@ class ImageWriter:
         channels_last: bool = False,
     ) -> Tensor:
         """Return ``(B, C, H, W)`` images of the size ``canvas``."""
-        count, channels = len(scenes), scenes[0].channels
+        count = len(scenes)
+        channels = scenes[0].channels
         shape = (count, *canvas, channels) if channels_last else (count, channels, *canvas)
         if max(canvas) > MAX_SIDE or math.prod(shape) > _MAX_VALUES:
             largest = max(scenes, key=lambda scene: math.prod(scene.size))

@@ -79,7 +79,9 @@ class BatchPreprocessor(BaseDataPreprocessor):
         if mean is not None:  # For hooks and tools that read them. The renderers don't.
             for name, values in (('mean', self._images.mean), ('std', self._images.std)):
                 self.register_buffer(name, torch.tensor(values).view(-1, 1, 1), persistent=False)
-        self.pad_size_divisor, self.pad_value, self.channels_last = pad_size_divisor, pad_value, channels_last
+        self.pad_size_divisor = pad_size_divisor
+        self.pad_value = pad_value
+        self.channels_last = channels_last
         self.output = require_choice('output', output, ('samples', 'flat'))
         self.renderer = require_choice('renderer', renderer, RENDERERS)
         self.transforms = Recipe(transforms or ())

@@ -9,7 +9,7 @@ import numpy as np
 from ..structures import Size
 
 _SEEDS = 24  # Starting points for the search, along each axis.
-_MOST_STEPS = 30
+_MOST_ROUNDS = 30
 _NOWHERE = -1e4
 _AT_ONCE = 2048  # Points. Each is compared with every seed.
 
@@ -40,7 +40,8 @@ class Grid:
 
     @cached_property
     def _areas(self) -> np.ndarray:
-        across, down = np.diff(self._sources[:-1], axis=1), np.diff(self._sources[:, :-1], axis=0)
+        across = np.diff(self._sources[:-1], axis=1)
+        down = np.diff(self._sources[:, :-1], axis=0)
         return across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0]
 
     @property
@@ -60,10 +61,12 @@ class Grid:
         offset = cells - corner
         within = np.clip(offset, 0, 1)
         origin = self._sources[y, x].astype(np.float64)
-        across, down = self._sources[y, x + 1] - origin, self._sources[y + 1, x] - origin
+        across = self._sources[y, x + 1] - origin
+        down = self._sources[y + 1, x] - origin
         twist = self._sources[y + 1, x + 1] - origin - across - down
         value = origin + across * within[:, :1] + (down + twist * within[:, :1]) * within[:, 1:]
-        across, down = across + twist * within[:, 1:], down + twist * within[:, :1]
+        across = across + twist * within[:, 1:]
+        down = down + twist * within[:, :1]
         beyond = offset - within  # Outside the field, carry on straight.
         return value + across * beyond[:, :1] + down * beyond[:, 1:], across, down
 
@@ -80,12 +83,12 @@ class Grid:
         shown = self._sources[seeds[:, 1], seeds[:, 0]]
         cells = seeds[((shown**2).sum(axis=1) - 2 * wanted @ shown.T).argmin(axis=1)].astype(np.float64)
         pending = np.arange(len(wanted))
-        for step in range(_MOST_STEPS):
+        for round_number in range(_MOST_ROUNDS):
             value, across, down = self._evaluate(cells[pending])
             error = wanted[pending] - value
             area = across[:, 0] * down[:, 1] - across[:, 1] * down[:, 0]
             area[np.abs(area) < 1e-9] = 1e-9
-            pace = (1 if step < 6 else 0.5) / area  # Full steps can circle around a sharp bend.
+            pace = (1 if round_number < 6 else 0.5) / area  # At full pace it can circle around a sharp bend.
             unsolved = np.abs(error).max(axis=1) > 0.02
             cells[pending, 0] += (error[:, 0] * down[:, 1] - error[:, 1] * down[:, 0]) * pace * unsolved
             cells[pending, 1] += (error[:, 1] * across[:, 0] - error[:, 0] * across[:, 1]) * pace * unsolved
@@ -110,7 +113,8 @@ class Grid:
         along = ((np.arange(counts.sum()) - starts.repeat(counts)) / (counts - 1).repeat(counts))[:, None, None]
         corners = boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]].repeat(counts, axis=0)
         outline = self.points(corners + along * (np.roll(corners, 1, axis=1) - corners))
-        low, high = np.minimum.reduceat(outline.min(axis=1), starts), np.maximum.reduceat(outline.max(axis=1), starts)
+        low = np.minimum.reduceat(outline.min(axis=1), starts)
+        high = np.maximum.reduceat(outline.max(axis=1), starts)
         moved = np.concatenate([low, high], axis=1)
         for row in np.flatnonzero(~np.logical_and.reduceat(self.found(outline).all(axis=1), starts)):
             moved[row] = self._search(boxes[row])
@@ -118,7 +122,8 @@ class Grid:
 
     def _search(self, box: np.ndarray) -> np.ndarray:
         """Return the bounds of the cells that show ``box``. Slower and coarser than following its outline."""
-        x, y = self._sources[..., 0], self._sources[..., 1]
+        x = self._sources[..., 0]
+        y = self._sources[..., 1]
         rows, columns = np.nonzero((x >= box[0]) & (x <= box[2]) & (y >= box[1]) & (y <= box[3]))
         if not len(rows):
             return np.full(4, _NOWHERE)

@@ -27,8 +27,13 @@ def narrowed(picture: Picture, box: Box) -> Picture:
     back = Projection(picture.move.inverse, size)
     left, top, right, bottom = back.boxes(np.array([box], np.float64))[0].tolist()
     # A resample reads one pixel further.
-    left, top = max(math.floor(left) - 1, 0), max(math.floor(top) - 1, 0)
-    right, bottom = min(math.ceil(right) + 1, width), min(math.ceil(bottom) + 1, height)
+    left = max(math.floor(left) - 1, 0)
+    top = max(math.floor(top) - 1, 0)
+    right = min(math.ceil(right) + 1, width)
+    bottom = min(math.ceil(bottom) + 1, height)
     if left >= right or top >= bottom:  # A single pixel still gives the picture its dtype.
-        left, top, right, bottom = 0, 0, 1, 1
+        left = 0
+        top = 0
+        right = 1
+        bottom = 1
     return replace(picture, child=narrowed(picture.child, (left, top, right, bottom)))

@@ -21,6 +21,8 @@ from ._picture import Blend, Colour, Computed, Picture, Recolour, Shared, Source
 from ._projection import Projection
 from ._region import Area, Region
 
+_IDENTITY = np.eye(3)
+
 
 class Fill(NamedTuple):
     layer: int
@@ -72,70 +74,94 @@ def unknown_stroke(stroke: object) -> TypeError:
 
 
 def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
-    """Return ``(x step, x offset, y step, y offset)`` if ``matrix`` only flips and shifts by whole pixels."""
-    (a, b, c), (d, e, f), last = matrix.tolist()
-    whole = round(a), round(c), round(e), round(f)
-    error = abs(b) + abs(d) + abs(a - whole[0]) + abs(c - whole[1]) + abs(e - whole[2]) + abs(f - whole[3])
+    """Return ``(x gain, x offset, y gain, y offset)`` if ``matrix`` only flips and shifts by whole pixels."""
+    (x_gain, x_shear, x), (y_shear, y_gain, y), last = matrix.tolist()
+    whole = round(x_gain), round(x), round(y_gain), round(y)
+    error = abs(x_shear) + abs(y_shear) + abs(x_gain - whole[0]) + abs(y_gain - whole[2])
+    error += abs(x - whole[1]) + abs(y - whole[3])
     return whole if error < 1e-7 and abs(whole[0]) == abs(whole[2]) == 1 and last == [0, 0, 1] else None
 
 
 def compile_picture(
     picture: Picture, render_shared: Callable[[Shared], Picture] | None = None, layer: int = 0, outline: bool = False
 ) -> list[Stroke]:
-    """Return the strokes that draw ``picture``.
+    """Return the strokes that render ``picture``.
 
     With ``render_shared``, a shared part that needs no resampling is copied from what that function returns. A
     ``Computed`` node needs its result by now, unless only the ``outline`` of the content matters.
     """
-    strokes: list[Stroke] = []
+    height, width = picture.size
+    compiler = _Compiler(render_shared, outline)
+    compiler.visit(picture, _View(_IDENTITY, Area(0, 0, width, height), Region(0, 0, width, height)), layer, None)
+    return compiler.strokes
 
-    def visit(node: Picture, matrix: np.ndarray, area: Area, region: Region, layer: int, ground: Colour | None) -> None:
-        """``matrix`` leads from the output to ``node``. ``ground`` is the colour that ``region`` is known to have."""
-        if isinstance(node, Source):
-            strokes.append(Paint(layer, region, node, matrix))
-        elif isinstance(node, Shared):
-            child = render_shared(node) if render_shared and _pixel_moves(matrix) else node.child
-            visit(child, matrix, area, region, layer, ground)
-        elif isinstance(node, Computed):
-            if outline:
-                first = node.children[0]
-                visit(Warp(first, Projection.resize(first.size, node.size), None), matrix, area, region, layer, ground)
-            elif node.result is None:
-                raise RuntimeError('compute() must come before compile_picture().')
-            else:
-                strokes.append(Paint(layer, region, node.result, matrix))
+
+class _View(NamedTuple):
+    """Where a node shows in the output."""
+
+    matrix: np.ndarray
+    """Leads from the output to the node."""
+    area: Area
+    region: Region
+    """The pixels whose centres lie in the area."""
+
+
+class _Compiler:
+    def __init__(self, render_shared: Callable[[Shared], Picture] | None, outline: bool) -> None:
+        self.strokes: list[Stroke] = []
+        self._render_shared = render_shared
+        self._outline = outline
+
+    def visit(self, node: Picture, view: _View, layer: int, ground: Colour | None) -> None:
+        """``ground`` is the colour that the view is known to have so far."""
+        if isinstance(node, Warp):
+            self._visit_warp(node, view, layer, ground)
+        elif isinstance(node, Source):
+            self.strokes.append(Paint(layer, view.region, node, view.matrix))
         elif isinstance(node, Recolour):
-            visit(node.child, matrix, area, region, layer, ground)
-            strokes.append(LookUp(layer, region, node.table))
+            self.visit(node.child, view, layer, ground)
+            self.strokes.append(LookUp(layer, view.region, node.table))
         elif isinstance(node, Stack):
             for child in node.children:
-                visit(child, matrix, area, region, layer, ground)
+                self.visit(child, view, layer, ground)
                 ground = None
         elif isinstance(node, Blend):
-            visit(node.children[0], matrix, area, region, layer, ground)
-            visit(node.children[1], matrix, area, region, layer + 1, None)
-            strokes.append(Mix(layer, region, node.weight))
-        elif isinstance(node.move, Grid):
-            if node.fill is not None:
-                strokes.append(Fill(layer, region, node.fill))
-            strokes.append(Bend(layer, region, node.move, matrix, compile_picture(node.child, None, layer, outline)))
+            self.visit(node.children[0], view, layer, ground)
+            self.visit(node.children[1], view, layer + 1, None)
+            self.strokes.append(Mix(layer, view.region, node.weight))
         else:
-            matrix = node.move.inverse @ matrix
-            inner = area.clipped(matrix, node.child.size)
-            if inner is not area and node.fill is not None and node.fill != ground:
-                ground = node.fill
-                strokes.append(Fill(layer, region, ground))
-            if inner is not None:
-                region = region if inner is area else inner.region()
-                if region.left < region.right and region.top < region.bottom:
-                    visit(node.child, matrix, inner, region, layer, ground)
+            self.visit(self._stand_in(node, view), view, layer, ground)
 
-    height, width = picture.size
-    whole = Area(0, 0, width, height)
-    visit(picture, np.eye(3), whole, Region(0, 0, width, height), layer, None)
-    # A function that refers to itself would keep the sources until the next garbage collection.
-    visit = None  # type: ignore[assignment]
-    return strokes
+    def _stand_in(self, node: Shared | Computed, view: _View) -> Picture:
+        if isinstance(node, Shared):
+            return self._render_shared(node) if self._render_shared and _pixel_moves(view.matrix) else node.child
+        if self._outline:
+            first = node.children[0]
+            return Warp(first, Projection.resize(first.size, node.size), None)
+        if node.result is None:
+            raise RuntimeError('compute() must come before compile_picture().')
+        return node.result
+
+    def _visit_warp(self, node: Warp, view: _View, layer: int, ground: Colour | None) -> None:
+        if isinstance(node.move, Grid):
+            if node.fill is not None:
+                self.strokes.append(Fill(layer, view.region, node.fill))
+            bent = compile_picture(node.child, None, layer, self._outline)
+            self.strokes.append(Bend(layer, view.region, node.move, view.matrix, bent))
+            return
+
+        matrix = node.move.inverse.dot(view.matrix)
+        area = view.area.clipped(matrix, node.child.size)
+        if area is view.area:  # The child covers all that shows.
+            self.visit(node.child, _View(matrix, area, view.region), layer, ground)
+            return
+        if node.fill is not None and node.fill != ground:
+            ground = node.fill
+            self.strokes.append(Fill(layer, view.region, ground))
+        if area is not None:
+            region = area.region()
+            if region.left < region.right and region.top < region.bottom:
+                self.visit(node.child, _View(matrix, area, region), layer, ground)
 
 
 class Window(NamedTuple):
@@ -155,12 +181,17 @@ class Window(NamedTuple):
 
 def as_window(strokes: Sequence[Stroke]) -> Window | None:
     """Return what the strokes copy, if they need no resampling and do nothing else."""
-    if len(strokes) != 1 or not isinstance(stroke := strokes[0], Paint) or not (moves := _pixel_moves(stroke.matrix)):
+    stroke = strokes[0] if len(strokes) == 1 else None
+    if not isinstance(stroke, Paint):
         return None
-    (x_step, x, y_step, y), (left, top, right, bottom, _) = moves, stroke.region
-    rows = slice(y + top, y + bottom) if y_step > 0 else slice(y - bottom, y - top)
-    columns = slice(x + left, x + right) if x_step > 0 else slice(x - right, x - left)
-    return Window(stroke.source, rows, columns, y_step < 0, x_step < 0)
+    moves = _pixel_moves(stroke.matrix)
+    if moves is None:
+        return None
+    x_gain, x, y_gain, y = moves
+    left, top, right, bottom, _ = stroke.region
+    rows = slice(y + top, y + bottom) if y_gain > 0 else slice(y - bottom, y - top)
+    columns = slice(x + left, x + right) if x_gain > 0 else slice(x - right, x - left)
+    return Window(stroke.source, rows, columns, y_gain < 0, x_gain < 0)
 
 
 def footprint(stroke: Paint) -> tuple[slice, slice]:

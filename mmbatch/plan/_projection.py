@@ -13,7 +13,8 @@ class Projection:
     def __init__(self, matrix: np.ndarray, size: Size) -> None:
         self.matrix = matrix
         self.size = size
-        (a, b, _), (c, d, _), last = self._rows = matrix.tolist()
+        self._rows = matrix.tolist()
+        (a, b, _), (c, d, _), last = self._rows
         self.affine = last == [0, 0, 1]
         self.upright = self.affine and b == c == 0
         """Whether a box stays a box."""
@@ -30,7 +31,10 @@ class Projection:
 
     @classmethod
     def flip(cls, size: Size, horizontal: bool, vertical: bool) -> Projection:
-        return cls.scaling(size, 1 - 2 * horizontal, 1 - 2 * vertical, size[1] * horizontal, size[0] * vertical)
+        height, width = size
+        x, left = (-1, width) if horizontal else (1, 0)
+        y, top = (-1, height) if vertical else (1, 0)
+        return cls.scaling(size, x, y, left, top)
 
     @property
     def resamples(self) -> bool:
@@ -44,8 +48,8 @@ class Projection:
             return np.linalg.inv(self.matrix)
         (a, b, x), (c, d, y), _ = self._rows  # By hand it is faster, and stays exactly affine.
         area = a * d - b * c
-        a, b, c, d = d / area, -b / area, -c / area, a / area
-        return np.array([[a, b, -a * x - b * y], [c, d, -c * x - d * y], [0.0, 0.0, 1.0]])
+        rows = [[d / area, -b / area, (b * y - d * x) / area], [-c / area, a / area, (c * x - a * y) / area]]
+        return np.array([*rows, [0.0, 0.0, 1.0]])
 
     def points(self, points: np.ndarray) -> np.ndarray:
         """Move ``(..., 2)`` points."""
@@ -59,9 +63,12 @@ class Projection:
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
         """Return the upright boxes around moved ``(N, 4)`` boxes of floats."""
         if self.upright:
-            (a, _, x), (_, d, y), _ = self._rows
-            if a < 0 or d < 0:
-                boxes = boxes.take((2 * (a < 0), 1 + 2 * (d < 0), 2 * (a > 0), 1 + 2 * (d > 0)), axis=1)
-            return boxes * np.array((a, d, a, d), boxes.dtype) + np.array((x, y, x, y), boxes.dtype)
+            (x_gain, _, x), (_, y_gain, y), _ = self._rows
+            if x_gain < 0 or y_gain < 0:  # A mirror swaps the near side and the far one.
+                left, right = (2, 0) if x_gain < 0 else (0, 2)
+                top, bottom = (3, 1) if y_gain < 0 else (1, 3)
+                boxes = boxes.take((left, top, right, bottom), 1)
+            gains, offsets = np.array(((x_gain, y_gain, x_gain, y_gain), (x, y, x, y)), boxes.dtype)
+            return boxes * gains + offsets
         corners = self.points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
         return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)

@@ -38,7 +38,8 @@ class Area(NamedTuple):
 
     def clipped(self, matrix: np.ndarray, size: Size) -> Area | None:
         """Return the part that ``matrix`` takes into an image of ``size``: this very object if that is all of it."""
-        (a, b, x), (c, d, y), depth = rows = matrix.tolist()
+        rows = matrix.tolist()
+        (a, b, x), (c, d, y), depth = rows
         if self.edges or b or c or depth != [0, 0, 1]:
             return self._clipped_polygon(rows, size)
         left, right = (-x / a, (size[1] - x) / a) if a > 0 else ((size[1] - x) / a, -x / a)
@@ -51,7 +52,7 @@ class Area(NamedTuple):
     def _clipped_polygon(self, rows: list[list[float]], size: Size) -> Area | None:
         left, top, right, bottom, edges, corners = self
         corners = whole = corners or ((left, top), (right, top), (right, bottom), (left, bottom))
-        for (a, b, c), extent in zip(rows, size[::-1]):
+        for (a, b, c), extent in zip(rows, size[::-1]):  # The image's left and right side, then its top and bottom.
             far = extent * rows[2][0] - a, extent * rows[2][1] - b, extent * rows[2][2] - c
             for across, down, offset in ((a, b, c), far):
                 length = math.hypot(across, down) or 1e-12
@@ -77,12 +78,15 @@ class Area(NamedTuple):
 
 def _cut(corners: tuple[tuple[float, float], ...], distances: list[float]) -> tuple[tuple[float, float], ...]:
     kept = []
-    (last_x, last_y), last = corners[-1], distances[-1]
+    last_x, last_y = corners[-1]
+    last = distances[-1]
     for (x, y), distance in zip_strict(corners, distances):
         if (distance < 0) != (last < 0):
             share = last / (last - distance)
             kept.append((last_x + share * (x - last_x), last_y + share * (y - last_y)))
         if distance >= 0:
             kept.append((x, y))
-        last_x, last_y, last = x, y, distance
+        last_x = x
+        last_y = y
+        last = distance
     return tuple(kept)

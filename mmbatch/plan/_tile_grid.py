@@ -28,7 +28,8 @@ class TileGrid:
                 f'{owner}: overlap must be a share from 0 to below 1, or fewer whole pixels than the tile, '
                 f'{self.size}, or a pair of either. Got {overlap!r}.'
             )
-        self._tile, self._step = Shape4D(1, *self.size), Shape4D(1, *steps)
+        self._tile = Shape4D(1, *self.size)
+        self._step = Shape4D(1, *steps)
 
     def windows(self, size: Size, name: str) -> np.ndarray:
         """Return ``(T, 4)``: left, top, right and bottom of each tile within an image of ``size``, row by row."""

@@ -79,6 +79,8 @@ def _generator(rng: np.random.Generator) -> np.random.Generator:
     mmengine seeds numpy for each worker, but alike in every epoch. torch's seed for the worker changes with each.
     """
     worker = get_worker_info()
-    state = int(np.random.random() * 2**53) << 64 | int(np.random.random() * 2**53) ^ (worker.seed if worker else 0)
+    high = int(np.random.random() * 2**53)
+    low = int(np.random.random() * 2**53) ^ (worker.seed if worker else 0)
+    state = high << 64 | low
     rng.bit_generator.state = {**_STATE, 'state': {**_STATE['state'], 'state': state}}
     return rng

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import InputError
 from ..transforms import Mixing, Stage
 from ._synonyms import refuse_picking_dataset
 
 _BETTER = 'Or train the original config with --fast, or convert it with --to workers: then the hooks alone decide.'
+
+
+class _Switch(NamedTuple):
+    """A hook that gives the dataset a pipeline of other ``steps``, from ``epoch`` on."""
+
+    hook: Any
+    epoch: int
+    steps: Sequence[Any]
 
 
 def _name(step: Any) -> str:
@@ -71,23 +79,34 @@ def check_run(runner: Any, by_epoch: bool) -> None:
         if _is_a(hook, 'mmdet', 'YOLOXModeSwitchHook'):
             _check_skipping(hook, stages, runner.max_epochs)
         elif _is_a(hook, 'mmdet', 'PipelineSwitchHook'):
-            switches.append((hook, max(hook.switch_epoch, 0), hook.switch_pipeline))
+            switches.append(_Switch(hook, max(hook.switch_epoch, 0), hook.switch_pipeline))
         elif _is_a(hook, 'mmyolo', 'YOLOXModeSwitchHook'):
-            epoch = runner.max_epochs - hook.num_last_epochs - 1  # It waits for that very epoch.
-            switches.append((hook, epoch if epoch >= 0 else runner.max_epochs, hook.new_train_pipeline_cfg or ()))
+            epoch = runner.max_epochs - hook.num_last_epochs - 1
+            if epoch < 0:  # It waits for that very epoch, and so never switches.
+                epoch = runner.max_epochs
+            switches.append(_Switch(hook, epoch, hook.new_train_pipeline_cfg or ()))
 
-    alone = boundaries - {epoch for _, epoch, _ in switches}
-    first = (runner.cfg.get('train_dataloader') or {}).get('dataset')
-    for hook, epoch, steps in switches:
-        if _is_shortened(steps):
-            if alone and epoch not in boundaries and min(epoch, *alone) < runner.max_epochs:
-                raise InputError(_disagreement(hook, epoch, min(alone)))
-        elif epoch < runner.max_epochs and isinstance(first, dict) and _is_shortened(first.get('pipeline', ())):
-            staged = {
-                _name(twin) for stage in stages if stage.end is None or stage.end > epoch for twin in stage.transforms
-            }
-            if twice := staged & set(map(_name, steps)) - set(map(_name, first['pipeline'])):
-                raise InputError(
-                    f'From epoch {epoch} on, {min(twice)} would run twice: in the pipeline of {type(hook).__name__}, '
-                    f'and in a mmbatch.Stage of data_preprocessor.transforms. Remove it from one of them. {_BETTER}'
-                )
+    without_a_hook = boundaries - {switch.epoch for switch in switches}
+    dataset = (runner.cfg.get('train_dataloader') or {}).get('dataset')
+    first_steps = dataset.get('pipeline', ()) if isinstance(dataset, dict) else ()
+    for switch in switches:
+        if _is_shortened(switch.steps):
+            disagrees = without_a_hook and switch.epoch not in boundaries
+            if disagrees and min(switch.epoch, *without_a_hook) < runner.max_epochs:
+                raise InputError(_disagreement(switch.hook, switch.epoch, min(without_a_hook)))
+        elif switch.epoch < runner.max_epochs and _is_shortened(first_steps):
+            _check_repeats(switch, first_steps, stages)
+
+
+def _check_repeats(switch: _Switch, first_steps: Sequence[Any], stages: Iterable[Stage]) -> None:
+    """A hook must not bring back a step that has moved into a ``Stage`` which goes on running."""
+    running = [stage for stage in stages if stage.end is None or stage.end > switch.epoch]
+    staged = {_name(twin) for stage in running for twin in stage.transforms}
+    added = set(map(_name, switch.steps)) - set(map(_name, first_steps))
+    repeated = staged & added
+    if repeated:
+        raise InputError(
+            f'From epoch {switch.epoch} on, {min(repeated)} would run twice: in the pipeline of '
+            f'{type(switch.hook).__name__}, and in a mmbatch.Stage of data_preprocessor.transforms. Remove it from one '
+            f'of them. {_BETTER}'
+        )

@@ -14,7 +14,8 @@ def _steps(dataset: Any) -> dict[str, Any]:
 
 def _refuse(*holders: Any) -> None:
     """Two images may have got different names for one class, and each would then be taught as the other's negative."""
-    for names in next(filter(None, (getattr(holder, 'class_texts', None) for holder in holders)), ()):
+    lists = [holder.class_texts for holder in holders if getattr(holder, 'class_texts', None)]
+    for names in lists[0] if lists else ():
         if not isinstance(names, str) and len(set(names)) > 1:
             raise InputError(
                 f"Images can't be mixed after RandomLoadText, because the class {names[0]!r} has the synonyms "
@@ -35,5 +36,8 @@ def refuse_picking_dataset(dataset: Any) -> None:
     """Raise an error if ``dataset``, or one that it wraps, picks among synonyms."""
     if picker := _steps(dataset).get('RandomLoadText'):
         _refuse(dataset, picker)
-    for inner in getattr(dataset, 'datasets', None) or ([dataset.dataset] if hasattr(dataset, 'dataset') else ()):
-        refuse_picking_dataset(inner)
+    if getattr(dataset, 'datasets', None):
+        for inner in dataset.datasets:
+            refuse_picking_dataset(inner)
+    elif hasattr(dataset, 'dataset'):
+        refuse_picking_dataset(dataset.dataset)

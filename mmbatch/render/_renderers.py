@@ -17,7 +17,7 @@ RENDERERS = ('auto', *_BACK_ENDS)
 
 
 def render(pictures: Sequence[Picture], normalization: Normalization, out: Tensor, renderer: str = 'auto') -> None:
-    """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
+    """Render each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     if torch.jit.is_tracing():
         raise RuntimeError(
             "mmbatch renders images outside of torch's graph, so a trace would hold this batch as a constant. Trace "
@@ -26,7 +26,7 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
     if renderer == 'auto':
         renderer = 'cpu' if out.is_cpu else 'torch'
     if renderer == 'cpu' and not out.is_cpu:
-        raise ValueError(f"renderer='cpu' can't draw on {out.device}. Remove it from data_preprocessor.")
+        raise ValueError(f"renderer='cpu' can't render on {out.device}. Remove it from data_preprocessor.")
     if renderer != 'cpu':  # That one computes them on its threads.
         for picture in pictures:
             compute(picture, functools.partial(_pixels, renderer=renderer))

@@ -79,7 +79,8 @@ def of_all(samples: Sequence[Any], values: Sequence[Any], field: str, fix: str) 
     """Whether the samples have a field. It is an error if only some do."""
     present = [value is not None for value in values]
     if any(present) and not all(present):
-        lacks, has = present.index(False), present.index(True)
+        lacks = present.index(False)
+        has = present.index(True)
         raise ValueError(
             f'{describe(lacks, samples[lacks])} has no {field}, but {describe(has, samples[has])} has. {fix}'
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from torch import Tensor
 from ._elements import Size, as_array, describe, fields, of_all, stride_of, updated
 
 _OWN_KEYS = ('bboxes_labels', 'masks', 'texts', 'is_detection', 'img_metas')
+_USED_FIELDS = ('gt_instances', 'gt_panoptic_seg', 'padding_mask', *_OWN_KEYS)
 
 
 def _rows(arrays: Sequence[np.ndarray], samples: Sequence[Any], field: str) -> np.ndarray:
@@ -47,25 +49,34 @@ def flatten(samples: Sequence[Any]) -> dict[str, Any]:
             rows = _rows([as_array(value) for value in values], samples, name)
             flat[name] = torch.from_numpy(rows) if rows.dtype.kind in 'biuf' else rows.tolist()
 
-    boxes, labels = as_array(flat.pop('bboxes')), as_array(flat.pop('labels'))
+    boxes = as_array(flat.pop('bboxes'))
+    labels = as_array(flat.pop('labels'))
     table = np.empty((len(boxes), 2 + (boxes.shape[1] if boxes.ndim == 2 else 4)), np.float32)
     table[:, 0] = np.repeat(np.arange(len(samples)), [len(column['bboxes']) for column in columns])
     table[:, 1] = labels.reshape(-1)
     table[:, 2:] = boxes.reshape(table[:, 2:].shape)
     flat['bboxes_labels'] = torch.from_numpy(table)
 
-    for name, join in (('texts', lambda texts: [list(t) for t in texts]), ('is_detection', torch.tensor)):
+    for name in ('texts', 'is_detection'):
         values = [getattr(sample, name, None) for sample in samples]
         if of_all(samples, values, name, f"Add '{name}' to the meta_keys of PackDetInputs in every dataset."):
-            flat[name] = join(values)
+            flat[name] = [list(texts or ()) for texts in values] if name == 'texts' else torch.tensor(values)
+    _warn_of_unused_fields(samples)
+    return flat
 
-    unused = {name for sample in samples for name, value in fields(sample).items() if _has_content(value)}
-    if unused := unused - {'gt_instances', 'gt_panoptic_seg', 'padding_mask', *_OWN_KEYS}:
+
+def _warn_of_unused_fields(samples: Sequence[Any]) -> None:
+    unused = {
+        name
+        for sample in samples
+        for name, value in fields(sample).items()
+        if name not in _USED_FIELDS and _has_content(value)
+    }
+    if unused:
         warnings.warn(
             f"The flat format has no place for {sorted(unused)}. packed_collate and output='samples' keep them.",
             stacklevel=1,
         )
-    return flat
 
 
 def _has_content(value: Any) -> bool:
@@ -102,12 +113,12 @@ def unflatten(flat: Mapping[str, Any], sizes: Sequence[Size], sample_type: type[
         data: dict[str, Any] = {}
         if masks is not None:
             stride = None if size == canvas else stride_of(masks.shape[1:], canvas)
-            own = masks if stride is None else masks[:, : -(-size[0] // stride), : -(-size[1] // stride)]
+            own = masks if stride is None else masks[:, : math.ceil(size[0] / stride), : math.ceil(size[1] / stride)]
             if overlap:
                 data['gt_panoptic_seg'] = PixelData(pan_seg=own[index : index + 1])
             else:
-                run = len(rows) and rows[-1] - rows[0] + 1 == len(rows)  # A slice saves a copy of the masks.
-                columns['masks'] = own[rows[0] : rows[-1] + 1] if run else own[rows]
+                adjacent = len(rows) and rows[-1] - rows[0] + 1 == len(rows)  # A slice saves a copy of the masks.
+                columns['masks'] = own[rows[0] : rows[-1] + 1] if adjacent else own[rows]
         meta = {'img_shape': size, **(flat['img_metas'][index] if 'img_metas' in flat else {})}
         meta.update({key: flat[key][index] for key in ('texts', 'is_detection') if key in flat})
         meta.update({key: value for key, value in others.items() if key not in by_row})

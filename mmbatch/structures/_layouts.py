@@ -32,7 +32,8 @@ class Layout:
     stacked = False
 
     def __init__(self, bare_ndim: int = 0, ragged: bool = False) -> None:
-        self.bare_ndim, self.ragged = bare_ndim, ragged
+        self.bare_ndim = bare_ndim
+        self.ragged = ragged
 
     def split(self, sample: Any) -> Piece:
         rows = sample.as_subclass(Tensor)

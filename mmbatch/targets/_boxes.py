@@ -32,12 +32,14 @@ def move_boxes(boxes: np.ndarray, move: Move) -> np.ndarray:
     angles = (angles + np.pi / 2) % np.pi - np.pi / 2
     axes = _axes(angles)
     own = points @ axes.transpose(0, 2, 1)
-    low, high = own.min(axis=1), own.max(axis=1)
+    low = own.min(axis=1)
+    high = own.max(axis=1)
     return np.column_stack([(((low + high) / 2)[:, None] @ axes)[:, 0], high - low, angles])
 
 
 def _axes(angles: np.ndarray) -> np.ndarray:
-    cos, sin = np.cos(angles), np.sin(angles)
+    cos = np.cos(angles)
+    sin = np.sin(angles)
     return np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
 
 
@@ -62,9 +64,11 @@ def seen(boxes: np.ndarray, size: Size) -> np.ndarray:
 def visible_shares(boxes: np.ndarray, size: Size) -> np.ndarray:
     """Return how much of each box lies within the image. One without an area counts as whole."""
     if boxes.shape[1] == 4:
-        inside, whole = box_sizes(clip_boxes(boxes, size)).prod(axis=1), box_sizes(boxes).prod(axis=1)
+        inside = box_sizes(clip_boxes(boxes, size)).prod(axis=1)
+        whole = box_sizes(boxes).prod(axis=1)
     else:
-        image, outlines = ((_SQUARE + 0.5) * size[::-1]).astype(np.float32), box_corners(boxes).astype(np.float32)
+        image = ((_SQUARE + 0.5) * size[::-1]).astype(np.float32)
+        outlines = box_corners(boxes).astype(np.float32)
         inside = np.array([cv2.intersectConvexConvex(outline, image)[0] for outline in outlines])
         whole = np.array([cv2.contourArea(outline) for outline in outlines])
     return np.divide(inside, whole, out=np.ones(len(boxes)), where=whole > 0)

@@ -39,7 +39,8 @@ class Albu(Transform):
         super().__init__()
         self._steps = []
         for config in transforms:
-            name, arguments = config['type'], {key: value for key, value in config.items() if key != 'type'}
+            name = config['type']
+            arguments = {key: value for key, value in config.items() if key != 'type'}
             kind = getattr(albumentations, name, None)
             plain = isinstance(kind, type) and issubclass(kind, albumentations.ImageOnlyTransform)
             self.require(plain and name not in _CHANGE_FORMAT, f'{name} may change more than the values of pixels.')

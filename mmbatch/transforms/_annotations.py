@@ -44,8 +44,11 @@ class FilterAnnotations(Transform):
     ) -> None:
         super().__init__()
         self.require(by_box or by_mask, 'set by_box or by_mask.')
-        self.min_gt_bbox_wh, self.min_gt_mask_area = tuple(min_gt_bbox_wh), min_gt_mask_area
-        self.by_box, self.by_mask, self.keep_empty = by_box, by_mask, keep_empty
+        self.min_gt_bbox_wh = tuple(min_gt_bbox_wh)
+        self.min_gt_mask_area = min_gt_mask_area
+        self.by_box = by_box
+        self.by_mask = by_mask
+        self.keep_empty = keep_empty
 
     def _filter(self, group: Instances, scene: Scene) -> Instances:
         for wanted, column in ((self.by_box, 'bboxes'), (self.by_mask, 'masks')):
@@ -79,7 +82,8 @@ class PadTexts(Transform):
     def __init__(self, count: int, padding_value: str = '') -> None:
         super().__init__()
         self.require(count > 0, f'count must be positive, but got {count}.')
-        self.count, self.padding_value = count, padding_value
+        self.count = count
+        self.padding_value = padding_value
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         targets = scene.targets
@@ -98,7 +102,9 @@ class PadTexts(Transform):
                     f"{self.count}. Raise its count, and the head's num_classes with it."
                 )
             padding = [text == self.padding_value for text in texts]
-            kept = np.sort(np.lexsort((context.rng.random(len(texts)), padding, ~used))[: self.count])
+            # Those in use first, the padding last, and otherwise at random.
+            order = np.lexsort((context.rng.random(len(texts)), padding, ~used))
+            kept = np.sort(order[: self.count])
             targets = targets.relabelled(np.searchsorted(kept, np.arange(len(texts))))
             texts = [texts[index] for index in kept]
         texts = [*texts, *[self.padding_value] * (self.count - len(texts))]

@@ -16,7 +16,7 @@ from ._twin import Nested, Twin
 
 
 class Transform(nn.Module):
-    """Edits the plans and targets of a batch. The pixels are drawn afterwards.
+    """Edits the plans and targets of a batch. The pixels are rendered afterwards.
 
     Most transforms override :meth:`edit`. One that needs the whole batch, or changes its size, overrides ``forward``.
     """
@@ -26,23 +26,27 @@ class Transform(nn.Module):
     """Whether it needs the whole batch, the clock or the preprocessor's settings, which a dataset's pipeline lacks."""
     twin: ClassVar[Twin | None] = None
     """Set it to let ``mmbatch convert`` put this class in the place of a stock step."""
-    _arguments: dict[str, Any]
+    _args: tuple[Any, ...]
+    _kwargs: dict[str, Any]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         transform = super().__new__(cls)
-        transform._arguments = {'args': args, 'kwargs': kwargs}
+        transform._args = args
+        transform._kwargs = kwargs
         return transform
 
     def __repr__(self) -> str:
-        args, kwargs = self._arguments.values()
-        bound = inspect.signature(self.__init__).bind(*args, **kwargs)  # type: ignore[misc]
+        bound = inspect.signature(self.__init__).bind(*self._args, **self._kwargs)  # type: ignore[misc]
         bound.apply_defaults()
         named: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             kind = bound.signature.parameters[name].kind
-            if kind is not inspect.Parameter.VAR_POSITIONAL or value:
-                named.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
-        return f'{type(self).__name__}({", ".join(f"{name}={value!r}" for name, value in named.items())})'
+            if kind is inspect.Parameter.VAR_KEYWORD:
+                named.update(value)
+            elif kind is not inspect.Parameter.VAR_POSITIONAL or value:
+                named[name] = value
+        listed = ', '.join(f'{name}={value!r}' for name, value in named.items())
+        return f'{type(self).__name__}({listed})'
 
     @classmethod
     def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
@@ -50,7 +54,8 @@ class Transform(nn.Module):
         return arguments
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        return [result for scene in scenes if (result := self.edit(scene, context)) is not None]
+        edited = [self.edit(scene, context) for scene in scenes]
+        return [scene for scene in edited if scene is not None]
 
     def edit(self, scene: Scene, context: Context) -> Scene | None:
         raise NotImplementedError

@@ -42,7 +42,9 @@ def _cropped(scene: Scene, window: np.ndarray, kept: np.ndarray, clip: bool) -> 
 def _centred_in(windows: np.ndarray, boxes: np.ndarray, from_edge: bool = False) -> np.ndarray:
     """Tell for each window which boxes have their centre inside it or, with ``from_edge``, on its top or left too."""
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    inside = (np.less_equal if from_edge else np.less)(windows[:, None, :2], centres) & (centres < windows[:, None, 2:])
+    starts = windows[:, None, :2]
+    past_start = starts <= centres if from_edge else starts < centres
+    inside = past_start & (centres < windows[:, None, 2:])
     return inside[..., 0] & inside[..., 1]
 
 
@@ -69,20 +71,25 @@ class MinIoURandomCrop(_BoxCrop):
         bbox_clip_border: bool = True,
     ) -> None:
         super().__init__()
-        self.thresholds, self.bbox_clip_border = (1, *min_ious, 0), bbox_clip_border
+        self.thresholds = 1, *min_ious, 0
+        self.bbox_clip_border = bbox_clip_border
         self.min_crop_size = self.require_probability('min_crop_size', min_crop_size)
 
     def _crop(self, scene: Scene, boxes: np.ndarray, context: Context) -> Scene:
-        rng, size = context.rng, np.array(scene.size[::-1])
+        rng = context.rng
+        size = np.array(scene.size[::-1])
         # No window has a higher IoU with the smallest box, so most thresholds fail without a try.
-        reachable = box_sizes(boxes).prod(axis=1).min(initial=np.inf) / max((self.min_crop_size * size - 1).prod(), 1)
+        smallest_box = box_sizes(boxes).prod(axis=1).min(initial=np.inf)
+        smallest_window = max((self.min_crop_size * size - 1).prod(), 1)
+        reachable = smallest_box / smallest_window
         while (threshold := self.thresholds[rng.integers(len(self.thresholds))]) != 1:
             if threshold > max(reachable, 0):
                 continue
             sides = size * (self.min_crop_size + (1 - self.min_crop_size) * rng.random((_TRIES, 2)))
             corners = size - sides + (1 - size + sides) * rng.random((_TRIES, 2))  # As in mmdet, from 1 and not 0.
             windows = np.floor(np.hstack([corners, corners + sides]))
-            kept, good = _centred_in(windows, boxes), _have_usual_shapes(sides) & box_sizes(windows).all(axis=1)
+            kept = _centred_in(windows, boxes)
+            good = _have_usual_shapes(sides) & box_sizes(windows).all(axis=1)
             if len(boxes):
                 good &= kept.any(axis=1) & (box_ious(windows, boxes).min(axis=1) >= threshold)
             first = good.argmax()
@@ -122,25 +129,31 @@ class PPYOLOERandomCrop(_BoxCrop):
         self.require(scaling[1] <= 1, f'scaling must end at 1 or less, but got {scaling}.')
         self.require(num_attempts > 0, f'num_attempts must be positive, but got {num_attempts}.')
         self.thresholds = [*thresholds, *[None] * allow_no_crop]
-        self.num_attempts, self.cover_all_box = num_attempts, cover_all_box
+        self.num_attempts = num_attempts
+        self.cover_all_box = cover_all_box
 
     def _windows(self, size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         shares = rng.uniform(*self.scaling, (self.num_attempts, 1 if self.aspect_ratio else 2))
         if self.aspect_ratio:
-            low, high = np.maximum(self.aspect_ratio[0], shares**2), np.minimum(self.aspect_ratio[1], shares**-2)
+            low = np.maximum(self.aspect_ratio[0], shares**2)
+            high = np.minimum(self.aspect_ratio[1], shares**-2)
             shares = shares * (low + (high - low) * rng.random(shares.shape)) ** (0.5, -0.5)
         sides = np.minimum(np.floor(size * shares), size)
         corners = np.floor((size - sides + 1) * rng.random(sides.shape))
         return np.hstack([corners, corners + sides])
 
     def _crop(self, scene: Scene, boxes: np.ndarray, context: Context) -> Scene:
-        for turn in context.rng.permutation(len(self.thresholds)) if len(boxes) else ():
-            if (threshold := self.thresholds[turn]) is None:
+        if not len(boxes):
+            return scene
+        for turn in context.rng.permutation(len(self.thresholds)):
+            threshold = self.thresholds[turn]
+            if threshold is None:
                 break
             windows = self._windows(np.array(scene.size[::-1]), context.rng)
             ious = box_ious(windows, boxes)
             kept = _centred_in(windows, boxes, from_edge=True) & (ious > 0)
-            good = kept.any(axis=1) & ((ious.min if self.cover_all_box else ious.max)(axis=1) >= threshold)
+            reached = ious.min(axis=1) if self.cover_all_box else ious.max(axis=1)
+            good = kept.any(axis=1) & (reached >= threshold)
             if not self.aspect_ratio:
                 good &= _have_usual_shapes(box_sizes(windows))
             first = good.argmax()
@@ -188,23 +201,31 @@ class RandomCenterCropPad(_BoxCrop):
             ratios and min(ratios) * min(self.crop_size) >= 2, f'ratios must leave 2 pixels or more, but got {ratios}.'
         )
         self.require(border >= 0, f'border must not be negative, but got {border}.')
-        self.ratios, self.border, self.bbox_clip_border = list(ratios), border, bbox_clip_border
+        self.ratios = list(ratios)
+        self.border = border
+        self.bbox_clip_border = bbox_clip_border
         self.mean = tuple(mean[::-1] if to_rgb else mean)
 
     def _margin(self, side: int) -> int:
         times = 2 * self.border / side
-        return int(self.border // 2 ** ((math.ceil(times) - 1).bit_length() + times.is_integer()))
+        halvings = (math.ceil(times) - 1).bit_length()
+        if times.is_integer():  # mmdet halves it once more then.
+            halvings += 1
+        return int(self.border // 2**halvings)
 
     def _crop(self, scene: Scene, boxes: np.ndarray, context: Context) -> Scene | None:
-        size, margins = np.array(scene.size[::-1]), np.array([self._margin(side) for side in scene.size[::-1]])
+        size = np.array(scene.size[::-1])
+        margins = np.array([self._margin(side) for side in scene.size[::-1]])
         for _ in range(_ROUNDS):  # mmdet goes on for ever where no window can reach a box.
             ratio = self.ratios[context.rng.integers(len(self.ratios))]
             width, height = (int(side * ratio) for side in self.crop_size)
-            half, centres = (width // 2, height // 2), context.rng.integers(margins, size - margins, (_TRIES, 2))
+            half = width // 2, height // 2
+            centres = context.rng.integers(margins, size - margins, (_TRIES, 2))
             windows = np.hstack([np.maximum(centres - half, 0), np.minimum(centres + half, size)])
             kept = _centred_in(windows, boxes)
             first = kept.any(axis=1).argmax()
-            if found := kept[first].any() or not len(boxes):
+            found = kept[first].any() or not len(boxes)
+            if found:
                 break
         left, top = (windows[first, :2] - centres[first] + half).tolist()
         scene = _cropped(scene, windows[first], kept[first], clip=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .._versions import zip_strict
 from ..plan import ColourTable
 from ..registry import MODELS
 from ..targets import Scene
@@ -32,11 +33,9 @@ class YOLOXHSVRandomAug(Transform):
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         scene.require_bgr(self)
-        draws = context.rng.uniform(-1, 1, 6).tolist()
-        hue, saturation, value = (int(draws[i] * delta) * (draws[3 + i] > 0) for i, delta in enumerate(self.deltas))
-        if not (hue or saturation or value):
-            return scene
-        return scene.recoloured(ColourTable.hsv_shift((hue, saturation, value)), self)
+        shares, coins = context.rng.uniform(-1, 1, 6).reshape(2, 3).tolist()
+        shift = [int(share * delta) if coin > 0 else 0 for share, coin, delta in zip_strict(shares, coins, self.deltas)]
+        return scene.recoloured(ColourTable.hsv_shift(shift), self) if any(shift) else scene
 
 
 @MODELS.register_module()

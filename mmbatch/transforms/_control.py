@@ -38,7 +38,9 @@ class Stage(Compose):
         self.require(
             begin >= 0 and (end is None or end >= begin), f'needs 0 <= begin <= end, but got {begin} and {end}.'
         )
-        self.begin, self.end, self.by_epoch = begin, end, by_epoch
+        self.begin = begin
+        self.end = end
+        self.by_epoch = by_epoch
 
     def detail(self) -> None:
         return None  # It may be off.

@@ -59,7 +59,9 @@ class RandomCrop(Transform):
             crop_size = self.require_size('crop_size', crop_size)
         if crop_type == 'absolute_range':
             self.require_range('crop_size', crop_size)
-        self.crop_size, self.crop_type, self.allow_negative_crop = tuple(crop_size), crop_type, allow_negative_crop
+        self.crop_size = tuple(crop_size)
+        self.crop_type = crop_type
+        self.allow_negative_crop = allow_negative_crop
         self._border = Border(clip=bbox_clip_border, refit=recompute_bbox)
 
     def _size(self, size: Size, rng: np.random.Generator) -> Size:

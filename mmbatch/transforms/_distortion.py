@@ -22,6 +22,7 @@ from ._detail import ANY_SIZE, Detail
 from ._twin import Data, Twin
 
 _BAND = 32_768  # Pixels. So many floats stay in the processor's cache from one pass to the next.
+_BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)  # The order of PPYOLOERandomDistort's configs.
 _LUMA = (0.114, 0.587, 0.299)
 _YIQ_FROM_BGR = np.array([_LUMA, (-0.321, -0.274, 0.596), (0.311, -0.523, 0.211)])
 _BGR_FROM_YIQ = np.array([(1, -1.107, 1.705), (1, -0.272, -0.647), (1, 0.956, 0.621)])
@@ -64,15 +65,18 @@ class PhotoMetricDistortion(_Distortion):
     ) -> None:
         super().__init__()
         self.require(min(contrast_range) >= 0, f'contrast_range must not be negative, but got {contrast_range}.')
-        self.ranges = (-brightness_delta, brightness_delta), contrast_range, saturation_range, (-hue_delta, hue_delta)
+        self.brightness_delta = brightness_delta
+        self.contrast_range = contrast_range
+        self.saturation_range = saturation_range
+        self.hue_delta = hue_delta
 
     def _draw(self, scene: Scene, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
-        *chosen, swap = (rng.random(5) >= 0.5).tolist()
-        shift, contrast, saturation, hue = (
-            rng.uniform(low, high) if is_chosen else neutral
-            for (low, high), is_chosen, neutral in zip_strict(self.ranges, chosen, (0, 1, 1, 0))
-        )
-        order = np.eye(4)[rng.permutation(3) if swap else slice(3)]
+        shifts, scales, saturates, turns, swap = (rng.random(5) >= 0.5).tolist()
+        shift = rng.uniform(-self.brightness_delta, self.brightness_delta) if shifts else 0
+        contrast = rng.uniform(*self.contrast_range) if scales else 1
+        saturation = rng.uniform(*self.saturation_range) if saturates else 1
+        hue = rng.uniform(-self.hue_delta, self.hue_delta) if turns else 0
+        order = np.eye(3, 4)[rng.permutation(3)] if swap else np.eye(3, 4)
         # mmdet changes the contrast first or last. Hue and saturation don't depend on it, so the two are the same.
         levels = np.column_stack([np.eye(3), [shift] * 3]) * contrast
         # The way through HSV and back changes only colours that are negative.
@@ -120,14 +124,15 @@ class PPYOLOERandomDistort(_Distortion):
             if rng.random() >= config['prob']:
                 continue
             amount = rng.uniform(config['min'], config['max'])
-            if kind == 0:
+            if kind == _BRIGHTNESS:
                 matrix[:, 3] += amount
-            elif kind == 1:
+            elif kind == _CONTRAST:
                 matrix *= amount
-            elif kind == 2:
+            elif kind == _SATURATION:
                 matrix = amount * matrix + (1 - amount) * np.dot(_LUMA, matrix)
             else:
-                cos, sin = math.cos(amount * math.pi), math.sin(amount * math.pi)
+                cos = math.cos(amount * math.pi)
+                sin = math.sin(amount * math.pi)
                 matrix = _BGR_FROM_YIQ @ [[1, 0, 0], [0, cos, -sin], [0, sin, cos]] @ _YIQ_FROM_BGR @ matrix
         return functools.partial(_mixed, matrix)
 
@@ -135,7 +140,8 @@ class PPYOLOERandomDistort(_Distortion):
 def _in_bands(image: Tensor, function: Callable[[np.ndarray, np.ndarray], object]) -> Tensor:
     """Have ``function`` write each band of a new float32 image, from a copy in floats that it may edit."""
     source = Source(image).array
-    out, rows = np.empty(source.shape, np.float32), max(_BAND // source.shape[1], 1)
+    out = np.empty(source.shape, np.float32)
+    rows = max(_BAND // source.shape[1], 1)
     for top in range(0, len(source), rows):
         function(source[top : top + rows].astype(np.float32), out[top : top + rows])
     return Source(out).pixels
@@ -174,10 +180,13 @@ def _through_hsv(levels: np.ndarray, saturation: float, hue: float, order: np.nd
 def _turned(image: Tensor, saturation: float, hue: float) -> Tensor:
     """Go through OpenCV's HSV of floats and back, in torch."""
     blue, green, red = image
-    value, tiny = image.amax(dim=0), torch.finfo(torch.float32).eps
+    value = image.amax(dim=0)
+    tiny = torch.finfo(torch.float32).eps
     spread = value - image.amin(dim=0)
     sixths = torch.where(value == green, blue - red + 2 * spread, red - green + 4 * spread)
     sixths = torch.where(value == red, green - blue, sixths) / (spread + tiny) + hue / 60
     share = spread / (value.abs() + tiny) * saturation
     places = torch.stack([sixths + 1, sixths + 3, sixths + 5]) % 6
-    return value - value * (share.clamp_(max=1) if saturation > 1 else share) * places.minimum(4 - places).clamp_(0, 1)
+    if saturation > 1:
+        share.clamp_(max=1)
+    return value - value * share * places.minimum(4 - places).clamp_(0, 1)

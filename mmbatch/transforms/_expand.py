@@ -14,7 +14,7 @@ from ._twin import GEOMETRY, Twin
 
 @MODELS.register_module()
 class Expand(Transform):
-    """Put the image at a random place on a larger canvas. Only the part that a later crop keeps is drawn.
+    """Put the image at a random place on a larger canvas. Only the part that a later crop keeps is rendered.
 
     Args:
         mean: The colour of the canvas.
@@ -37,13 +37,15 @@ class Expand(Transform):
         super().__init__()
         self.ratio_range = self.require_range('ratio_range', ratio_range)
         self.require(ratio_range[0] >= 1, f'ratio_range must start at 1 or more, but got {ratio_range}.')
-        self.mean, self.seg_ignore_label = tuple(mean[::-1] if to_rgb else mean), seg_ignore_label
+        self.mean = tuple(mean[::-1] if to_rgb else mean)
+        self.seg_ignore_label = seg_ignore_label
         self.prob = self.require_probability('prob', prob)
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         if context.rng.random() >= self.prob:
             return scene
-        (height, width), ratio = scene.size, context.rng.uniform(*self.ratio_range)
+        height, width = scene.size
+        ratio = context.rng.uniform(*self.ratio_range)
         left, top = (int(context.rng.uniform(0, side * ratio - side)) for side in (width, height))
         move = Projection.scaling((int(height * ratio), int(width * ratio)), left=left, top=top)
         # mmdet drops the fractions of the colour, where a renderer would round them.

@@ -51,7 +51,9 @@ class Letterbox(Transform):
     ) -> None:
         super().__init__()
         self.size = self.require_size('size', size)
-        self.pad_val, self.center, self.allow_scale_up = pad_val, center, allow_scale_up
+        self.pad_val = pad_val
+        self.center = center
+        self.allow_scale_up = allow_scale_up
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         centre = self.center and not context.maps_back(scene)
@@ -89,17 +91,24 @@ class MultiScale(Transform):
             sizes = range(low + -low % size_divisor, high + 1, size_divisor)
         self.sizes = [self.require_size('sizes', size) for size in sizes]
         self.require(self.sizes, 'there is no size to pick. Widen size_range, or list sizes.')
-        self.interval, self.keep_ratio, self.pad_val = interval, keep_ratio, pad_val
+        self.interval = interval
+        self.keep_ratio = keep_ratio
+        self.pad_val = pad_val
 
     def _size(self, context: Context) -> Size:
         """Go through the sizes in shuffled rounds, in which none follows itself."""
         count = len(self.sizes)
         round_number, place = divmod(context.iteration // self.interval, count)
-        rounds = (round_number + 1, round_number) if count > 2 else (0, 0)
-        order, previous = (np.random.default_rng([context.shared_seed, r]).permutation(count) for r in rounds)
-        if count > 2 and order[0] == previous[-1]:
-            order[:2] = order[1], order[0]
+        if count <= 2:  # They can only take turns.
+            return self.sizes[self._order(0, context)[place]]
+        order = self._order(round_number + 1, context)
+        previous = self._order(round_number, context)
+        if order[0] == previous[-1]:
+            order[[0, 1]] = order[[1, 0]]
         return self.sizes[order[place]]
+
+    def _order(self, round_number: int, context: Context) -> np.ndarray:
+        return np.random.default_rng([context.shared_seed, round_number]).permutation(len(self.sizes))
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         size = self._size(context)

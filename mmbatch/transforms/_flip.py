@@ -66,5 +66,6 @@ class RandomFlip(Transform):
         if bits:
             flip = Projection.flip(scene.size, bool(bits & 1), bool(bits & 2))
             scene = scene.moved(flip, border=LOSSLESS)
-        direction = _DIRECTIONS[bits ^ _DIRECTIONS.index(scene.get('flip_direction'))]
+        earlier_bits = _DIRECTIONS.index(scene.get('flip_direction'))
+        direction = _DIRECTIONS[bits ^ earlier_bits]
         return scene.with_meta(flip=direction is not None, flip_direction=direction)

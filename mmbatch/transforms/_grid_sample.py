@@ -87,7 +87,8 @@ class ElasticDistortion(GridSample):
             f'needs a spacing of 8 or more and a magnitude of a quarter of it at most, or the image tears. Got '
             f'magnitude {magnitude} and spacing {spacing}.',
         )
-        self.magnitude, self.spacing = magnitude, spacing
+        self.magnitude = magnitude
+        self.spacing = spacing
 
     def _displacement(self, size: Size, rng: np.random.Generator) -> np.ndarray:
         rows, columns = (max(int(side / self.spacing), 1) for side in size)

@@ -57,9 +57,12 @@ class Mixing(Transform):
         super().__init__()
         self.require(max_cached_images >= 0, f'max_cached_images must not be negative, but got {max_cached_images}.')
         self.require(partners in _PARTNERS, f'partners must be one of {_PARTNERS}, but got {partners!r}.')
-        self.max_cached_images, self.random_pop, self.max_cached_mb = max_cached_images, random_pop, max_cached_mb
+        self.max_cached_images = max_cached_images
+        self.random_pop = random_pop
+        self.max_cached_mb = max_cached_mb
         self.prob = self.require_probability('prob', prob)
-        self.partners, self.pre_transform = partners, pre_transform
+        self.partners = partners
+        self.pre_transform = pre_transform
         as_loaded = all(map(_loads, pre_transform)) if pre_transform else self.from_dataset
         self.as_loaded = partners == 'input' or (partners == 'cache' and as_loaded)
         self.original_caches = not self.from_dataset

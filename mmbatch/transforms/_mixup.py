@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._versions import zip_strict
 from ..plan import Projection
 from ..registry import MODELS
 from ..targets import Border, Scene
@@ -54,21 +53,30 @@ class CachedMixUp(Mixing):
         self.img_scale = self.require_size('img_scale', img_scale)
         self.ratio_range = self.require_range('ratio_range', ratio_range)
         self.flip_ratio = self.require_probability('flip_ratio', flip_ratio)
-        self.pad_val, self.max_iters, self.bbox_clip_border = pad_val, max_iters, bbox_clip_border
+        self.pad_val = pad_val
+        self.max_iters = max_iters
+        self.bbox_clip_border = bbox_clip_border
 
     def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
-        rng, tries = context.rng, (partner() for _ in range(self.max_iters))
+        tries = (partner() for _ in range(self.max_iters))
         other = next((other for other in tries if not other.targets.is_background), None)
         if other is None:
             return scene
-        ratio, flip = rng.uniform(*self.ratio_range), rng.random() >= self.flip_ratio
-        size = int(self.img_scale[1] * ratio), int(self.img_scale[0] * ratio)
-        top, left = (int(rng.integers(max(full - own, 1))) for full, own in zip_strict(size, scene.size))
-        if not (ratio == 1 and size == other.size == scene.size):
-            other = other.moved(
-                Projection.scaling(size, ratio, ratio), self.pad_val, Border(self.bbox_clip_border, drop=False)
-            )
-        place = Projection.scaling(scene.size, -1 if flip else 1, 1, size[1] * flip - left, -top)
+
+        ratio = context.rng.uniform(*self.ratio_range)
+        flips = context.rng.random() >= self.flip_ratio
+        height = int(self.img_scale[1] * ratio)
+        width = int(self.img_scale[0] * ratio)
+        top = int(context.rng.integers(max(height - scene.size[0], 1)))
+        left = int(context.rng.integers(max(width - scene.size[1], 1)))
+
+        if ratio != 1 or not (height, width) == other.size == scene.size:
+            scaling = Projection.scaling((height, width), ratio, ratio)
+            other = other.moved(scaling, self.pad_val, Border(self.bbox_clip_border, drop=False))
+        if flips:
+            place = Projection.scaling(scene.size, x=-1, left=width - left, top=-top)
+        else:
+            place = Projection.scaling(scene.size, left=-left, top=-top)
         return Scene.cat([scene, other.moved(place, self.pad_val, Border(self.bbox_clip_border))], weight=0.5)
 
 

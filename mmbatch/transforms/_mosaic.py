@@ -49,7 +49,8 @@ class CachedMosaic(Mixing):
         self.img_scale = self.require_size('img_scale', img_scale)
         self._size = 2 * self.img_scale[1], 2 * self.img_scale[0]
         self.center_ratio_range = self.require_range('center_ratio_range', center_ratio_range, lowest=-1)
-        self.bbox_clip_border, self.pad_val = bbox_clip_border, pad_val
+        self.bbox_clip_border = bbox_clip_border
+        self.pad_val = pad_val
 
     @classmethod
     def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
@@ -70,10 +71,10 @@ class CachedMosaic(Mixing):
         return self._paste(parts, lefts, tops)
 
     def _paste(self, parts: Sequence[Scene], lefts: Sequence[int], tops: Sequence[int]) -> Scene:
-        placed = [
-            part.moved(Projection.scaling(self._size, left=left, top=top), None if index else self.pad_val, LOSSLESS)
-            for index, (part, left, top) in enumerate(zip_strict(parts, lefts, tops))
-        ]
+        placed = []
+        for part, left, top in zip_strict(parts, lefts, tops):
+            fill = None if placed else self.pad_val  # The others lie on the first one's canvas.
+            placed.append(part.moved(Projection.scaling(self._size, left=left, top=top), fill, LOSSLESS))
         return Scene.cat(placed).trimmed(Border(self.bbox_clip_border))
 
 

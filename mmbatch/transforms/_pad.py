@@ -51,8 +51,10 @@ class Pad(Transform):
         )
         self.size = None if size is None else self.require_size('size', size)[::-1]
         self.block = self.require_size('size_divisor', 1 if size_divisor is None else size_divisor)
-        self.pad_to_square, self.size_divisor = pad_to_square, size_divisor
-        self.image_fill, self.seg_fill = values.get('img', 0), values.get('seg', 255)
+        self.pad_to_square = pad_to_square
+        self.size_divisor = size_divisor
+        self.image_fill = values.get('img', 0)
+        self.seg_fill = values.get('seg', 255)
 
     @classmethod
     def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:

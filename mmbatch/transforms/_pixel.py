@@ -16,7 +16,7 @@ from ._context import Context
 class PixelTransform(Transform):
     """The base for a colour change, a blur or any transform that moves nothing: implement :meth:`apply`.
 
-    What comes before it is drawn first, and what comes after goes on from its result. It runs in training only.
+    What comes before it is rendered first, and what comes after goes on from its result. It runs in training only.
 
     Args:
         prob: The probability of applying it to an image.
@@ -30,7 +30,7 @@ class PixelTransform(Transform):
         """Return the new pixels, of the same shape and range. Take all random numbers from ``rng``.
 
         Args:
-            image: A ``(C, H, W)`` copy in the source's range and channel order, on the device that draws it. A photo is
+            image: A ``(C, H, W)`` copy in the source's range and channel order, on the device that renders it. A photo is
                 uint8, and other pixels are float32. A result in floats is rounded and clipped as the source needs.
         """
         raise NotImplementedError(f'{type(self).__name__} must implement apply(image, rng).')

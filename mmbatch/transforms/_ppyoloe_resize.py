@@ -62,11 +62,13 @@ class PPYOLOEBatchRandomResize(Transform):
         )
         limits = self.require_range('random_size_range', random_size_range, lowest=size_divisor / 2)
         low, high = (round(side / size_divisor) * size_divisor for side in limits)
-        self.sides, self.interval = range(low, high + 1, size_divisor), interval
+        self.sides = range(low, high + 1, size_divisor)
+        self.interval = interval
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         rng = np.random.default_rng([context.shared_seed, context.iteration // self.interval])
-        side, mode = self.sides[rng.integers(len(self.sides))], self.modes[rng.integers(len(self.modes))]
+        side = self.sides[rng.integers(len(self.sides))]
+        mode = self.modes[rng.integers(len(self.modes))]
         return [_stretched(scene.padded_out(), (side, side), mode) for scene in scenes]
 
 
@@ -94,7 +96,8 @@ def _interpolated(size: Size, mode: str, image: Tensor) -> Tensor:
 def _pooled_rows(plane: np.ndarray, count: int) -> np.ndarray:
     """Return ``count`` rows, each the mean of all that it touches. OpenCV's area mode weighs them by their share."""
     edges = torch.arange(count + 1) * len(plane)
-    starts, stops = edges[:-1, None] // count, -(-edges[1:, None] // count)
+    starts = edges[:-1, None] // count
+    stops = -(-edges[1:, None] // count)
     rows = starts + torch.arange(int((stops - starts).max()))
     weights = (rows < stops) / (stops - starts)
     return F.embedding_bag(

@@ -20,7 +20,8 @@ from ._context import Context
 from ._detail import Detail
 from ._twin import GEOMETRY, Nested, NoTwin, Twin
 
-_WRITES, _OMITS = ('scale_factor', 'homography_matrix'), ('scale', 'keep_ratio')
+_WRITES = 'scale_factor', 'homography_matrix'
+_OMITS = 'scale', 'keep_ratio'
 
 
 def scaled(size: Size, y_factor: float, x_factor: float) -> Size:

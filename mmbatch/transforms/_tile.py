@@ -59,11 +59,13 @@ class Tile(Transform):
         self._grid = TileGrid('mmbatch.Tile', tile_size, overlap)
         self._border = Border(min_visible=self.require_probability('min_visible', min_visible))
         self.keep_empty = self.require_probability('keep_empty', keep_empty)
-        self.max_tiles, self.pad_val = max_tiles, pad_val
+        self.max_tiles = max_tiles
+        self.pad_val = pad_val
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         require_plan(self, scenes)
-        grids, count = [], 0
+        grids = []
+        count = 0
         for scene in scenes:
             grids.append(self._grid.windows(scene.size, scene.name))
             count += len(grids[-1][: self.max_tiles])

@@ -36,7 +36,8 @@ class GeometricTransform(Transform):
     ) -> None:
         super().__init__()
         self.prob = self.require_probability('prob', prob)
-        self.border_val, self.bbox_clip_border = border_val, bbox_clip_border
+        self.border_val = border_val
+        self.bbox_clip_border = bbox_clip_border
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> Any:
         """Return the move for one image of ``size``, ``(height, width)``. Take all random numbers from ``rng``.
@@ -76,7 +77,8 @@ class GeometricTransform(Transform):
     def _as_move(self, drawn: Any, size: Size) -> Move:
         output_size = None
         if isinstance(drawn, tuple) and len(drawn) == 2 and np.shape(drawn[1]) == (2,):
-            drawn, output_size = drawn[0], self.require_size('the size that draw gives', np.asarray(drawn[1]).tolist())
+            drawn, given_size = drawn
+            output_size = self.require_size('the size that draw gives', np.asarray(given_size).tolist())
         drawn = as_array(drawn)
         self.require(np.isfinite(drawn).all(), 'drew numbers that are not finite.')
         if drawn.ndim == 3 and output_size is None:
@@ -146,7 +148,9 @@ class RandomAffine(GeometricTransform):
         super().__init__(1.0, border_val, bbox_clip_border)
         self.max_translate_ratio = self.require_probability('max_translate_ratio', max_translate_ratio)
         self.scaling_ratio_range = self.require_range('scaling_ratio_range', scaling_ratio_range)
-        self.max_rotate_degree, self.max_shear_degree, self.border = max_rotate_degree, max_shear_degree, border
+        self.max_rotate_degree = max_rotate_degree
+        self.max_shear_degree = max_shear_degree
+        self.border = border
 
     @classmethod
     def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:

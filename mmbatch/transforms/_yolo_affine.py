@@ -57,7 +57,9 @@ class YOLOv5RandomAffine(RandomAffine):
     ) -> None:
         warp = max_rotate_degree, max_translate_ratio, scaling_ratio_range, max_shear_degree
         super().__init__(*warp, border, border_val, bbox_clip_border)
-        self.min_bbox_size, self.min_area_ratio, self.max_aspect_ratio = min_bbox_size, min_area_ratio, max_aspect_ratio
+        self.min_bbox_size = min_bbox_size
+        self.min_area_ratio = min_area_ratio
+        self.max_aspect_ratio = max_aspect_ratio
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         height, width = scene.size

@@ -152,7 +152,8 @@ class YOLOv5MixUp(_FromMMYOLO):
         super().__init__(count, random_pop, prob, pre_transform=pre_transform, **cache)
         self.original_caches = use_cached
         self.require(alpha > 0 and beta > 0, f'alpha and beta must be positive, but got {alpha} and {beta}.')
-        self.alpha, self.beta = alpha, beta
+        self.alpha = alpha
+        self.beta = beta
 
     def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
         other = partner()

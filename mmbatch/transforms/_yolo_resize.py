@@ -16,7 +16,8 @@ from ._detail import Detail
 from ._resize import Resize, resized, rounded_down_to_fit, scale_factor
 from ._twin import GEOMETRY, Data, Twin
 
-_WRITES, _OMITS = ('scale_factor', 'homography_matrix'), ('scale',)
+_WRITES = 'scale_factor', 'homography_matrix'
+_OMITS = ('scale',)
 
 
 @MODELS.register_module()
@@ -81,8 +82,10 @@ class LetterResize(Resize):
     ) -> None:
         super().__init__(scale, keep_ratio=True, **kwargs)
         self.fill = pad_val.get('img', 0) if isinstance(pad_val, Mapping) else pad_val
-        self.use_mini_pad, self.stretch_only = use_mini_pad, stretch_only and not use_mini_pad
-        self.allow_scale_up, self.half_pad_param = allow_scale_up, half_pad_param
+        self.use_mini_pad = use_mini_pad
+        self.stretch_only = stretch_only and not use_mini_pad
+        self.allow_scale_up = allow_scale_up
+        self.half_pad_param = half_pad_param
 
     def detail(self) -> None:
         return None  # A sample's batch_shape may ask for any size.

@@ -34,7 +34,9 @@ class _Cargo:
     """One use of a slot. Pickle's memo sends it once for all the tensors in it."""
 
     def __init__(self, slot: Slot, memory: np.ndarray) -> None:
-        self.slot, self.memory, self.sent = slot, memory, False
+        self.slot = slot
+        self.memory = memory
+        self.sent = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.sent:  # A slot has one reader at a time, so a batch that is sent again goes by value.
@@ -58,7 +60,8 @@ class _Outbound(Tensor):
 
 
 def _reduce(tensor: _Outbound) -> tuple[Any, ...]:
-    route, shape = tensor.route, tuple(tensor.shape)
+    route = tensor.route
+    shape = tuple(tensor.shape)
     if route is None or not tensor.numel():
         return _from_bytes, (tensor.flatten().contiguous().view(torch.uint8).numpy(), shape, tensor.dtype)
     if isinstance(route, str):

@@ -25,7 +25,8 @@ from ._pool import Block, lease
 
 _HEADER = 64
 _FREE, _SENT, _HELD, _RETIRED = range(4)
-_MFD_CLOEXEC, _PR_GET_DUMPABLE = 1, 3
+_MFD_CLOEXEC = 1
+_PR_GET_DUMPABLE = 3
 
 _forks = 0
 _slots: list[weakref.ref[Slot]] = []
