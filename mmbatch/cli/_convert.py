@@ -38,8 +38,8 @@ def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
         '--partners',
         choices=['cache', 'dataset'],
         default='cache',
-        help='mosaic and mixup in the workers take other images from a cache of recent ones (the default), or load '
-        'them from the whole dataset, which is slower',
+        help='mosaic and mixup in the workers reuse recent images where those are a fair sample (the default), or '
+        'always load them from the dataset, which is slower',
     )
     group.add_argument('--cache', metavar='FOLDER', help='in the workers, keep decoded images in this folder')
     group.add_argument(

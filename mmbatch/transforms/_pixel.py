@@ -30,8 +30,8 @@ class PixelTransform(Transform):
         """Return the new pixels, of the same shape and range. Take all random numbers from ``rng``.
 
         Args:
-            image: A ``(C, H, W)`` copy in the source's range and channel order, on the device that renders it. A photo is
-                uint8, and other pixels are float32. A result in floats is rounded and clipped as the source needs.
+            image: A ``(C, H, W)`` copy in the source's range and channel order, on the device that renders it. A photo
+                is uint8, and other pixels are float32. A result in floats is rounded and clipped as the source needs.
         """
         raise NotImplementedError(f'{type(self).__name__} must implement apply(image, rng).')
 

@@ -16,6 +16,7 @@ from mmbatch.cli import main
 
 MODULES = ['', '.aliases', '.cli', '.collate', '.datasets', '.models', '.ops', '.structures', '.transforms']
 REGISTRIES = ['MODELS', 'TRANSFORMS', 'DATASETS', 'METRICS', 'RUNNERS']
+TRANSFORM_FOLDERS = ('transforms', 'loading', 'recipes', 'packing')
 OVERRIDDEN = ('draw', 'output_size', 'apply')  # The only public methods of a transform, with nn.Module's apply.
 
 
@@ -32,7 +33,8 @@ def _members(cls):
         if base.__module__.startswith('mmbatch.'):
             for name in vars(base):
                 hidden = name.startswith('_') and not (name.endswith('__') and inspect.isfunction(getattr(cls, name)))
-                if name == '__init__' or (name in OVERRIDDEN if '.transforms.' in base.__module__ else not hidden):
+                is_transform = base.__module__.split('.')[1] in TRANSFORM_FOLDERS
+                if name == '__init__' or (name in OVERRIDDEN if is_transform else not hidden):
                     yield name, getattr(cls, name)
 
 
