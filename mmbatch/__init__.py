@@ -14,6 +14,7 @@ from .collate import (
     register_collate_rule,
     typed_collate,
 )
+from .compat import FastResumeHook
 from .models import BatchPreprocessor, BatchTransforms, TiledDetector
 from .recipes import Fused
 from .structures import Batch, Labels, PaddedImages, TypedBatch
@@ -25,6 +26,7 @@ __all__ = [
     'Batch',
     'BatchPreprocessor',
     'BatchTransforms',
+    'FastResumeHook',
     'Labels',
     'PaddedImages',
     'TiledDetector',

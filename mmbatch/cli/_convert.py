@@ -24,7 +24,11 @@ def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
         help=f"run the recipe fused in the loader's workers, or on the model's device (default: {default})",
     )
     group.add_argument(
-        '--keep', action='append', default=[], metavar='STEP', help='leave this step, such as RandomFlip, as it is'
+        '--keep',
+        action='append',
+        default=[],
+        metavar='STEP',
+        help='leave this step, such as RandomFlip, as it is. Also: validation, resuming',
     )
     group.add_argument(
         '--trust-hook',

@@ -42,7 +42,7 @@ def _with_own_steps(dataset: Any) -> Any:
 
 def _may_have_objects(item: Any) -> bool:
     """True also for a sample of another form than a detector's usual one."""
-    sample = item.get('data_samples') if isinstance(item, dict) else None
+    sample: Any = item.get('data_samples') if isinstance(item, dict) else None
     instances = getattr(sample, 'gt_instances', None)
     if instances is None or not instances.keys() or 'gt_sem_seg' in sample:
         return True

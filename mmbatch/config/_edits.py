@@ -35,7 +35,7 @@ def edited(settings: dict[str, Any], edits: Iterable[Edit]) -> dict[str, Any]:
         holder = value_at(settings, address[:-1])
         key = address[-1]
         if isinstance(value, list):
-            items = []
+            items: list[Any] = []
             for item in value:
                 items += holder[key][item] if isinstance(item, slice) else [item]
             value = items

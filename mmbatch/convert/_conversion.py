@@ -11,11 +11,13 @@ from ..config import Address, Edit, dicts_in, edited, label, settings_of
 from ._device import move_to_device
 from ._hooks import hooks_of
 from ._metric import convert_metrics
-from ._options import BARE, Options
+from ._options import BARE, RESUMING, VALIDATION, Options
 from ._pipelines import Unreadable
 from ._preprocessor import Irreplaceable, Replacement, replace_preprocessor
 from ._result import Conversion
+from ._resuming import convert_resuming
 from ._start_up import convert_datasets
+from ._validation import convert_validation
 from ._workers import fuse_in_workers
 
 
@@ -68,6 +70,8 @@ def _check_options(settings: dict[str, Any], options: Options) -> None:
     evaluation = [settings.get(key) for key in ('val_dataloader', 'val_evaluator', 'test_dataloader', 'test_evaluator')]
     scope = settings.get('default_scope')
     for name in options.keep:
+        if name in (VALIDATION, RESUMING):
+            continue
         if not any(Options(keep=(name,)).keeps(each, scope) for each in dicts_in([parts, evaluation])):
             steps = dicts_in([each.get('pipeline') for each in dicts_in(parts)])
             known = ', '.join(dict.fromkeys(map(label, steps)))
@@ -99,6 +103,8 @@ def _convert(settings: dict[str, Any], options: Options) -> Conversion:
     if options.to == 'workers' and not options.keep_pipeline:
         conversion += convert_datasets(settings, options)
         conversion += convert_metrics(settings, options)
+        conversion += convert_validation(settings, replacement, options)
+        conversion += convert_resuming(settings, options)
     if not conversion.edits:
         return conversion
     edits = sorted(conversion.edits, key=lambda edit: 'data_preprocessor' in edit.address)

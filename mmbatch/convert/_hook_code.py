@@ -35,7 +35,7 @@ class Change(Flag):
 
 
 class _Function(NamedTuple):
-    function: FunctionType
+    function: Any
     tree: ast.AST | None
     """None if its source is not to be had."""
 

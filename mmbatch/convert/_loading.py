@@ -58,7 +58,7 @@ def _detail(
     return Detail.of_any([Detail.of_chain([*own, afterwards]), *partners])
 
 
-def _plain(step: Any, scope: str | None, kinds: Sequence[str], options: Options) -> dict[str, Any] | None:
+def plain_step(step: Any, scope: str | None, kinds: Sequence[str], options: Options) -> dict[str, Any] | None:
     """The config of ``step`` as data that means the same in any scope, if it is of one of ``kinds``."""
     kind = origin(resolve(TRANSFORMS, step, scope))
     if not isinstance(step, dict) or kind not in kinds or options.keeps(step, scope):
@@ -85,10 +85,10 @@ def _only_move_pixels(steps: Sequence[Any]) -> bool:
 
 def _load_bytes(steps: list[Any], scope: str | None, options: Options) -> bool:
     """Turn ``to_float32`` off, in place, if no step needs it. Return whether it was turned off."""
-    image = _plain(steps[0], scope, ['mmcv.LoadImageFromFile'], options)
+    image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile'], options)
     if image is None or not image.get('to_float32'):
         return False
-    if not _only_move_pixels(steps[2:]) or _plain(steps[1], scope, _ANNOTATIONS, options) is None:
+    if not _only_move_pixels(steps[2:]) or plain_step(steps[1], scope, _ANNOTATIONS, options) is None:
         return False
     steps[0] = {**image, 'to_float32': False}
     return True
@@ -108,7 +108,7 @@ def _our_annotations(targets: dict[str, Any]) -> dict[str, Any]:
 def swap_polygon_masks(steps: list[Any], pipeline: Pipeline, options: Options) -> None:
     """Put mmbatch's ``Polygon2Mask`` in the place of mmyolo's among ``steps``, the new ones of ``pipeline``."""
     for index, step in enumerate(steps):
-        config = _plain(step, pipeline.scope, ['mmyolo.Polygon2Mask'], options)
+        config = plain_step(step, pipeline.scope, ['mmyolo.Polygon2Mask'], options)
         if config and not config.pop('coco_style', False) and step['type'] not in pipeline.skipped:
             steps[index] = {**config, 'type': POLYGON_MASKS}
 
@@ -118,10 +118,10 @@ def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, option
     for step in steps:
         for twin in list(_mixers_that_load(_twins(step, ()))):
             yield from _swap(twin['pre_transform'], scope, _built(twin).partner_detail(), options)
-    image = _plain(steps[0], scope, ['mmcv.LoadImageFromFile'], options) if steps else None
+    image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile'], options) if steps else None
     if image is None:
         return
-    targets = _plain(steps[1], scope, _ANNOTATIONS, options) if len(steps) > 1 else None
+    targets = plain_step(steps[1], scope, _ANNOTATIONS, options) if len(steps) > 1 else None
     detail = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else None
     if targets and (detail or _loads_bitmaps(targets)):
         targets = _our_annotations(targets)

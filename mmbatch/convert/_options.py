@@ -10,6 +10,10 @@ from mmengine.registry import TRANSFORMS
 
 from ..config import label, origin, resolve
 
+# Parts of a run that --keep can name.
+VALIDATION = 'validation'
+RESUMING = 'resuming'
+
 
 def _is_among(name: str, names: tuple[str, ...]) -> bool:
     return name in names or name.rpartition('.')[2] in names

@@ -8,7 +8,7 @@ from typing import Any
 
 from mmengine.registry import DATASETS
 
-from ..config import Address, ancestry, origin, resolve, scope_of
+from ..config import Address, Edit, ancestry, origin, resolve, scope_of
 from ._hooks import REBUILDING_SWITCH, ConfiguredHook, hooks_of
 from ._options import Options
 
@@ -39,6 +39,25 @@ class Pipeline:
     """Configs that hold the steps which follow."""
     owner: str = ''
     """Package and class of the dataset whose pipeline this is at the start of the run."""
+
+
+def edit_steps(pipeline: Pipeline, new: Sequence[Any]) -> list[Edit]:
+    """The edit, if any, that gives a pipeline the ``new`` steps, of which those that stay are the very same objects.
+
+    It refers to these by their place, so that they needn't be plain data, and are not written twice.
+    """
+    if list(map(id, new)) == list(map(id, pipeline.steps)):
+        return []
+    items: list[Any] = []
+    for step in new:
+        index = next((index for index, each in enumerate(pipeline.steps) if each is step), None)
+        if index is None:
+            items.append(step)
+        elif items and isinstance(items[-1], slice) and items[-1].stop == index:
+            items[-1] = slice(items[-1].start, index + 1)
+        else:
+            items.append(slice(index or None, index + 1))
+    return [Edit(pipeline.address, items)]
 
 
 def check_hook(hook: ConfiguredHook, line: str | None, change: str, options: Options) -> None:

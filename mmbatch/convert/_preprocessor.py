@@ -118,9 +118,8 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
             'place of the stock collate, and set its own keys on the result.'
         )
     elif collate in _FLAT_COLLATES and options.to == 'workers':
-        result += _to_flat_collate(
-            collate_config
-        )  # The images arrive finished, and hooks see the batch that they know.
+        # The images arrive finished, and hooks see the batch that they know.
+        result += _to_flat_collate(collate_config)
     elif collate != _PACKED:
         result.edits.append(Edit(_COLLATE, {'type': 'packed_collate'}))
         result.changes.append(f'collate_fn: {label(collate_config)} -> packed_collate')

@@ -15,7 +15,7 @@ from ._loading import LOADER, POLYGON_MASKS, shrink_loading, swap_polygon_masks
 from ._multi_scale import multi_scale
 from ._options import Options
 from ._packer import packer_twin
-from ._pipelines import MIX, MIXES, OUR_MIX, Pipeline, find_pipelines
+from ._pipelines import MIX, MIXES, OUR_MIX, Pipeline, edit_steps, find_pipelines
 from ._preprocessor import Replacement
 from ._result import Conversion, Row, Table
 from ._sampling import note_on_partners
@@ -105,20 +105,6 @@ def _judged(pipeline: Pipeline, options: Options) -> Iterator[_Judged]:
     yield _Judged(pipeline, verdicts)
 
 
-def _edit(address: Address, old: Sequence[Any], new: Sequence[Any]) -> Edit:
-    """Refer to the steps that stay, so that they needn't be plain data, and are not written twice."""
-    items: list[Any] = []
-    for step in new:
-        index = next((index for index, each in enumerate(old) if each is step), None)
-        if index is None:
-            items.append(step)
-        elif items and isinstance(items[-1], slice) and items[-1].stop == index:
-            items[-1] = slice(items[-1].start, index + 1)
-        else:
-            items.append(slice(index or None, index + 1))
-    return Edit(address, items)
-
-
 def _rows(pipeline: Pipeline, verdicts: Sequence[Verdict], new: Sequence[Any]) -> Iterator[Row]:
     several_runs = sum(label(step) == FUSED for step in new) > 1
     run = 0
@@ -188,8 +174,7 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
         if packer and label(steps[-1]) != label(packer):
             steps[-1] = packer
         result.tables.append(Table(pipeline.address, tuple(_rows(pipeline, verdicts, steps))))
-        if list(map(id, steps)) != list(map(id, pipeline.steps)):
-            result.edits.append(_edit(pipeline.address, pipeline.steps, steps))
+        result.edits += edit_steps(pipeline, steps)
         if pipeline.owner == MIX and FUSED in map(label, steps):
             result.edits.append(Edit((*pipeline.address[:-1], 'type'), OUR_MIX))
             result.changes.append(f'MultiImageMixDataset -> {OUR_MIX}, whose skip_type_keys reach into Fused')

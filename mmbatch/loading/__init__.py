@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ._annotations import LoadAnnotations
 from ._image_cache import ImageCache
+from ._resized_image import LoadResizedImage, is_cacheable_resize
 from ._run_lengths import run_lengths
 from ._shrunk_image import LoadShrunkImage
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 import torch
 
 from ..registry import TRANSFORMS
-from ..structures import CroppedMasks, Size
+from ..structures import CroppedMasks, Patch, Size
+from ._coded_masks import CodedMasks, Codes
 from ._run_lengths import decode_runs, run_lengths, run_lengths_of_all
 
 _LOADERS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
@@ -22,10 +24,11 @@ class LoadAnnotations:
 
     Args:
         loader: The step that this stands for: ``'mmdet.LoadAnnotations'`` or ``'mmyolo.LoadAnnotations'``.
+        defer_masks: Decode bitmap masks only when something reads them, in whichever process. It suits evaluation.
         **kwargs: Its arguments.
     """
 
-    def __init__(self, *, loader: str = _LOADERS[0], **kwargs: Any) -> None:
+    def __init__(self, *, loader: str = _LOADERS[0], defer_masks: bool = False, **kwargs: Any) -> None:
         from mmdet.structures.bbox import HorizontalBoxes
 
         if loader not in _LOADERS:
@@ -34,6 +37,7 @@ class LoadAnnotations:
         vars(self).update(vars(stock))  # Other steps look at what it loads.
         self._arguments = kwargs if loader == _LOADERS[0] else {'loader': loader, **kwargs}
         self._stock = stock
+        self._defer_masks = defer_masks
 
         self._decodes = stock.with_mask and stock.poly2mask
         if self._decodes:
@@ -71,6 +75,9 @@ class LoadAnnotations:
         height, width = results['ori_shape']
         size = height, width
         masks = self._stock._process_masks(results)
+        if self._defer_masks:
+            decode = functools.partial(_decoded, size=size, path=results.get('img_path'))
+            return CodedMasks(Codes(masks, decode), size, np.dtype(np.uint8), BitmapMasks, lazy=True).restore()
         polygons = [mask for mask in masks if isinstance(mask, list)]
         codes = [coco.merge(coco.frPyObjects(rings, height, width)) for rings in polygons]
         of_polygons = iter(run_lengths_of_all([code['counts'] for code in codes]))
@@ -106,6 +113,15 @@ def _polygon_bounds(masks: Any) -> np.ndarray:
     low = np.minimum(np.minimum.reduceat(points, starts), (2 * masks.width, 2 * masks.height))
     high = np.maximum(np.maximum.reduceat(points, starts), 0)
     return np.concatenate([low, high], axis=1).astype(np.float32)
+
+
+def _decoded(mask: Any, size: Size, path: str | None) -> Patch:
+    """``mask`` is a list of polygons, or a run-length code."""
+    from pycocotools import mask as coco
+
+    height, width = size
+    code = coco.merge(coco.frPyObjects(mask, height, width)) if isinstance(mask, list) else mask
+    return decode_runs(_checked_runs(code, size, path), height)
 
 
 def _checked_runs(code: dict[str, Any], size: Size, path: str | None) -> np.ndarray:

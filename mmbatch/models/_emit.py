@@ -92,7 +92,9 @@ class Emitter:
             for name, value in fields(sample).items():
                 if isinstance(value, InstanceData):
                     data[name] = group = self._unboxed(name, value)
-                    if 'masks' in group:
+                    if not pad and isinstance(group.get('masks'), CroppedMasks) and group.masks.lazy:
+                        group.set_field(group.masks.restore(), 'masks')  # Evaluation seldom reads them.
+                    elif 'masks' in group:
                         size = mask_size(group.masks)
                         if pad and (scene.padding.pads_targets or (self.pad_mask and name == 'gt_instances')):
                             size = _covering(size, scene, canvas)
