@@ -22,6 +22,8 @@ SUITES = (
     'recipes',
     'runner',
     'photos',
+    'validation',
+    'whole-run',
     'metric',
     'start-up',
     'affine',

@@ -24,14 +24,28 @@ _PIXELS = 12e6
 _IMAGES = 24
 
 
-def _enlarged(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _scaled(annotation: dict[str, Any], factor: float) -> dict[str, Any]:
+    """A crowd's run-length mask gives way to the outline of its box."""
+    left, top, width, height = annotation['bbox']
+    rings = annotation.get('segmentation')
+    if not isinstance(rings, list):
+        rings = [[left, top, left + width, top, left + width, top + height, left, top + height]]
+    return {
+        **annotation,
+        'bbox': [value * factor for value in annotation['bbox']],
+        'segmentation': [[value * factor for value in ring] for ring in rings],
+        'area': annotation['area'] * factor**2,
+    }
+
+
+def enlarged(data: dict[str, Any], folder: Path, count: int = _IMAGES) -> dict[str, Any]:
     """Write some of the images at the size of a phone's, with grain that brings a file to about 3 MB."""
     root = Path(data['data_root'])
     rng = np.random.default_rng(0)
     coco = json.loads((root / data['ann_file']).read_bytes())
     (folder / 'images').mkdir(parents=True)
     factors = {}
-    for entry in coco['images'][:_IMAGES]:
+    for entry in coco['images'][:count]:
         image: Any = cv2.imdecode(np.fromfile(root / 'images' / entry['file_name'], np.uint8), cv2.IMREAD_COLOR)
         factors[entry['id']] = factor = (_PIXELS / (image.shape[0] * image.shape[1])) ** 0.5
         image = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_CUBIC)
@@ -40,11 +54,9 @@ def _enlarged(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         file = folder / 'images' / entry['file_name']
         cv2.imencode('.jpg', cv2.add(image, grain), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tofile(file)
     annotations = [
-        {**entry, 'bbox': [value * factors[entry['image_id']] for value in entry['bbox']], 'segmentation': []}
-        for entry in coco['annotations']
-        if entry['image_id'] in factors
+        _scaled(each, factors[each['image_id']]) for each in coco['annotations'] if each['image_id'] in factors
     ]
-    coco.update(images=coco['images'][:_IMAGES], annotations=annotations)
+    coco.update(images=coco['images'][:count], annotations=annotations)
     (folder / data['ann_file']).write_text(json.dumps(coco))
     return {**data, 'data_root': str(folder)}
 
@@ -62,7 +74,7 @@ def run(args: Namespace) -> Iterator[Report]:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        data = _enlarged(data_options(args.data, scratch), scratch / 'photos')
+        data = enlarged(data_options(args.data, scratch), scratch / 'photos')
         megabytes = np.mean([file.stat().st_size for file in (scratch / 'photos' / 'images').iterdir()]) / 1e6
         paths = {
             'stock': None,

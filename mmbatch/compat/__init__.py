@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from . import _checkpoints, _even_loaders, _find_loader, _mmcv_ops, _numpy_core, _package_configs, _pinning
+from . import _checkpoints, _clocks, _even_loaders, _find_loader, _mmcv_ops, _numpy_core, _package_configs, _pinning
 from ._cpu_ranks import prepare_cpu_ranks
 from ._package_configs import SHIPPED_CONFIGS, find_base
 from ._resuming import FastResumeHook
 
 _mmcv_ops.install()
 _checkpoints.install()
+_clocks.install()
 _numpy_core.install()
 _find_loader.install()
 _package_configs.install()

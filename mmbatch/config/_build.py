@@ -17,9 +17,9 @@ from ._names import label, scope_of
 from ._walk import Address, dicts_in
 
 
-def loader_settings(cfg: Config) -> dict[str, Any]:
-    """Those of the training loader, without workers."""
-    settings = copy.deepcopy(cfg.train_dataloader)
+def loader_settings(cfg: Config, split: str = 'train') -> dict[str, Any]:
+    """Those of a loader, without workers."""
+    settings = copy.deepcopy(cfg[f'{split}_dataloader'])
     settings.update(num_workers=0, persistent_workers=False)
     settings.pop('prefetch_factor', None)
     settings.get('collate_fn', {}).pop('_scope_', None)  # A base from a package adds it, and yolov5_collate fails.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._clock import Clock
+from ._clock import Clock, set_clocks
 from ._fused import Fused
 from ._recipe import Recipe
 from ._run_checks import check_run

@@ -3,13 +3,17 @@ import re
 import pytest
 import torch.hub
 from mmengine.logging import MMLogger
+from mmengine.registry import DefaultScope
 
 from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.cli import main
 from mmbatch.cli.profile import _clock
 from mmbatch.cli.profile._data import Timing, summarise
 from mmbatch.cli.profile._model import without_weights
-from mmbatch.cli.profile._summary import Machine, advice
+from mmbatch.cli.profile._rest import CacheTrial, try_cache
+from mmbatch.cli.profile._summary import Machine, advice, cache_advice
+from mmbatch.config import build_loader, load_config
+from mmbatch.convert import Options, make_fast
 from tests.narrow import CSP
 
 STEPS = """[
@@ -58,7 +62,7 @@ def test_every_stage_is_timed_before_and_after(mine, tmp_path, capsys):
         assert float(table['on the training thread'][column]) == pytest.approx(parts, abs=0.11)
         assert any(name.startswith('Load') and 'Image' in name and row[column] != '-' for name, row in table.items())
     assert float(table['LoadImageFromFile'][0]) > 0
-    for name in ('hand-over, sending', 'hand-over, receiving', 'preprocess', 'model step'):
+    for name in ('hand-over, sending', 'hand-over, receiving', 'preprocess', 'the model'):
         assert min(map(float, table[name])) > 0
     in_worker = list(table)[: list(table).index('in one worker')]
     assert sum(float(table[name][0].replace('-', '0')) for name in in_worker) == pytest.approx(
@@ -157,3 +161,39 @@ def test_the_device_is_advised_only_if_it_clearly_beats_the_workers(noise, place
 def test_a_slow_spell_counts_as_noise_although_its_batches_agree():
     turns = [[({'load': seconds}, {'preprocess': 1})] * 50 for seconds in (1, 3)]
     assert summarise(turns) == Timing({'load': 2}, {'preprocess': 1}, 100, (pytest.approx(2), 0))
+
+
+def test_validation_start_up_and_the_cache_are_shown(mine, capsys):
+    options = ['val_dataloader.dataset.data_root=.', 'val_dataloader.dataset.ann_file=train.json']
+    options += ['val_dataloader.dataset.data_prefix.img=images']
+    assert main(['profile', mine, '--seconds', '0.1', '--to', 'workers', '--cfg-options', *options]) == 0
+    output = capsys.readouterr().out
+    table = rows(output)
+    assert table['the run'] == ['stock', 'workers']
+    for column in range(2):
+        rate = 3 / float(table['one iteration, estimated'][column]) * 1e3
+        assert float(table['training: images a second, estimated'][column]) == pytest.approx(rate, rel=0.02, abs=0.06)
+        assert float(table['validation: images a second that one core loads'][column]) > 0
+    assert len(table['start-up: seconds to build the datasets']) == 2
+    assert '--cache' in output and 'GB of disk' in ' '.join(output.split())
+
+
+def test_the_trial_of_the_cache_tells_its_size(mine, tmp_path):
+    cfg = load_config(mine)
+    make_fast(cfg, Options('workers', cache=str(tmp_path / 'unused')))
+    with DefaultScope.overwrite_default_scope('mmdet'):
+        trial = try_cache(cfg.train_dataloader.dataset, build_loader(load_config(mine)).dataset, tmp_path / 'trial')
+    assert trial.gigabytes * 1e9 == pytest.approx(5 * 64 * 96 * 3, rel=0.05)  # The last epochs use every row.
+    assert not (tmp_path / 'unused').exists()
+
+
+@pytest.mark.parametrize(
+    ('model', 'trials', 'said'),
+    [
+        (0.01, dict(train=CacheTrial(0.02, 3)), 'about 2.00 times as fast again. It would take about 3.00 GB of disk.'),
+        (1.0, dict(train=CacheTrial(0.02, 30)), 'would not pay here. It would take about 30.00 GB of disk, so add --c'),
+        (1.0, dict(train=CacheTrial(0.02, 3), val=CacheTrial(0.04, 1)), 'save 40.0 of its 50.0 ms to load an image'),
+    ],
+)
+def test_advice_on_the_cache(model, trials, said):
+    assert said in cache_advice(timing(0.4, 0), Machine(4, 8, model), 10, 0.05, trials)

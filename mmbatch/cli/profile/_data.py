@@ -18,14 +18,13 @@ from torch.utils.data import DataLoader, Dataset
 from ...config import build_loader
 from ._clock import Stopwatch, device_time
 
-DATASET, COLLATE, SEND, RECEIVE, PREPROCESS = (
-    'dataset',
-    'collate',
-    'hand-over, sending',
-    'hand-over, receiving',
-    'preprocess',
-)
-_WARM_UP, _MOST = 2, 60  # Batches in a turn.
+DATASET = 'dataset'
+COLLATE = 'collate'
+SEND = 'hand-over, sending'
+RECEIVE = 'hand-over, receiving'
+PREPROCESS = 'preprocess'
+_WARM_UP = 2
+_MOST_IN_A_TURN = 60
 
 Stages = Dict[str, float]
 
@@ -45,7 +44,8 @@ class _Timed:
     """Stands in for a step of a pipeline."""
 
     def __init__(self, step: Any, stopwatch: Stopwatch) -> None:
-        self._step, self._stopwatch = step, stopwatch
+        self._step = step
+        self._stopwatch = stopwatch
 
     def __call__(self, results: Any) -> Any:
         with self._stopwatch(getattr(self._step, '__name__', type(self._step).__name__)):
@@ -57,7 +57,9 @@ class _Timed:
 
 def _time_steps(dataset: Any, stopwatch: Stopwatch) -> None:
     attributes = vars(dataset)
-    for inner in attributes.get('datasets') or ([attributes['dataset']] if 'dataset' in attributes else ()):
+    if 'dataset' in attributes:
+        _time_steps(attributes['dataset'], stopwatch)
+    for inner in attributes.get('datasets') or ():
         _time_steps(inner, stopwatch)
     pipeline = attributes.get('pipeline')
     steps = getattr(pipeline, 'transforms', pipeline)
@@ -69,7 +71,8 @@ class _Worker(Dataset):
     """Turns a list of indices into a batch, and sends along how long each stage took."""
 
     def __init__(self, dataset: Any, collate: Callable[..., Any]) -> None:
-        self._dataset, self._collate = dataset, collate
+        self._dataset = dataset
+        self._collate = collate
         self._stopwatch = Stopwatch()
         self._done: float | None = None
 
@@ -95,7 +98,10 @@ class Feed:
     """The training batches of a config."""
 
     def __init__(self, cfg: Config) -> None:
+        start = time.perf_counter()
         self._loader = build_loader(cfg)
+        self.start_up = time.perf_counter() - start
+        self.dataset = self._loader.dataset
         self.batch_size = len(self._indices())
 
     def _indices(self) -> list[int]:
@@ -115,9 +121,10 @@ class Feed:
     def turns(self, preprocessor: nn.Module, seconds: float) -> Generator[list[tuple[Stages, Stages]], None, None]:
         """Each turn runs for about ``seconds``, and gives the worker's and the trainer's times for each batch."""
         device: Any = preprocessor.device
-        batches, iterations = self._batches(self._loader.pin_memory and device.type == 'cuda'), itertools.count()
+        batches = self._batches(self._loader.pin_memory and device.type == 'cuda')
+        iterations = itertools.count()
 
-        def step() -> tuple[Stages, Stages]:
+        def time_batch() -> tuple[Stages, Stages]:
             before = time.process_time()  # It leaves out the wait for the worker, and takes in the thread that pins.
             batch, stages = next(batches)
             receiving = time.process_time() - before
@@ -127,9 +134,10 @@ class Feed:
             return stages, {RECEIVE: receiving, PREPROCESS: device_time(device) - began}
 
         def turn(fewest: int) -> list[tuple[Stages, Stages]]:
-            end, rows = time.perf_counter() + seconds, [step() for _ in range(fewest)]
-            while len(rows) < _MOST and time.perf_counter() < end:
-                rows.append(step())
+            end = time.perf_counter() + seconds
+            rows = [time_batch() for _ in range(fewest)]
+            while len(rows) < _MOST_IN_A_TURN and time.perf_counter() < end:
+                rows.append(time_batch())
             return rows
 
         turn(_WARM_UP)  # Caches and buffers fill during the first batches.
@@ -138,7 +146,8 @@ class Feed:
 
 
 def summarise(turns: Sequence[Sequence[tuple[Stages, Stages]]]) -> Timing:
-    worker, trainer = ([[row[side] for row in turn] for turn in turns] for side in (0, 1))
+    worker = [[stages for stages, _ in turn] for turn in turns]
+    trainer = [[stages for _, stages in turn] for turn in turns]
     return Timing(_means(worker), _means(trainer), sum(map(len, turns)), (_noise(worker), _noise(trainer)))
 
 
@@ -151,5 +160,6 @@ def _means(turns: list[list[Stages]]) -> Stages:
 def _noise(turns: list[list[Stages]]) -> float:
     """A slow spell of the machine shows between the turns, and hardly among the batches of one."""
     sums = [[sum(row.values()) for row in turn] for turn in turns]
-    samples = list(itertools.chain(*sums)), list(map(statistics.fmean, sums))
-    return 2 * max(statistics.stdev(sample) / math.sqrt(len(sample)) for sample in samples)
+    of_batches = [each for turn in sums for each in turn]
+    of_turns = [statistics.fmean(turn) for turn in sums]
+    return 2 * max(statistics.stdev(sample) / math.sqrt(len(sample)) for sample in (of_batches, of_turns))

@@ -1,7 +1,8 @@
-"""Time the model's training step, with random weights."""
+"""Time the model's share of an iteration, with random weights."""
 
 from __future__ import annotations
 
+import copy
 import os
 import time
 from collections.abc import Callable
@@ -13,14 +14,15 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS
 
+from ...config import dicts_in, walk
 from ._clock import device_time
 from ._data import Feed
 
 _PROBE = 2  # Batch normalisation needs two images.
-_MOST_STEPS = 20
+_MOST_ITERATIONS = 20
 
 
-class Step(NamedTuple):
+class ModelTime(NamedTuple):
     seconds: float
     """For a whole batch."""
     images: int
@@ -28,19 +30,15 @@ class Step(NamedTuple):
 
 
 def without_weights(config: Any) -> Any:
-    """``config`` less every setting that loads or downloads a checkpoint."""
-    if isinstance(config, (list, tuple)):
-        return type(config)(map(without_weights, config))
-    if not isinstance(config, dict):
-        return config
-    result = {}
-    for key, value in config.items():
-        if key == 'init_cfg' and 'checkpoint' in repr(value):
-            value = None
-        elif key in ('pretrained', 'teacher_ckpt') and value:
-            value = False if value is True else None
-        result[key] = without_weights(value)
-    return type(config)(result)
+    """A copy of ``config`` less every setting that loads or downloads a checkpoint."""
+    config = copy.deepcopy(config)
+    for part in [part for _, part in walk(config) if isinstance(part, dict)]:
+        if any('checkpoint' in each for each in dicts_in(part.get('init_cfg'))):
+            part['init_cfg'] = None
+        for key in ('pretrained', 'teacher_ckpt'):
+            if part.get(key):
+                part[key] = False if part[key] is True else None
+    return config
 
 
 def build_model(cfg: Config) -> Any:
@@ -53,14 +51,15 @@ def build_model(cfg: Config) -> Any:
     return model.to(get_device()).train()
 
 
-def time_step(model: Any, cfg: Config, feed: Feed, seconds: float, progress: Callable[[float], None]) -> Step:
+def time_model(model: Any, cfg: Config, feed: Feed, seconds: float, progress: Callable[[float], None]) -> ModelTime:
     """Time forward, backward and update. If a whole batch would take too long, time a part of it and scale."""
     optimizer = build_optim_wrapper(model, cfg.optim_wrapper)
     for group in optimizer.param_groups:
         group['lr'] = 0.0  # Without its warm-up, the real rate can drive the losses to NaN.
-    device, start = model.data_preprocessor.device, time.perf_counter()
+    device = model.data_preprocessor.device
+    start = time.perf_counter()
 
-    def step(size: int) -> float:
+    def iteration(size: int) -> float:
         with optimizer.optim_context(model):
             data = model.data_preprocessor(feed.batch(size), True)
             began = device_time(device)
@@ -71,14 +70,14 @@ def time_step(model: Any, cfg: Config, feed: Feed, seconds: float, progress: Cal
         return elapsed
 
     size = min(_PROBE, feed.batch_size)
-    step(size)  # The first step at each size allocates, and picks kernels.
-    times = [step(size)]
+    iteration(size)  # The first iteration at each size allocates, and picks kernels.
+    times = [iteration(size)]
     affordable = min(int(size * (start + seconds - time.perf_counter()) / (3 * times[0])), feed.batch_size)
     if affordable > size:
         size = affordable
-        step(size)
-        times = [step(size)]
-    while len(times) < _MOST_STEPS and time.perf_counter() + times[-1] < start + seconds:
-        times.append(step(size))
+        iteration(size)
+        times = [iteration(size)]
+    while len(times) < _MOST_ITERATIONS and time.perf_counter() + times[-1] < start + seconds:
+        times.append(iteration(size))
     progress(1)
-    return Step(sum(times) / len(times) * feed.batch_size / size, size)
+    return ModelTime(sum(times) / len(times) * feed.batch_size / size, size)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
+from ..._versions import zip_strict
+from ...convert import Options
 from ._data import COLLATE, SEND, Timing
+from ._rest import CacheTrial, Validation
 
 _WORTHWHILE = 1.05
 
@@ -17,7 +22,7 @@ class Machine(NamedTuple):
     workers: int
     cores: int
     model: float
-    """Seconds for the model's step."""
+    """Seconds for forward, backward and update."""
 
     def iteration(self, timing: Timing, luck: int = 0) -> float:
         """Estimate seconds per iteration: workers run beside the training process, as far as there are cores.
@@ -53,26 +58,46 @@ def table(timings: Sequence[Timing], titles: Sequence[str], machine: Machine) ->
         add(f'  {name}', [timing.trainer[name] for timing in timings])
     add('on the training thread', [sum(timing.trainer.values()) for timing in timings], 'bold')
     result.add_section()
-    add('model step', [machine.model for _ in timings], 'bold')
+    add('the model', [machine.model for _ in timings], 'bold')
     result.add_section()
     add('one iteration, estimated', [machine.iteration(timing) for timing in timings], 'bold')
     add('  give or take', [machine.iteration(timing, -1) - machine.iteration(timing) for timing in timings])
     return result
 
 
+def run_table(
+    titles: Sequence[str], rates: Sequence[float], start_ups: Sequence[float], validations: Sequence[Validation]
+) -> Table:
+    """``rates`` are images a second, and ``start_ups`` seconds. Both are of training."""
+    rows = {'training: images a second, estimated': rates}
+    if validations:
+        rows['validation: images a second that one core loads'] = [1 / each.seconds for each in validations]
+        start_ups = [seconds + each.start_up for seconds, each in zip_strict(start_ups, validations)]
+    rows['start-up: seconds to build the datasets'] = start_ups
+    result = Table('the run')
+    for title in titles:
+        result.add_column(title, justify='right')
+    for name, values in rows.items():
+        result.add_row(name, *(f'{value:.1f}' for value in values))
+    return result
+
+
 def advice(timings: Sequence[Timing], machine: Machine, places: Sequence[str] = ('device',)) -> str:
     """What the times mean for a user who has the first config. The others are converted, for ``places``."""
     stock, *converted = timings
-    best, place = (converted[0], places[0]) if converted else (stock, '')
-    if converted[1:] and machine.beats(converted[1], best):  # Otherwise the default is as good.
-        best, place = converted[1], places[1]
-    before, after = machine.iteration(stock), machine.iteration(best)
-    share = f'its step takes {machine.model / before:.0%} of an iteration'
-    slower = f' With --to {place}, an iteration takes {after / before:.2f} times as long.' * machine.beats(stock, best)
+    # The first placement is the default, so the second has to be clearly better.
+    choice = 1 if len(converted) > 1 and machine.beats(converted[1], converted[0]) else 0
+    best = converted[choice] if converted else stock
+    place = places[choice] if converted else ''
+    before = machine.iteration(stock)
+    after = machine.iteration(best)
+    share = f'it takes {machine.model / before:.0%} of an iteration'
+    slower = f'With --to {place}, an iteration takes {after / before:.2f} times as long.'
     if before < machine.model * _WORTHWHILE:
-        return f'The model is the bottleneck: {share}. There is nothing to gain from mmbatch on this machine.{slower}'
-    if slower:
-        return f'{slower.lstrip()} Keep your pipeline: --keep-pipeline takes only the collate and the preprocessor.'
+        verdict = f'The model is the bottleneck: {share}. Training has nothing to gain from mmbatch on this machine.'
+        return f'{verdict} {slower}' if machine.beats(stock, best) else verdict
+    if machine.beats(stock, best):
+        return f'{slower} Keep your pipeline: --keep-pipeline takes only the collate and the preprocessor.'
     if machine.beats(best, stock):
         return (
             f'Converted, training is about {before / after:.2f} times as fast here. Switch with mmbatch convert --to '
@@ -84,3 +109,27 @@ def advice(timings: Sequence[Timing], machine: Machine, places: Sequence[str] = 
     slowest = f'The slowest stage before the model is {max(stages, key=stages.__getitem__)}.'
     gain = 'Converting gains less than 5% here. ' if converted else ''
     return f'{gain}The model is not the only limit: {share}. {slowest}'
+
+
+def cache_advice(
+    timing: Timing, machine: Machine, batch_size: int, validation: float | None, trials: Mapping[str, CacheTrial]
+) -> str:
+    """Whether ``--cache`` would pay on top of ``--fast``, which has ``timing``, and ``validation`` seconds an image."""
+    gains = []
+    if 'train' in trials:
+        in_worker = sum(timing.worker.values())
+        cached = replace(timing, worker={'all': max(in_worker - trials['train'].saved * batch_size, 0)})
+        speed_up = machine.iteration(timing) / machine.iteration(cached)
+        if speed_up > _WORTHWHILE:
+            gains.append(f'training would be about {speed_up:.2f} times as fast again')
+    if 'val' in trials and validation is not None:
+        saved = min(trials['val'].saved, validation)
+        if saved > validation / 4:
+            gains.append(f'validation would save {saved * 1e3:.1f} of its {validation * 1e3:.1f} ms to load an image')
+    gigabytes = sum(trial.gigabytes for trial in trials.values())
+    disk = f'It would take about {gigabytes:.2f} GB of disk'
+    if gigabytes > Options().cache_size:
+        disk += f', so add --cache-size {math.ceil(gigabytes * 1.1)}'
+    if not gains:
+        return f'--cache would not pay here. {disk}.'
+    return f'--cache FOLDER would pay: from the second pass on, {" and ".join(gains)}. {disk}.'
