@@ -36,7 +36,8 @@ def padded_collate(
                 f"{type(sample).__name__}{size}. Return such tuples, or use packed_collate for mmdet's samples."
             )
     images = _pad([sample[0] for sample in data_batch], block_size)
-    return images, *map(parcel, zip_strict(*(sample[1:] for sample in data_batch)))
+    columns = zip_strict(*(sample[1:] for sample in data_batch))
+    return (images, *map(parcel, columns))
 
 
 def make_padded_collate(block_size: int | None = None) -> Callable[..., tuple[Any, ...]]:
@@ -52,7 +53,8 @@ def _pad(images: list[Tensor], block_size: int | None) -> PaddedImages:
     no_padding = all(image.shape[1:] == size for image in images)
     if not all(map(is_plain_data, images)):
         return PaddedImages(*pad_images(images, block_size), no_padding)
-    count, channels = len(images), len(images[0])
+    count = len(images)
+    channels = len(images[0])
     tensors, masks = allocate([((count, channels, *size), images[0].dtype), ((count, *size), torch.bool)])
     for image, tensor, mask in zip_strict(images, tensors, masks):
         _, height, width = image.shape

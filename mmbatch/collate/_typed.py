@@ -99,11 +99,16 @@ class _Walk:
         self._filled: list[Tensor] = []
 
     def visit(self, values: Sequence[Any], path: str) -> Later:
-        first, kind = values[0], type(values[0])
-        family, rule = _family(kind), _user_rule(kind)
+        first = values[0]
+        kind = type(first)
+        family = _family(kind)
+        rule = _user_rule(kind)
         for index, value in enumerate(values):
             other = type(value)
-            if other is not kind and (_user_rule(other) is not rule if rule else _family(other) != family):
+            if other is kind:
+                continue
+            alike = _user_rule(other) is rule if rule else _family(other) == family
+            if not alike:
                 raise TypeError(
                     f'{path}: sample 0 has type {lineage(kind)[0]}, but sample {index} has {lineage(other)[0]}. '
                     'Give every sample the same type here, the empty ones too.'
@@ -124,7 +129,8 @@ class _Walk:
         try:
             return self._leaf(values, family)
         except (TypeError, ValueError) as error:
-            raise (TypeError if isinstance(error, TypeError) else ValueError)(f'{path}: {error}') from None
+            error_type = TypeError if isinstance(error, TypeError) else ValueError
+            raise error_type(f'{path}: {error}') from None
 
     def _mapping(self, values: Sequence[Mapping[Any, Any]], path: str) -> Later:
         counts = [instance_count(value) for value in values]
@@ -135,7 +141,8 @@ class _Walk:
                 column = _as_rows(key, column, [count or 0 for count in counts])
             absent = [value is _MISSING for value in column]
             if any(absent):
-                has, lacks = absent.index(False), absent.index(True)
+                has = absent.index(False)
+                lacks = absent.index(True)
                 raise ValueError(f'{path}[{key!r}] is in sample {has}, but not in sample {lacks}. Give it to all.')
             items[key] = self.visit(column, f'{path}[{key!r}]')
         return lambda: _replace_items(values[0], _finish(items))
@@ -193,9 +200,8 @@ class _Walk:
         if sum(map(byte_count, tensors)) <= SMALL_BYTES:
             return lambda: small(concatenate(tensors).view(shape))
         position = len(self._large)
-        self._large.append(
-            (tensors, shape, functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors}))
-        )
+        dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
+        self._large.append((tensors, shape, dtype))
         return lambda: self._filled[position]
 
     def fill_buffer(self) -> None:
@@ -207,16 +213,20 @@ class _Walk:
 def _as_rows(name: Any, column: list[Any], counts: list[int]) -> list[Any]:
     """Give a field that has a row for each instance a type that says so, and no rows where an empty sample lacks it."""
     given = {index: value for index, value in enumerate(column) if value is not _MISSING}
-    # What can be stacked is, as by default_collate. But that would transpose a list, and mix up the samples' rows.
-    listed = names_instances(name) and any(isinstance(value, (list, tuple)) for value in given.values())
-    telling = listed or len(set(counts)) > 1 or len(given) < len(column)
-    ruled = any(_user_rule(type(value)) for value in given.values())
-    if telling and not ruled and is_per_instance(name, list(given.values()), [counts[index] for index in given]):
+    some_lack_it = len(given) < len(column)
+    # default_collate would transpose lists, and so mix up the samples' rows.
+    in_lists = names_instances(name) and any(isinstance(value, (list, tuple)) for value in given.values())
+    stackable = not in_lists and not some_lack_it and len(set(counts)) <= 1
+    has_rule = any(_user_rule(type(value)) for value in given.values())
+    given_counts = [counts[index] for index in given]
+    if not stackable and not has_rule and is_per_instance(name, list(given.values()), given_counts):
         given = {
             index: Labels(value.copy() if isinstance(value, np.ndarray) else value) for index, value in given.items()
         }
-    empty = empty_like(next(iter(given.values()))) if len(given) < len(column) else None
-    return [given.get(index, _MISSING if count or empty is None else empty) for index, count in enumerate(counts)]
+    empty = empty_like(next(iter(given.values()))) if some_lack_it else None
+    if empty is not None:
+        given.update({index: empty for index, count in enumerate(counts) if index not in given and not count})
+    return [given.get(index, _MISSING) for index in range(len(counts))]
 
 
 def _finish(items: dict[Any, Later]) -> dict[Any, Any]:

@@ -70,9 +70,11 @@ def _allowed(listed: list[Any]) -> list[Any]:
         'numpy.ndarray': _empty_array,
     }
     for core in ('numpy.core', 'numpy._core'):  # numpy 1 and 2
-        named.update({f'{core}.multiarray._reconstruct': _empty_array, f'{core}.multiarray.scalar': _scalar})
+        named[f'{core}.multiarray._reconstruct'] = _empty_array
+        named[f'{core}.multiarray.scalar'] = _scalar
     # torch restores the state only of listed types. A name without a dot lists one and keeps it out of a file's reach.
-    stateful = {np.ndarray} | {type(np.dtype(c)) for c in np.typecodes['All'] if np.dtype(c).kind in _PLAIN_KINDS}
+    dtypes = map(np.dtype, np.typecodes['All'])
+    stateful = {np.ndarray, *(type(dtype) for dtype in dtypes if dtype.kind in _PLAIN_KINDS)}
     return [(value, name) for name, value in named.items()] + [(cls, cls.__name__) for cls in stateful]
 
 

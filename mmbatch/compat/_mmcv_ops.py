@@ -149,7 +149,9 @@ _FOR_CHILDREN = _Call(operator.getitem, _Call(runpy.run_path, __file__, None, '_
 
 def install() -> None:
     """Put the stand-in in place if mmcv is installed without compiled ops. Imports neither mmcv nor torchvision."""
-    mmcv = None if _NAME in sys.modules else find_spec('mmcv')
+    if _NAME in sys.modules:
+        return
+    mmcv = find_spec('mmcv')
     if mmcv is None or PathFinder.find_spec(_NAME, mmcv.submodule_search_locations):
         return
     ops = sys.modules[_NAME] = _TorchvisionOps(_NAME)

@@ -19,8 +19,10 @@ def roi_align_gradient(
     if not len(rois):
         return result
     boxes = rois[:, 1:].to(grad.dtype) * spatial_scale - 0.5 * aligned
-    starts, lengths = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
-    lengths = lengths if aligned else lengths.clamp(min=1)
+    starts = boxes[:, :2]
+    lengths = boxes[:, 2:] - starts
+    if not aligned:
+        lengths = lengths.clamp(min=1)
     columns = _weights(starts[:, 0], lengths[:, 0], grad.shape[3], shape[3], sampling_ratio)
     rows = _weights(starts[:, 1], lengths[:, 1], grad.shape[2], shape[2], sampling_ratio)
     for image in range(shape[0]):
@@ -32,13 +34,15 @@ def roi_align_gradient(
 
 def _weights(starts: Tensor, lengths: Tensor, bins: int, extent: int, sampling_ratio: int) -> Tensor:
     """Return ``(K, bins, extent)``: the share of each pixel in each bin, along one axis."""
-    starts, widths = starts[:, None, None], lengths[:, None, None] / bins
+    starts = starts[:, None, None]
+    widths = lengths[:, None, None] / bins
     counts = torch.full_like(widths, sampling_ratio) if sampling_ratio > 0 else widths.ceil()
     edges = starts + torch.arange(bins, device=starts.device)[:, None] * widths
-    pixels, steps = torch.arange(extent, device=starts.device), widths / counts.clamp(min=1)
+    spacing = widths / counts.clamp(min=1)
+    pixels = torch.arange(extent, device=starts.device)
     weights = starts.new_zeros(len(starts), bins, extent)
     for sample in range(int(counts.max())):
-        places = edges + (sample + 0.5) * steps
+        places = edges + (sample + 0.5) * spacing
         counted = (sample < counts) & (places >= -1) & (places <= extent)
         weights += (1 - (places.clamp(0, extent - 1) - pixels).abs()).clamp(min=0) * counted
     return weights / counts.clamp(min=1)

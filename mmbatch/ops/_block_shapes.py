@@ -30,7 +30,8 @@ def block_paddings(
     for (axis, block), (before, after) in zip_strict(blocks.items(), margins('paddings', paddings, blocks, None)):
         if before is None and after is None:
             raise ValueError(f'The paddings of axis {axis} are open on both sides. Give a number for one of them.')
-        if (size := shape[axis]) is not None:
+        size = shape[axis]
+        if size is not None:
             size = size + (0 if before is None else before) + (0 if after is None else after)
             missing = (size + block - 1) // block * block - size
             if before is None:
@@ -66,7 +67,8 @@ def batch_to_space_shape(
 ) -> tuple[Any, ...]:
     """Return the shape that :func:`batch_to_space` gives. None stands for an unknown size."""
     blocks = spatial_blocks(shape, block_shape, channels_first)
-    result, count = list(shape), math.prod(list(blocks.values()))
+    count = math.prod(list(blocks.values()))
+    result = list(shape)
     if shape[0] is not None:
         if shape[0] % count != 0:
             raise ValueError(
@@ -77,7 +79,8 @@ def batch_to_space_shape(
     for (axis, block), (before, after) in zip_strict(blocks.items(), margins('crops', crops, blocks, 0)):
         if before is None or after is None:
             raise ValueError(f"The crops of axis {axis} can't be left open. Take them from block_paddings.")
-        if (size := shape[axis]) is not None:
+        size = shape[axis]
+        if size is not None:
             if before + after > size * block:
                 raise ValueError(
                     f'The crops of axis {axis}, ({before}, {after}), take more than its {size * block} elements.'
@@ -88,7 +91,8 @@ def batch_to_space_shape(
 
 def spatial_blocks(shape: Shape, block_shape: Sequence[int], channels_first: bool) -> dict[int, int]:
     """Return the block of each spatial axis."""
-    blocks, first = _listed(block_shape), 2 if channels_first else 1
+    blocks = _listed(block_shape)
+    first = 2 if channels_first else 1
     if not isinstance(blocks, (list, tuple)):
         raise ValueError(f'block_shape must have a number for each spatial axis, as in (2, 2), but got {blocks!r}.')
     if len(shape) < first + len(blocks):
@@ -111,12 +115,16 @@ def margins(name: str, pairs: Margins, blocks: dict[int, int], after: int | None
     if not isinstance(pairs, (list, tuple)) or len(pairs) != len(blocks):
         raise ValueError(f'{name} must have a pair for each of the spatial axes {list(blocks)}, but got {pairs!r}.')
     for axis, pair in zip_strict(blocks, pairs):
-        good = isinstance(pair, (list, tuple)) and len(pair) == 2
-        if not good or any(side is not None and (isinstance(side, (float, str)) or side < 0) for side in pair):
+        is_pair = isinstance(pair, (list, tuple)) and len(pair) == 2
+        if not is_pair or any(map(_is_bad_side, pair)):
             raise ValueError(
                 f'The {name} of axis {axis} must be (before, after), whole numbers of 0 or more, but got {pair!r}.'
             )
     return pairs
+
+
+def _is_bad_side(side: Any) -> bool:
+    return side is not None and (isinstance(side, (float, str)) or side < 0)
 
 
 def _listed(values: Any) -> Any:

@@ -58,11 +58,12 @@ def batch_to_space(
 def _split(shape: Sequence[int], blocks: dict[int, int]) -> tuple[list[int], list[int]]:
     """Return ``shape`` with its block after each spatial axis, and the permutation that puts the blocks first."""
     split: list[int] = []
-    inner, outer = [], []
+    block_axes = []
+    other_axes = []
     for axis, size in enumerate(shape):
-        outer.append(len(split))
+        other_axes.append(len(split))
         split.append(size)
         if axis in blocks:
-            inner.append(len(split))
+            block_axes.append(len(split))
             split.append(blocks[axis])
-    return split, inner + outer
+    return split, block_axes + other_axes

@@ -55,7 +55,8 @@ def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
 
 def _gather_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, align_corners: bool) -> Tensor:
     batch, channels, height, width = input.shape
-    pixels, points = input.flatten(2), grid.flatten(1, 2).unsqueeze(1)
+    pixels = input.flatten(2)
+    points = grid.flatten(1, 2).unsqueeze(1)
     columns = _taps(points[..., 0], width, mode, padding_mode, align_corners)
     rows = _taps(points[..., 1], height, mode, padding_mode, align_corners)
     output = pixels.new_zeros(())
@@ -79,8 +80,11 @@ def _taps(
     if mode == 'nearest':
         position = position.round()
     floor = position.detach().floor()
-    first, fraction = floor.long(), position - floor
-    taps = [(first, 1 - fraction)] if mode == 'nearest' else [(first, 1 - fraction), (first + 1, fraction)]
+    first = floor.long()
+    fraction = position - floor
+    taps = [(first, 1 - fraction)]
+    if mode == 'bilinear':
+        taps.append((first + 1, fraction))
     result = []
     for index, weight in taps:
         inside = (index >= 0) & (index < size)

@@ -22,7 +22,8 @@ def pad_images(images: Sequence[Tensor], block_size: int | None = None) -> tuple
         The ``(B, C, H, W)`` images, and a bool ``(B, H, W)`` mask that is True on all padding.
     """
     height, width = padded_size(images, block_size)
-    padded, masks = [], []
+    padded = []
+    masks = []
     for image in images:
         padded.append(F.pad(image, (0, width - image.shape[2], 0, height - image.shape[1])))
         below = torch.arange(height, device=image.device) >= image.shape[1]
@@ -32,9 +33,10 @@ def pad_images(images: Sequence[Tensor], block_size: int | None = None) -> tuple
 
 
 def check_block_size(block_size: int | None) -> None:
-    if block_size is not None and (
-        isinstance(block_size, bool) or not isinstance(block_size, (int, Integral)) or block_size < 1
-    ):
+    if block_size is None:
+        return
+    is_whole = isinstance(block_size, (int, Integral)) and not isinstance(block_size, bool)
+    if not is_whole or block_size < 1:
         raise ValueError(f'block_size must be a positive integer, or None for no rounding, but got {block_size!r}.')
 
 
@@ -58,7 +60,8 @@ def padded_size(images: Sequence[Tensor], block_size: int | None) -> tuple[int, 
                 'Give them the same channels, dtype and device, with the channels first.'
             )
     block = block_size or 1
-    height, width = (functools.reduce(_larger, [image.shape[axis] for image in images]) for axis in (1, 2))
+    height = functools.reduce(_larger, [image.shape[1] for image in images])
+    width = functools.reduce(_larger, [image.shape[2] for image in images])
     return (height + block - 1) // block * block, (width + block - 1) // block * block
 
 

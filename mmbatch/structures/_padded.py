@@ -23,7 +23,8 @@ class PaddedImages:
     no_padding: bool = False
 
     def __post_init__(self) -> None:
-        shape, mask = tuple(self.tensors.shape), self.mask
+        shape = tuple(self.tensors.shape)
+        mask = self.mask
         if len(shape) != 4:
             raise ValueError(f'tensors must be (B, C, H, W), but is {shape}.')
         if mask is not None and (mask.dtype != torch.bool or tuple(mask.shape) != (shape[0], *shape[2:])):
@@ -41,7 +42,8 @@ class PaddedImages:
         """Return a view of each image, cut to the rectangle around what isn't padding. Reads the mask on the host."""
         if self.mask is None:
             return list(self.tensors)
-        rows, columns = ((~self.mask.all(axis)).cpu() for axis in (2, 1))
+        rows = ~self.mask.all(dim=2).cpu()  # Whether each row shows any of its image.
+        columns = ~self.mask.all(dim=1).cpu()
         return [image[:, _span(y), _span(x)] for image, y, x in zip_strict(self.tensors, rows, columns)]
 
     def to(self, *args: Any, **kwargs: Any) -> PaddedImages:

@@ -80,7 +80,8 @@ class Shape4D:
         return self.replace(**{_AXES[axis]: size})
 
     def _combine(self, function: Callable[[Any, Any], Any], other: Shape4D | int) -> Shape4D:
-        return Shape4D(*map(function, self, other if isinstance(other, Shape4D) else (other,) * 4))
+        operands = other if isinstance(other, Shape4D) else (other,) * len(_AXES)
+        return Shape4D(*map(function, self, operands))
 
     def __add__(self, other: Shape4D | int) -> Shape4D:
         return self._combine(operator.add, other)

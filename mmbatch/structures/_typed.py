@@ -22,7 +22,8 @@ class Pieces:
     """Samples of one type, taken apart and checked, but not yet copied into one tensor."""
 
     def __init__(self, kind: type, pieces: Sequence[Piece]) -> None:
-        self.kind, self.pieces = kind, pieces
+        self.kind = kind
+        self.pieces = pieces
         self.shapes = [tuple(piece.rows.shape) for piece in pieces]
         layout = layout_of(kind)
         # An empty sample is often made with no regard for dtype or shape, so it has no say in them.
@@ -35,12 +36,15 @@ class Pieces:
             _agree('shape', row_shapes, 'Resize them alike, or use padded_collate.')
         elif not layout.ragged:
             _agree('rows of shape', row_shapes, 'Only the number of rows may differ.')
-        self.tensors = list(filled.values()) or [piece.rows for piece in pieces[:1]] or [torch.empty(0)]
+        self.tensors = list(filled.values())
+        if not self.tensors:  # One empty tensor is still needed, to give the batch a dtype and a device.
+            self.tensors = [pieces[0].rows if pieces else torch.empty(0)]
 
     @classmethod
     def of_samples(cls, samples: Sequence[Any]) -> Pieces:
         kind = _common_type([type(sample) for sample in samples])
-        layout, pieces = layout_of(kind), []
+        layout = layout_of(kind)
+        pieces = []
         for index, sample in enumerate(samples):
             try:
                 pieces.append(layout.split(sample))
@@ -61,9 +65,11 @@ class Pieces:
 def concatenate(tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
     """Put tensors of any shapes end to end, along one axis."""
     row_shapes = {tuple(tensor.shape)[1:] for tensor in tensors}
-    if len(row_shapes) > 1 or not tensors[0].ndim:  # Otherwise this would only cost time, and copy strided ones twice.
-        tensors, row_shapes = [tensor.reshape(-1) for tensor in tensors], {()}
-    return torch.cat(list(tensors), out=None if out is None else out.view(-1, *row_shapes.pop())).flatten()
+    if len(row_shapes) > 1 or not tensors[0].ndim:  # Flattening others would cost time, and copy strided ones twice.
+        tensors = [tensor.reshape(-1) for tensor in tensors]
+    if out is not None:
+        out = out.view(-1, *tensors[0].shape[1:])
+    return torch.cat(list(tensors), out=out).flatten()
 
 
 def _common_type(kinds: Sequence[type]) -> type:
@@ -74,10 +80,11 @@ def _common_type(kinds: Sequence[type]) -> type:
 
 
 def _agree(what: str, values: dict[int, Any], advice: str, error: type[Exception] = ValueError) -> None:
-    for (i, a), (j, b) in pairwise(values.items()):
-        if a != b:
-            a, b = (getattr(value, '__name__', value) for value in (a, b))
-            raise error(f'sample {i} has {what} {a}, but sample {j} has {b}. {advice}')
+    """Check that the values, which are keyed by the number of their sample, are all the same."""
+    for one, other in pairwise(values):
+        if values[one] != values[other]:
+            first, second = (getattr(values[index], '__name__', values[index]) for index in (one, other))
+            raise error(f'sample {one} has {what} {first}, but sample {other} has {second}. {advice}')
 
 
 class TypedBatch:
@@ -94,6 +101,7 @@ class TypedBatch:
     def __init__(self, pieces: Pieces, flat: Tensor) -> None:
         self.kind = pieces.kind
         self._flat = flat  # One axis, since masks of different sizes share no other.
+        # The shape of each sample's rows, and the rest of its piece.
         self._records = [
             (shape, piece.attributes, piece.bare) for shape, piece in zip_strict(pieces.shapes, pieces.pieces)
         ]
@@ -112,7 +120,9 @@ class TypedBatch:
     def data(self) -> Tensor:
         """The rows of all samples as a plain tensor. Editing it in place edits the batch."""
         shapes = [shape for shape, _, _ in self._records]
-        row_shapes = {shape[1:] for shape in shapes if shape[0]} or {shapes[0][1:] if shapes else ()}
+        row_shapes = {shape[1:] for shape in shapes if shape[0]}
+        if not row_shapes:
+            row_shapes = {shapes[0][1:] if shapes else ()}
         if len(row_shapes) > 1:
             raise ValueError(f'rows of shapes {sorted(row_shapes)} make no single tensor. Use to_samples().')
         return self._flat.view(sum(shape[0] for shape in shapes), *row_shapes.pop())
@@ -170,7 +180,8 @@ class TypedBatch:
         """Replace a sample or a chunk, with any number of rows. Views that were taken before keep the old values."""
         chosen = self._choose(index)
         if isinstance(chosen, int):
-            chosen, value = [chosen], [value]
+            chosen = [chosen]
+            value = [value]
         new = Pieces.of_batches([value]) if isinstance(value, TypedBatch) else Pieces.of_samples(value)
         if new.kind is not self.kind:
             raise TypeError(f'a batch of {self.kind.__name__} cannot take {new.kind.__name__}.')
@@ -183,7 +194,8 @@ class TypedBatch:
 
     def select(self, keep: Tensor | np.ndarray | Sequence[bool]) -> TypedBatch:
         """Return a copy with the rows where ``keep`` is True. A sample that loses all stays, unless it is an image."""
-        keep, offsets = torch.as_tensor(keep).cpu(), self.offsets
+        keep = torch.as_tensor(keep).cpu()
+        offsets = self.offsets
         if keep.shape != (offsets[-1],) or (keep.dtype != torch.bool and len(keep)):
             raise ValueError(f'keep must be {offsets[-1]} bools, one a row, but is {keep.dtype} {tuple(keep.shape)}.')
         if layout_of(self.kind).stacked:

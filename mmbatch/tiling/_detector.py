@@ -17,7 +17,7 @@ from ..collate import read_batch
 from ..plan import TileGrid, size_pair
 from ..registry import MODELS
 from ..structures import describe, fields, is_box_type, updated
-from ._tiler import Tiler
+from ._tiler import Detect, Tiler
 
 _NAME = 'mmbatch.TiledDetector'
 
@@ -63,18 +63,21 @@ class TiledDetector(nn.Module):
     ) -> None:
         grid = TileGrid(_NAME, tile_size, overlap)
         input_size = grid.size if input_size is None else size_pair(_NAME, 'input_size', input_size)
-        for name, count in (('chunk_size', chunk_size), ('max_per_img', 1 if max_per_img is None else max_per_img)):
-            if not isinstance(count, int) or count < 1:
-                raise ValueError(f'{_NAME}: {name} must be a positive whole number, but got {count!r}.')
+        _check_count('chunk_size', chunk_size)
+        if max_per_img is not None:
+            _check_count('max_per_img', max_per_img)
         if not 0 < match_thr <= 1:
             raise ValueError(f'{_NAME}: match_thr must be above 0 and at most 1, but got {match_thr!r}.')
         if not 0 <= score_thr <= 1:
             raise ValueError(f'{_NAME}: score_thr must be from 0 to 1, but got {score_thr!r}.')
-        built = ALL_MODELS.build({**(detector if isinstance(detector, Mapping) else {'type': detector}), **settings})
+        config = detector if isinstance(detector, Mapping) else {'type': detector}
+        built = ALL_MODELS.build({**config, **settings})
         if not (isinstance(built, BaseModel) and hasattr(built, 'predict')) or isinstance(built, TiledDetector):
             raise TypeError(f'{_NAME}: detector must name a plain mmdet detector, but got a {type(built).__name__}.')
+        # Become the built detector, under a class that has our methods in front of its own.
         bases: tuple[type, ...] = type(self), type(built)
-        self.__class__, self.__dict__ = _combined(*bases), built.__dict__
+        self.__class__ = _combined(*bases)
+        self.__dict__ = built.__dict__
         self._tiler = Tiler(grid, input_size, chunk_size, whole_image, match_thr, score_thr, max_per_img, rle_masks)
         self._tile_fill = pad_val
 
@@ -85,7 +88,7 @@ class TiledDetector(nn.Module):
         """Predict on a batch from a loader. The images stay on the host, and only a chunk at a time is normalised."""
         plain = dict(data) if isinstance(data, Mapping) else data
         images, samples = read_batch(plain, torch.device('cpu'), False, 'samples')
-        return self._predict_images(images, samples, self._predict_raw_tiles, self._tile_fill, True)
+        return self._predict_images(images, samples, self._predict_raw_tiles, self._tile_fill, rescale=True)
 
     val_step = test_step
 
@@ -96,11 +99,20 @@ class TiledDetector(nn.Module):
         fill = getattr(self.data_preprocessor, 'pad_value', 0)
         return self._predict_images(images, batch_data_samples, self._predict_normalised_tiles, fill, rescale)
 
-    def _predict_images(self, images: Sequence[Tensor], samples: Sequence[Any] | None, *how: Any) -> list[Any]:
+    def _predict_images(
+        self,
+        images: Sequence[Tensor],
+        samples: Sequence[Any] | None,
+        detect: Detect,
+        fill: float | Sequence[float],
+        rescale: bool,
+    ) -> list[Any]:
         from mmdet.structures import DetDataSample
 
+        if not samples:
+            samples = [DetDataSample()] * len(images)
         results = []
-        for index, (image, sample) in enumerate(zip_strict(images, samples or [DetDataSample()] * len(images))):
+        for index, (image, sample) in enumerate(zip_strict(images, samples)):
             # Metrics read boxes as tensors, which the preprocessor would have seen to.
             data = {
                 name: updated(group, {'bboxes': group.bboxes.tensor})
@@ -108,7 +120,9 @@ class TiledDetector(nn.Module):
                 if isinstance(group, InstanceData) and is_box_type(group.get('bboxes'))
             }
             with torch.no_grad():
-                data['pred_instances'] = self._tiler.detect(image, sample, describe(index, sample), *how)
+                data['pred_instances'] = self._tiler.detect(
+                    image, sample, describe(index, sample), detect, fill, rescale
+                )
             results.append(updated(sample, data))
         return results
 
@@ -121,6 +135,11 @@ class TiledDetector(nn.Module):
         shapes = dict.fromkeys(['batch_input_shape', 'pad_shape'], tuple(inputs.shape[2:]))
         samples = [updated(sample, None, shapes) for sample in samples]
         return super().predict(inputs, samples)  # type: ignore[misc]
+
+
+def _check_count(name: str, count: int) -> None:
+    if not isinstance(count, int) or count < 1:
+        raise ValueError(f'{_NAME}: {name} must be a positive whole number, but got {count!r}.')
 
 
 @functools.lru_cache(maxsize=None)

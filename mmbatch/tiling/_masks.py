@@ -16,62 +16,82 @@ Window = Sequence[int]
 """Left, top, right and bottom."""
 
 
-class Patch(NamedTuple):
-    """The uint8 ``pixels`` within a mask's bounds. They begin at ``(left, top)``, and each covers ``x`` by ``y``."""
+class ScaledPatch(NamedTuple):
+    """The uint8 ``pixels`` within a mask's bounds, and where they lie in the image."""
 
     pixels: np.ndarray
     left: float = 0
     top: float = 0
-    x: float = 1
-    y: float = 1
+    x_scale: float = 1
+    y_scale: float = 1
+    """The width and the height that each of the pixels covers."""
 
     @classmethod
-    def of(cls, mask: np.ndarray) -> Patch:
+    def of(cls, mask: np.ndarray) -> ScaledPatch:
         """Copy what is set in a contiguous bool ``(H, W)`` mask."""
         left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-        return cls((mask[top : top + height, left : left + width] != 0).view(np.uint8), left, top)
+        pixels = mask[top : top + height, left : left + width] != 0
+        return cls(pixels.view(np.uint8), left, top)
 
-    def moved(self, move: Projection) -> Patch:
+    def moved(self, move: Projection) -> ScaledPatch:
         """``move`` only scales and shifts."""
-        (x, _, left), (_, y, top), _ = move.matrix.tolist()
-        return Patch(self.pixels, self.left * x + left, self.top * y + top, self.x * x, self.y * y)
+        x_scale, _, x_shift = move.matrix[0].tolist()
+        _, y_scale, y_shift = move.matrix[1].tolist()
+        return ScaledPatch(
+            self.pixels,
+            left=self.left * x_scale + x_shift,
+            top=self.top * y_scale + y_shift,
+            x_scale=self.x_scale * x_scale,
+            y_scale=self.y_scale * y_scale,
+        )
 
-    def shifted(self, right: int, down: int) -> Patch:
+    def shifted(self, right: int, down: int) -> ScaledPatch:
         return self._replace(left=self.left + right, top=self.top + down)
 
     @property
     def bounds(self) -> tuple[int, int, int, int]:
         height, width = self.pixels.shape
-        right, bottom = self.left + width * self.x, self.top + height * self.y
+        right = self.left + width * self.x_scale
+        bottom = self.top + height * self.y_scale
         return math.floor(self.left), math.floor(self.top), math.ceil(right), math.ceil(bottom)
 
     def within(self, window: Window) -> np.ndarray:
         """Return the mask as bool, over a window that isn't empty."""
         left, top, right, bottom = window
-        x, y = self.left - left, self.top - top
+        x = self.left - left
+        y = self.top - top
         mask = np.zeros((bottom - top, right - left), bool)
-        if self.x == self.y == 1 and x % 1 == y % 1 == 0:
+        if self.x_scale == self.y_scale == 1 and x % 1 == y % 1 == 0:
             target = mask[max(int(y), 0) :, max(int(x), 0) :]
-            part = self.pixels[max(-int(y), 0) :, max(-int(x), 0) :][: target.shape[0], : target.shape[1]]
+            part = self.pixels[max(-int(y), 0) :, max(-int(x), 0) :]
+            part = part[: target.shape[0], : target.shape[1]]
             target[: part.shape[0], : part.shape[1]] = part
         elif self.pixels.size:
             # OpenCV puts pixel centres at whole numbers.
-            matrix = np.array([[self.x, 0, x + (self.x - 1) / 2], [0, self.y, y + (self.y - 1) / 2]], float)
-            np.greater(cv2.warpAffine(self.pixels * np.uint8(255), matrix, mask.shape[::-1]), 127, out=mask)
+            x_shift = x + (self.x_scale - 1) / 2
+            y_shift = y + (self.y_scale - 1) / 2
+            window_from_patch = np.array([[self.x_scale, 0, x_shift], [0, self.y_scale, y_shift]], float)
+            coverage = cv2.warpAffine(self.pixels * np.uint8(255), window_from_patch, mask.shape[::-1])
+            np.greater(coverage, 127, out=mask)
         return mask
 
 
-def hull(patches: Sequence[Patch], window: Window) -> Window | None:
+def hull(patches: Sequence[ScaledPatch], window: Window) -> Window | None:
     """Return the part of ``window`` within the bounds of all the patches together, if there is any."""
     lefts, tops, rights, bottoms = zip_strict(*(patch.bounds for patch in patches))
-    left, top = max(min(lefts), window[0]), max(min(tops), window[1])
-    right, bottom = min(max(rights), window[2]), min(max(bottoms), window[3])
+    left = max(min(lefts), window[0])
+    top = max(min(tops), window[1])
+    right = min(max(rights), window[2])
+    bottom = min(max(bottoms), window[3])
     return (left, top, right, bottom) if left < right and top < bottom else None
 
 
-def joined(patches: Sequence[Patch], size: Size) -> tuple[np.ndarray, int, int]:
+def joined(patches: Sequence[ScaledPatch], size: Size) -> tuple[np.ndarray, int, int]:
     """Return the union of the patches on an image of ``size``, as a bool array with its left and top."""
-    window = hull(patches, (0, 0, size[1], size[0])) or (0, 0, 1, 1)
+    height, width = size
+    window = hull(patches, (0, 0, width, height))
+    if window is None:
+        window = 0, 0, 1, 1
     mask = patches[0].within(window)
     for patch in patches[1:]:
         mask |= patch.within(window)
@@ -79,11 +99,12 @@ def joined(patches: Sequence[Patch], size: Size) -> tuple[np.ndarray, int, int]:
 
 
 def run_lengths(mask: np.ndarray, left: int, top: int, size: Size) -> dict[str, Any]:
-    """Return COCO's encoding of an image of ``size`` that is empty but for ``mask``, without drawing that image."""
+    """Return COCO's encoding of an image of ``size`` that is empty but for ``mask``, without making that image."""
     from pycocotools.mask import frPyObjects
 
+    height, width = size
     columns, rows = np.diff(mask.T, axis=1, prepend=False, append=False).nonzero()
-    changes, repeats = np.unique((columns + left) * size[0] + rows + top, return_counts=True)
-    # A run that ends with one column and goes on in the next is a single run.
-    counts = np.trim_zeros(np.diff(changes[repeats == 1], prepend=0, append=size[0] * size[1]), 'b')
+    changes, repeats = np.unique((columns + left) * height + rows + top, return_counts=True)
+    changes = changes[repeats == 1]  # A run that ends with one column and goes on in the next is a single run.
+    counts = np.trim_zeros(np.diff(changes, prepend=0, append=height * width), 'b')
     return frPyObjects({'size': list(size), 'counts': counts.tolist()}, *size)

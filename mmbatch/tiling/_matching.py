@@ -2,6 +2,10 @@
 
 A view is a tile or the whole image. Two views can only be compared on what both of them show, so a box is judged
 against the other one clipped to its own view, and masks are compared within the overlap.
+
+- A box's *reach* is its left, top, right and bottom, with the first two negated, so that all four grow with the box.
+- A *seam* is an edge of a view that is not an edge of the image.
+- A detection is *cut* if it ends at a seam. It may then be a mere *piece* of its object.
 """
 
 from __future__ import annotations
@@ -13,14 +17,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._versions import zip_strict
-from ._masks import Patch, hull
+from .._versions import pairwise, zip_strict
+from ._masks import ScaledPatch, hull
 
 OUTWARD = np.array([[-1], [-1], [1], [1]], np.float32)
-"""Times a box, it gives four numbers that all grow with the box."""
+"""Multiplying by it turns ``(4, N)`` boxes into their reach, and back."""
 
-_SLACK = 2.0  # Pixels of the model's input. A detector's box ends about this near to the edge that cuts its object,
-_SLACK_SHARE = 0.05  # and this share of its own size further off.
+# A box that a seam cuts may end short of it by so many pixels of the model's input, plus this share of its own size.
+_SLACK = 2.0
+_SLACK_SHARE = 0.05
 _PAIRS_AT_ONCE = 1 << 16
 
 
@@ -37,7 +42,7 @@ class Detections:
     """``(V, 4)``: what each view shows. Together they cover the image."""
     pixel: float = 1.0
     """The size of a pixel of a tile, as the model gets it."""
-    patches: Sequence[Patch] | None = None
+    patches: Sequence[ScaledPatch] | None = None
 
     @cached_property
     def reach(self) -> np.ndarray:
@@ -48,12 +53,14 @@ class Detections:
     def seams(self) -> np.ndarray:
         """``(4, N)``: the reach of each detection's view, or infinity where the image ends too."""
         sides = self.windows.T.astype(np.float32) * OUTWARD
-        return np.where(sides < sides.max(axis=1, keepdims=True), sides, np.float32(np.inf)).take(self.views, axis=1)
+        inside_the_image = sides < sides.max(axis=1, keepdims=True)
+        return np.where(inside_the_image, sides, np.float32(np.inf)).take(self.views, axis=1)
 
     @cached_property
     def cut_sides(self) -> np.ndarray:
         """``(4, N)``: whether the object may go on beyond that side of its tile."""
-        slack = _SLACK * self.pixel + _SLACK_SHARE * (self.reach + self.reach[[2, 3, 0, 1]])
+        lengths = self.reach + self.reach[[2, 3, 0, 1]]  # Width, height, width and height.
+        slack = _SLACK * self.pixel + _SLACK_SHARE * lengths
         return self.reach + slack >= self.seams
 
     @cached_property
@@ -72,6 +79,14 @@ class Matches(NamedTuple):
 
 def find_matches(found: Detections, threshold: float) -> Matches:
     """Return the pairs that agree by ``threshold``. Their labels differ only if one is cut and the other isn't."""
+    if found.patches is None:
+        first, second, _, iou = _match_boxes(found, threshold)
+        return Matches(first, second, iou, np.zeros(len(first), bool))
+    return _match_masks(found, found.patches, threshold)
+
+
+def _match_boxes(found: Detections, threshold: float) -> tuple[np.ndarray, ...]:
+    """Return the first and the second of each pair whose boxes agree, their agreement and their IoU."""
     # Growing the cut sides lets pieces meet even if their tiles don't overlap.
     slack = _SLACK * found.pixel
     grown = found.reach + np.float32(slack) * found.cut_sides
@@ -80,49 +95,68 @@ def find_matches(found: Detections, threshold: float) -> Matches:
     for first, second in _overlapping(grown * OUTWARD):
         related = (found.labels[first] == found.labels[second]) | (found.cut[first] != found.cut[second])
         related &= found.views[first] != found.views[second]
-        first, second = first[related], second[related]
+        first = first[related]
+        second = second[related]
         pairs = np.array([first, second])
         agreement, iou = _compare_boxes(grown.take(pairs, axis=1), limits.take(pairs, axis=1), slack)
-        likely = agreement >= (threshold if found.patches is None else threshold / 4)
-        kept.append((first[likely], second[likely], agreement[likely], iou[likely]))
-    first, second, agreement, iou = map(np.concatenate, zip_strict(*kept))
-    if found.patches is None:
-        return Matches(first, second, iou, np.zeros(len(first), bool))
+        good = agreement >= threshold
+        kept.append((first[good], second[good], agreement[good], iou[good]))
+    return tuple(map(np.concatenate, zip_strict(*kept)))
 
-    both, *areas = _mask_areas(found, found.patches, first, second)
-    union, smaller = areas[0] + areas[1] - both, np.minimum(*areas)
+
+def _match_masks(found: Detections, patches: Sequence[ScaledPatch], threshold: float) -> Matches:
+    """The boxes only pick the pairs worth comparing. They decide where neither mask shows in the overlap."""
+    first, second, box_agreement, box_iou = _match_boxes(found, threshold / 4)
+    common, first_area, second_area = _mask_areas(found, patches, first, second)
+    union = first_area + second_area - common
+    first_is_smaller = first_area < second_area
+    smaller = np.where(first_is_smaller, first, second)
+    larger = np.where(first_is_smaller, second, first)
+
     # A piece need only lie within the other mask, which may have further parts in the overlap.
-    is_piece = np.where(areas[0] < areas[1], found.cut[first], found.cut[second])
-    agreement = np.where(union > 0, both / np.maximum(np.where(is_piece, smaller, union), 1), agreement)
-    iou = np.where(union > 0, both / np.maximum(union, 1), iou)
+    is_piece = found.cut[smaller]
+    to_cover = np.where(is_piece, np.minimum(first_area, second_area), union)
+    agreement = np.where(union > 0, common / np.maximum(to_cover, 1), box_agreement)
+    iou = np.where(union > 0, common / np.maximum(union, 1), box_iou)
     good = agreement >= threshold
+
+    # A family is the pieces that one view has of one larger mask.
     pieces = good & is_piece & (found.labels[first] == found.labels[second])
-    piece, body = np.where(areas[0] < areas[1], (first, second), (second, first))[:, pieces]
-    _, family, count = np.unique(
-        body * len(found.windows) + found.views[piece], return_inverse=True, return_counts=True
-    )
+    family_keys = larger[pieces] * len(found.windows) + found.views[smaller[pieces]]
+    _, family, family_sizes = np.unique(family_keys, return_inverse=True, return_counts=True)
+    # Pieces that together claim no more than that mask has are its parts, and not rivals for the same part.
+    claimed = np.bincount(family, common[pieces])[family]
+    available = np.maximum(first_area, second_area)[pieces]
     branching = np.zeros(len(first), bool)
-    # Pieces that together claim no more than the body has are its parts, and not rivals for the same part.
-    claimed = np.bincount(family, both[pieces])[family]
-    branching[pieces] = (count[family] > 1) & (claimed <= 1.1 * np.maximum(*areas)[pieces])
+    branching[pieces] = (family_sizes[family] > 1) & (claimed <= 1.1 * available)
     return Matches(first[good], second[good], iou[good], branching[good])
 
 
 def _overlapping(boxes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield each overlapping pair of ``(4, N)`` boxes once, a bounded number at a time, by a sweep along bands."""
+    """Yield each overlapping pair of ``(4, N)`` boxes once, a bounded number at a time.
+
+    The image is cut into horizontal bands, which are laid end to end. A box has an entry in each band that it touches.
+    Sorted by their left, the entries that may overlap one are those that follow it and begin before its right.
+    """
     left, top, right, bottom = boxes.astype(np.float64) - boxes.min()
-    band = 2 * (bottom - top).mean() + 1
-    first_band = (top / band).astype(int)
-    rows, bands = _ranges(first_band, (bottom / band).astype(int) - first_band + 1)
-    origins = bands * (right.max() + 1)  # The bands lie end to end.
-    starts = origins + left[rows]
+    band_height = 2 * (bottom - top).mean() + 1
+    first_band = (top / band_height).astype(int)
+    last_band = (bottom / band_height).astype(int)
+    rows, bands = _ranges(first_band, last_band - first_band + 1)
+    band_starts = bands * (right.max() + 1)
+    starts = band_starts + left[rows]
+    ends = band_starts + right[rows]
+
     order = starts.argsort()
-    rows, starts, bands = rows[order], starts[order], bands[order]
+    rows = rows[order]
     following = np.arange(1, len(rows) + 1)
-    counts = np.maximum(starts.searchsorted(origins[order] + right[rows]) - following, 0)
-    top, bottom, begins_here = top[rows], bottom[rows], first_band[rows] == bands
+    counts = np.maximum(starts[order].searchsorted(ends[order]) - following, 0)
+    top = top[rows]
+    bottom = bottom[rows]
+    begins_here = first_band[rows] == bands[order]  # A pair counts only in the first band that both touch.
+
     stops = counts.cumsum().searchsorted(np.arange(_PAIRS_AT_ONCE, counts.sum(), _PAIRS_AT_ONCE)).tolist()
-    for start, stop in zip_strict([0, *stops], [*stops, len(rows)]):
+    for start, stop in pairwise([0, *stops, len(rows)]):
         one, other = _ranges(following[start:stop], counts[start:stop])
         one += start
         met = (top[one] < bottom[other]) & (top[other] < bottom[one]) & (begins_here[one] | begins_here[other])
@@ -132,38 +166,48 @@ def _overlapping(boxes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 def _ranges(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the number of the range, and the value, for all the values of all the ranges."""
     numbers = np.arange(len(starts)).repeat(lengths)
-    return numbers, np.arange(len(numbers)) + (starts - lengths.cumsum() + lengths)[numbers]
+    values_before = lengths.cumsum() - lengths
+    return numbers, np.arange(len(numbers)) + (starts - values_before)[numbers]
 
 
 def _compare_boxes(reach: np.ndarray, limits: np.ndarray, slack: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the agreement and the IoU of pairs, ``(4, 2, P)``, with each box clipped to the other's limits."""
     clipped = np.minimum(reach, limits[:, ::-1])
     lengths = np.maximum(clipped[:2] + clipped[2:], 0)  # (axis, box, pair)
-    common = clipped.min(axis=1)
-    common = np.maximum(common[:2] + common[2:], 0)
-    # Clipping a box from the side leaves its height as it was, but a round or slanted object may be far lower there.
-    # So that height only bounds the other box's, and if both are such bounds they need merely overlap well.
-    lost = reach > clipped + slack
-    loose = (lost[:2] | lost[2:])[::-1]
-    spans = common + ((lengths - common[:, None]) * ~loose).sum(axis=1)
-    spans = np.where(loose.all(axis=1), np.maximum(lengths.min(axis=1) / 2, common), spans)
+    common_reach = clipped.min(axis=1)
+    common = np.maximum(common_reach[:2] + common_reach[2:], 0)  # (axis, pair)
     area = common[0] * common[1]
     union = (lengths[0] * lengths[1]).sum(axis=0) - area
     iou = area / np.maximum(union, 1e-9)
-    return np.where(loose.any(axis=(0, 1)), area / np.maximum(spans[0] * spans[1], 1e-9), iou), iou
+
+    # Clipping a box from the side leaves its height as it was, but a round or slanted object may be far lower there.
+    # So that height only bounds the other box's, and if both are such bounds they need merely overlap well.
+    was_clipped = reach > clipped + slack
+    only_bounds = (was_clipped[:2] | was_clipped[2:])[::-1]  # (axis, box, pair). Clipping loosens the other axis.
+    spans = common + ((lengths - common[:, None]) * ~only_bounds).sum(axis=1)
+    spans = np.where(only_bounds.all(axis=1), np.maximum(lengths.min(axis=1) / 2, common), spans)
+    lenient = area / np.maximum(spans[0] * spans[1], 1e-9)
+    return np.where(only_bounds.any(axis=(0, 1)), lenient, iou), iou
 
 
-def _mask_areas(found: Detections, patches: Sequence[Patch], first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def _mask_areas(found: Detections, patches: Sequence[ScaledPatch], first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return ``(3, P)``: the pixels that both masks, the first and the second have where their views overlap."""
-    areas = np.zeros((3, len(first)))
-    one, other = found.windows[found.views[first]], found.windows[found.views[second]]
-    low, high = np.maximum(one[:, :2], other[:, :2]), np.minimum(one[:, 2:], other[:, 2:])
+    first_views = found.windows[found.views[first]]
+    second_views = found.windows[found.views[second]]
+    low = np.maximum(first_views[:, :2], second_views[:, :2])
+    high = np.minimum(first_views[:, 2:], second_views[:, 2:])
     # Of tiles that only touch, compare the last line of one with the first line of the other.
-    shifts = [(low >= window[:, 2:]).astype(int).tolist() for window in (one, other)]
-    shared = np.hstack([low, np.maximum(high, low + 1)]).tolist()
-    for pair, (a, b, shift_a, shift_b, window) in enumerate(zip_strict(first, second, *shifts, shared)):
-        both = patches[a].shifted(*shift_a), patches[b].shifted(*shift_b)
-        if window := hull(both, window):
-            mask_a, mask_b = both[0].within(window), both[1].within(window)
-            areas[:, pair] = np.count_nonzero(mask_a & mask_b), np.count_nonzero(mask_a), np.count_nonzero(mask_b)
+    first_shifts = (low >= first_views[:, 2:]).astype(int).tolist()
+    second_shifts = (low >= second_views[:, 2:]).astype(int).tolist()
+    overlaps = np.hstack([low, np.maximum(high, low + 1)]).tolist()
+
+    areas = np.zeros((3, len(first)))
+    for pair, overlap in enumerate(overlaps):
+        first_patch = patches[first[pair]].shifted(*first_shifts[pair])
+        second_patch = patches[second[pair]].shifted(*second_shifts[pair])
+        window = hull([first_patch, second_patch], overlap)
+        if window is not None:
+            first_mask = first_patch.within(window)
+            second_mask = second_patch.within(window)
+            areas[:, pair] = [np.count_nonzero(mask) for mask in (first_mask & second_mask, first_mask, second_mask)]
     return areas

@@ -1,8 +1,13 @@
-"""Make one detection of each object from what several views found."""
+"""Make one detection of each object from what several views found. ``_matching.py`` defines the words.
+
+A *group* is the detections of one object, and has the number of one of them. So an array with a value for each group is
+as long as one for each detection, and ``values[groups]`` gives each detection that of its group.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,25 +38,29 @@ def merge(found: Detections, threshold: float) -> Merged:
     matches = find_matches(found, threshold)
     groups = _group(found, matches)
     scores = _largest(found.scores, groups)
-    credible, trusted = (found.scores >= share * scores[groups] for share in (_CREDIBLE, _TRUSTED))
-
+    credible = found.scores >= _CREDIBLE * scores[groups]
+    trusted = found.scores >= _TRUSTED * scores[groups]
     coarse = (found.seams == np.inf).all(axis=0)  # From the pass over the whole image.
+
     pieces = credible & ~coarse
-    reach = np.stack([_largest(side, groups, pieces) for side in found.reach])
-    loose_ends = pieces & (found.cut_sides & (found.reach == reach.take(groups, axis=1))).any(axis=0)
+    reach_of_pieces = np.stack([_largest(side, groups, pieces) for side in found.reach])
+    outermost = found.reach == reach_of_pieces.take(groups, axis=1)
+    loose_ends = pieces & (found.cut_sides & outermost).any(axis=0)  # The object may go on beyond all its pieces.
     uncut = trusted & ~found.cut & ~coarse
     complete = _any(uncut, groups) | (_any(trusted & ~coarse, groups) & ~_any(loose_ends, groups))
-    uncut |= trusted & coarse & ~complete[groups]
+    uncut |= trusted & coarse & ~complete[groups]  # The whole image counts only where the tiles fall short.
 
     has_uncut = _any(uncut, groups)
     candidates = np.where(has_uncut[groups], uncut, pieces)
-    best = np.flatnonzero(candidates & (found.scores == _largest(found.scores, groups, candidates)[groups]))
+    best_scores = _largest(found.scores, groups, candidates)
+    best = np.flatnonzero(candidates & (found.scores == best_scores[groups]))
     leaders = np.full(count, -1)
     leaders[groups[best]] = best
-    reach = np.where(has_uncut, found.reach.take(leaders, axis=1), reach)
+    reach = np.where(has_uncut, found.reach.take(leaders, axis=1), reach_of_pieces)
     used = np.where(has_uncut[groups], leaders[groups] == np.arange(count), pieces)
 
-    kept = np.flatnonzero((leaders >= 0) & _any(~_explained(found, matches, ~complete[groups]), groups))
+    adds_something = ~_explained(found, matches, incomplete=~complete[groups])
+    kept = np.flatnonzero((leaders >= 0) & _any(adds_something, groups))
     kept = kept[np.argsort(-scores[kept])]
     numbers = np.full(count, -1)
     numbers[kept] = np.arange(len(kept))
@@ -61,10 +70,17 @@ def merge(found: Detections, threshold: float) -> Merged:
 
 def _explained(found: Detections, matches: Matches, incomplete: np.ndarray) -> np.ndarray:
     """Tell which detections add nothing to one from another view."""
-    one, other = np.concatenate(matches[:2]), np.concatenate(matches[1::-1])
-    cut, other_cut, score, other_score = found.cut[one], found.cut[other], found.scores[one], found.scores[other]
+    # Each match, from both of its sides.
+    one = np.concatenate([matches.first, matches.second])
+    other = np.concatenate([matches.second, matches.first])
+    cut = found.cut[one]
+    other_cut = found.cut[other]
+    score = found.scores[one]
+    other_score = found.scores[other]
+    # A far fainter detection of the same object.
     echo = (found.labels[one] == found.labels[other]) & (score < _CREDIBLE * other_score) & (cut | ~other_cut)
-    # A sliver with no sequel, which another view shows as part of a whole object, was misread for lack of context.
+    # A piece that no other continues, and that another view shows within an uncut object, was misread for lack of
+    # context.
     sliver = cut & incomplete[one] & ~other_cut & (other_score >= _TRUSTED * score)
     explained = np.zeros(len(found.scores), bool)
     explained[one[echo | sliver]] = True
@@ -72,50 +88,72 @@ def _explained(found: Detections, matches: Matches, incomplete: np.ndarray) -> n
 
 
 def _group(found: Detections, matches: Matches) -> np.ndarray:
-    """Return a group for each detection, joining the best matches first.
+    """Return a group for each detection, joining the best matches first."""
+    first_scores = found.scores[matches.first]
+    second_scores = found.scores[matches.second]
+    same_label = found.labels[matches.first] == found.labels[matches.second]
+    both_credible = np.minimum(first_scores, second_scores) >= _CREDIBLE * np.maximum(first_scores, second_scores)
+    peers = same_label & both_credible
+    first, second, iou, branching = (column[peers] for column in matches)
+    quality = iou * np.sqrt(first_scores * second_scores)[peers]
+
+    # Most pairs have no rival, and are joined at once.
+    match_counts = np.bincount(np.concatenate([first, second]))
+    unrivalled = (match_counts[first] == 1) & (match_counts[second] == 1)
+    parents = np.arange(len(found.scores))
+    parents[second[unrivalled]] = first[unrivalled]
+
+    rivals = np.flatnonzero(~unrivalled)
+    rivals = rivals[np.lexsort((-quality[rivals], branching[rivals]))]  # The best first, and the branches last.
+    rows, pairs = np.unique(np.concatenate([first[rivals], second[rivals]]), return_inverse=True)
+    links = zip_strict(*pairs.reshape(2, -1).tolist(), branching[rivals].tolist())
+    parents[rows] = rows[_join(links, found.cut[rows].tolist(), found.views[rows].tolist())]
+
+    while True:
+        grandparents = parents[parents]
+        if (grandparents == parents).all():
+            return parents
+        parents = grandparents
+
+
+def _join(links: Iterable[tuple[Any, ...]], cut: list[bool], views: list[int]) -> list[int]:
+    """Join detections along ``(one, other, is_branch)`` links, in their order. Return the parent of each.
 
     What one view tells apart stays apart, and so do two uncut detections that only a piece would connect.
     """
-    one, other = found.scores[matches.first], found.scores[matches.second]
-    peers = (found.labels[matches.first] == found.labels[matches.second]) & (
-        np.minimum(one, other) >= _CREDIBLE * np.maximum(one, other)
-    )
-    first, second, iou, branching = (column[peers] for column in matches)
-    parents = np.arange(len(found.scores))
-    # Most pairs have no rival.
-    partners = np.bincount(np.concatenate([first, second]))
-    alone = (partners[first] == 1) & (partners[second] == 1)
-    parents[second[alone]] = first[alone]
-
-    rest = np.flatnonzero(~alone)
-    rest = rest[np.lexsort((-(iou * np.sqrt(one * other)[peers])[rest], branching[rest]))]
-    rows, pairs = np.unique(np.concatenate([first[rest], second[rest]]), return_inverse=True)
-    roots, cut = list(range(len(rows))), found.cut[rows].tolist()
-    only_cut, views = cut.copy(), [{view} for view in found.views[rows].tolist()]
-    for a, b, is_branch in zip_strict(*pairs.reshape(2, -1).tolist(), branching[rest].tolist()):
-        by_piece = cut[a] or cut[b]
-        while a != roots[a]:
-            a = roots[a]
-        while b != roots[b]:
-            b = roots[b]
-        if a != b and (is_branch or views[a].isdisjoint(views[b])) and (only_cut[a] or only_cut[b] or not by_piece):
-            if len(views[a]) < len(views[b]):
-                a, b = b, a
-            roots[b], only_cut[a] = a, only_cut[a] and only_cut[b]
-            views[a] |= views[b]
-    parents[rows] = rows[roots]
-    while (parents != (grandparents := parents[parents])).any():
-        parents = grandparents
+    parents = list(range(len(cut)))
+    # These two are of a group, and are kept at its root.
+    all_cut = cut.copy()
+    seen_in = [{view} for view in views]
+    for one, other, is_branch in links:
+        by_piece = cut[one] or cut[other]
+        while one != parents[one]:
+            one = parents[one]
+        while other != parents[other]:
+            other = parents[other]
+        if one == other:
+            continue
+        if not is_branch and not seen_in[one].isdisjoint(seen_in[other]):
+            continue
+        if by_piece and not all_cut[one] and not all_cut[other]:
+            continue
+        if len(seen_in[one]) < len(seen_in[other]):
+            one, other = other, one
+        parents[other] = one
+        all_cut[one] = all_cut[one] and all_cut[other]
+        seen_in[one] |= seen_in[other]
     return parents
 
 
 def _largest(values: np.ndarray, groups: np.ndarray, among: np.ndarray | bool = True) -> np.ndarray:
+    """Return the largest value of each group, of the detections that ``among`` picks."""
     largest = np.full(len(groups), -np.inf, values.dtype)
     np.maximum.at(largest, groups, np.where(among, values, largest))
     return largest
 
 
 def _any(flags: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Tell for each group whether any of its detections is flagged."""
     result = np.zeros(len(groups), bool)
     result[groups[flags]] = True
     return result

@@ -39,11 +39,19 @@ def _resized(image: Tensor, size: Size) -> Tensor:
     channels = len(image)
     out = torch.empty(1, channels, *size, dtype=torch.float32, device=image.device)
     unchanged = Normalization(tuple(range(channels)), (0.0,) * channels, (1.0,) * channels)
-    y, x = size[0] / image.shape[1], size[1] / image.shape[2]
-    for offset, block in Shape4D(1, *size).tiles(Shape4D(1, math.ceil(_BLOCK * y), math.ceil(_BLOCK * x))):
-        end = offset + block
-        top, left = max(int(offset.height / y) - 1, 0), max(int(offset.width / x) - 1, 0)
-        source = Source(image[:, top : math.ceil(end.height / y) + 1, left : math.ceil(end.width / x) + 1])
-        move = Projection.scaling(block[1:3], x, y, left * x - offset.width, top * y - offset.height)
-        render([Warp(source, move, None)], unchanged, out[..., offset.height : end.height, offset.width : end.width])
+    y_scale = size[0] / image.shape[1]
+    x_scale = size[1] / image.shape[2]
+    largest_block = Shape4D(height=math.ceil(_BLOCK * y_scale), width=math.ceil(_BLOCK * x_scale))
+    for start, block in Shape4D(1, *size).tiles(largest_block):
+        end = start + block
+        # The part of the image that the block shows, and one pixel more on each side to interpolate with.
+        top = max(int(start.height / y_scale) - 1, 0)
+        left = max(int(start.width / x_scale) - 1, 0)
+        bottom = math.ceil(end.height / y_scale) + 1
+        right = math.ceil(end.width / x_scale) + 1
+        x_shift = left * x_scale - start.width
+        y_shift = top * y_scale - start.height
+        block_from_part = Projection.scaling((block.height, block.width), x_scale, y_scale, x_shift, y_shift)
+        picture = Warp(Source(image[:, top:bottom, left:right]), block_from_part, None)
+        render([picture], unchanged, out[..., start.height : end.height, start.width : end.width])
     return out[0]
