@@ -25,14 +25,14 @@ _kept: WeakKeyDictionary[Shared, Source] = WeakKeyDictionary()
 
 
 def render(pictures: Sequence[Picture], normalization: Normalization, out: Tensor) -> None:
-    """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
+    """Render each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     sizes = [picture.size for picture in pictures]
-    height, width = size = max(size[0] for size in sizes), max(size[1] for size in sizes)
+    height = max(size[0] for size in sizes)
+    width = max(size[1] for size in sizes)
+    size = height, width
     programs = _compile(pictures, size, out)
-    windows = [w.pixels for w in map(as_window, programs) if w and not (w.mirrored or w.upside_down)]
-    images = stack(windows, size) if [window.shape[1:] for window in windows] == sizes else None
     content = out[:, :, :height, :width]
-    _normalise(_draw(programs, size, out) if images is None else images, normalization, content)
+    _normalise(_pixels(programs, sizes, size, out), normalization, content)
     if len(set(sizes)) > 1:
         heights, widths = send(torch.tensor(sizes), out.device).T[..., None, None, None]
         places = torch.arange(max(size), device=out.device)
@@ -43,12 +43,14 @@ def render(pictures: Sequence[Picture], normalization: Normalization, out: Tenso
 
 
 def _compile(pictures: Sequence[Picture], size: Size, out: Tensor) -> list[list[Stroke]]:
-    """Return the strokes of each picture. An image that mixup will use again is drawn now, once for all its uses."""
+    """Return the strokes of each picture. An image that mixup will use again is rendered now, once for all."""
     new: dict[Shared, Source] = {}
-    shape, device = (out.shape[1], *size), out.device  # `reuse` may outlive this call, and must not hold the output.
+    # `reuse` may outlive this call, so it must not refer to `out`.
+    shape = (out.shape[1], *size)
+    device = out.device
 
     def reuse(shared: Shared) -> Any:
-        if shared.size != size:  # Drawing all of it could cost far more than the part that shows.
+        if shared.size != size:  # Rendering all of it could cost far more than the part that shows.
             return shared.child
         if shared not in _kept and shared not in new:
             new[shared] = Source(torch.empty(shape, dtype=torch.float32, device=device))
@@ -56,15 +58,24 @@ def _compile(pictures: Sequence[Picture], size: Size, out: Tensor) -> list[list[
 
     programs = [compile_picture(picture, reuse) for picture in pictures]
     if new:
-        images = _draw(_compile([shared.child for shared in new], size, out), size, out)
+        images = _run(_compile([shared.child for shared in new], size, out), size, out)
         for source, image in zip_strict(new.values(), images):
             source.pixels.copy_(image)
         _kept.update(new)
     return programs
 
 
-def _draw(programs: Sequence[list[Stroke]], size: Size, out: Tensor) -> Tensor:
-    return Layers(len(programs), out.shape[1], size, out.device).draw(programs)
+def _pixels(programs: Sequence[list[Stroke]], sizes: list[Size], size: Size, out: Tensor) -> Tensor:
+    """Return ``(B, C, *size)``. Images that only need cutting out are taken from where they lie, without layers."""
+    windows = [window for window in map(as_window, programs) if window is not None]
+    cut_outs = [window.pixels for window in windows if not window.mirrored and not window.upside_down]
+    all_are_cut_outs = [pixels.shape[1:] for pixels in cut_outs] == sizes
+    images = stack(cut_outs, size) if all_are_cut_outs else None
+    return _run(programs, size, out) if images is None else images
+
+
+def _run(programs: Sequence[list[Stroke]], size: Size, out: Tensor) -> Tensor:
+    return Layers(len(programs), out.shape[1], size, out.device).render(programs)
 
 
 def _normalise(images: Tensor, normalization: Normalization, out: Tensor) -> None:
@@ -73,7 +84,9 @@ def _normalise(images: Tensor, normalization: Normalization, out: Tensor) -> Non
         images = images.float()
     # Filling needs no upload. Given a plain number, CUDA would multiply by its inverse, which rounds differently.
     stds = floats.new_empty(len(normalization.std), 1, 1)
-    for channel, (source, mean, std) in enumerate(zip_strict(*normalization[:3])):
+    for channel, (source, mean, std) in enumerate(
+        zip_strict(normalization.order, normalization.mean, normalization.std)
+    ):
         torch.sub(images[:, source], float(mean), out=floats[:, channel])
         stds[channel].fill_(std)
     torch.div(floats, stds, out=out)

@@ -19,23 +19,15 @@ import torch
 from torch import Tensor
 
 from .._versions import UINT16
-from ..plan import Bend, Fill, LookUp, Mix, Paint, Region, Stroke, as_window, footprint, unknown_stroke
+from ..plan import Bend, Fill, LookUp, Mix, Paint, Region, Stroke, Window, as_window, footprint
 from ..structures import Size
 from ..transport import send_all
 from ._torch_colour import look_up
 from ._torch_sampling import Sampler, pools, upload
+from ._torch_waves import Job, waves
 
 _TILE = 32
 _FEWEST_TILES = 1024  # At once. Less than this saves no memory worth a launch.
-_ORDER = Fill, Bend, Paint, LookUp, Mix  # A later kind waits while an earlier one is due, so that more of it gathers.
-
-
-class _Job(NamedTuple):
-    """A stroke of the picture ``row``, and the output pixels that it may touch."""
-
-    row: int
-    stroke: Any
-    reach: Region
 
 
 class _Tiles(NamedTuple):
@@ -52,26 +44,28 @@ class Layers:
     """The float32 layers of ``count`` pictures, each ``(C, pixels)``."""
 
     def __init__(self, count: int, channels: int, size: Size, device: torch.device) -> None:
-        self._shape, self._device, self._spare = (channels, count, *size), device, count * math.prod(size)
+        self._shape = (channels, count, *size)
+        self._device = device
+        self._spare = count * math.prod(size)  # The place after the last pixel, which takes what must not be written.
         # A function that referred to `self` would make a cycle, and hold the layers until the collector next runs.
         new = functools.partial(torch.empty, channels, self._spare + 1, dtype=torch.float32, device=device)
         self._layers: dict[int, Tensor] = defaultdict(new)
         self._positions: Tensor | None = None  # Under a grid, `(2, pixels)`.
 
-    def draw(self, programs: Sequence[list[Stroke]]) -> Tensor:
+    def render(self, programs: Sequence[list[Stroke]]) -> Tensor:
         """Return ``(B, C, H, W)`` pictures."""
-        self._run([[_Job(row, stroke, stroke.region) for stroke in strokes] for row, strokes in enumerate(programs)])
+        self._run([[Job(row, stroke, stroke.region) for stroke in strokes] for row, strokes in enumerate(programs)])
         return self._images(0).transpose(0, 1)
 
     def _images(self, layer: int) -> Tensor:
         return self._layers[layer][:, :-1].view(self._shape)
 
-    def _run(self, programs: list[list[_Job]]) -> None:
+    def _run(self, programs: list[list[Job]]) -> None:
         runners = {Fill: self._fill, Bend: self._bend, Paint: self._paint, LookUp: self._look_up, Mix: self._mix}
-        for kind, layer, jobs in _waves(programs):
+        for kind, layer, jobs in waves(programs):
             runners[kind](jobs, layer)
 
-    def _fill(self, jobs: list[_Job], layer: int) -> None:
+    def _fill(self, jobs: list[Job], layer: int) -> None:
         rectangles, jobs = self._rectangles(jobs)
         if rectangles:
             colours = upload(np.array([stroke.colour for stroke, _ in rectangles]), self._device)
@@ -81,42 +75,47 @@ class Layers:
             colours = upload(np.array([job.stroke.colour for job in jobs])[tiles.owners], self._device)
             self._write(self._layers[layer], tiles, colours)
 
-    def _mix(self, jobs: list[_Job], layer: int) -> None:
+    def _mix(self, jobs: list[Job], layer: int) -> None:
         rectangles, jobs = self._rectangles(jobs)
         for stroke, window in rectangles:
             self._images(layer)[window].lerp_(self._images(layer + 1)[window], stroke.weight)
         for tiles in self._tiles(jobs):
             weights = upload(np.array([job.stroke.weight for job in jobs])[tiles.owners], self._device)
-            first, second = (_read(self._layers[each], tiles.pixels) for each in (layer, layer + 1))
+            first = _read(self._layers[layer], tiles.pixels)
+            second = _read(self._layers[layer + 1], tiles.pixels)
             self._write(self._layers[layer], tiles, first.lerp_(second, weights))
 
-    def _look_up(self, jobs: list[_Job], layer: int) -> None:
+    def _look_up(self, jobs: list[Job], layer: int) -> None:
         for hsv in (False, True):
             alike = [job for job in jobs if job.stroke.table.hsv == hsv]
-            tables, pixels = [job.stroke.table for job in alike], self._layers[layer]
+            tables = [job.stroke.table for job in alike]
+            pixels = self._layers[layer]
             for tiles in self._tiles(alike):
                 self._write(pixels, tiles, look_up(_read(pixels, tiles.pixels), tables, tiles.owners))
 
-    def _paint(self, jobs: list[_Job], layer: int) -> None:
-        sampled, images, matrices = [], [], []
+    def _paint(self, jobs: list[Job], layer: int) -> None:
+        sampled = []
+        images = []
+        matrices = []
         for job in jobs:
-            if self._is_rectangle(job) and (window := as_window([job.stroke])):
-                pixels, (left, top, right, bottom, _) = window.pixels, job.reach
-                if axes := [1] * window.upside_down + [2] * window.mirrored:
-                    pixels = (pixels.float() if pixels.dtype == UINT16 else pixels).flip(axes)
-                self._images(layer)[:, job.row, top:bottom, left:right] = pixels
+            window = as_window([job.stroke]) if self._is_rectangle(job) else None
+            if window is not None:
+                left, top, right, bottom, _ = job.reach
+                self._images(layer)[:, job.row, top:bottom, left:right] = _flipped(window)
                 continue
             rows, columns = footprint(job.stroke)  # Positions in float32 are more exact from its corner.
+            footprint_from_source = np.array([[1, 0, -0.5 - columns.start], [0, 1, -0.5 - rows.start], [0, 0, 1]])
             sampled.append(job)
             images.append(job.stroke.source.pixels[:, rows, columns])
-            matrices.append([[1, 0, -0.5 - columns.start], [0, 1, -0.5 - rows.start], [0, 0, 1]] @ job.stroke.matrix)
+            matrices.append(footprint_from_source @ job.stroke.matrix)
         for pool in pools(images, limit=4 * math.prod(self._shape)):
-            sampler, own = Sampler([images[index] for index in pool]), np.array(matrices)[pool]
+            sampler = Sampler([images[index] for index in pool])
+            pool_matrices = np.array(matrices)[pool]
             for tiles in self._tiles([sampled[index] for index in pool]):
-                positions = _project(own[tiles.owners], tiles.x, tiles.y)
+                positions = _project(pool_matrices[tiles.owners], tiles.x, tiles.y)
                 self._write(self._layers[layer], tiles, sampler.sample(tiles.owners, *positions))
 
-    def _bend(self, jobs: list[_Job], layer: int) -> None:
+    def _bend(self, jobs: list[Job], layer: int) -> None:
         grids = [job.stroke.grid for job in jobs]
         sampler = Sampler(send_all([torch.from_numpy(g.displacement).permute(2, 0, 1) for g in grids], self._device))
         matrices = np.array([job.stroke.matrix for job in jobs])
@@ -129,43 +128,48 @@ class Layers:
             bent[0].addcmul_(x, x_scale)
             bent[1].addcmul_(y, y_scale)
             self._write(positions, tiles, bent)
-        outer, self._positions = self._positions, positions
-        self._run([[_Job(job.row, stroke, job.reach) for stroke in job.stroke.strokes] for job in jobs])
+        outer = self._positions
+        self._positions = positions
+        self._run([[Job(job.row, stroke, job.reach) for stroke in job.stroke.strokes] for job in jobs])
         self._positions = outer
 
-    def _is_rectangle(self, job: _Job) -> bool:
+    def _is_rectangle(self, job: Job) -> bool:
         return self._positions is None and not job.stroke.region.edges
 
-    def _rectangles(self, jobs: list[_Job]) -> tuple[list[tuple[Any, tuple[slice, ...]]], list[_Job]]:
-        """Return the strokes that a slice can do, with one for neighbours that do the same, and the other jobs."""
-        plain = [job for job in jobs if self._is_rectangle(job)]
-        rectangles: list[tuple[Any, tuple[slice, ...]]] = []
-        for (stroke, _), run in itertools.groupby(
-            enumerate(plain), lambda each: (each[1].stroke, each[1].row - each[0])
-        ):
-            rows, (left, top, right, bottom, _) = [job.row for _, job in run], stroke.region
-            rectangles.append((stroke, np.s_[:, rows[0] : rows[-1] + 1, top:bottom, left:right]))
-        return rectangles, [job for job in jobs if not self._is_rectangle(job)]
+    def _rectangles(self, jobs: list[Job]) -> tuple[list[tuple[Any, tuple[slice, ...]]], list[Job]]:
+        """Return the strokes that a slice can do, each with that slice, and the other jobs.
 
-    def _tiles(self, jobs: list[_Job]) -> Iterator[_Tiles]:
+        Pictures in a row that have the same stroke share one slice.
+        """
+        runs: list[list[Job]] = []
+        others = []
+        for job in jobs:
+            if not self._is_rectangle(job):
+                others.append(job)
+            elif runs and runs[-1][-1].stroke == job.stroke and runs[-1][-1].row + 1 == job.row:
+                runs[-1].append(job)
+            else:
+                runs.append([job])
+        rectangles: list[tuple[Any, tuple[slice, ...]]] = []
+        for run in runs:
+            stroke = run[0].stroke
+            left, top, right, bottom, _ = stroke.region
+            rectangles.append((stroke, np.s_[:, run[0].row : run[-1].row + 1, top:bottom, left:right]))
+        return rectangles, others
+
+    def _tiles(self, jobs: list[Job]) -> Iterator[_Tiles]:
         """Yield tiles that cover the jobs, for about half as many pixels at once as the pictures have."""
         if not jobs:
             return
-        table = np.array([(job.row, *job.reach[:4]) for job in jobs])
-        across, down = (-((table[:, 1:3] - table[:, 3:]) // _TILE)).T
-        counts = across * down
-        owners = np.arange(len(jobs)).repeat(counts)
-        rows, columns = np.divmod(np.arange(len(owners)) - (counts.cumsum() - counts)[owners], across[owners])
-        table = table[owners] + np.column_stack([0 * rows, columns * _TILE, rows * _TILE, 0 * rows - 1, 0 * rows - 1])
-        table[:, 0] *= math.prod(self._shape[2:])
+        owners, table = self._tile_table(jobs)
         simple = self._positions is None and not any(job.stroke.region.edges for job in jobs)
         # Anything else takes about twice the memory for each pixel.
         at_once = max(self._spare / _TILE**2 * (0.55 if simple else 0.275), _FEWEST_TILES)
-        strokes = torch.arange(_TILE, device=self._device)
+        within_tile = torch.arange(_TILE, device=self._device)
         for part in np.array_split(np.arange(len(owners)), math.ceil(len(owners) / at_once)):
             corners = upload(table[part], self._device, np.int64)
             # A tile that overhangs its region does the last row or column again, which needs no mask.
-            places = torch.minimum(corners[1:3] + strokes, corners[3:])
+            places = torch.minimum(corners[1:3] + within_tile, corners[3:])
             index = corners[0].add(places[1].mT, alpha=self._shape[3]) + places[0]
             if self._positions is None:
                 centres = places + 0.5
@@ -176,18 +180,49 @@ class Layers:
                 self._exclude([job.stroke.region for job in jobs], tiles)
             yield tiles
 
+    def _tile_table(self, jobs: list[Job]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the job of each tile, and five numbers for each.
+
+        Those are where its picture starts in a layer, its left and top, and the last column and row of its region.
+        """
+        rows, lefts, tops, rights, bottoms = np.array([(job.row, *job.reach[:4]) for job in jobs]).T
+        across = (rights - lefts + _TILE - 1) // _TILE
+        down = (bottoms - tops + _TILE - 1) // _TILE
+        counts = across * down
+        owners = np.arange(len(jobs)).repeat(counts)
+        within_job = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+        tile_rows, tile_columns = np.divmod(within_job, across[owners])
+        table = [
+            rows[owners].astype(np.int64) * math.prod(self._shape[2:]),
+            lefts[owners] + tile_columns * _TILE,
+            tops[owners] + tile_rows * _TILE,
+            rights[owners] - 1,
+            bottoms[owners] - 1,
+        ]
+        return owners, np.column_stack(table)
+
     def _exclude(self, regions: Sequence[Region], tiles: _Tiles) -> None:
         """Send the pixels that lie outside their region to the spare place."""
         owners, index, x, y = tiles
         if self._positions is not None:
             left, top, right, bottom = upload(np.array([region[:4] for region in regions])[owners], self._device)
             index.masked_fill_(~((x >= left) & (x < right) & (y >= top) & (y < bottom)), self._spare)
-        if edges := list(itertools.zip_longest(*(region.edges for region in regions), fillvalue=(0, 0, 0))):
+        # An edge keeps the points where a * x + b * y + c >= 0, so one of zeros keeps all.
+        edges = list(itertools.zip_longest(*(region.edges for region in regions), fillvalue=(0, 0, 0)))
+        if edges:
             for a, b, c in upload(np.array(edges).swapaxes(0, 1)[owners], self._device):
                 index.masked_fill_(a * x < -torch.addcmul(c, b, y), self._spare)
 
     def _write(self, layer: Tensor, tiles: _Tiles, values: Tensor) -> None:
         layer.index_copy_(1, tiles.pixels.flatten(), values.expand(len(layer), *tiles.pixels.shape).flatten(1))
+
+
+def _flipped(window: Window) -> Tensor:
+    axes = [axis for axis, reverses in ((1, window.upside_down), (2, window.mirrored)) if reverses]
+    if not axes:
+        return window.pixels
+    pixels = window.pixels.float() if window.pixels.dtype == UINT16 else window.pixels
+    return pixels.flip(axes)
 
 
 def _read(layer: Tensor, index: Tensor) -> Tensor:
@@ -198,41 +233,12 @@ def _project(matrices: np.ndarray, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor
     """Move the positions of each tile by its matrix. Upright moves keep rows and columns apart."""
     (a, b, c), (d, e, f), (g, h, i) = upload(matrices, x.device)
     affine = (matrices[:, 2] == (0, 0, 1)).all()
-    if affine and not matrices[:, [0, 1], [1, 0]].any():
+    upright = affine and not matrices[:, 0, 1].any() and not matrices[:, 1, 0].any()
+    if upright:
         return torch.addcmul(c, a, x), torch.addcmul(f, e, y)
-    across, down = torch.addcmul(c, b, y).addcmul(a, x), torch.addcmul(f, e, y).addcmul(d, x)
+    across = torch.addcmul(c, b, y).addcmul(a, x)
+    down = torch.addcmul(f, e, y).addcmul(d, x)
     if affine:
         return across, down
     depth = torch.addcmul(i, h, y).addcmul(g, x).clamp_(min=1e-9)
     return across.div_(depth), down.div_(depth)
-
-
-def _waves(programs: list[list[_Job]]) -> Iterator[tuple[Any, int, list[_Job]]]:
-    """Yield a kind of stroke, a layer, and the jobs of that kind on it that wait for no other."""
-    for job in itertools.chain(*programs):
-        if type(job.stroke) not in _ORDER:
-            raise unknown_stroke(job.stroke)
-    waiting = {
-        (number, place): {(number, before) for before in range(place) if _interferes(jobs[before].stroke, job.stroke)}
-        for number, jobs in enumerate(programs)
-        for place, job in enumerate(jobs)
-    }
-    while waiting:
-        due: dict[tuple[int, int], dict[tuple[int, int], _Job]] = defaultdict(dict)
-        for key, earlier in waiting.items():
-            if waiting.keys().isdisjoint(earlier):
-                job = programs[key[0]][key[1]]
-                due[_ORDER.index(type(job.stroke)), job.stroke.layer][key] = job
-        kind, layer = first = min(due)
-        yield _ORDER[kind], layer, list(due[first].values())
-        for key in due[first]:
-            del waiting[key]
-
-
-def _interferes(earlier: Stroke, later: Stroke) -> bool:
-    if isinstance(earlier, Bend) or isinstance(later, Bend):
-        return True
-    if earlier.layer > later.layer + isinstance(later, Mix) or later.layer > earlier.layer + isinstance(earlier, Mix):
-        return False
-    one, other = earlier.region, later.region
-    return one.left < other.right and other.left < one.right and one.top < other.bottom and other.top < one.bottom

@@ -38,12 +38,15 @@ def pools(images: Sequence[Tensor], limit: int) -> Iterator[list[int]]:
             start, stop = _span([images[index] for index in indices])
             if pool and total + stop - start > limit:
                 yield pool
-                pool, total = [], 0
-            pool, total = pool + indices, total + stop - start
+                pool = []
+                total = 0
+            pool += indices
+            total += stop - start
         yield pool
 
 
 def _span(images: Sequence[Tensor]) -> tuple[int, int]:
+    """Return the start and the stop of the part of a buffer that holds the images."""
     ends = [offset_of(i) + sum((n - 1) * stride for n, stride in zip_strict(i.shape, i.stride())) for i in images]
     return min(map(offset_of, images)), max(ends) + 1
 
@@ -55,22 +58,27 @@ class Sampler:
         buffers: dict[int, list[Tensor]] = {}
         for image in images:
             buffers.setdefault(storage_id(image), []).append(image)
-        parts, shifts, total = [], {}, 0
+        parts = []
+        shifts = {}  # From an offset in a buffer to that in the joined parts.
+        total = 0
         for buffer, views in buffers.items():
             start, stop = _span(views)
             parts.append(gatherable(views[0]).as_strided((stop - start,), (1,), start))
-            shifts[buffer], total = total - start, total + stop - start
+            shifts[buffer] = total - start
+            total += stop - start
         self._values = torch.cat(parts) if len(parts) > 1 else parts[0]
         self._unsigned = images[0].dtype == UINT16
         self._index = (np.int32, torch.int32) if total < 2**31 else (np.int64, torch.int64)
         channels = np.arange(len(images[0]))
         layouts = np.array([(offset_of(i) + shifts[storage_id(i)], *i.stride(), *i.shape[1:]) for i in images])
-        offsets, plane_strides = layouts[:, :1], layouts[:, 1:2]
+        offsets = layouts[:, :1]
+        plane_strides = layouts[:, 1:2]
         if (plane_strides == plane_strides[0]).all():  # Then one index finds a pixel in all its channels.
             stride = int(plane_strides[0, 0])
             self._values = self._values.as_strided((len(channels), total - channels[-1] * stride), (stride, 1))
         else:
             offsets = offsets + channels * plane_strides
+        # For each image: the strides of its rows and columns, its last row and column, and its offsets.
         self._layouts = np.column_stack([layouts[:, 2:4], layouts[:, 4:] - 1, offsets])
 
     def sample(self, images: np.ndarray, x: Tensor, y: Tensor) -> Tensor:
@@ -81,8 +89,10 @@ class Sampler:
         layouts = upload(self._layouts[images], x.device, self._index[0])
         (above, below), down = self._neighbours(y, layouts[2], layouts[0])
         columns, across = self._neighbours(x, layouts[3], layouts[1])
-        columns, rest = columns[:, None] + layouts[4:], 1 - across
-        upper, lower = (self._blend(columns + row, rest, across) for row in (above, below))
+        columns = columns[:, None] + layouts[4:]
+        rest = 1 - across
+        upper = self._blend(columns + above, rest, across)
+        lower = self._blend(columns + below, rest, across)
         return upper.lerp_(lower, down)
 
     def _neighbours(self, places: Tensor, last: Tensor, stride: Tensor) -> tuple[Tensor, Tensor]:

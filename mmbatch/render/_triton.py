@@ -17,7 +17,7 @@ from ._triton_table import DEPTH, Table, tabulate
 
 
 def render(pictures: Sequence[Picture], normalization: Normalization, out: Tensor) -> None:
-    """Draw each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
+    """Render each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     table = tabulate(pictures, normalization, out.device)
     if table is None:
         warnings.warn(
@@ -35,7 +35,7 @@ def launch(table: Table, pad_value: float, out: Tensor) -> None:
     count, channels, height, width = out.shape
     tiles = -(-height // kernel.TILE_HEIGHT.value) * -(-width // kernel.TILE_WIDTH.value)
     with torch.cuda.device_of(out):  # Triton launches on the current device, wherever its arguments are.
-        kernel.draw[tiles, count, -(-channels // 3)](
+        kernel.render[tiles, count, -(-channels // 3)](
             out, table.held[0], *table[:4], channels, height, width, *out.stride(), float(pad_value), num_warps=8
         )
     if out.is_cuda:  # A cached partner may have come up on another stream, and be freed before the kernel has run.
@@ -53,6 +53,6 @@ def _kernel(device: torch.device) -> ModuleType:
     # The interpreter would read the addresses in the table as the host's.
     if device.type != ('cpu' if knobs.runtime.interpret else 'cuda'):
         raise ValueError(
-            f"renderer='triton' draws on CUDA, or on the CPU under TRITON_INTERPRET=1, but not on {device}. {fix}"
+            f"renderer='triton' runs on CUDA, or on the CPU under TRITON_INTERPRET=1, but not on {device}. {fix}"
         )
     return importlib.import_module('._triton_kernel', __package__)

@@ -1,4 +1,4 @@
-"""The Triton kernel. Each program runs one picture's steps on one tile, for three channels, in registers.
+"""The Triton kernel. Each program runs one picture's strokes on one tile, for three channels, in registers.
 
 ``_triton_table.py`` describes what it reads, and ``_torch.py`` is the reference for its arithmetic.
 """
@@ -10,17 +10,22 @@ import triton.language as tl
 
 from . import _triton_table as table
 
-TILE_HEIGHT, TILE_WIDTH = tl.constexpr(16), tl.constexpr(32)  # Eight warps write two rows each.
-_FILL, _PAINT, _LOOK_UP = tl.constexpr(table.FILL), tl.constexpr(table.PAINT), tl.constexpr(table.LOOK_UP)
-_SAVE, _MIX, _BEND = tl.constexpr(table.SAVE), tl.constexpr(table.MIX), tl.constexpr(table.BEND)
+TILE_HEIGHT = tl.constexpr(16)  # Eight warps write two rows each.
+TILE_WIDTH = tl.constexpr(32)
+_FILL = tl.constexpr(table.FILL)
+_PAINT = tl.constexpr(table.PAINT)
+_LOOK_UP = tl.constexpr(table.LOOK_UP)
+_SAVE = tl.constexpr(table.SAVE)
+_MIX = tl.constexpr(table.MIX)
+_BEND = tl.constexpr(table.BEND)
 
 
 @triton.jit(do_not_specialize=range(14))  # Triton would compile anew for sizes of 1, and for each alignment.
-def draw(
+def render(
     out: tl.tensor,
     like: tl.tensor,
     pictures: tl.tensor,
-    steps: tl.tensor,
+    strokes: tl.tensor,
     images: tl.tensor,
     numbers: tl.tensor,
     channels: tl.int32,
@@ -34,9 +39,11 @@ def draw(
 ) -> None:
     """The grid is (tiles, images, triples of channels). ``like`` has the dtype of the sources."""
     across = (width + TILE_WIDTH - 1) // TILE_WIDTH
-    left, top = tl.program_id(0) % across * TILE_WIDTH, tl.program_id(0) // across * TILE_HEIGHT
+    left = tl.program_id(0) % across * TILE_WIDTH
+    top = tl.program_id(0) // across * TILE_HEIGHT
     pixel = tl.arange(0, TILE_HEIGHT * TILE_WIDTH)
-    column, row = left + pixel % TILE_WIDTH, top + pixel // TILE_WIDTH
+    column = left + pixel % TILE_WIDTH
+    row = top + pixel // TILE_WIDTH
     first = tl.program_id(2) * 3
     triple = (first, tl.minimum(first + 1, channels - 1), tl.minimum(first + 2, channels - 1))
     picture = pictures + tl.program_id(1) * 4
@@ -46,11 +53,12 @@ def draw(
     colour = (zero, zero, zero)
     upper, middle, lower = colour, colour, colour  # The stack, of table.DEPTH entries.
     for index in range(tl.load(picture), tl.load(picture + 1)):
-        step = steps + index * 8
-        meets_columns = (tl.load(step + 1) < left + TILE_WIDTH) & (tl.load(step + 3) > left)
-        if meets_columns & (tl.load(step + 2) < top + TILE_HEIGHT) & (tl.load(step + 4) > top):
-            kind, image = tl.load(step), images + tl.load(step + 7) * 7
-            inside, arguments = _inside(numbers + tl.load(step + 5), tl.load(step + 6), x, y)
+        stroke = strokes + index * 8
+        meets_columns = (tl.load(stroke + 1) < left + TILE_WIDTH) & (tl.load(stroke + 3) > left)
+        if meets_columns & (tl.load(stroke + 2) < top + TILE_HEIGHT) & (tl.load(stroke + 4) > top):
+            kind = tl.load(stroke)
+            image = images + tl.load(stroke + 7) * 7
+            inside, arguments = _inside(numbers + tl.load(stroke + 5), tl.load(stroke + 6), x, y)
             if kind == _PAINT:
                 u, v = _project(arguments, x, y)
                 colour = _choose(inside, _sample(image, like, triple, u, v, inside), colour)
@@ -128,7 +136,9 @@ def _sample(
     x = _clamp(x - 0.5, 0.0, (tl.load(image + 3) - 1).to(tl.float32))
     y = _clamp(y - 0.5, 0.0, (tl.load(image + 2) - 1).to(tl.float32))
     column, row = tl.floor(x), tl.floor(y)
-    plane, down, across = tl.load(image + 4), tl.load(image + 5), tl.load(image + 6)
+    plane = tl.load(image + 4)
+    down = tl.load(image + 5)
+    across = tl.load(image + 6)
     corner = tl.load(image).to(like.dtype) + row.to(tl.int64) * down + column.to(tl.int64) * across
     taps = (across, down, x - column, y - row, inside)
     return (
@@ -142,7 +152,8 @@ def _sample(
 def _bilinear(corner: tl.tensor, taps: tl.tuple) -> tl.tensor:
     across, down, x, y, inside = taps
     # A neighbour without weight isn't read. That keeps reads within the image, and makes a plain copy exact.
-    right, below = inside & (x > 0), inside & (y > 0)
+    right = inside & (x > 0)
+    below = inside & (y > 0)
     upper = _read(corner, inside) * (1 - x) + _read(corner + across, right) * x
     lower = _read(corner + down, below) * (1 - x) + _read(corner + down + across, below & right) * x
     return upper * (1 - y) + lower * y
@@ -157,7 +168,8 @@ def _read(places: tl.tensor, mask: tl.tensor) -> tl.tensor:
 def _bend(field: tl.tensor, arguments: tl.tensor, x: tl.tensor, y: tl.tensor, inside: tl.tensor) -> tl.tuple:
     x, y = _project(arguments, x, y)
     shift = _sample(field, arguments, (0, 1, 1), x * tl.load(arguments + 9), y * tl.load(arguments + 10), inside)
-    x, y = x * tl.load(arguments + 11) + shift[0], y * tl.load(arguments + 12) + shift[1]
+    x = x * tl.load(arguments + 11) + shift[0]
+    y = y * tl.load(arguments + 12) + shift[1]
     return tl.where(inside, x, -1.0), y  # -1 is outside every region.
 
 
@@ -204,7 +216,8 @@ def _to_hsv(colour: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def _from_hsv(colour: tl.tuple) -> tl.tuple:
-    hue, value = colour[0] / 30, colour[2]
+    hue = colour[0] / 30
+    value = colour[2]
     chroma = value * colour[1] / 255
     return value - chroma * _ramp(hue + 1), value - chroma * _ramp(hue + 3), value - chroma * _ramp(hue + 5)
 

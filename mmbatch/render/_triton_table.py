@@ -54,10 +54,11 @@ class Table(NamedTuple):
 def tabulate(pictures: Sequence[Picture], normalization: Normalization, device: torch.device) -> Table | None:
     """Return the table on ``device``, or None if the pictures nest too deeply or their sources aren't alike."""
     writer = _Writer()
-    for _, *channel in sorted(
-        zip_strict(normalization.order, range(len(normalization.order)), normalization.mean, normalization.std)
+    order = normalization.order
+    for _, output_channel, mean, std in sorted(
+        zip_strict(order, range(len(order)), normalization.mean, normalization.std)
     ):
-        writer.numbers += channel
+        writer.numbers += [output_channel, mean, std]
     spans = []
     for picture in pictures:
         start = len(writer.strokes)

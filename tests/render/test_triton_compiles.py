@@ -28,8 +28,8 @@ def launched(capability, monkeypatch, tmp_path):
     monkeypatch.setattr(triton.runtime.driver, '_active', driver)
     monkeypatch.setenv('TRITON_CACHE_DIR', str(tmp_path))
     with triton_kernel(interpreted=False) as kernel:
-        kernels, run = [], kernel.draw.run
-        kernel.draw.run = lambda *args, **options: kernels.append(run(*args, **dict(options, warmup=True)))
+        kernels, run = [], kernel.render.run
+        kernel.render.run = lambda *args, **options: kernels.append(run(*args, **dict(options, warmup=True)))
         monkeypatch.setattr(_triton, '_kernel', lambda device: kernel)
         yield kernels
 
