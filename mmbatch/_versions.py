@@ -75,6 +75,12 @@ def byte_count(tensor: Tensor) -> int:
     return tensor.numel() * tensor.element_size()
 
 
+def synchronize(device: torch.device) -> None:
+    """Wait for a device. Until torch 2.1, the CPU has no function for that."""
+    if device.type != 'cpu':
+        getattr(torch, device.type).synchronize()
+
+
 def never_compiled(function: Callable[..., _T]) -> Callable[..., _T]:
     """``torch.compiler.disable``, less the import of the compiler for those who never call it.
 

@@ -30,7 +30,7 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.runner import set_random_seed
 
-from .._versions import byte_count
+from .._versions import byte_count, synchronize
 from ..collate import packed_collate, read_batch
 from ..config import build_loader, build_preprocessor
 from ..convert import Options, make_fast
@@ -60,17 +60,16 @@ class Setup(NamedTuple):
 
     def milliseconds(self, step: Callable[[], object], workers: int = 0, length: int = 1) -> float:
         """Time ``step`` until the device has finished it, once what ``workers`` had prepared beforehand is used up."""
-        device = getattr(torch, self.device.type)
         for _ in range(self.calls + _PREFETCH * workers):
             step()
-        device.synchronize()
+        synchronize(self.device)
         start = time.perf_counter()
         calls = 0
         # Workers tend to deliver together, so only whole rounds of them count.
         while calls < self.calls or calls % max(workers, 1) or time.perf_counter() - start < self.seconds * length:
             step()
             calls += 1
-        device.synchronize()
+        synchronize(self.device)
         return (time.perf_counter() - start) / calls * 1e3
 
     def loader(self, dataset: Any, batch_size: int, collate: Callable[..., Any], workers: int) -> Iterator[Any]:

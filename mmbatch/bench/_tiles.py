@@ -14,7 +14,7 @@ from mmdet.structures import DetDataSample
 from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
 
-from .._versions import zip_strict
+from .._versions import byte_count, zip_strict
 from ..config import SMALL_RTMDET, load_config
 from ..ops import batch_to_space, space_to_batch
 from ..plan import TileGrid
@@ -177,7 +177,7 @@ def _memory() -> Report:
     return Report(
         f'Memory for one image of {_HUGE}²',
         [{'work': name, 'peak MiB': peak_megabytes(job)} for name, job in jobs.items()],
-        f"Beyond the image's own {image.nbytes >> 20} MiB. The demo's RTMDet, on two tiles of 512² at a time.",
+        f"Beyond the image's own {byte_count(image) >> 20} MiB. The demo's RTMDet, on two tiles of 512² at a time.",
     )
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -60,10 +58,11 @@ def _gather_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, al
     columns = _taps(points[..., 0], width, mode, padding_mode, align_corners)
     rows = _taps(points[..., 1], height, mode, padding_mode, align_corners)
     output = pixels.new_zeros(())
-    for (y, y_weight, y_inside), (x, x_weight, x_inside) in itertools.product(rows, columns):
-        values = pixels.gather(2, (y * width + x).expand(-1, channels, -1))
-        # A weight of zero wouldn't hide an infinite pixel.
-        output = output + torch.where(y_inside & x_inside, values, 0.0) * (y_weight * x_weight)
+    for y, y_weight, y_inside in rows:
+        for x, x_weight, x_inside in columns:
+            values = pixels.gather(2, (y * width + x).expand(-1, channels, -1))
+            # A weight of zero wouldn't hide an infinite pixel.
+            output = output + torch.where(y_inside & x_inside, values, 0.0) * (y_weight * x_weight)
     return output.reshape(batch, channels, grid.shape[1], grid.shape[2])
 
 

@@ -14,6 +14,7 @@ from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
+from mmbatch._versions import byte_count
 from mmbatch.bench._gpu import clean_processes
 from mmbatch.structures._elements import is_box_type, map_fields
 from tests.devices import DEVICES, watched
@@ -168,7 +169,7 @@ def test_a_pinned_batch_goes_up_without_another_copy_on_the_host(device):
 def test_masks_go_up_as_bits(device, output, transforms):
     batch = packed_collate([make_item((64, 64), 10, 'bitmap')])
     _, uploads = run(device, batch, output=output, transforms=transforms)
-    assert [upload.nbytes for upload in uploads if upload.element_size() == 1] == [3 * 64 * 64, 10 * 64 * 64 // 8]
+    assert [byte_count(upload) for upload in uploads if upload.element_size() == 1] == [3 * 64 * 64, 10 * 64 * 64 // 8]
 
 
 def test_the_targets_of_a_batch_can_be_saved_together(device):

@@ -99,7 +99,7 @@ def test_the_compile_option_traces_the_model_and_not_the_preprocessor(renderer, 
     try:
         model = runner.train()
     finally:
-        torch.compiler.reset()
+        torch._dynamo.reset()
     assert model.weight < 1
     assert any('square' in trace for trace in traces)
     assert not [trace for trace in traces if str(Path(mmbatch.__file__).parent) in trace]

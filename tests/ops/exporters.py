@@ -9,4 +9,6 @@ both_exporters = pytest.mark.parametrize(
 
 
 def export(*args, dynamo, **options):
+    if torch.__version__ < '2.1':  # Its default is older than ONNX's GridSample.
+        options['opset_version'] = 16
     torch.onnx.export(*args, **options, **dict(dynamo=dynamo) if torch.__version__ >= '2.5' else {})

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 
 import pytest
@@ -6,7 +7,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmbatch._versions import zip_strict
+from mmbatch._versions import TORCH, zip_strict
 from mmbatch.ops import grid_sample
 
 OPTIONS = [
@@ -46,10 +47,12 @@ def test_gather_equals_torchs_kernel(options, sizes, seed, on_pixels):
 @pytest.mark.parametrize('backend', BACKENDS)
 @pytest.mark.parametrize('autocast', [False, True])
 def test_half_precision_keeps_exact_coordinates(dtype, backend, autocast):
+    if autocast and dtype == torch.float16 and TORCH < (2, 2):
+        pytest.skip('the CPU has no autocast to float16')
     image, grid = random_case((3, 3000), (4, 50))
     image, grid = image.to(dtype), grid.to(dtype)
     expected = value_and_gradients(F.grid_sample, image.float(), grid.float(), align_corners=False)
-    with torch.autocast('cpu', dtype, enabled=autocast):
+    with torch.autocast('cpu', dtype) if autocast else contextlib.nullcontext():
         actual = value_and_gradients(grid_sample, image, grid, backend=backend)
     for got, wanted in zip_strict(actual, expected):
         torch.testing.assert_close(got, wanted.to(dtype), rtol=0, atol=0.01 * wanted.abs().max().item())

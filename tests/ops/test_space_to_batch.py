@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmbatch._versions import zip_strict
+from mmbatch._versions import byte_count, zip_strict
 from mmbatch.ops import batch_to_space, batch_to_space_shape, block_paddings, space_to_batch, space_to_batch_shape
 from tests.ops.exporters import both_exporters, export
 from tests.versions import SIXTEEN_BIT
@@ -73,9 +73,9 @@ def test_one_copy_beyond_the_padding():
         return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
 
     x = torch.zeros(4, 8, 8, 3)
-    assert allocated(space_to_batch, x, (2, 2)) == x.nbytes
-    assert allocated(space_to_batch, x[:, 1:], (2, 2)) == 2 * x.nbytes
-    assert allocated(batch_to_space, x, (2, 2), [(1, 0), (2, 1)]) == x.nbytes
+    assert allocated(space_to_batch, x, (2, 2)) == byte_count(x)
+    assert allocated(space_to_batch, x[:, 1:], (2, 2)) == 2 * byte_count(x)
+    assert allocated(batch_to_space, x, (2, 2), [(1, 0), (2, 1)]) == byte_count(x)
 
 
 def test_unknown_sizes():

@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import torch
 
+from mmbatch._versions import fit_for_torch
 from tests.helpers import make_item, step
 
 RESIZE = step('RandomResize', scale=(90, 70), ratio_range=(0.4, 1.6))
@@ -23,4 +24,5 @@ STEPS = [RESIZE, FLIP, CROP, PAD, PAD_TO_BLOCK, AFFINE, PERSPECTIVE, ELASTIC, MO
 def smooth_items(sizes, dtype=np.uint8):
     rng = np.random.default_rng(0)
     images = [cv2.resize(rng.integers(0, 256, (5, 5, 3), np.uint8), size[::-1]).astype(dtype) for size in sizes]
+    images = map(fit_for_torch, images)
     return [make_item(i.shape[:2], seed=n, image=torch.from_numpy(i).permute(2, 0, 1)) for n, i in enumerate(images)]

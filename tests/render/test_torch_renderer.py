@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._versions import fit_for_torch, zip_strict
 from mmbatch.plan import LEVELS, ColourTable, Projection, Recolour, Region, Source, Warp
 from mmbatch.render import Normalization, _torch, _torch_layers, _triton_table, render
 from tests.devices import DEVICES, watched
@@ -38,7 +38,8 @@ def drawn(pictures, renderer='torch'):
 def test_finished_images_are_exactly_as_in_mmdet(device, layouts, dtype, interleaved):
     rng, images = np.random.default_rng(0), []
     for height, width, own in layouts:
-        image = torch.from_numpy(rng.integers(0, 2**16, (height, width, 3)).astype(dtype)).permute(2, 0, 1)
+        array = fit_for_torch(rng.integers(0, 2**16, (height, width, 3)).astype(dtype))
+        image = torch.from_numpy(array).permute(2, 0, 1)
         images.append(image if (own if interleaved is None else interleaved) else image.contiguous())
     preprocessor = BatchPreprocessor(**NORMALISE, pad_value=7, pad_size_divisor=2)
     mean, std = preprocessor.mean, preprocessor.std
