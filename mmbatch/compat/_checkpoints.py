@@ -74,7 +74,7 @@ def _allowed(listed: list[Any]) -> list[Any]:
         named[f'{core}.multiarray.scalar'] = _scalar
     # torch restores the state only of listed types. A name without a dot lists one and keeps it out of a file's reach.
     dtypes = map(np.dtype, np.typecodes['All'])
-    stateful = {np.ndarray, *(type(dtype) for dtype in dtypes if dtype.kind in _PLAIN_KINDS)}
+    stateful: set[type] = {np.ndarray, *(type(dtype) for dtype in dtypes if dtype.kind in _PLAIN_KINDS)}
     return [(value, name) for name, value in named.items()] + [(cls, cls.__name__) for cls in stateful]
 
 

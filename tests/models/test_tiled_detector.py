@@ -19,7 +19,7 @@ from mmengine.structures import InstanceData, PixelData
 from pycocotools import mask as coco_masks
 
 from mmbatch import packed_collate
-from mmbatch._versions import byte_count, zip_strict
+from mmbatch._versions import zip_strict
 from mmbatch.cli import main
 from mmbatch.config import SMALL_RTMDET
 from mmbatch.config._load import find_config, load_config
@@ -256,7 +256,7 @@ def test_no_copy_of_the_image_is_made(monkeypatch):
     image = np.zeros((900, 900), np.int16)  # The renderer turns what it reads of this type into float.
     with torch.profiler.profile(profile_memory=True) as profile:
         detect(image, 200, chunk_size=1, whole_image=True)
-    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < byte_count(image)
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < image.nbytes
 
 
 def test_limits_on_the_result():
