@@ -15,7 +15,7 @@ from .collate import (
     typed_collate,
 )
 from .compat import FastResumeHook
-from .models import BatchPreprocessor, BatchTransforms, TiledDetector
+from .models import BatchPreprocessor, BatchTransforms, SampleTransforms, TiledDetector
 from .recipes import Fused
 from .structures import Batch, Labels, PaddedImages, TypedBatch
 from .transforms import GeometricTransform, PixelTransform
@@ -29,6 +29,7 @@ __all__ = [
     'FastResumeHook',
     'Labels',
     'PaddedImages',
+    'SampleTransforms',
     'TiledDetector',
     'TypedBatch',
     'flat_collate',

@@ -1,9 +1,10 @@
-"""Modules that are part of a model."""
+"""Modules that are part of a model, or of a plain PyTorch loop."""
 
 from __future__ import annotations
 
 from ..tiling import TiledDetector
 from ._batch_transforms import BatchTransforms
 from ._preprocessor import BatchPreprocessor
+from ._sample_transforms import SampleTransforms
 
-__all__ = ['BatchPreprocessor', 'BatchTransforms', 'TiledDetector']
+__all__ = ['BatchPreprocessor', 'BatchTransforms', 'SampleTransforms', 'TiledDetector']

@@ -102,7 +102,7 @@ class Emitter:
                 elif name == 'gt_sem_seg' and pad and (self.pad_seg or scene.padding.pads_targets):
                     data[name] = updated(value, {'sem_seg': self._padded_classes(value.sem_seg, scene, canvas)})
             if scene.padding.mask:
-                data['padding_mask'] = _padding_masks([scene], canvas)[0]
+                data['padding_mask'] = padding_masks([scene], canvas)[0]
             samples.append(updated(sample, data, self._shapes(scene, canvas)))
         self._write_masks(unwritten)
         return samples
@@ -155,7 +155,7 @@ class Emitter:
         if masks is not None:
             flat['masks'] = self.flat_masks(masks, bits)
         if any(scene.padding.mask for scene in scenes):
-            flat['padding_mask'] = _padding_masks(scenes, canvas)
+            flat['padding_mask'] = padding_masks(scenes, canvas)
         flat['img_metas'] = [
             {**sample.metainfo, **self._shapes(scene, canvas)} for scene, sample in zip_strict(scenes, samples)
         ]
@@ -179,7 +179,7 @@ def _covering(size: Size, scene: Scene, canvas: Size) -> Size:
     return max(canvas[0] // stride, size[0]), max(canvas[1] // stride, size[1])
 
 
-def _padding_masks(scenes: Sequence[Scene], canvas: Size) -> torch.Tensor:
+def padding_masks(scenes: Sequence[Scene], canvas: Size) -> torch.Tensor:
     masks = np.ones((len(scenes), *canvas), np.uint8)
     for scene, mask in zip_strict(scenes, masks):
         height, width = scene.picture.size

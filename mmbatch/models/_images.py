@@ -24,6 +24,16 @@ def require_choice(name: str, value: str, allowed: Sequence[str]) -> str:
     return value
 
 
+def in_dtype(pixels: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return rendered floats in the dtype that their image came in. They are rounded and clipped in place."""
+    if dtype.is_floating_point:
+        return pixels.to(dtype)
+    pixels.round_()
+    if dtype != torch.bool:
+        pixels.clamp_(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return pixels.to(dtype)
+
+
 class ImageWriter:
     """Does for the pixels what ``DetDataPreprocessor`` does. The arguments are those of ``BatchPreprocessor``."""
 

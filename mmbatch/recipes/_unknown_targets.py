@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
+from PIL.Image import Image
 from torch import Tensor
 
 from ..structures import Size, fields, is_bitmaps, is_box_type, is_polygons
@@ -23,6 +24,11 @@ _OTHER_NAMES = {
     'gt_seg_map': ('gt_sem_seg', 'gt_semantic_seg', 'seg_map', 'sem_seg', 'semantic_mask'),
 }
 _MEANT = {name: key for key, names in _OTHER_NAMES.items() for name in names}
+_GEOMETRY = ('bbox', 'bboxes', 'bndbox', 'box', 'boxes', 'keypoints', 'mask', 'masks', 'polygons', 'segmentation')
+HOW_TO_GIVE_BOXES = (
+    "Give boxes in pixels, as torchvision.tv_tensors.BoundingBoxes(boxes, format='XYXY', canvas_size=(height, width)), "
+    "or with format='XYWH' or 'CXCYWH'."
+)
 
 
 def refuse_unknown_keys(results: Mapping[str, Any]) -> None:
@@ -61,6 +67,25 @@ def refuse_unknown_fields(data: Mapping[str, Any], size: Size, fixed: Collection
         refuse_unknown_fields(others, size, fixed, f'{prefix}{name}.')
 
 
+def refuse_untyped_geometry(values: Mapping[str, Any], size: Size) -> None:
+    """For the values of a plain loop's target that don't move with its image of ``size``."""
+    for name, value in values.items():
+        if _is_named_as_geometry(name, value) or _looks_spatial(value, size):
+            raise TargetError(
+                f"has the field '{name}', which looks like coordinates or a map, but its type doesn't say how it "
+                f'moves. {HOW_TO_GIVE_BOXES} Give masks as a Mask and points as KeyPoints, each at the top level of '
+                f"the target. If it needn't move, add '{name}' to fixed_fields."
+            )
+
+
+def _is_named_as_geometry(name: Any, value: Any) -> bool:
+    if name in _GEOMETRY and value is not None and not isinstance(value, (str, Real)):
+        return True
+    if isinstance(value, Mapping):
+        return any(_is_named_as_geometry(*item) for item in value.items())
+    return isinstance(value, (list, tuple)) and any(_is_named_as_geometry(None, each) for each in value)
+
+
 def _looks_spatial(value: Any, size: Size, depth: int = 0) -> bool:
     """Go by the shape alone: coordinates come as integers too, and in lists. ``value`` is inside ``depth`` of those."""
     if isinstance(value, Mapping):
@@ -73,6 +98,8 @@ def _looks_spatial(value: Any, size: Size, depth: int = 0) -> bool:
         is_numbers = value.dtype != torch.bool if isinstance(value, Tensor) else value.dtype.kind in 'iuf'
         is_points = is_numbers and value.ndim > 0 and value.ndim + depth > 1 and value.shape[-1] in _COORDINATES
         return is_points or size in (tuple(value.shape[-2:]), tuple(value.shape[:2]))
+    if isinstance(value, Image):
+        return (value.height, value.width) == size
     return is_box_type(value) or is_bitmaps(value) or is_polygons(value)
 
 

@@ -28,6 +28,15 @@ SLANTED = [
 ]
 MOSAIC = step('CachedMosaic', img_scale=(72, 56), pad_val=0)
 MIXUP = step('CachedMixUp', img_scale=(96, 72), ratio_range=(0.8, 1.3), pad_val=0)
+IN_A_PIPELINE = [each for each in UPRIGHT if each['type'] not in ('mmbatch.PadToBlock', 'mmbatch.MultiScale')]
+IN_A_PIPELINE += [
+    step('LetterResize', scale=(112, 80)),
+    step('YOLOv5KeepRatioResize', scale=72),
+    step('YOLOv5RandomAffine', border_val=0, min_area_ratio=0, min_bbox_size=0, max_aspect_ratio=1e9),
+    step('YOLOMosaic', img_scale=(72, 56), pad_val=0),
+    MOSAIC,
+    *SLANTED,
+]
 SIZES = st.lists(st.tuples(st.integers(56, 100), st.integers(56, 100)), min_size=1, max_size=3)
 SEEDS = st.integers(0, 2**31)
 CHANNELS = 4  # One for each image's rectangle, and one that is lit everywhere.

@@ -23,7 +23,7 @@ from tests.helpers import assert_same, make_item, step
 from tests.transforms.comparisons import assert_same_results
 from tests.transforms.fixed_draws import SHARES, Fixed
 from tests.transforms.originals import fused, original
-from tests.transforms.painted import MOSAIC, SEEDS, SIZES, SLANTED, UPRIGHT, check, painted
+from tests.transforms.painted import IN_A_PIPELINE, SEEDS, SIZES, SLANTED, check, painted
 from tests.transforms.samples import Numbered, loaded
 from tests.transforms.twin_cases import AFFINE, SINGLE
 
@@ -213,17 +213,6 @@ def test_it_survives_the_pickling_of_a_spawned_worker():
     twin = pickle.loads(pickle.dumps(mixing))
     assert repr(twin) == repr(mixing) and 'CachedMosaic(img_scale=(32, 24), ' in repr(twin)
     assert set(twin(loaded(2, (24, 32)))['gt_bboxes_labels'] // 10) == {2}
-
-
-IN_A_PIPELINE = [each for each in UPRIGHT if each['type'] not in ('mmbatch.PadToBlock', 'mmbatch.MultiScale')]
-IN_A_PIPELINE += [
-    step('LetterResize', scale=(112, 80)),
-    step('YOLOv5KeepRatioResize', scale=72),
-    step('YOLOv5RandomAffine', border_val=0, min_area_ratio=0, min_bbox_size=0, max_aspect_ratio=1e9),
-    step('YOLOMosaic', img_scale=(72, 56), pad_val=0),
-    MOSAIC,
-    *SLANTED,
-]
 
 
 @settings(max_examples=100)
