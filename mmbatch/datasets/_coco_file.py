@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import marshal
 import math
 from pathlib import Path
 from typing import Any, NamedTuple, Union
@@ -13,6 +14,7 @@ from ._outlines import bounds, corners, is_outline_of
 
 Id = Union[int, str]
 
+_MARSHAL_WITHOUT_REFERENCES = 2
 _CORNERS_MODE = 0  # These two are values of detectron2's bbox_mode.
 _COCO_MODE = 1
 _BOX_FORMS = {_CORNERS_MODE: '[x1, y1, x2, y2]', _COCO_MODE: '[x, y, width, height]'}
@@ -26,8 +28,12 @@ class CocoObject(NamedTuple):
     corners: list[float] | None  # of the rectangle that was labelled, if that is rotated within the box
     is_crowd: bool
     is_ignored: bool
-    segmentation: Any  # as written, since only a run with masks may find fault with it
+    packed_segmentation: bytes | None
     area: float | None
+
+    def segmentation(self) -> Any:
+        """As it is written, since only a run with masks may find fault with it."""
+        return _unpacked(self.packed_segmentation)
 
     def __str__(self) -> str:
         return _annotation_name(self.position, self.id)
@@ -50,6 +56,20 @@ class CocoFile(NamedTuple):
     """COCO's own test files have no such list."""
     is_from_label_studio: bool
 
+    def to_bytes(self) -> bytes:
+        """For this process alone. Pickling named tuples would take twice as long."""
+        images = [(*image[:-1], list(map(tuple, image.objects))) for image in self.images]
+        return _packed((self.category_ids, images, self.has_annotations, self.is_from_label_studio))
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> CocoFile:
+        file = cls(*_unpacked(content))
+        images = [
+            CocoImage(identifier, file_name, size, list(map(CocoObject._make, objects)))
+            for identifier, file_name, size, objects in file.images
+        ]
+        return file._replace(images=images)
+
 
 class _BadEntry(Exception):
     """What is wrong in a file. ``{entry}`` stands for the annotation at fault."""
@@ -58,7 +78,7 @@ class _BadEntry(Exception):
 def parse_coco_file(path: str) -> CocoFile:
     try:
         # Given bytes, json finds the encoding and skips a byte-order mark.
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(Path(path).read_bytes(), object_hook=_pack_segmentation)
     except ValueError as error:
         raise InputError(f'{path} is not valid JSON in UTF-8: {error}') from error
 
@@ -77,6 +97,21 @@ def parse_coco_file(path: str) -> CocoFile:
     info = content.get('info')
     is_from_label_studio = isinstance(info, dict) and info.get('contributor') == 'Label Studio'
     return CocoFile(category_ids, list(images.values()), has_annotations, is_from_label_studio)
+
+
+def _pack_segmentation(entry: dict) -> dict:
+    """Outlines are most of a file. As bytes they take a quarter of the memory, and are quick to move and to free."""
+    if 'segmentation' in entry:
+        entry['segmentation'] = _packed(entry['segmentation'])
+    return entry
+
+
+def _packed(value: Any) -> bytes:
+    return marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
+
+
+def _unpacked(packed: bytes | None) -> Any:
+    return None if packed is None else marshal.loads(packed)
 
 
 def no_list(path: str, section: str) -> InputError:
@@ -149,20 +184,21 @@ def _listed(known: dict[Id, Any], entry: dict, key: str) -> Any:
 
 def _object(entry: dict, position: int, class_name: str) -> CocoObject:
     box = _box(entry)
-    segmentation = entry.get('segmentation')
+    packed = entry.get('segmentation')
     rotated = None
     # CVAT writes a rotated rectangle without its rotation, and the angle beside it. Other shapes are written in place.
     attributes = entry.get('attributes')
     angle = _optional_number(attributes.get('rotation')) if isinstance(attributes, dict) else None
+    segmentation = _unpacked(packed) if angle else None
     if angle and (not segmentation or is_outline_of(box, segmentation)):
         rotated = corners(box, angle)
         box = bounds(rotated)
         if segmentation:
-            segmentation = [rotated]
+            packed = _packed([rotated])
     is_crowd = _flag(entry, 'iscrowd')
     is_ignored = _flag(entry, 'ignore')
     area = _optional_number(entry.get('area'))
-    return CocoObject(position, entry.get('id'), class_name, box, rotated, is_crowd, is_ignored, segmentation, area)
+    return CocoObject(position, entry.get('id'), class_name, box, rotated, is_crowd, is_ignored, packed, area)
 
 
 def _box(entry: dict) -> list[float]:

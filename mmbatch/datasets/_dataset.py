@@ -21,6 +21,7 @@ from ._image_folder import ImageFolder, UsableImage
 from ._image_reader import ImageReader, is_our_loader
 from ._indexed import IndexedDataset
 from ._instances import InstanceMaker
+from ._memory import PickledEarly
 from ._overview import forget_files, overview, read_coco_file
 from ._split import part_of
 from ._tally import Tally, some
@@ -56,6 +57,8 @@ class CocoFolderDataset(IndexedDataset):
 
     _learnt = ('_category_ids', '_messages', '_checked_names', '_checked_digest', '_has_unreadable')
     _ranks_share_the_work = True
+    _pickles_early = False
+    """Whether nothing will look at the instances that ``load_data_list`` gives before they are pickled."""
 
     def __init__(
         self,
@@ -125,7 +128,11 @@ class CocoFolderDataset(IndexedDataset):
         if self._fully_initialized:
             return
         self._settle_settings()
-        super().full_init()
+        self._pickles_early = self.serialize_data and not self.batch_shapes_cfg and not self._is_users_subclass()
+        try:
+            super().full_init()
+        finally:
+            self._pickles_early = False
         validation_reads_it_next = self.part is not None and not self.test_mode
         if not validation_reads_it_next:
             forget_files([self.ann_file])
@@ -174,9 +181,9 @@ class CocoFolderDataset(IndexedDataset):
         images = self._usable_images(file, frame, tally)
         placements, tally.guesses = find_placements(images, frame)
         samples = self._samples(images, placements, labels, tally)
-        tally.refuse_if_useless(self.ann_file, samples)
+        tally.refuse_if_useless(self.ann_file, len(samples))
         self._messages = [(logging.WARNING, warning) for warning in tally.warnings()]
-        self._messages.append((logging.INFO, tally.summary(list(labels), samples)))
+        self._messages.append((logging.INFO, tally.summary(list(labels), len(samples))))
         if self.batch_shapes_cfg:
             samples = TASK_UTILS.build(self.batch_shapes_cfg)(samples)
         return samples
@@ -215,7 +222,9 @@ class CocoFolderDataset(IndexedDataset):
                 tally.empty.append(image.file_name)
                 continue
             height, width = placement.turn.size
-            sample = dict(img_id=image.id, img_path=path, height=height, width=width, instances=instances)
+            sample: dict[str, Any] = dict(img_id=image.id, img_path=path, height=height, width=width)
+            sample['instances'] = PickledEarly(instances) if self._pickles_early else instances
+            tally.kept_without_objects += not instances
             if self.return_classes:
                 sample.update(text=tuple(labels), caption_prompt=self.caption_prompt, custom_entities=True)
             samples.append(sample)

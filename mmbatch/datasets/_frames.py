@@ -117,7 +117,8 @@ def _labels_fit(image: CocoImage, size: tuple[int, int]) -> bool:
         if right > width * _OVERHANG or bottom > height * _OVERHANG:
             return False
         # A run-length code has the size of the image that was labelled.
-        if isinstance(item.segmentation, dict) and item.segmentation.get('size') == [width, height]:
+        segmentation = item.segmentation()
+        if isinstance(segmentation, dict) and segmentation.get('size') == [width, height]:
             return False
     return True
 

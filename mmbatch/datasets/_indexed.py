@@ -12,7 +12,7 @@ from mmengine.registry import TASK_UTILS
 
 from ._cache_entry import CacheEntry
 from ._fingerprints import digest_of_code, digest_of_file
-from ._memory import parsing, pickled
+from ._memory import parsing, pickled, return_freed_memory
 
 _NO_PART_OF_THE_INDEX = ('pipeline', 'cache', 'max_refetch', 'data_list')
 
@@ -37,11 +37,13 @@ class IndexedDataset(BaseDetDataset):
         else:
             self._build_index()
 
+    def _is_users_subclass(self) -> bool:
+        return not type(self).__module__.startswith('mmbatch.')
+
     def _can_be_cached(self) -> bool:
-        # A user's subclass may read anything, and we couldn't tell when that has changed.
-        is_ours = type(self).__module__.startswith('mmbatch.')
         is_local = os.path.isfile(self.ann_file) and not self.backend_args
-        return is_ours and is_local and self.serialize_data and self.proposal_file is None
+        # A user's subclass may read anything, and we couldn't tell when that has changed.
+        return not self._is_users_subclass() and is_local and self.serialize_data and self.proposal_file is None
 
     def _is_current(self, learnt: dict[str, Any]) -> bool:
         """Whether all else that a stored index depends on, beyond the file and the attributes, is as it was."""
@@ -88,6 +90,7 @@ class IndexedDataset(BaseDetDataset):
             if not self._map_index(entry):  # Another rank may have been first.
                 entry.write((self._what_was_learnt(), self.data_address), self.data_bytes)
                 self._map_index(entry)
+        return_freed_memory()
 
     def _map_index(self, entry: CacheEntry) -> bool:
         content = entry.read()

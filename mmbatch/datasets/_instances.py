@@ -31,7 +31,8 @@ class InstanceMaker:
         height, width = turn.size
         instances = []
         for item in image.objects:
-            has_polygon = isinstance(item.segmentation, list) and any(item.segmentation)
+            segmentation = item.segmentation()
+            has_polygon = isinstance(segmentation, list) and any(segmentation)
             scale = placement.polygon_scale if has_polygon else None
             box = turn.turned_box(scaled(item.box, scale) if scale else item.box)
             left, top, right, bottom = box
@@ -39,7 +40,7 @@ class InstanceMaker:
                 self.tally.outside.append(image.file_name)
                 continue
 
-            outline = self._outline(item, image, turn.stored_size)
+            outline = self._outline(segmentation, item, image, turn.stored_size)
             cause = self._cause_to_ignore(item, has_outline=outline is not None)
             instance: dict[str, Any] = {
                 'bbox': box,
@@ -65,9 +66,11 @@ class InstanceMaker:
                 self.tally.used[item.class_name] += 1
         return instances
 
-    def _outline(self, item: CocoObject, image: CocoImage, labelled_size: tuple[int, int]) -> Outline | None:
+    def _outline(
+        self, segmentation: Any, item: CocoObject, image: CocoImage, labelled_size: tuple[int, int]
+    ) -> Outline | None:
         try:
-            return read_outline(item.segmentation, item.box, labelled_size)
+            return read_outline(segmentation, item.box, labelled_size)
         except BadOutline as fault:
             if self.with_masks:
                 raise InputError(f'{self.ann_file}: the segmentation of {item} in {image.file_name} {fault}.') from None

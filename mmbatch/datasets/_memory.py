@@ -28,8 +28,12 @@ def parsing() -> Iterator[None]:
     finally:
         if was_collecting:
             gc.enable()
-        if platform.libc_ver()[0] == 'glibc':
-            ctypes.CDLL(None).malloc_trim(0)  # It keeps freed pages unless asked.
+        return_freed_memory()
+
+
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == 'glibc':  # It keeps freed pages unless asked.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def pickled(value: Any) -> bytes:
@@ -39,3 +43,16 @@ def pickled(value: Any) -> bytes:
     pickler.fast = True  # No table of the objects that it has seen.
     pickler.dump(value)
     return stream.getvalue()
+
+
+class PickledEarly:
+    """Stands in for ``value`` in something that is about to be pickled, and is ``value`` again when that is loaded.
+
+    So the objects of ``value`` are freed at once, and the next ones reuse their memory.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self._pickle = pickle.dumps(value, protocol=4)
+
+    def __reduce__(self) -> tuple:
+        return pickle.loads, (self._pickle,)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from ._cache_entry import CacheEntry
 from ._coco_file import CocoFile, parse_coco_file
 from ._fingerprints import digest_of_code, digest_of_file
-from ._memory import parsing, pickled
+from ._memory import parsing, pickled, return_freed_memory
 
 _FILE_NAMES = 50
 
-# Both hold pickles, by the digest of a file's content. Objects would pin the memory of the parse.
+# Both hold bytes, by the digest of a file's content. Objects would pin the memory of the parse.
 _overviews: dict[str, bytes] = {}
 _waiting_files: dict[str, bytes] = {}
 
@@ -53,12 +53,12 @@ def _parse(path: str, digest: str, keep_file: bool) -> None:
     has_objects = any(image.objects for image in file.images)
     _overviews[digest] = pickled(Overview(tuple(file.category_ids), file_names, has_objects))
     if keep_file:
-        _waiting_files[digest] = pickled(file)
+        _waiting_files[digest] = file.to_bytes()
 
 
 def read_coco_file(path: str) -> CocoFile:
     waiting = _waiting_files.get(digest_of_file(path))
-    return parse_coco_file(path) if waiting is None else pickle.loads(waiting)
+    return parse_coco_file(path) if waiting is None else CocoFile.from_bytes(waiting)
 
 
 def forget_files(paths: Iterable[str]) -> None:
@@ -66,3 +66,4 @@ def forget_files(paths: Iterable[str]) -> None:
     for path in paths:
         if _waiting_files and os.path.isfile(path):
             _waiting_files.pop(digest_of_file(path), None)
+            return_freed_memory()

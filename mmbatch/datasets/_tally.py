@@ -58,12 +58,13 @@ class Tally:
     unreadable: list[str] = field(default_factory=list)
     empty: list[str] = field(default_factory=list)
     """Images that are left out for having no objects."""
+    kept_without_objects: int = 0
     in_subfolders: list[str] = field(default_factory=list)
     """Images that were not where the file says."""
     guesses: list[str] = field(default_factory=list)
     """Warnings about the frame of the labels."""
 
-    def refuse_if_useless(self, ann_file: str, samples: Sequence[dict]) -> None:
+    def refuse_if_useless(self, ann_file: str, image_count: int) -> None:
         if self.used:
             return
         ignored = list(self._ignored_unawares())
@@ -71,7 +72,7 @@ class Tally:
             raise InputError(f'{ann_file}: {" ".join(ignored)}')
         if self.outside:
             raise InputError(f'no box in {ann_file} covers a pixel. COCO boxes are in pixels, not fractions.')
-        if not samples:
+        if not image_count:
             raise InputError(f'{ann_file} has no objects, and skip_empty leaves out the images that have none.')
 
     def warnings(self) -> Iterator[str]:
@@ -100,9 +101,9 @@ class Tally:
                 share = f'{len(objects)} of the {total} objects ({len(objects) / total:.0%})'
                 yield f'{share} are ignored, as they have {cause.what_they_have}: {some(objects)}. {cause.fix}'
 
-    def summary(self, classes: Sequence[str], samples: Sequence[dict]) -> str:
-        without_objects = sum(not sample['instances'] for sample in samples)
-        totals = f'{len(samples)} images ({without_objects} without objects), {sum(self.used.values())} objects'
+    def summary(self, classes: Sequence[str], image_count: int) -> str:
+        object_count = sum(self.used.values())
+        totals = f'{image_count} images ({self.kept_without_objects} without objects), {object_count} objects'
         by_class = ', '.join(f'{name} {self.used[name]}' for name in classes)
 
         unused = []

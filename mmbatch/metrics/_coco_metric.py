@@ -15,7 +15,7 @@ from mmengine.logging import print_log
 
 from .._errors import InputError
 from ..registry import METRICS
-from ._evaluation import Evaluation, has_fast_evaluator, joined
+from ._evaluation import PYCOCOTOOLS, Evaluation, Library, fast_library, joined
 from ._figures import NAMES, class_figures, overall_figures, proposal_figures
 from ._mask_codes import encode_masks
 
@@ -55,7 +55,7 @@ class CocoMetric(evaluation.CocoMetric):
             self.proposal_nums = [*smaller, max_detections]
         self.max_detections = max_detections
         self.fast = fast
-        self._evaluations: dict[bool, Evaluation] = {}
+        self._evaluations: dict[Library, Evaluation] = {}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         super().process(data_batch, [_with_encoded_masks(sample) for sample in data_samples])
@@ -117,10 +117,12 @@ class CocoMetric(evaluation.CocoMetric):
         # The libraries differ in where they sort a NaN.
         keys = [key for key in ('bboxes', 'scores', 'mask_scores') if all(key in each for each in predictions)]
         is_finite = all(np.isfinite(joined(predictions, key)).all() for key in keys)
-        fast = self.fast and is_finite and has_fast_evaluator()
-        if fast not in self._evaluations:
-            self._evaluations[fast] = Evaluation(self._coco_api, self.img_ids, self.cat_ids, fast)
-        return self._evaluations[fast]
+        library = PYCOCOTOOLS
+        if self.fast and is_finite:
+            library = fast_library() or PYCOCOTOOLS
+        if library not in self._evaluations:
+            self._evaluations[library] = Evaluation(self._coco_api, self.img_ids, self.cat_ids, library)
+        return self._evaluations[library]
 
     def gt_to_coco_json(self, gt_dicts: Sequence[dict], outfile_prefix: str) -> str:
         path = f'{outfile_prefix}.gt.json'

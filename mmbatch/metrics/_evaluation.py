@@ -27,22 +27,25 @@ _ID_ZERO_WARNING = (
 )
 
 
-class _Library(NamedTuple):
+class Library(NamedTuple):
     file: Any
     evaluator: Any
 
 
-_PYCOCOTOOLS = _Library(pycocotools.coco.COCO, pycocotools.cocoeval.COCOeval)
+PYCOCOTOOLS = Library(pycocotools.coco.COCO, pycocotools.cocoeval.COCOeval)
 
 
-def _fast_library() -> _Library:
-    import ultrafast_pycocotools
-
-    return _Library(ultrafast_pycocotools.COCO, ultrafast_pycocotools.COCOeval)
-
-
-def has_fast_evaluator() -> bool:
-    return find_spec('ultrafast_pycocotools') is not None
+@functools.lru_cache(maxsize=None)
+def fast_library() -> Library | None:
+    """None if it is missing or broken."""
+    try:
+        from ultrafast_pycocotools import COCO, COCOeval
+    except Exception as error:
+        if find_spec('ultrafast_pycocotools'):
+            message = f'ultrafast-pycocotools cannot be imported ({error}), so the metric uses pycocotools.'
+            print_log(message, 'current', logging.WARNING)
+        return None
+    return Library(COCO, COCOeval)
 
 
 class Curves(NamedTuple):
@@ -61,11 +64,10 @@ class Evaluation:
     Args:
         truth: pycocotools' ``COCO``.
         category_ids: The id of each label.
-        fast: Use ultrafast-pycocotools.
     """
 
-    def __init__(self, truth: Any, image_ids: Sequence[Any], category_ids: Sequence[Any], fast: bool) -> None:
-        self._library = _fast_library() if fast else _PYCOCOTOOLS
+    def __init__(self, truth: Any, image_ids: Sequence[Any], category_ids: Sequence[Any], library: Library) -> None:
+        self._library = library
         self._image_numbers = {key: number for number, key in enumerate(sorted(set(image_ids)))}
         category_numbers = {key: number for number, key in enumerate(sorted(set(category_ids)))}
         self._category_of_label = np.array([category_numbers[key] for key in category_ids], np.int64)
@@ -86,7 +88,7 @@ class Evaluation:
         # pycocotools takes a match with the id 0 for no match, and the fast library doesn't. The figures are to be
         # stock's, so pycocotools measures the class of that object.
         zeros = [entry['category_id'] for entry in self._annotations if entry['id'] == 0]
-        self._slow_category = zeros[0] if zeros and fast else None
+        self._slow_category = zeros[0] if zeros and library is not PYCOCOTOOLS else None
         if zeros:
             print_log(_ID_ZERO_WARNING, 'current', logging.WARNING)
 
@@ -108,10 +110,10 @@ class Evaluation:
         if slow is None:
             evaluator = match(self._library, categories)
         elif metric == 'proposal':  # All classes count as one.
-            evaluator = match(_PYCOCOTOOLS, categories)
+            evaluator = match(PYCOCOTOOLS, categories)
         else:
             evaluator = match(self._library, categories)
-            of_slow = match(_PYCOCOTOOLS, [slow]).eval
+            of_slow = match(PYCOCOTOOLS, [slow]).eval
             evaluator.eval['precision'][:, :, slow] = of_slow['precision'][:, :, 0]
             evaluator.eval['recall'][:, slow] = of_slow['recall'][:, 0]
         return Curves(evaluator.eval['precision'], _summarize(evaluator, map_limit))
@@ -122,7 +124,7 @@ class Evaluation:
         iou_thresholds: Any,
         limits: Sequence[int],
         detections: np.ndarray | list[dict],
-        library: _Library,
+        library: Library,
         categories: list[int],
     ) -> Any:
         """The library's evaluator, once it has run on ``categories``."""
@@ -143,7 +145,7 @@ class Evaluation:
             evaluator.accumulate()
         return evaluator
 
-    def _file(self, library: _Library, annotations: list[dict]) -> Any:
+    def _file(self, library: Library, annotations: list[dict]) -> Any:
         file = library.file()
         file.dataset = dict(info={}, images=self._images, categories=self._categories, annotations=annotations)
         with _quiet():

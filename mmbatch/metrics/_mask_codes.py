@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from pycocotools import mask as run_length
 
@@ -9,40 +11,32 @@ from pycocotools import mask as run_length
 def encode_masks(masks: np.ndarray) -> list[dict]:
     """What ``pycocotools.mask.encode`` gives for each of ``(N, H, W)`` bool masks.
 
-    That copies a whole mask into the order of its columns. This copies only the crop around the object.
+    That copies a whole mask into the order of its columns. This compares only the rows around the object, where they
+    lie, and sorts the few places at which they differ.
     """
     _, height, width = masks.shape
-    filled_rows = np.asarray(masks.any(axis=2))
-    codes = [dict(size=[height, width], counts=_runs(mask, rows)) for mask, rows in zip(masks, filled_rows)]
+    codes = [dict(size=[height, width], counts=_runs(mask)) for mask in masks]
     return run_length.frPyObjects(codes, height, width) if codes else []
 
 
-def _runs(mask: np.ndarray, filled_rows: np.ndarray) -> list[int]:
+def _runs(mask: np.ndarray) -> list[int]:
     """The lengths of the runs, which go down the columns and start with background."""
-    if not filled_rows.any():
+    height, width = mask.shape
+    (filled_rows,) = np.nonzero(mask.any(axis=1))
+    if not len(filled_rows):
         return [mask.size]
-    top, bottom = _extent(filled_rows)
-    left, right = _extent(np.asarray(mask[top:bottom].any(axis=0)))
 
-    # Each column of the crop becomes a row, with a pixel of background at both ends.
-    columns = np.zeros((right - left, bottom - top + 2), bool)
-    columns[:, 1:-1] = mask[top:bottom, left:right].T
-    pixels = columns.ravel()
-    column, row = np.divmod(np.flatnonzero(pixels[1:] != pixels[:-1]), columns.shape[1])
-    height = len(mask)
-    changes = (column + left) * height + (row + top)
+    # The crop has a row of background above and below the object, where the mask has one.
+    top = max(int(filled_rows[0]) - 1, 0)
+    crop = mask[top : filled_rows[-1] + 2]
+    (differences,) = (crop[1:] != crop[:-1]).ravel().nonzero()
+    rows_above, columns = np.divmod(differences, width)
+    starts: list[Any] = [[0, mask.size], columns * height + rows_above + (top + 1)]
 
-    if bottom - top == height:
-        # A run may go on from the foot of one column to the head of the next. It has then been ended and begun again.
-        positions, repeats = np.unique(changes, return_counts=True)
-        changes = positions[repeats == 1]
-    edges = np.concatenate([[0], changes, [mask.size]])
-    runs = (edges[1:] - edges[:-1]).tolist()
-    if runs[-1] == 0:  # The last pixel is the object's.
-        runs.pop()
-    return runs
-
-
-def _extent(filled: np.ndarray) -> tuple[int, int]:
-    """The index of the first True, and the one after the last."""
-    return int(filled.argmax()), len(filled) - int(filled[::-1].argmax())
+    if filled_rows[0] == 0 or filled_rows[-1] == height - 1:
+        # The head of a column follows the foot of the one before it.
+        feet_before = np.concatenate([[False], mask[-1, :-1]])
+        starts.append(np.flatnonzero(mask[0] != feet_before) * height)
+    edges = np.concatenate(starts)
+    edges.sort()
+    return (edges[1:] - edges[:-1]).tolist()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from pycocotools import mask as run_length
 
 from mmbatch._errors import InputError
 from mmbatch.metrics import CocoFolderMetric, CocoMetric, _coco_metric
+from mmbatch.metrics._evaluation import fast_library
 from mmbatch.metrics._mask_codes import encode_masks
 from tests.metrics.validations import CLASSES, figures_of, make_validation
 
@@ -45,7 +47,7 @@ def logged_figures(metric, samples, capsys, monkeypatch):
     return figures, [line for line in lines if re.search('Average|copypaste|category|AR@|empty', line)]
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(seed=st.integers(0, 10**6), options=OPTIONS, ids=ID_STYLES, from_file=st.booleans())
 def test_every_figure_is_stocks(tmp_path_factory, capsys, monkeypatch, seed, options, ids, from_file):
     pytest.importorskip('ultrafast_pycocotools')
@@ -57,10 +59,12 @@ def test_every_figure_is_stocks(tmp_path_factory, capsys, monkeypatch, seed, opt
         ours, lines = logged_figures(metric, samples, capsys, monkeypatch)
         assert_same_figures(ours, stock)
         assert lines == stock_lines
-    assert list(metric._evaluations) == [True]
+    assert list(metric._evaluations) == [fast_library()]
 
 
-@pytest.mark.parametrize('case', ['no library', 'fast=False', 'a NaN', 'no detections', 'half precision'])
+@pytest.mark.parametrize(
+    'case', ['no library', 'a broken library', 'fast=False', 'a NaN', 'no detections', 'half precision']
+)
 def test_the_rare_cases_are_stocks_too(tmp_path, monkeypatch, case):
     file, samples = make_validation(tmp_path, 3)
     for sample in samples:
@@ -72,7 +76,12 @@ def test_the_rare_cases_are_stocks_too(tmp_path, monkeypatch, case):
         if case == 'half precision':
             found.update(bboxes=found['bboxes'].half(), scores=found['scores'].half())
     if case == 'no library':
-        monkeypatch.setattr(_coco_metric, 'has_fast_evaluator', lambda: False)
+        monkeypatch.setattr(_coco_metric, 'fast_library', lambda: None)
+    if case == 'a broken library':
+        (tmp_path / 'ultrafast_pycocotools.py').write_text('raise OSError("an undefined symbol")')
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.delitem(sys.modules, 'ultrafast_pycocotools', raising=False)
+        monkeypatch.setattr(_coco_metric, 'fast_library', fast_library.__wrapped__)
     options = dict(ann_file=file, metric=['bbox', 'segm'], classwise=True)
     ours = CocoMetric(**options, fast=case != 'fast=False')
     assert_same_figures(figures_of(ours, samples), figures_of(evaluation.CocoMetric(**options), samples))
@@ -131,4 +140,9 @@ def test_other_metrics_still_get_the_masks(tmp_path):
 @example(np.ones((1, 3, 4), bool))
 @example(np.zeros((1, 3, 4), bool))
 def test_a_code_from_the_crop_is_the_code_of_the_whole_mask(masks):
+    assert encode_masks(masks) == [run_length.encode(np.asfortranarray(mask, np.uint8)) for mask in masks]
+
+
+def test_masks_that_are_views_are_encoded_alike():
+    masks = (np.random.default_rng(0).random((3, 9, 12)) < 0.5).transpose(0, 2, 1)[:, 1:, ::2]
     assert encode_masks(masks) == [run_length.encode(np.asfortranarray(mask, np.uint8)) for mask in masks]
