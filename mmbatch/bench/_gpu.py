@@ -136,7 +136,7 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     dataset = build_loader(cfg).dataset
     preprocessor: Any = build_preprocessor(cfg)
     for batch in itertools.islice(batches(dataset, setup.batch_size, packed_collate, workers=0), 3):
-        scenes, normalization = preprocessor._plan(*read_batch(batch, setup.device, True, 'samples'), True)
+        scenes, normalization = preprocessor._plan(*read_batch(dict(batch), setup.device, True, 'samples'), True)
     pictures = [scene.picture for scene in scenes]
     out = torch.empty(setup.batch_size, 3, setup.side, setup.side, device=setup.device)
     table = tabulate(pictures, normalization, out.device)

@@ -13,7 +13,7 @@ from ..transforms import Mixing
 from ._pipelines import Pipeline
 
 
-class Partners(NamedTuple):
+class LoadedPartners(NamedTuple):
     """What the partners are that a stock step loads from the dataset."""
 
     own_steps: int | None
@@ -28,18 +28,18 @@ class Partners(NamedTuple):
 
 def partners_of(
     twin: Mixing, step: dict[str, Any], scope: str | None, pipeline: Pipeline, index: int, in_a_branch: bool
-) -> Partners | None:
+) -> LoadedPartners | None:
     """For the original ``step`` of ``twin``, at or within ``index`` of the pipeline. None if it loads no partners."""
     if twin.from_dataset:
-        return Partners(0, like_the_image=False)
+        return LoadedPartners(0, like_the_image=False)
     takes_steps = 'pre_transform' in inspect.signature(resolve(TRANSFORMS, step, scope)).parameters
     if not takes_steps or (step.get('use_cached') and not step.get('pre_transform')):
         return None
     theirs = _meaning(step.get('pre_transform') or (), scope_of(step, scope))
     earlier: Sequence[Any] = pipeline.steps[:index]
     if not theirs or theirs != _meaning(earlier[: len(theirs)], pipeline.scope):
-        return Partners(None, like_the_image=False)
-    return Partners(len(theirs), len(theirs) == index and not in_a_branch and not twin.as_loaded)
+        return LoadedPartners(None, like_the_image=False)
+    return LoadedPartners(len(theirs), len(theirs) == index and not in_a_branch and not twin.as_loaded)
 
 
 def _meaning(value: Any, scope: str | None) -> Any:

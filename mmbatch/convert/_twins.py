@@ -13,7 +13,7 @@ from ..transforms import TWINS, Compose, Mixing, NoTwin
 from ._barred import Barred, barred_at
 from ._declarations import FROM_DATASET
 from ._options import Options
-from ._partners import Partners, partners_of
+from ._partners import LoadedPartners, partners_of
 from ._pipelines import Pipeline
 
 # Without --to, only these give way to twins, so that the result is the one that 0.1.0 gave.
@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
 
     twin: dict[str, Any] | None
     reason: str = ''
-    partners: tuple[Partners, ...] = ()
+    partners: tuple[LoadedPartners, ...] = ()
     """Those that the original loads, and for which the twin or one within it uses the pipeline's own images."""
 
     def suits_a_run_from(self, start: int) -> bool:
@@ -55,7 +55,7 @@ class _Judge:
     scope: str | None
     registry: Registry = TRANSFORMS
     inside: bool = False
-    partners: list[Partners] = field(default_factory=list)
+    partners: list[LoadedPartners] = field(default_factory=list)
 
     def origin(self, config: Any) -> str:
         return origin(resolve(self.registry, config, self.scope)) or label(config)

@@ -11,13 +11,10 @@ from mmdet import datasets
 from mmdet.registry import TRANSFORMS
 
 from ..registry import DATASETS
+from ..structures import lazy_copy
 from ._config_parts import type_name
 
 _KEEP_THEIR_INPUT_INTACT = ('mmbatch.Fused', 'mmbatch.PackDetInputs')
-
-
-def _shallow_copy(results: dict[str, Any]) -> dict[str, Any]:
-    return results.copy()  # Unlike `dict(results)`, this leaves a deferred image as it is.
 
 
 def _without(step: Mapping[str, Any], skipped: Sequence[str]) -> Mapping[str, Any]:
@@ -65,7 +62,7 @@ class MultiImageMixDataset(datasets.MultiImageMixDataset):
         for step, kind in itertools.zip_longest(self.pipeline, types):
             if kind in (self._skip_type_keys or ()):
                 continue
-            copied = _shallow_copy if kind in _KEEP_THEIR_INPUT_INTACT else copy.deepcopy
+            copied = lazy_copy if kind in _KEEP_THEIR_INPUT_INTACT else copy.deepcopy
             results = self._run(step, results, copied)
         return results
 
@@ -74,7 +71,7 @@ class MultiImageMixDataset(datasets.MultiImageMixDataset):
             indexes = step.get_indexes(self.dataset)
             if not isinstance(indexes, Sequence):
                 indexes = [indexes]
-            results = results.copy()
+            results = lazy_copy(results)
             results['mix_results'] = [self.dataset[index] for index in indexes]
         for _ in range(self.max_refetch):
             updated = step(copied(results))

@@ -100,10 +100,8 @@ class LoadShrunkImage:
         results['img'] = image
         results['img_shape'] = size
         results['ori_shape'] = size
-        done = self.steps(results) if size == original else self._run_resized(results, original, size)
-        if done is None or done.get('img') is not image:
-            return done
-        return DeferringDict(done, img=Unseen(image))
+        results = DeferringDict(results, img=Unseen(image))
+        return self.steps(results) if size == original else self._run_resized(results, original, size)
 
     def _run_resized(self, results: dict, original: Size, size: Size) -> dict | None:
         """Run the steps as if the file were of ``size``, and then lead the metainfo back to ``original``."""
@@ -113,7 +111,8 @@ class LoadShrunkImage:
         instances = scaled_instances(results.get('instances', ()), original, size, self._with_mask, path)
         resized = dict(instances=instances, height=size[0], width=size[1])
         given = {key: results[key] for key in resized if key in results}
-        done = self.steps({**results, **{key: resized[key] for key in given}})
+        results.update({key: resized[key] for key in given})
+        done = self.steps(results)
         if done is None:
             return None
 

@@ -56,7 +56,7 @@ class Fused:
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any] | None:
         entered = scene_of_results(results)
-        context = WorkerContext(entered, _generator(self._rng), self._partners.source)
+        context = WorkerContext(entered, _generator(self._rng), self._partners.for_mixer)
         # A MultiImageMixDataset tries a rejected sample again. It must count as a partner only once.
         context.is_retry = self._rejected is not None and self._rejected == entered.name
         if self._mixes:

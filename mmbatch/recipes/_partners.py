@@ -13,8 +13,9 @@ from typing import Any, Callable, Dict, NamedTuple, Optional
 import numpy as np
 from mmengine.dataset import Compose
 
+from ..plan import sources
 from ..targets import Scene
-from ..transforms import Detail, Mixing, Partner, Scale, Transform
+from ..transforms import Detail, Mixing, NextPartner, Scale, Transform
 from ._deck import Deck
 from ._results import scene_of_results
 from ._sampling import even_batch_size, loads_as_asked
@@ -59,7 +60,7 @@ class Partners:
             self._supplies.clear()
             self._decks.clear()
 
-    def source(self, mixer: Mixing, context: WorkerContext) -> Partner | None:
+    def for_mixer(self, mixer: Mixing, context: WorkerContext) -> NextPartner | None:
         """Return None if there is no dataset to draw from."""
         if mixer not in self._supplies:
             self._supplies[mixer] = self._find_supply(mixer)
@@ -80,7 +81,7 @@ class Partners:
                 return scene
             if scene is None:
                 results = supply.load(self._new_index(len(supply.dataset), context.rng))
-                scene = None if results is None else scene_of_results(results)
+                scene = None if results is None else _own_scene(results)
             if scene is not None and supply.earlier:
                 scene = context.for_partner(scene).run(supply.earlier)
             if scene is not None:
@@ -135,6 +136,14 @@ class Partners:
         scale = _first_fit(earlier) if earlier else mixer.img_scale
         deck = Deck(batch_size, mixer.max_cached_images, mixer.max_cached_mb * 2**20)
         return supply._replace(deck=self._decks.setdefault((id(supply.dataset), scale), deck))
+
+
+def _own_scene(results: dict[str, Any]) -> Scene:
+    """A partner is rendered later, when a loader that reuses its buffer has overwritten it."""
+    scene = scene_of_results(results)
+    for source in sources(scene.picture):
+        source.detach()
+    return scene
 
 
 def _through(steps: Sequence[Any], dataset: Any) -> Load:

@@ -11,9 +11,9 @@ _TRIES = 10
 class Recipe(Compose):
     """A whole list of transforms. Whoever runs it gives it the time and the random numbers, in a ``Context``."""
 
-    def run(self, originals: list[Scene], context: Context) -> list[Scene]:
+    def run(self, entered: list[Scene], context: Context) -> list[Scene]:
         """Transform a batch. Where mmdet would fetch another sample, the same image gets new draws."""
-        context.originals = pending = originals
+        context.entered = pending = entered
         done: list[Scene] = []
         for attempt in range(1, _TRIES + 1):
             context.rejected = set()

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 import torch
 
 from .._versions import UINT16
-from ..plan import Source
+from ..plan import Source, sources
 from ..render import Unrendered, render_array
-from ..structures import CroppedMasks, Deferred, DeferringDict, peek
+from ..structures import CroppedMasks, Deferred, peek
 from ..targets import PROMPT_KEYS, Annotations, Origin, Scene, TargetError
 from ._unknown_targets import refuse_unknown_keys
 
@@ -28,6 +29,7 @@ _GROUPS = {
 }
 """For each group of instances, the field that each key of ``results`` becomes."""
 _META = ('img_path', 'img_id', 'flip_direction', 'flip_indices', 'batch_shape', 'scale_factor', 'pad_param')
+_MOST_WAITING = 4  # Times the pixels of the result. A worker must not hold a whole batch of full photos.
 _DTYPES = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): UINT16 or torch.float32}
 
 
@@ -95,12 +97,18 @@ def to_results(scene: Scene, entered: Scene, results: dict[str, Any]) -> dict[st
 def _image(scene: Scene, entered: Scene, results: dict[str, Any]) -> np.ndarray | Unrendered:
     origin: Any = entered.origin
     dtype = origin.image_dtype if scene.dtype == entered.dtype else np.dtype(np.float32)
-    # An image that some step has seen may be overwritten before the collate comes to it.
-    may_wait = type(results) is DeferringDict and isinstance(peek(results, 'img'), Deferred)
-    if may_wait and origin.image_ndim == 3 and dtype in (np.uint8, np.float32):
+    if origin.image_ndim == 3 and dtype in (np.uint8, np.float32) and _may_wait(scene, entered, results):
         return Unrendered(scene.picture, scene.channels, dtype)
     image = render_array(scene.picture).astype(dtype, copy=False)
     return image if origin.image_ndim == 3 else image[..., 0]
+
+
+def _may_wait(scene: Scene, entered: Scene, results: dict[str, Any]) -> bool:
+    """Whether the image may be left for the collate to render, once the rest of its batch is planned."""
+    if not isinstance(peek(results, 'img'), Deferred):  # Some step has seen it, and may overwrite it until then.
+        return False
+    is_large = math.prod(entered.size) > _MOST_WAITING * math.prod(scene.size)
+    return not (is_large and entered.picture in sources(scene.picture))
 
 
 def _write_matrix(scene: Scene, results: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ _MARK = '_mmbatch_even_batch_size'  # An attribute of the dataset, so that it re
 
 def _stock_name(definition: Any) -> str | None:
     """Return the name of a class, or of the class that defines a method, if it is one of the hosts'."""
-    package = getattr(definition, '__module__', '').partition('.')[0]
+    package = (getattr(definition, '__module__', None) or '').partition('.')[0]
     return definition.__qualname__.partition('.')[0] if package in _HOSTS else None
 
 
@@ -35,7 +35,7 @@ def batches_evenly(batch_sampler: Any) -> bool:
 
 def wraps_evenly(wrapper: Any) -> bool:
     """For the class of a dataset: whether it asks those within it for each image equally often."""
-    return _stock_name(getattr(wrapper, '__getitem__', None)) in _WRAPPERS
+    return _stock_name(wrapper) in _WRAPPERS
 
 
 def loads_as_asked(dataset: Any) -> bool:

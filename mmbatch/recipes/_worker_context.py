@@ -8,24 +8,24 @@ from typing import Callable, Optional
 import numpy as np
 from torch import Tensor
 
-from ..plan import Move, Source, is_resampled
-from ..render import render_source
+from ..plan import Move, Source, compute, is_resampled
+from ..render import pixels_of, render_source
 from ..targets import Origin, Scene
-from ..transforms import Context, Mixing, Partner, Transform
+from ..transforms import Context, Mixing, NextPartner, Transform
 
-FindPartners = Callable[[Mixing, 'WorkerContext'], Optional[Partner]]
+FindPartners = Callable[[Mixing, 'WorkerContext'], Optional[NextPartner]]
 
 
 class WorkerContext(Context):
     holds_source_images = False
 
     def __init__(self, entered: Scene, rng: np.random.Generator, find_partners: FindPartners) -> None:
-        super().__init__(True, rng, originals=[entered])
+        super().__init__(True, rng, entered=[entered])
         self._find_partners = find_partners
 
     def run(self, transforms: Sequence[Transform]) -> Scene | None:
         """Take the image through ``transforms``. Return None if one of them rejects it."""
-        scenes = list(self.originals)
+        scenes = list(self.entered)
         for transform in transforms:
             scenes = transform.forward(scenes, self)
             if not scenes:
@@ -35,7 +35,7 @@ class WorkerContext(Context):
     def for_partner(self, entered: Scene) -> WorkerContext:
         return WorkerContext(entered, self.rng, self._find_partners)
 
-    def partners_from_dataset(self, mixer: Mixing) -> Partner | None:
+    def partners_from_dataset(self, mixer: Mixing) -> NextPartner | None:
         return self._find_partners(mixer, self)
 
     def maps_back(self, scene: Scene) -> bool:
@@ -43,7 +43,13 @@ class WorkerContext(Context):
 
     def before_move(self, scene: Scene, move: Move) -> Scene:
         """Resample as often as the stock steps do. An image that was small on the way is softer, as theirs is."""
-        return scene.computed(_unchanged) if move.resamples and is_resampled(scene.picture) else scene
+        if move.resamples and is_resampled(scene.picture):
+            return scene.computed(_unchanged)  # What lies beneath a computed node is rendered on its own.
+        return scene
+
+    def computed_at_once(self, scene: Scene) -> Scene:
+        compute(scene.picture, pixels_of)
+        return scene
 
     def _kept(self, scene: Scene) -> Scene:
         """Hold no more pixels than show, none of the caller's, and none of the annotations as they came."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ._compiled import kernels_for, load_kernels
-from ._host import render_array, render_source, split
+from ._host import pixels_of, render_array, render_source, split
 from ._normalization import Normalization
 from ._raster import MAX_SOURCE, Raster
 from ._renderers import RENDERERS, render

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ._batch import Batch, ImageLayout
 from ._checks import are_sound_boxes, check_images, check_prompts, check_targets
-from ._deferring import Deferred, DeferredPlanes, DeferringDict, Unseen, peek
+from ._deferring import Deferred, DeferredPlanes, DeferringDict, Unseen, lazy_copy, peek
 from ._elements import (
     Size,
     as_array,

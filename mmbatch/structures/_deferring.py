@@ -46,6 +46,11 @@ def peek(mapping: Any, key: str) -> Any:
     return dict.get(mapping, key) if type(mapping) is DeferringDict else mapping.get(key)
 
 
+def lazy_copy(results: dict[str, Any]) -> dict[str, Any]:
+    """Return a shallow copy in which a deferred value stays so. Only one of the two dicts may give that value out."""
+    return DeferringDict(dict.items(results)) if type(results) is DeferringDict else dict(results)
+
+
 class DeferringDict(dict):
     """Every method that gives out a value makes it first. It is copied and pickled as a plain dict."""
 
@@ -66,8 +71,8 @@ class DeferringDict(dict):
         self.get(key)
         return dict.pop(self, key, *default)
 
-    def copy(self) -> DeferringDict:
-        return DeferringDict(dict.items(self))
+    def copy(self) -> dict[Any, Any]:
+        return self._made()
 
     def __iter__(self) -> Iterator[Any]:
         # Without an iterator of its own, `dict(mapping)` and `{**mapping}` would read past `__getitem__`.

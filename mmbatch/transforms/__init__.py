@@ -12,7 +12,7 @@ from typing import Any
 
 from ..registry import MODELS, TRANSFORMS
 from ._base import Compose, Transform, TransformConfig
-from ._context import Context, Partner, Scale
+from ._context import Context, NextPartner, Scale
 from ._control import Stage
 from ._detail import FITS, Detail
 from ._mixing import Mixing

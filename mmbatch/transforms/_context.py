@@ -14,7 +14,7 @@ from ..targets import LOSSLESS, Scene
 Scale = Tuple[int, int]
 """``(width, height)``"""
 
-Partner = Callable[[], Scene]
+NextPartner = Callable[[], Scene]
 """Each call gives another image, at the size that the mixing transform fits it to."""
 
 
@@ -29,8 +29,8 @@ class Context:
     """The same on all ranks."""
     iteration: int = 0
     epoch: int = 0
-    originals: Sequence[Scene] = ()
-    """The batch before any transform."""
+    entered: Sequence[Scene] = ()
+    """The batch as it entered the recipe, before any transform."""
     is_retry: bool = False
     """Whether these images have been through the transforms already, and were rejected."""
     last_try: bool = False
@@ -53,12 +53,16 @@ class Context:
         """Whether predictions for the image may be mapped back to the original, by ``scale_factor`` alone."""
         return not self.training
 
-    def partners_from_dataset(self, mixer: Any) -> Partner | None:
+    def partners_from_dataset(self, mixer: Any) -> NextPartner | None:
         """Return None where there is no dataset to draw from."""
         return None
 
     def before_move(self, scene: Scene, move: Move) -> Scene:
         """Return the scene from which a twin makes ``move``. Here that joins the moves before it."""
+        return scene
+
+    def computed_at_once(self, scene: Scene) -> Scene:
+        """Call the picture's functions before the next sample can change what they depend on. A batch has no next."""
         return scene
 
     def held(self, scene: Scene, scale: Scale | None = None) -> Scene:

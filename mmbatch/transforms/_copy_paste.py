@@ -8,7 +8,7 @@ import numpy as np
 
 from ..registry import MODELS
 from ..targets import Instances, Masks, Scene, paste, require_masks
-from ._context import Context, Partner
+from ._context import Context, NextPartner
 from ._mixing import MIXED_DATA, Mixing
 from ._twin import Twin
 
@@ -51,7 +51,7 @@ class CopyPaste(Mixing):
         self.mask_occluded_thr = mask_occluded_thr
         self.selected = selected
 
-    def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
+    def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
         other = partner()
         self.require(
             other.size == scene.size,

@@ -58,7 +58,7 @@ class GridSample(GeometricTransform):
             return super()._move(size, rng)
         displacement = self.draw(size, rng)
         self._require_field(displacement)
-        return Grid(np.ascontiguousarray(displacement, np.float32), size, size)
+        return Grid(np.array(displacement, np.float32, order='C'), size, size)  # A copy: it is read when rendering.
 
 
 @MODELS.register_module()

@@ -9,7 +9,7 @@ from typing import Any
 from .._versions import zip_strict
 from ..targets import Scene
 from ._base import Transform
-from ._context import Context, Partner
+from ._context import Context, NextPartner
 from ._detail import Detail
 from ._recent import Recent
 from ._twin import GEOMETRY, Data
@@ -69,7 +69,7 @@ class Mixing(Transform):
         """Whether its original takes partners from a cache of earlier images, and not from the dataset."""
         self._cache = Recent()
 
-    def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
+    def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
         raise NotImplementedError
 
     def partner_detail(self) -> Detail | None:
@@ -90,7 +90,7 @@ class Mixing(Transform):
 
     def _mix_with_recent(self, scenes: list[Scene], context: Context) -> list[Scene]:
         if self.as_loaded:
-            arrivals = [context.held(context.originals[scene.origin.index], self.img_scale) for scene in scenes]
+            arrivals = [context.held(context.entered[scene.origin.index], self.img_scale) for scene in scenes]
         else:
             if not self.fits_all_parts:  # They are rendered for the cache in any case, so go on from those pixels.
                 scenes = [context.held(scene) for scene in scenes]
@@ -111,7 +111,7 @@ class Mixing(Transform):
             self._cache.shrink_to(self.max_cached_mb * 2**20)
         return mixed
 
-    def _maybe_mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
+    def _maybe_mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
         if context.rng.random() >= self.prob:
             return scene
         first = context.held(scene, self.img_scale) if self.fits_all_parts else scene.padded_out()

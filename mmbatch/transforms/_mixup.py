@@ -8,7 +8,7 @@ from typing import Any
 from ..plan import Projection
 from ..registry import MODELS
 from ..targets import Border, Scene
-from ._context import Context, Partner
+from ._context import Context, NextPartner
 from ._mixing import MIXED_DATA, Mixing
 from ._twin import Data, Twin
 
@@ -57,7 +57,7 @@ class CachedMixUp(Mixing):
         self.max_iters = max_iters
         self.bbox_clip_border = bbox_clip_border
 
-    def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
+    def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
         tries = (partner() for _ in range(self.max_iters))
         other = next((other for other in tries if not other.targets.is_background), None)
         if other is None:

@@ -9,7 +9,7 @@ from .._versions import zip_strict
 from ..plan import Projection
 from ..registry import MODELS
 from ..targets import LOSSLESS, Border, Scene
-from ._context import Context, Partner
+from ._context import Context, NextPartner
 from ._detail import Detail
 from ._mixing import MIXED_DATA, Mixing, as_seldom_as_stock
 from ._twin import Nested, Twin
@@ -63,7 +63,7 @@ class CachedMosaic(Mixing):
         scenes[0].require_canvas(self._size)  # Before any part is enlarged.
         return super().forward(scenes, context)
 
-    def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
+    def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
         x, y = (int(context.rng.uniform(*self.center_ratio_range) * side) for side in self.img_scale)
         parts = [scene, partner(), partner(), partner()]
         lefts = x - parts[0].size[1], x, x - parts[2].size[1], x

@@ -38,7 +38,8 @@ class PixelTransform(Transform):
     def edit(self, scene: Scene, context: Context) -> Scene:
         if context.rng.random() >= self.prob:
             return scene
-        return scene.computed(functools.partial(self._checked, int(context.rng.integers(2**62)), scene.name))
+        seed = int(context.rng.integers(2**62))
+        return context.computed_at_once(scene.computed(functools.partial(self._checked, seed, scene.name)))
 
     def _checked(self, seed: int, name: str, image: Tensor) -> Tensor:
         dtype = torch.uint8 if image.dtype == torch.uint8 else torch.float32

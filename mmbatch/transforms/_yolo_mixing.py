@@ -8,7 +8,7 @@ from typing import Any
 from .._versions import zip_strict
 from ..registry import MODELS
 from ..targets import Scene
-from ._context import Context, Partner
+from ._context import Context, NextPartner
 from ._mixing import Mixing, as_seldom_as_stock
 from ._mixup import CachedMixUp
 from ._mosaic import CachedMosaic
@@ -105,7 +105,7 @@ class YOLOMosaic9(_FromMMYOLO, CachedMosaic):
         super().__init__(img_scale, (1, 1), bbox_clip_border, pad_val, prob, count, random_pop, **cache)
         self.original_caches = use_cached
 
-    def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
+    def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
         parts = [scene, *(partner() for _ in range(8))]
         h, w = zip_strict(*(part.size for part in parts))
         # Clockwise from the top, measured from the corner of the first. Each leans on it, or on the one before.
@@ -155,7 +155,7 @@ class YOLOv5MixUp(_FromMMYOLO):
         self.alpha = alpha
         self.beta = beta
 
-    def mix(self, scene: Scene, partner: Partner, context: Context) -> Scene:
+    def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
         other = partner()
         self.require(
             other.size == scene.size,

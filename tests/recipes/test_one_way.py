@@ -12,9 +12,18 @@ from mmengine.dataset import default_collate, pseudo_collate
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
-from mmbatch import BatchPreprocessor, Fused, LoadShrunkImage, PackDetInputs, flat_collate, packed_collate
+from mmbatch import (
+    BatchPreprocessor,
+    Fused,
+    LoadShrunkImage,
+    PackDetInputs,
+    PixelTransform,
+    flat_collate,
+    packed_collate,
+)
 from mmbatch.config import build_preprocessor
 from mmbatch.render import _unrendered
+from mmbatch.structures import peek
 from tests.cli.configs import fuse
 from tests.helpers import NORMALISE, assert_same, make_item, step
 from tests.recipes.numbered_sets import mixing_config, write_images
@@ -27,12 +36,16 @@ FLIP = step('RandomFlip', prob=1.0)
 
 
 @pytest.fixture
-def flipped(tmp_path):
-    """Returns new results each time, which nothing has read yet."""
+def load(tmp_path):
     cv2.imwrite(str(tmp_path / 'a.png'), IMAGE)
-    load = LoadShrunkImage([dict(type='mmdet.LoadAnnotations')])
     info = dict(img_path=str(tmp_path / 'a.png'), instances=[dict(bbox=[2, 4, 20, 30], bbox_label=1, ignore_flag=0)])
-    return lambda: Fused([FLIP])(load(dict(info)))
+    return lambda *steps: LoadShrunkImage([dict(type='mmdet.LoadAnnotations'), *steps])(dict(info))
+
+
+@pytest.fixture
+def flipped(load):
+    """Returns new results each time, which nothing has read yet."""
+    return lambda: Fused([FLIP])(load())
 
 
 @pytest.mark.parametrize(
@@ -55,6 +68,42 @@ def flipped(tmp_path):
 )
 def test_any_step_that_reads_the_image_gets_an_array(flipped, read):
     assert_same(read(flipped()), IMAGE[:, ::-1])
+
+
+def test_a_copy_of_the_results_shares_their_image(flipped):
+    results = flipped()
+    assert results.copy()['img'] is results['img']
+
+
+def test_an_image_that_a_step_has_kept_may_be_overwritten_afterwards(load):
+    results = Fused([FLIP])(load(lambda results: dict(results, raw=results['img'])))
+    results['raw'][:] = 0
+    assert_same(results['img'], IMAGE[:, ::-1])
+
+
+def test_a_displacement_may_be_overwritten_for_the_next_sample(load):
+    field = np.zeros((2, 2, 2), np.float32)
+    results = Fused([step('GridSample', displacement=lambda size, rng: field)])(load())
+    field[:] = 9
+    assert_same(results['img'], IMAGE)
+
+
+def test_a_pixel_transform_runs_before_the_next_sample_changes_it(load):
+    class Flat(PixelTransform):
+        def apply(self, image, rng):
+            return image.fill_(self.level)
+
+    flat = Flat()
+    flat.level = 10
+    results = Fused([flat, FLIP])(load())
+    flat.level = 20
+    assert (results['img'] == 10).all()
+
+
+@pytest.mark.parametrize(('side', 'waits'), [(40, True), (16, False)])
+def test_a_small_crop_does_not_keep_its_photo_waiting(load, side, waits):
+    results = Fused([step('RandomCrop', crop_size=(side, side), allow_negative_crop=True)])(load())
+    assert isinstance(peek(results, 'img'), np.ndarray) != waits
 
 
 def test_what_a_step_writes_into_the_image_is_packed(flipped):

@@ -5,6 +5,7 @@ from unittest import mock
 import cv2
 import numpy as np
 import pytest
+from mmengine.dataset import RepeatDataset
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
@@ -118,6 +119,18 @@ def test_any_other_set_loads_its_partners_and_the_report_says_why(folder, option
         cfg.train_dataloader.dataset.type = type('PicksItsOwn', (PicksItsOwn, cfg.train_dataloader.dataset.type), {})
     decodes, report = decodes_a_sample(cfg)
     assert decodes == 4 and cause in report
+
+
+class Oversampled(RepeatDataset):
+    def _get_ori_dataset_idx(self, index):
+        return index % RARE
+
+
+def test_a_subclass_of_a_stock_wrapper_is_not_taken_for_even(folder):
+    cfg = mixing_config(folder, 'mmyolo', 'mosaic', 160, batch_size=4)
+    cfg.train_dataloader.dataset = dict(type=Oversampled, times=1, dataset=cfg.train_dataloader.dataset)
+    decodes, report = decodes_a_sample(cfg)
+    assert decodes == 4 and 'Oversampled may pick' in report
 
 
 def test_the_device_takes_no_mosaic_whose_partners_it_would_skew(folder):
