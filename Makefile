@@ -6,7 +6,8 @@ VENV ?= .venv
 CONDA ?= micromamba
 WINE ?= wine
 BIN := $(VENV)/bin
-PYTEST := -m pytest -n 2 --dist loadfile
+# Two processes of one thread each. More threads would spin while they wait for a core.
+PYTEST = OMP_NUM_THREADS=1 $(1)/bin/python -m pytest -n 2 --dist loadfile
 FROM_CONDA_FORGE := --yes --quiet --override-channels --channel conda-forge
 
 # pip is told not to compile, since most modules are never imported. So Python must keep those that it compiles.
@@ -27,10 +28,10 @@ demo: $(BIN)/mmbatch
 	$(BIN)/mmbatch demo
 
 test: $(BIN)/mmbatch
-	$(BIN)/python $(PYTEST)
+	$(call PYTEST,$(VENV))
 
 quick: $(BIN)/mmbatch
-	$(BIN)/python $(PYTEST) -q $(QUICK)
+	$(call PYTEST,$(VENV)) -q $(QUICK)
 
 gpu: $(BIN)/mmbatch
 	$(BIN)/python tools/check_gpu.py
@@ -54,10 +55,10 @@ test-onedl:
 # The stacks whose Python comes from conda-forge.
 
 test-compiled test-floor test-newest: test-%: .venv-%/with-mmbatch
-	.venv-$*/bin/python $(PYTEST)
+	$(call PYTEST,.venv-$*)
 
 quick-floor: .venv-floor/with-mmbatch
-	.venv-floor/bin/python $(PYTEST) -q $(QUICK)
+	$(call PYTEST,.venv-floor) -q $(QUICK)
 
 .PRECIOUS: .venv-%/ready
 

@@ -26,6 +26,7 @@ _TILE = 640
 _OVERLAP = 0.2
 _SCENES = ((2048, 500), (4096, 3000), (8192, 20_000))  # The side of the image, and its objects.
 _HUGE = 8192
+_TILE_OF_HUGE = 512
 _BLOCK_CASES = (
     ((16, 3, 640, 640), torch.float32, True),
     ((16, 3, 640, 640), torch.uint8, True),
@@ -163,7 +164,7 @@ def _time_blocks(shape: tuple[int, ...], dtype: torch.dtype, channels_first: boo
 def _memory() -> Report:
     with DefaultScope.overwrite_default_scope('mmdet'):
         config = load_config('rtmdet', {key: value for key, value in SMALL_RTMDET.items() if key.startswith('model.')})
-        tiling = {'type': 'mmbatch.TiledDetector', 'detector': 'RTMDet', 'tile_size': 512, 'overlap': 32}
+        tiling = {'type': 'mmbatch.TiledDetector', 'detector': 'RTMDet', 'tile_size': _TILE_OF_HUGE, 'overlap': 32}
         model = MODELS.build({**config.model, **tiling, 'chunk_size': 2, 'whole_image': True}).eval()
     model.init_weights()
     image = torch.randint(256, (3, _HUGE, _HUGE), dtype=torch.uint8)
@@ -177,7 +178,8 @@ def _memory() -> Report:
     return Report(
         f'Memory for one image of {_HUGE}²',
         [{'work': name, 'peak MiB': peak_megabytes(job)} for name, job in jobs.items()],
-        f"Beyond the image's own {byte_count(image) >> 20} MiB. The demo's RTMDet, on two tiles of 512² at a time.",
+        f"Beyond the image's own {byte_count(image) >> 20} MiB. The demo's RTMDet, "
+        f'on two tiles of {_TILE_OF_HUGE}² at a time.',
     )
 
 
