@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import default_collate
 
 from mmbatch import Labels, register_collate_rule, typed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._versions import fit_for_torch, zip_strict
 
 tv = pytest.importorskip('torchvision.tv_tensors')
 
@@ -52,7 +52,8 @@ def test_ordinary_values_equal_torchs_default():
             tensors=[torch.full((2, 3), i), torch.tensor(i), torch.empty(0, 4), torch.tensor([1, 2.5][i])],
             large=torch.arange(60000.0).view(200, 300).T + i,
             graph=torch.ones(2, requires_grad=True),
-            numpy=(np.full((2, 2), 65535 - i, np.uint16), np.array(i), np.float32(i), np.bool_(i), np.str_('a')),
+            numpy=(np.array(i), np.float32(i), np.bool_(i), np.str_('a')),
+            depth=fit_for_torch(np.full((2, 2), 65535 - i, np.uint16), np.int32),
             numbers=Pair(i, Pair(i / 2, i > 0)),
             text=f'image {i}',
             words=['a', b'b'],
