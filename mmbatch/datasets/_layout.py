@@ -133,6 +133,10 @@ def find_in_subfolders(folder: str, paths: Sequence[str], ann_file: str) -> dict
     found = {}
     for path in missing:
         name = os.path.basename(path)
-        if uses[name] == 1 and len(namesakes[name]) == 1:
-            found[path] = namesakes[name][0]
+        if uses[name] != 1 or len(namesakes[name]) != 1:
+            continue
+        (namesake,) = namesakes[name]
+        # Folders side by side, as for two cameras, may well use the same names.
+        if Path(path).parent in Path(namesake).parents:
+            found[path] = namesake
     return found

@@ -150,11 +150,14 @@ def test_images_in_a_subfolder_are_found(scattered):
     assert [int(validation[index]['inputs'][0, 0, 0]) for index in range(len(validation))] == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize('doubt', ['two of that name', 'the folder of another split'])
+@pytest.mark.parametrize('doubt', ['two of that name', 'the folder of another split', 'a folder beside its own'])
 def test_an_image_that_may_be_another_is_not_taken_and_the_advice_is_for_its_split(scattered, doubt):
     more = scattered / 'valid' / 'more'
     if doubt == 'two of that name':
         write_split(more / 'others', {'3.png': 1})
+    elif doubt == 'a folder beside its own':
+        file = scattered / 'valid' / '_annotations.coco.json'
+        file.write_text(file.read_text().replace('3.png', 'camera 1/3.png'))
     else:
         more.rename(more.with_name('Train'))
     with pytest.raises(InputError, match=r'1 of the 4 images .* coco_folder\.val_images=FOLDER'):
