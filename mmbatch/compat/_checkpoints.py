@@ -98,8 +98,9 @@ def _weights_only() -> Iterator[None]:
 
 
 def _load_checkpoint(filename: str, *args: Any, **kwargs: Any) -> Any:
-    if os.environ.get(_TRUST, '').lower() in ('1', 'y', 'yes', 'true'):  # As torch reads it.
-        return _stock_load(filename, *args, **kwargs)
+    if os.environ.get(_TRUST, '').lower() in ('1', 'y', 'yes', 'true'):
+        with patch.dict(os.environ, {_TRUST: '1'}):  # Some versions of torch take no capitals.
+            return _stock_load(filename, *args, **kwargs)
     try:
         with _weights_only():
             checkpoint = _stock_load(filename, *args, **kwargs)

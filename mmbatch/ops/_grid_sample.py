@@ -57,12 +57,13 @@ def _gather_sample(input: Tensor, grid: Tensor, mode: str, padding_mode: str, al
     points = grid.flatten(1, 2).unsqueeze(1)
     columns = _taps(points[..., 0], width, mode, padding_mode, align_corners)
     rows = _taps(points[..., 1], height, mode, padding_mode, align_corners)
-    output = pixels.new_zeros(())
+    zero = pixels.new_zeros(())  # Older exporters make a double of a plain number.
+    output = zero
     for y, y_weight, y_inside in rows:
         for x, x_weight, x_inside in columns:
             values = pixels.gather(2, (y * width + x).expand(-1, channels, -1))
             # A weight of zero wouldn't hide an infinite pixel.
-            output = output + torch.where(y_inside & x_inside, values, 0.0) * (y_weight * x_weight)
+            output = output + torch.where(y_inside & x_inside, values, zero) * (y_weight * x_weight)
     return output.reshape(batch, channels, grid.shape[1], grid.shape[2])
 
 
@@ -73,7 +74,8 @@ def _taps(
     position = (normalised + 1) * (size - 1) / 2 if align_corners else (normalised + 1) * size / 2 - 0.5
     margin = 0 if padding_mode == 'border' else 2
     # Unlike clamp, this has no gradient on the limit itself, as torch's kernel hasn't, and it lets no NaN through.
-    position = torch.where(position > -margin, position, float(-margin))
+    lowest = torch.full_like(position, -margin)
+    position = torch.where(position > lowest, position, lowest)
     last = torch.zeros_like(position) + (size - 1 + margin)
     position = torch.where(position < last, position, last)
     if mode == 'nearest':

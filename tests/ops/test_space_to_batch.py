@@ -66,6 +66,7 @@ def test_a_dilated_convolution_is_a_plain_one_between_the_two(dilation):
     torch.testing.assert_close(*(torch.autograd.grad(y, x, upstream) for y in (ours, theirs)))
 
 
+@pytest.mark.skipif(not torch.autograd.kineto_available(), reason='the older profiler counts some allocations twice')
 def test_one_copy_beyond_the_padding():
     def allocated(function, *args):
         with torch.profiler.profile(profile_memory=True) as profile:
