@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import statistics
 import tempfile
 import time
 from argparse import Namespace
@@ -31,16 +32,15 @@ class _Pass:
     def __init__(self, cfg: Config) -> None:
         self._loader = Runner.build_dataloader({**loader_settings(cfg, 'val'), 'batch_size': 1, 'pin_memory': False})
         self._preprocessor = build_preprocessor(cfg)
-        self.seconds = 0.0
-        self.images = 0
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (self._preprocessor(batch, False) for batch in self._loader)
 
-    def time(self) -> None:
+    def time(self) -> float:
+        """Return the seconds for each image."""
         start = time.process_time()
-        self.images += sum(1 for _ in self)
-        self.seconds += time.process_time() - start
+        images = sum(1 for _ in self)
+        return (time.process_time() - start) / images
 
 
 def _difference(ours: dict[str, Any], theirs: dict[str, Any]) -> float:
@@ -62,20 +62,19 @@ def _compare(name: str, data: dict[str, Any], cache: Path, seconds: float) -> li
             make_fast(cfg, options)
         init_default_scope(cfg.default_scope)
         passes[path] = _Pass(cfg)
-    passes['--fast --cache'].time()
-    filling = passes['--fast --cache'].seconds / passes['--fast --cache'].images
-    passes['--fast --cache'].seconds = passes['--fast --cache'].images = 0
+    passes['--fast'].time()  # The first pass of a process also imports and allocates.
+    filling = passes['--fast --cache'].time()
 
     differences = dict.fromkeys(passes, 0.0)
     for batches in zip(*passes.values()):
         for path, batch in zip(passes, batches):
             differences[path] = max(differences[path], _difference(batch, batches[0]))
+    turns: list[dict[str, float]] = []
     end = time.perf_counter() + seconds * len(passes)
-    while not passes['stock'].images or time.perf_counter() < end:
-        for each in passes.values():  # They take turns.
-            each.time()
+    while not turns or time.perf_counter() < end:
+        turns.append({path: each.time() for path, each in passes.items()})
 
-    times = {path: each.seconds / each.images for path, each in passes.items()}
+    times = {path: statistics.fmean(turn[path] for turn in turns) for path in passes}
     times['--fast --cache, first pass'] = filling
     rows = [
         {'recipe': name, 'path': path, 'ms an image': each * 1e3, 'times stock': times['stock'] / each}

@@ -192,7 +192,7 @@ def test_the_trial_of_the_cache_tells_its_size(mine, tmp_path):
     [
         (0.01, dict(train=CacheTrial(0.02, 3)), 'about 2.00 times as fast again. It would take about 3.00 GB of disk.'),
         (1.0, dict(train=CacheTrial(0.02, 30)), 'would not pay here. It would take about 30.00 GB of disk, so add --c'),
-        (1.0, dict(train=CacheTrial(0.02, 3), val=CacheTrial(0.04, 1)), 'save 40.0 of its 50.0 ms to load an image'),
+        (1.0, dict(train=CacheTrial(0.02, 3), val=CacheTrial(0.04, 1)), 'load each image about 40 ms sooner'),
     ],
 )
 def test_advice_on_the_cache(model, trials, said):

@@ -191,3 +191,18 @@ def test_a_written_config_validates_alike_with_real_workers_and_serves_the_infer
     assert 'coco/bbox_mAP' in figures and Runner.from_cfg(fast).val() == figures
     image = os.path.join(data['data_root'], 'images', 'val_0001.png')
     assert DetInferencer(fast, device='cpu', show_progress=False)(image)['predictions'][0]['bboxes']
+
+
+def test_in_a_lazy_config_the_test_loader_stays_although_it_is_the_validation_loader(tmp_path):
+    (tmp_path / 'lazy_loaders.py').write_text(
+        'from mmdet.models import DetDataPreprocessor\n'
+        "default_scope = 'mmdet'\n"
+        "model = dict(type='RetinaNet', data_preprocessor=dict(type=DetDataPreprocessor))\n"
+        f'train_dataloader = dict(dataset={coco(FLIP)})\n'
+        f'val_dataloader = dict(dataset={coco(RESIZE)})\n'
+        'test_dataloader = val_dataloader\n'
+    )
+    assert main(['convert', str(tmp_path / 'lazy_loaders.py'), '--fast', '--cache', str(tmp_path)]) == 0
+    cfg = Config.fromfile(tmp_path / 'lazy_loaders_fast.py')
+    assert cfg.val_dataloader.dataset.pipeline[0].type == 'mmbatch.LoadResizedImage'
+    assert cfg.test_dataloader == dict(dataset=coco(RESIZE))

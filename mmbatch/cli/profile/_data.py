@@ -15,7 +15,7 @@ from mmengine.logging import MessageHub
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from ...config import build_loader
+from ...config import build_loader, dicts_in, label
 from ._clock import Stopwatch, device_time
 
 DATASET = 'dataset'
@@ -24,6 +24,7 @@ SEND = 'hand-over, sending'
 RECEIVE = 'hand-over, receiving'
 PREPROCESS = 'preprocess'
 _WARM_UP = 2
+_WARM_UP_WITH_FUSED = 8  # A new worker loads partners until it has enough images of its own.
 _MOST_IN_A_TURN = 60
 
 Stages = Dict[str, float]
@@ -101,6 +102,8 @@ class Feed:
         start = time.perf_counter()
         self._loader = build_loader(cfg)
         self.start_up = time.perf_counter() - start
+        is_fused = any(label(step) == 'mmbatch.Fused' for step in dicts_in(cfg.train_dataloader))
+        self._warm_up = _WARM_UP_WITH_FUSED if is_fused else _WARM_UP
         self.dataset = self._loader.dataset
         self.batch_size = len(self._indices())
 
@@ -140,7 +143,7 @@ class Feed:
                 rows.append(time_batch())
             return rows
 
-        turn(_WARM_UP)  # Caches and buffers fill during the first batches.
+        turn(self._warm_up)  # Caches and buffers fill during the first batches.
         while True:
             yield turn(1)
 

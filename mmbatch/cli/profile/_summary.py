@@ -123,9 +123,9 @@ def cache_advice(
         if speed_up > _WORTHWHILE:
             gains.append(f'training would be about {speed_up:.2f} times as fast again')
     if 'val' in trials and validation is not None:
-        saved = min(trials['val'].saved, validation)
+        saved = trials['val'].saved
         if saved > validation / 4:
-            gains.append(f'validation would save {saved * 1e3:.1f} of its {validation * 1e3:.1f} ms to load an image')
+            gains.append(f'validation would load each image about {saved * 1e3:.0f} ms sooner')
     gigabytes = sum(trial.gigabytes for trial in trials.values())
     disk = f'It would take about {gigabytes:.2f} GB of disk'
     if gigabytes > Options().cache_size:
