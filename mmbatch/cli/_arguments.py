@@ -83,7 +83,8 @@ def _config_options(args: Namespace) -> dict[str, Any]:
 def folder_settings(args: Namespace) -> dict[str, Any]:
     """The settings of ``coco_folder``, for a command that writes them into a file and takes no others."""
     options = _config_options(args)
-    if others := [key for key in options if not key.startswith('coco_folder.')]:
+    others = [key for key in options if not key.startswith('coco_folder.')]
+    if others:
         raise InputError(f'--cfg-options takes only settings of coco_folder here. Set {others[0]} in the config.')
     settings = {remove_prefix(key, 'coco_folder.'): value for key, value in options.items()}
     return {

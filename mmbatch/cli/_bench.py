@@ -16,7 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         'suites', nargs='*', metavar='SUITE', help=f'any of {", ".join(SUITES)} (default: all but soak)'
     )
     parser.add_argument('--seconds', type=float, default=3.0, help='how long to time each case (default: 3)')
-    parser.add_argument('--data', type=Path, help='a folder with images/ and instances.json (default: drawn images)')
+    parser.add_argument('--data', type=Path, help='a folder with images/ and instances.json (default: generated)')
     parser.add_argument('--recipes', nargs='+', metavar='NAME', help='time only these, such as YOLOv8-s or RTMDet')
     parser.add_argument(
         '--scale', type=float, default=1.0, help="the share of COCO's size for metric and start-up (default: 1)"

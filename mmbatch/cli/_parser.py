@@ -10,13 +10,13 @@ from argparse import ArgumentParser
 
 # Each module has add_arguments(parser) and run(args), and is imported only when its command is given.
 COMMANDS = {
-    'demo': ('._demo', 'Train a small detector on drawn shapes, and save a picture of its detections.'),
+    'demo': ('._demo', 'Train a small detector on generated shapes, and save a picture of its detections.'),
     'train': ('._train', 'Train a detector.'),
     'test': ('._test', 'Evaluate a checkpoint.'),
     'preview': ('.preview', 'Save a contact sheet of the training images and targets that the model gets.'),
-    'draw': ('._draw', 'Draw large scenes of small shapes, to try tiling on.'),
+    'draw': ('._draw', 'Write large scenes of small shapes, to try tiling on.'),
     'convert': ('._convert', 'Write a config that inherits from yours and trains it with mmbatch.'),
-    'profile': ('.profile', 'Time each stage of your training step, stock beside converted.'),
+    'profile': ('.profile', 'Time each stage of your run, stock beside converted.'),
     'bench': ('._bench', 'Time mmbatch beside its peers.'),
 }
 
