@@ -163,6 +163,7 @@ def test_a_slow_spell_counts_as_noise_although_its_batches_agree():
     assert summarise(turns) == Timing({'load': 2}, {'preprocess': 1}, 100, (pytest.approx(2), 0))
 
 
+@pytest.mark.slow
 def test_validation_start_up_and_the_cache_are_shown(mine, capsys):
     options = ['val_dataloader.dataset.data_root=.', 'val_dataloader.dataset.ann_file=train.json']
     options += ['val_dataloader.dataset.data_prefix.img=images']

@@ -11,6 +11,7 @@ import torch
 from mmdet.apis import DetInferencer
 from mmdet.structures.mask import BitmapMasks
 from mmengine.config import Config
+from mmengine.dataset import Compose
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
@@ -30,8 +31,9 @@ RECIPES = [
     MASK_RCNN,
     RTMDET,
     'mmyolo::yolov8/yolov8_s_syncbn_fast_8xb16-500e_coco.py',
-    'mmyolo::yolov5/yolov5_s-v61_syncbn_fast_8xb16-300e_coco.py',  # with a shape for each batch
-    'mmyolo::ppyoloe/ppyoloe_plus_s_fast_8xb8-80e_coco.py',
+    # It has a shape for each batch.
+    pytest.param('mmyolo::yolov5/yolov5_s-v61_syncbn_fast_8xb16-300e_coco.py', marks=pytest.mark.slow),
+    pytest.param('mmyolo::ppyoloe/ppyoloe_plus_s_fast_8xb8-80e_coco.py', marks=pytest.mark.slow),
 ]
 
 
@@ -102,8 +104,6 @@ def test_the_model_gets_stocks_inputs_without_the_cache_into_it_and_from_it(name
     ],
 )
 def test_every_key_equals_that_of_the_stock_steps(loading, resize, data, tmp_path):
-    from mmengine.dataset import Compose
-
     pytest.importorskip(resize['type'].partition('.')[0])
     instance = dict(bbox=[3, 5, 90, 70], bbox_label=1, ignore_flag=0, mask=[[3, 5, 90, 5, 90, 70]])
     info = dict(img_path=os.path.join(data['data_root'], 'images', 'val_0001.png'), instances=[instance])
@@ -175,6 +175,7 @@ def test_a_collate_or_a_packer_of_the_users_stays():
         assert cfg.val_dataloader.dataset.pipeline == loader['dataset']['pipeline']
 
 
+@pytest.mark.slow
 def test_a_written_config_validates_alike_with_real_workers_and_serves_the_inferencer(data, tmp_path):
     stock = narrow_config('mmdet::rtmdet/rtmdet_s_8xb32-300e_coco.py')
     stock.val_dataloader = on_data(RTMDET, data).val_dataloader
