@@ -77,7 +77,8 @@ def test_scaling_mirroring_and_recolouring_in_one_pass(seed, height, width):
         patch.setenv('MMBATCH_JIT', '1')
         scaled, both = render_array(picture), render_array(Recolour(picture, table, size))
     errors = scaled - bilinear(image, move)
-    assert np.abs(errors).max() < 1.5  # Two roundings, and a weight of 8 bits.
+    # Two roundings, and a weight of 8 bits. A single row or column is left to OpenCV, whose version 4 has 5 bits.
+    assert np.abs(errors).max() < (1.5 if min(height, width) > 1 else 255 / 64 + 1)
     assert abs(errors.mean()) < 0.1
     assert np.abs(both.astype(int) - looked_up(scaled, table)).max() <= 1
 
