@@ -7,6 +7,7 @@ import torch
 from mmdet.datasets.transforms import PackDetInputs
 
 from tests.helpers import assert_same
+from tests.versions import OPENCV_4
 
 SHIFTS = [(down, right) for down in (-1, 0, 1) for right in (-1, 0, 1) if down or right]
 BLOCK = 32
@@ -49,7 +50,7 @@ def grown(region):
     return cv2.dilate(region.astype(np.uint8), np.ones((3, 3), np.uint8)).astype(bool)
 
 
-def assert_near(ours, theirs):
+def assert_near(ours, theirs, shifts=SHIFTS):
     """In two stacks of masks or maps, each region lies within one pixel of its counterpart.
 
     That much is needed where the two cut or fill an outline otherwise. As with images, no shift may fit better.
@@ -64,7 +65,7 @@ def assert_near(ours, theirs):
     ours = ours.transpose(1, 2, 0)
     theirs = theirs.transpose(1, 2, 0)
     wrong = (ours != theirs).sum()
-    for shift in SHIFTS if wrong else ():
+    for shift in shifts if wrong else ():
         assert (shifted(ours, *shift) != theirs).sum() >= wrong, f'the masks fit better when shifted by {shift}'
 
 
@@ -111,4 +112,6 @@ def assert_twins(image, sample, results, meta=()):
             assert type(mine.masks) is type(other.masks)
             assert_near(mine.masks.to_ndarray(), other.masks.to_ndarray())
     if 'gt_seg_map' in results:
-        assert_near(sample.gt_sem_seg.sem_seg.numpy(), results['gt_seg_map'][None])
+        # Stock's resize of a map is itself up to half a pixel off. OpenCV 4 breaks our ties away from it.
+        shifts = () if OPENCV_4 and 'scale_factor' in results else SHIFTS
+        assert_near(sample.gt_sem_seg.sem_seg.numpy(), results['gt_seg_map'][None], shifts)

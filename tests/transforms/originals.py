@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from mmengine.registry import TRANSFORMS, DefaultScope
-from scipy.stats import ks_2samp
 
 from mmbatch import BatchPreprocessor, Fused, packed_collate
 from mmbatch.recipes import Clock
@@ -17,6 +16,7 @@ from mmbatch.transforms._context import Context
 from tests.devices import triton_kernel, watched
 from tests.helpers import step
 from tests.transforms.comparisons import assert_same_results, assert_twins
+from tests.versions import ks_pvalues
 
 
 def original(name, arguments):
@@ -78,7 +78,7 @@ def assert_same_distribution(name, arguments, results, count=400, **extra):
     both = Fused([step(name, **arguments, **extra)]), original(name, arguments)
     mine, theirs = ([features(transform) for _ in range(count)] for transform in both)
     assert len(np.unique(mine, axis=0)) > 3
-    odds = ks_2samp(mine, theirs, method='asymp').pvalue
+    odds = ks_pvalues(mine, theirs)
     assert odds.min() > 1e-3, odds.round(4).tolist()
 
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 from mmdet.datasets import MultiImageMixDataset
 from mmdet.structures.mask import PolygonMasks
-from scipy.stats import ks_2samp
 
 from mmbatch import Fused
 from mmbatch._versions import zip_strict
@@ -20,6 +19,7 @@ from tests.transforms.comparisons import assert_same_results, assert_twins
 from tests.transforms.fixed_draws import SHARES, Fixed
 from tests.transforms.originals import assert_renderers_agree, assert_same_distribution, fused, original, preprocessed
 from tests.transforms.samples import loaded
+from tests.versions import ks_pvalues
 
 SIZE = 120, 160
 
@@ -122,7 +122,7 @@ def test_simple_copy_paste_has_mmdets_distribution():
     twin.get_indexes([Pair()[1]])
     mine = [features(twin(Pair()[0])) for _ in range(200)]
     theirs = [features(stock(dict(Pair()[0], mix_results=[Pair()[1]]))) for _ in range(200)]
-    assert ks_2samp(mine, theirs, method='asymp').pvalue.min() > 1e-3
+    assert ks_pvalues(mine, theirs).min() > 1e-3
 
 
 def test_partners_may_come_from_the_dataset():

@@ -5,10 +5,9 @@ import copy
 import numpy as np
 import pytest
 from mmdet.datasets import transforms as stock
-from scipy.stats import ks_2samp
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._versions import fit_for_torch, zip_strict
 from mmbatch.transforms import PackDetInputs
 from tests.helpers import assert_same, step
 from tests.transforms.comparisons import assert_twins
@@ -16,6 +15,7 @@ from tests.transforms.fixed_draws import SHARES, Fixed
 from tests.transforms.originals import on_batch, original
 from tests.transforms.samples import loaded
 from tests.transforms.twin_cases import AFFINE, SINGLE
+from tests.versions import ks_pvalues
 
 
 @pytest.mark.parametrize(('name', 'arguments'), SINGLE)
@@ -91,13 +91,14 @@ def test_the_draws_have_mmdets_distribution(name, arguments):
 
     one = [features(i, s, s.gt_instances.bboxes) for i, s in zip_strict(*mine.values())]
     other = [features(i, s, s.gt_instances.bboxes.tensor) for i, s in (item.values() for item in theirs)]
-    assert ks_2samp(one, other, method='asymp').pvalue.min() > 1e-3
+    assert ks_pvalues(one, other).min() > 1e-3
 
 
 @pytest.mark.parametrize('image', [np.arange(72, dtype=np.uint8).reshape(4, 6, 3)[:, ::-1], np.ones((4, 6), np.uint16)])
 def test_pack_det_inputs(image):
     results = dict(loaded(1, (4, 6), 'bitmap'), img=image)
-    assert_same(PackDetInputs(meta_keys=['img_shape'])(results), stock.PackDetInputs(['img_shape'])(results))
+    expected = stock.PackDetInputs(['img_shape'])(dict(results, img=fit_for_torch(image)))
+    assert_same(PackDetInputs(meta_keys=['img_shape'])(results), expected)
 
 
 @pytest.mark.parametrize('masks', [None, 'bitmap', 'polygon'])

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from mmengine.registry import TRANSFORMS, DefaultScope
-from scipy.stats import ks_2samp
 
 from mmbatch import Fused
 from mmbatch._versions import zip_strict
@@ -17,6 +16,7 @@ from tests.transforms.comparisons import assert_same_results, assert_twins
 from tests.transforms.fixed_draws import SHARES, Fixed
 from tests.transforms.originals import fused, on_batch
 from tests.transforms.samples import Numbered, loaded
+from tests.versions import ks_pvalues
 
 Keypoints = pytest.importorskip('mmyolo.datasets.transforms.keypoint_structure').Keypoints
 
@@ -229,4 +229,4 @@ def test_the_draws_have_mmyolos_distribution(name, arguments):
             yield len(boxes), round(float(boxes.areas.sum()) ** 0.5), *np.round(np.ravel(cv2.meanStdDev(image)) / 4)
 
     sides = build(name, arguments), Fused([step(TWINS.get(name, name), **arguments)])
-    assert ks_2samp(*(list(features(side))[20:] for side in sides), method='asymp').pvalue.min() > 1e-3
+    assert ks_pvalues(*(list(features(side))[20:] for side in sides)).min() > 1e-3
