@@ -70,7 +70,8 @@ def test_compiles_to_one_graph_for_all_sizes(module):
     compiled = torch.compile(module, backend='eager', fullgraph=True, dynamic=True)
     compiled(*module.inputs(*TRACED))
     # torch 2.3 compiles again when another image is the largest.
-    with torch._dynamo.config.patch(error_on_recompile=torch.__version__ >= '2.6'):
+    settings = dict(error_on_recompile=True) if torch.__version__ >= '2.6' else dict(verbose=False)
+    with torch._dynamo.config.patch(**settings):
         for sizes in OTHERS:
             inputs = module.inputs(*sizes)
             torch.testing.assert_close(compiled(*inputs), module(*inputs))

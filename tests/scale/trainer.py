@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import itertools
+import multiprocessing
 import os
 import resource
 import sys
@@ -59,4 +60,5 @@ def main(mode):
 
 
 if __name__ == '__main__':
+    multiprocessing.set_start_method('fork')  # As a Runner does.
     main(sys.argv[1])

@@ -69,6 +69,11 @@ def assert_near(ours, theirs, shifts=SHIFTS):
         assert (shifted(ours, *shift) != theirs).sum() >= wrong, f'the masks fit better when shifted by {shift}'
 
 
+def _shifts_of_maps(results):
+    """Stock's resize of a map is itself up to half a pixel off. OpenCV 4 breaks our ties away from it."""
+    return () if OPENCV_4 and 'scale_factor' in results else SHIFTS
+
+
 def assert_same_results(ours, theirs, pixels=1.5):
     """Every key of ``theirs`` is there and agrees. Only a matrix may be extra: some stock moves don't record theirs."""
     expected = theirs.keys() - {'mix_results', 'dataset'}
@@ -87,7 +92,7 @@ def assert_same_results(ours, theirs, pixels=1.5):
             assert_near(mine.to_ndarray(), other.to_ndarray())
         elif key == 'gt_seg_map':
             assert mine.dtype == other.dtype
-            assert_near(mine[None], other[None])
+            assert_near(mine[None], other[None], _shifts_of_maps(theirs))
         elif key == 'gt_keypoints':
             torch.testing.assert_close(mine.keypoints, other.keypoints, atol=2e-3, rtol=0)
             assert_same([mine.keypoints_visible, mine.flip_indices], [other.keypoints_visible, other.flip_indices])
@@ -112,6 +117,4 @@ def assert_twins(image, sample, results, meta=()):
             assert type(mine.masks) is type(other.masks)
             assert_near(mine.masks.to_ndarray(), other.masks.to_ndarray())
     if 'gt_seg_map' in results:
-        # Stock's resize of a map is itself up to half a pixel off. OpenCV 4 breaks our ties away from it.
-        shifts = () if OPENCV_4 and 'scale_factor' in results else SHIFTS
-        assert_near(sample.gt_sem_seg.sem_seg.numpy(), results['gt_seg_map'][None], shifts)
+        assert_near(sample.gt_sem_seg.sem_seg.numpy(), results['gt_seg_map'][None], _shifts_of_maps(results))

@@ -73,7 +73,7 @@ def box_region(box, size, margin):
     return (x >= box[0] - margin) & (x <= box[2] + margin) & (y >= box[1] - margin) & (y <= box[3] + margin)
 
 
-def check(images, samples, threshold=120):
+def check(images, samples, threshold=120, slack=1):
     for image, sample in zip_strict(images.float().numpy(), samples):
         truth, size = sample.gt_instances, image.shape[1:]
         masks = truth.masks.to_ndarray().astype(bool)
@@ -85,7 +85,7 @@ def check(images, samples, threshold=120):
             assert not (mask & ~box_region(box, size, 1)).any(), 'the box misses part of the mask'
             bounds = truth.masks[index].get_bboxes('hbox').tensor[0].numpy()
             if min(box[2:] - box[:2]) >= 2:
-                np.testing.assert_allclose(box, bounds, atol=1, err_msg='the box is not tight')
+                np.testing.assert_allclose(box, bounds, atol=slack, err_msg='the box is not tight')
             for x, y in keypoints[visible > 0]:
                 # A sharp corner's last pixel has its centre a little way from the tip.
                 assert mask.sum() < 30 or (mask & box_region((x, y, x, y), size, 2)).any(), 'a keypoint left its corner'

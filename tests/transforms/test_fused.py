@@ -241,4 +241,6 @@ def test_any_chain_in_one_step_or_two(chain, cut, sizes, seed, masks):
         truth = type(truth)(labels=results['gt_bboxes_labels'], bboxes=results['gt_bboxes'].tensor)
         truth.set_data({name: results[f'gt_{name}'] for name in ('masks', 'keypoints', 'keypoints_visible')})
         assert isinstance(truth.masks, BitmapMasks) == (masks == 'bitmap')
-        check(torch.from_numpy(results['img']).permute(2, 0, 1)[None], [mock.Mock(gt_instances=truth)])
+        # Between two steps a bitmap is rounded to whole pixels, which the second may enlarge.
+        slack = 1.5 if masks == 'bitmap' and 0 < cut < len(chain) else 1
+        check(torch.from_numpy(results['img']).permute(2, 0, 1)[None], [mock.Mock(gt_instances=truth)], slack=slack)
