@@ -15,7 +15,7 @@ from .collate import (
     typed_collate,
 )
 from .compat import FastResumeHook
-from .models import BatchPreprocessor, BatchTransforms, SampleTransforms, TiledDetector
+from .models import BatchPreprocessor, BatchTransforms, SampleTransforms, SegPreprocessor, TiledDetector
 from .recipes import Fused
 from .structures import Batch, Labels, PaddedImages, TypedBatch
 from .transforms import GeometricTransform, PixelTransform
@@ -30,6 +30,7 @@ __all__ = [
     'Labels',
     'PaddedImages',
     'SampleTransforms',
+    'SegPreprocessor',
     'TiledDetector',
     'TypedBatch',
     'flat_collate',

@@ -26,6 +26,8 @@ SUITES = (
     'whole-run',
     'metric',
     'start-up',
+    'any-loop',
+    'toolboxes',
     'affine',
     'soak',
     'host',
@@ -48,7 +50,7 @@ def describe_machine() -> dict[str, str]:
 
 def run_suite(name: str, options: Namespace) -> Iterator[Report]:
     """Run a suite on one thread. ``options`` has ``seconds`` for each case, and ``data`` and ``recipes`` or None."""
-    if name in ('affine', 'collates') and find_spec('torchvision.tv_tensors') is None:
+    if name in ('affine', 'any-loop', 'collates') and find_spec('torchvision.tv_tensors') is None:
         print(f'\nThe suite {name} is left out: it needs torchvision 0.16 or later.')
         return iter(())
     torch.set_num_threads(1)

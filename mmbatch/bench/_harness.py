@@ -9,7 +9,7 @@ import itertools
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, wait
 from importlib import import_module
 from pathlib import Path
@@ -52,6 +52,29 @@ def milliseconds(step: Callable[[], object], seconds: float, warm_up: int = 3) -
         step()
         calls += 1
     return (time.perf_counter() - start) / calls * 1e3
+
+
+def in_turns(steps: Mapping[str, Callable[[], object]], seconds: float, turn: int) -> dict[str, float]:
+    """Return the mean CPU milliseconds of each step, once one has had ``seconds``. A slow spell then hits all.
+
+    Each is called ``turn`` times in a row, and its first turn is not counted.
+    """
+
+    def take_turn(step: Callable[[], object]) -> float:
+        start = time.process_time()
+        for _ in range(turn):
+            step()
+        return time.process_time() - start
+
+    for step in steps.values():
+        take_turn(step)
+    spent = dict.fromkeys(steps, 0.0)
+    calls = 0
+    while not calls or max(spent.values()) < seconds:
+        for name, step in steps.items():
+            spent[name] += take_turn(step)
+        calls += turn
+    return {name: total / calls * 1e3 for name, total in spent.items()}
 
 
 def batches(

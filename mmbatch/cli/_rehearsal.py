@@ -6,6 +6,7 @@ import torch
 from mmengine.runner import Runner
 
 from .._errors import InputError
+from ..config import toolbox_of
 from ._objects_check import same_random_numbers
 
 
@@ -29,6 +30,8 @@ def _validate_one_image(runner: Runner) -> None:
 
 
 def rehearse(runner: Runner) -> None:
+    if toolbox_of(runner.cfg):  # These faults are a detector's, and mmdet may not be installed.
+        return
     from ..datasets import CocoFolderDataset, check_labels, check_limits
 
     training_set = runner.train_dataloader.dataset

@@ -9,6 +9,7 @@ from ._names import ancestry, arguments_of, label, origin, resolve, scope_of, sh
 from ._small_model import SMALL_RTMDET
 from ._stale import WRITTEN_BY_CONVERT, explain_stale
 from ._steps import check_steps, remove_steps
+from ._toolboxes import TOOLBOXES, toolbox_of, toolbox_of_steps
 from ._walk import Address, dicts_in, plain_copy, walk
 
 __all__: list[str] = []

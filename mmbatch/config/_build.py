@@ -64,4 +64,8 @@ def find_preprocessor(settings: dict[str, Any]) -> tuple[Address, str | None]:
 
 def build_preprocessor(cfg: Config) -> nn.Module:
     address, scope = find_preprocessor(settings_of(cfg))
-    return MODELS.build({'_scope_': scope, **value_at(cfg, address)})
+    config = value_at(cfg, address)
+    if 'type' in config:
+        return MODELS.build({'_scope_': scope, **config})
+    # mmpretrain's models give it a type, and their batch augments.
+    return MODELS.build(copy.deepcopy({**cfg.model, 'data_preprocessor': config})).data_preprocessor

@@ -7,7 +7,7 @@ from typing import Any
 from mmengine.config import Config
 
 from .._errors import InputError
-from ..config import Address, Edit, dicts_in, edited, label, settings_of
+from ..config import Address, Edit, dicts_in, edited, label, settings_of, toolbox_of
 from ._device import move_to_device
 from ._hooks import hooks_of
 from ._metric import convert_metrics
@@ -17,6 +17,7 @@ from ._preprocessor import Irreplaceable, Replacement, replace_preprocessor
 from ._result import Conversion
 from ._resuming import convert_resuming
 from ._start_up import convert_datasets
+from ._toolboxes import replace_collate, toolbox_options
 from ._validation import convert_validation
 from ._workers import fuse_in_workers
 
@@ -25,6 +26,9 @@ def convert(cfg: Config, options: Options = BARE) -> Conversion:
     """Leave ``cfg`` as it is. Raises an ``InputError`` with the reason if nothing in it can be converted."""
     settings = settings_of(cfg)
     _check_config(settings)
+    toolbox = toolbox_of(settings)
+    if toolbox:
+        options = toolbox_options(toolbox, options)
     _check_options(settings, options)
     try:
         conversion = _convert(settings, options)
@@ -86,9 +90,10 @@ def _fused_steps(settings: dict[str, Any], options: Options) -> int:
 
 
 def _convert(settings: dict[str, Any], options: Options) -> Conversion:
+    is_detector = toolbox_of(settings) is None
     refusal = None
     try:
-        replacement = replace_preprocessor(settings, options)
+        replacement = replace_preprocessor(settings, options) if is_detector else replace_collate(settings)
     except Irreplaceable as reason:
         if options.to != 'workers':
             raise
@@ -101,9 +106,10 @@ def _convert(settings: dict[str, Any], options: Options) -> Conversion:
     if refusal and not conversion.edits and not is_fused:
         raise refusal
     if options.to == 'workers' and not options.keep_pipeline:
-        conversion += convert_datasets(settings, options)
-        conversion += convert_metrics(settings, options)
-        conversion += convert_validation(settings, replacement, options)
+        if is_detector:
+            conversion += convert_datasets(settings, options)
+            conversion += convert_metrics(settings, options)
+            conversion += convert_validation(settings, replacement, options)
         conversion += convert_resuming(settings, options)
     if not conversion.edits:
         return conversion

@@ -118,7 +118,7 @@ def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, option
     for step in steps:
         for twin in list(_mixers_that_load(_twins(step, ()))):
             yield from _swap(twin['pre_transform'], scope, _built(twin).partner_detail(), options)
-    image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile'], options) if steps else None
+    image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile', 'mmpose.LoadImage'], options) if steps else None
     if image is None:
         return
     targets = plain_step(steps[1], scope, _ANNOTATIONS, options) if len(steps) > 1 else None

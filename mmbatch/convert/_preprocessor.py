@@ -17,16 +17,16 @@ from ._result import Conversion
 from ._twins import judge_step
 
 OURS = 'mmbatch.BatchPreprocessor'
-_COLLATE = ('train_dataloader', 'collate_fn')
+COLLATE = ('train_dataloader', 'collate_fn')
 _PACKED = 'mmbatch.packed_collate'
-_SAMPLE_COLLATES = ('mmengine.pseudo_collate', 'mmengine.default_collate', _PACKED)
+SAMPLE_COLLATES = ('mmengine.pseudo_collate', 'mmengine.default_collate', _PACKED)
 _FLAT_COLLATES = ('mmyolo.yolov5_collate', 'yolo_world.yolow_collate', 'mmbatch.flat_collate')
 # Those that BatchPreprocessor does all the work of, and the collates that they train with.
 _PREPROCESSORS = {
-    'mmdet.DetDataPreprocessor': _SAMPLE_COLLATES,
+    'mmdet.DetDataPreprocessor': SAMPLE_COLLATES,
     'mmyolo.YOLOv5DetDataPreprocessor': _FLAT_COLLATES,
     'yolo_world.YOLOWDetDataPreprocessor': _FLAT_COLLATES,
-    OURS: (*_SAMPLE_COLLATES, *_FLAT_COLLATES),
+    OURS: (*SAMPLE_COLLATES, *_FLAT_COLLATES),
 }
 # It augments before it normalises, as our transforms do, so it can be replaced if its augments have twins.
 _AUGMENTS_FIRST = 'mmyolo.PPYOLOEDetDataPreprocessor'
@@ -56,7 +56,7 @@ def _batch_twins(config: dict[str, Any], scope: str | None, options: Options) ->
     return twins if all(twins) else []
 
 
-def _collate(settings: dict[str, Any]) -> tuple[Any, str]:
+def collate_of(settings: dict[str, Any]) -> tuple[Any, str]:
     """The collate function's config, and its package and name."""
     loader = settings['train_dataloader']
     # A project registers its collate functions when its datasets are imported, and the Runner ignores scopes for them.
@@ -78,7 +78,7 @@ def _to_flat_collate(config: Any) -> Conversion:
     if label(config) == 'flat_collate':
         return Conversion()
     options = {key: value for key, value in config.items() if key == 'use_ms_training'}
-    edit = Edit(_COLLATE, {'type': 'flat_collate', **options})
+    edit = Edit(COLLATE, {'type': 'flat_collate', **options})
     return Conversion([edit], [f'collate_fn: {label(config)} -> flat_collate'])
 
 
@@ -93,7 +93,7 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
         raise InputError(
             f'the preprocessor {label(config)} is not registered here. Check custom_imports and the scope.'
         )
-    collate_config, collate = _collate(settings)
+    collate_config, collate = collate_of(settings)
     twins = _batch_twins(config, scope, options) if preprocessor == _AUGMENTS_FIRST else []
     collates = _FLAT_COLLATES if twins else _PREPROCESSORS.get(preprocessor)
     if collates is None:
@@ -121,7 +121,7 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
         # The images arrive finished, and hooks see the batch that they know.
         result += _to_flat_collate(collate_config)
     elif collate != _PACKED:
-        result.edits.append(Edit(_COLLATE, {'type': 'packed_collate'}))
+        result.edits.append(Edit(COLLATE, {'type': 'packed_collate'}))
         result.changes.append(f'collate_fn: {label(collate_config)} -> packed_collate')
     if preprocessor != OURS:
         result += _swap(address, config, collates == _FLAT_COLLATES)

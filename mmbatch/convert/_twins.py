@@ -15,6 +15,7 @@ from ._declarations import FROM_DATASET
 from ._options import Options
 from ._partners import LoadedPartners, partners_of
 from ._pipelines import Pipeline
+from ._toolbox_twins import refuse_for_other_targets, toolbox_of_pipeline
 
 # Without --to, only these give way to twins, so that the result is the one that 0.1.0 gave.
 _IN_FIRST_RELEASE = {
@@ -75,8 +76,9 @@ class _Judge:
             raise NoTwin('you asked to keep it')
         cls = TWINS.get(origin(kind)) if isinstance(step, dict) else None
         if cls is None:
-            namesake = f'mmdet.{getattr(kind, "__name__", "")}' in TWINS
+            namesake = f'mmdet.{getattr(kind, "__name__", "")}' in TWINS and not toolbox_of_pipeline(self.pipeline)
             raise NoTwin(f"it is {origin(kind)}, and only mmdet's has a twin" if namesake else 'it has no twin')
+        refuse_for_other_targets(origin(kind), self.pipeline, self.index)
         if self.options.to is None and origin(kind) not in _IN_FIRST_RELEASE:
             raise NoTwin(f'it is {origin(kind)}, whose twin is used only with --to')
         if cls in self.barred:

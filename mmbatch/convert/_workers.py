@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from mmengine.registry import TRANSFORMS
 
 from .._versions import zip_strict
-from ..config import Address, Edit, dicts_in, label, origin, resolve, scope_of, short_label
+from ..config import TOOLBOXES, Address, Edit, dicts_in, label, origin, resolve, scope_of, short_label
 from ._declarations import any_rejects
 from ._loading import LOADER, POLYGON_MASKS, shrink_loading, swap_polygon_masks
 from ._multi_scale import multi_scale
@@ -19,10 +19,11 @@ from ._pipelines import MIX, MIXES, OUR_MIX, Pipeline, edit_steps, find_pipeline
 from ._preprocessor import Replacement
 from ._result import Conversion, Row, Table
 from ._sampling import note_on_partners
+from ._toolboxes import SEG_LOADER, swap_seg_steps
 from ._twins import Verdict, judge_step
 
 FUSED = 'mmbatch.Fused'
-_HOSTS = ('mmcv', 'mmdet', 'mmyolo', 'yolo_world', 'mmbatch')
+_HOSTS = ('mmcv', 'mmdet', 'mmyolo', 'yolo_world', 'mmbatch', *TOOLBOXES)
 _CONTAINERS = ('mmcv.Compose', 'mmcv.RandomApply', 'mmcv.RandomChoice', 'mmdet.MultiBranch')
 
 
@@ -120,6 +121,8 @@ def _rows(pipeline: Pipeline, verdicts: Sequence[Verdict], new: Sequence[Any]) -
             yield Row('stays', label(step), '' if needs_no_reason else verdict.reason)
         elif short_label(step) == 'Polygon2Mask':
             yield Row('swapped', label(step), f'for {POLYGON_MASKS}, which fills only around each object')
+        elif short_label(step) == 'LoadAnnotations' and SEG_LOADER in map(label, new):
+            yield Row('swapped', label(step), f'for {SEG_LOADER}')
         elif index == len(verdicts) - 1 and label(new[-1]) != LOADER:
             yield Row('swapped', label(step), f'for {label(new[-1])}, which skips a copy')
         else:
@@ -170,6 +173,7 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
     for pipeline, verdicts in judged:
         steps = new[pipeline.address]
         swap_polygon_masks(steps, pipeline, options)
+        swap_seg_steps(steps, pipeline, settings, options)
         packer = packer_twin(pipeline, (), options) if replacement.collates else None
         if packer and label(steps[-1]) != label(packer):
             steps[-1] = packer

@@ -6,6 +6,7 @@ from ._annotations import LoadAnnotations
 from ._image_cache import ImageCache
 from ._resized_image import LoadResizedImage, is_cacheable_resize
 from ._run_lengths import run_lengths
+from ._seg_annotations import LoadSegAnnotations
 from ._shrunk_image import LoadShrunkImage
 
 __all__: list[str] = []

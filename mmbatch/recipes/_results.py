@@ -88,7 +88,9 @@ def to_results(scene: Scene, entered: Scene, results: dict[str, Any]) -> dict[st
         except TargetError as error:
             raise ValueError(f'{scene.name} {error}') from None
         _write_matrix(scene, results)
-    results.update(scene.meta, img=_image(scene, entered, results), img_shape=scene.size)
+    results.update(scene.meta, img=_image(scene, entered, results))
+    if scene.moves or 'img_shape' not in results:  # mmpose's is that of the file, also after a crop.
+        results['img_shape'] = scene.size
     if scene.new_targets is not None:
         _write_annotations(scene.targets.restore(scene.size), results)
     return results

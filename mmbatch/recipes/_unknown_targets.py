@@ -33,6 +33,12 @@ HOW_TO_GIVE_BOXES = (
 
 def refuse_unknown_keys(results: Mapping[str, Any]) -> None:
     """For ``results``. A key of the user's own passes, unless it stands in for one of mmdet's that is missing."""
+    for name in results.get('seg_fields', ()):
+        if name != 'gt_seg_map':
+            raise TargetError(
+                f"has the map '{name}' in seg_fields, which mmbatch.Fused would leave behind when it moves the image. "
+                'Make it after the Fused, or keep the stock steps with --keep-pipeline.'
+            )
     suspects = {name: _MEANT[name] for name in _MEANT.keys() & results.keys()}
     if 'gt_bboxes' not in results:
         boxes = [name for name in results if name not in ('img', 'proposals') and _looks_like_boxes(results[name])]

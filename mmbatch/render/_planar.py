@@ -22,13 +22,13 @@ _layers = Pool()
 
 
 def kernels_can_run(strokes: Sequence[Stroke]) -> bool:
-    """They know affine paints, and within upright regions fills, mixes, and changes of hue, saturation and value."""
+    """They know affine paints, and within upright regions fills, mixes, and tables of BGR or lines in HSV."""
     for stroke in strokes:
         if isinstance(stroke, Paint):
             smallest, largest = sorted(stroke.source.size)
             known = stroke.matrix[2].tolist() == [0, 0, 1] and smallest > 1 and largest <= MAX_SOURCE
         elif isinstance(stroke, LookUp):
-            known = stroke.table.line is not None and not stroke.region.edges
+            known = (stroke.table.line is not None or not stroke.table.hsv) and not stroke.region.edges
         else:
             known = isinstance(stroke, (Fill, Mix)) and not stroke.region.edges
         if not known:
@@ -52,7 +52,7 @@ def run_kernels(strokes: Sequence[Stroke], out: np.ndarray, kernels: Any) -> Non
             for plane, level in enumerate(as_levels(stroke.colour)):
                 planes[plane, top:bottom, left:right] = level
         elif isinstance(stroke, LookUp):
-            kernels.recolour(planes, (left, top, right, bottom), _line(stroke.table))
+            _recolour(planes, (left, top, right, bottom), stroke.table, kernels)
         elif isinstance(stroke, Mix):
             kernels.mix(planes, layers[stroke.layer + 1], (left, top, right, bottom), stroke.weight)
 
@@ -61,16 +61,25 @@ def _line(table: ColourTable) -> np.ndarray:
     return np.array(table.line, np.float32)
 
 
+def _recolour(planes: np.ndarray, box: tuple[int, int, int, int], table: ColourTable, kernels: Any) -> None:
+    if table.hsv:
+        kernels.recolour(planes, box, _line(table))
+        return
+    left, top, right, bottom = box
+    for plane, levels in zip_strict(planes[:, top:bottom, left:right], table.values):
+        cv2.LUT(plane, levels, dst=plane)
+
+
 def _looked_up(kernels: Any, colour: Colour, table: ColourTable) -> Colour:
     pixel = np.array(as_levels(colour), np.uint8)
-    kernels.recolour(pixel.reshape(3, 1, 1), _ONE_PIXEL, _line(table))
+    _recolour(pixel.reshape(3, 1, 1), _ONE_PIXEL, table, kernels)
     return tuple(pixel.tolist())
 
 
 def _take_line(paint: Paint, pending: list[Stroke]) -> np.ndarray:
     """If the next stroke only changes the colours of ``paint``, remove it and return its line."""
     after = pending[-1] if pending else None
-    if isinstance(after, LookUp) and after.layer == paint.layer and after.region == paint.region:
+    if isinstance(after, LookUp) and after.table.hsv and (after.layer, after.region) == (paint.layer, paint.region):
         pending.pop()
         return _line(after.table)
     return _SAME_COLOURS

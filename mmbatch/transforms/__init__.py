@@ -24,7 +24,16 @@ for _module in pkgutil.iter_modules(__path__):
     import_module(f'.{_module.name}', __name__)
 
 _REGISTERED = {name: cls for name, cls in MODELS.module_dict.items() if cls.__module__.startswith(__name__)}
-_PIPELINE_STEPS = ('Fused', 'LoadAnnotations', 'LoadResizedImage', 'LoadShrunkImage', 'PackDetInputs', 'Polygon2Mask')
+_PIPELINE_STEPS = (
+    'Fused',
+    'LoadAnnotations',
+    'LoadSegAnnotations',
+    'LoadResizedImage',
+    'LoadShrunkImage',
+    'PackDetInputs',
+    'PackSegInputs',
+    'Polygon2Mask',
+)
 """These live in the folders above this one, and can be imported from here too."""
 __all__ = ['GeometricTransform', 'PixelTransform']
 __all__ += sorted([*_REGISTERED, *_PIPELINE_STEPS])

@@ -28,7 +28,7 @@ class RandomFlip(Transform):
     """
 
     twin = Twin(
-        ('mmdet.RandomFlip',),
+        ('mmdet.RandomFlip', 'mmseg.RandomFlip'),
         GEOMETRY,
         ('flip', 'flip_direction', 'homography_matrix'),
         keeps_size=True,

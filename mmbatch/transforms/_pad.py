@@ -27,7 +27,9 @@ class Pad(Transform):
         padding_mode: Only ``'constant'``.
     """
 
-    twin = Twin(('mmdet.Pad',), GEOMETRY, writes=('pad_shape',), omits=('pad_fixed_size', 'pad_size_divisor'))
+    twin = Twin(
+        ('mmdet.Pad', 'mmcv.Pad'), GEOMETRY, writes=('pad_shape',), omits=('pad_fixed_size', 'pad_size_divisor')
+    )
 
     training_only = False
 

@@ -22,6 +22,7 @@ from ._twin import GEOMETRY, Nested, NoTwin, Twin
 
 _WRITES = 'scale_factor', 'homography_matrix'
 _OMITS = 'scale', 'keep_ratio'
+_RESIZES = ('mmdet.Resize', 'mmseg.Resize')
 
 
 def scaled(size: Size, y_factor: float, x_factor: float) -> Size:
@@ -104,7 +105,7 @@ class Resize(_Resize):
         interpolation: Only ``'bilinear'``.
     """
 
-    twin = Twin(('mmdet.Resize',), GEOMETRY, _WRITES, _OMITS, only_moves=True)
+    twin = Twin(_RESIZES, GEOMETRY, _WRITES, _OMITS, only_moves=True)
 
     training_only = False
 
@@ -134,8 +135,8 @@ class _RandomResize(_Resize):
     @classmethod
     def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
         # mmcv's own Resize doesn't move masks.
-        if (found := nested.origin({'type': arguments.pop('resize_type', 'Resize')})) != 'mmdet.Resize':
-            raise NoTwin(f"it resizes with {found}, and only mmdet's Resize has a twin")
+        if (found := nested.origin({'type': arguments.pop('resize_type', 'Resize')})) not in _RESIZES:
+            raise NoTwin(f"it resizes with {found}, and only mmdet's and mmseg's Resize have a twin")
         return arguments
 
 

@@ -13,13 +13,14 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import set_random_seed
 
 from ..._errors import InputError
-from ...config import build_loader, build_preprocessor
+from ...config import build_loader, build_preprocessor, toolbox_of
 from .._arguments import add_config_arguments, read_config
 from .._convert import add_fast_arguments, convert_if_fast
 from .._objects_check import check_objects
 from ._cells import Cell, read_cells
 from ._sheet import render_sheet
 from ._switches import advance
+from ._toolboxes import pack_moved_keypoints
 
 __all__: list[str] = []
 
@@ -37,11 +38,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
     """The images of one epoch, made in this process."""
-    from ...datasets import check_labels
-
+    toolbox = toolbox_of(cfg)
+    pack_moved_keypoints(cfg)
     loader = build_loader(cfg, seed)
     preprocessor = build_preprocessor(cfg)
-    check_labels(cfg, loader.dataset)
+    if toolbox is None:
+        from ...datasets import check_labels  # It needs mmdet.
+
+        check_labels(cfg, loader.dataset)
     set_random_seed(seed)
     loader = advance(cfg, loader, preprocessor, epoch)
     warning = check_objects(loader.dataset)
@@ -52,7 +56,7 @@ def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
     for iteration, indices in enumerate(loader.batch_sampler or (), epoch * len(loader)):
         hub.update_info_dict({'seed': seed, 'epoch': epoch, 'iter': iteration})
         batch = loader.collate_fn([loader.dataset[index] for index in indices])
-        yield from read_cells(preprocessor(batch, True), preprocessor, classes)
+        yield from read_cells(preprocessor(batch, True), preprocessor, classes, toolbox)
 
 
 def run(args: Namespace) -> None:

@@ -15,6 +15,9 @@ from ..._errors import InputError
 from ..._versions import zip_strict
 from ...structures import Size, as_array, is_polygons, stride_of, unflatten
 from ...targets import box_corners
+from ._toolboxes import as_detectors
+
+_SWAPS_CHANNELS = ('_channel_conversion', 'channel_conversion', 'to_rgb')  # Each toolbox has its own word.
 
 
 @dataclass
@@ -33,7 +36,9 @@ class Cell:
     keypoints: np.ndarray  # (P, 2), the visible ones
 
 
-def read_cells(data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequence[str]) -> Iterator[Cell]:
+def read_cells(
+    data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequence[str], toolbox: str | None = None
+) -> Iterator[Cell]:
     inputs = data['inputs']
     samples = data['data_samples']
     if not isinstance(inputs, Tensor) or inputs.ndim != 4 or samples is None:
@@ -44,6 +49,8 @@ def read_cells(data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequen
         flat = dict(samples)
         paddings = flat.pop('padding_mask', None)
         samples = unflatten(flat, [size] * len(inputs), BaseDataElement)
+    if toolbox:
+        samples = [as_detectors(sample, toolbox, size, classes) for sample in samples]
     for index, (image, sample) in enumerate(zip_strict(inputs, samples)):
         truth = sample.get('gt_instances', {})
         prompts = sample.get('texts') or sample.get('text') or ()
@@ -68,7 +75,7 @@ def _picture(image: Tensor, preprocessor: nn.Module) -> np.ndarray:
     pixels = (image.float() * getattr(preprocessor, 'std', 1) + getattr(preprocessor, 'mean', 0)).numpy()
     if len(pixels) < 3:
         order = [0, 0, 0]
-    elif getattr(preprocessor, '_channel_conversion', False):
+    elif any(getattr(preprocessor, name, False) for name in _SWAPS_CHANNELS):
         order = [0, 1, 2]
     else:
         order = [2, 1, 0]

@@ -1,0 +1,169 @@
+"""mmseg's usual recipes from the file to the model's input, and the hand-over of RTMPose's batches."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import json
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from mmengine.config import Config
+from mmengine.registry import init_default_scope
+from mmengine.runner import set_random_seed
+from PIL import Image
+
+from ..config import build_loader, build_preprocessor, load_config, remove_steps
+from ..convert import Options, make_fast
+from ..structures import Size
+from ._harness import Report, batches, in_turns, isolated
+from ._stock import data_options
+
+_IMAGES = 16
+_REGIONS = 14
+_POSE = 'mmpose::body_2d_keypoint/rtmpose/coco/rtmpose-m_8xb256-420e_coco-256x192.py'
+_POSE_BATCH = 64
+
+
+class _Scenes(NamedTuple):
+    config: str
+    size: Size
+    suffix: str
+
+
+_SCENES = {
+    'ADE-like JPEGs': _Scenes('mmseg::segformer/segformer_mit-b0_8xb2-160k_ade20k-512x512.py', (512, 683), '.jpg'),
+    'Cityscapes-like PNGs': _Scenes(
+        'mmseg::deeplabv3plus/deeplabv3plus_r50-d8_4xb2-80k_cityscapes-512x1024.py', (1024, 2048), '.png'
+    ),
+}
+
+
+def _regions(size: Size, rng: np.random.Generator) -> np.ndarray:
+    """Return a map in which each pixel has the class of the nearest of some random points."""
+    seeds = np.ones(size, np.uint8)
+    seeds[rng.integers(size[0], size=_REGIONS), rng.integers(size[1], size=_REGIONS)] = 0
+    _, nearest = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 3)
+    return rng.integers(0, 19, _REGIONS + 1, np.uint8)[nearest]
+
+
+def _write_scenes(photos: list[Path], scenes: _Scenes, folder: Path) -> None:
+    rng = np.random.default_rng(0)
+    for name in ('images', 'maps'):
+        (folder / name).mkdir(parents=True)
+    for index, photo in enumerate(photos):
+        image = Image.open(photo).convert('RGB').resize(scenes.size[::-1])
+        options: dict[str, Any] = {'quality': 75} if scenes.suffix == '.jpg' else {'compress_level': 1}
+        image.save(folder / 'images' / f'{index}{scenes.suffix}', **options)
+        Image.fromarray(_regions(scenes.size, rng)).save(folder / 'maps' / f'{index}.png')
+
+
+def _write_people(photos: list[Path], file: Path) -> None:
+    """Annotate the middle of each photo as a person."""
+    rng = np.random.default_rng(0)
+    images = []
+    people = []
+    for index, photo in enumerate(photos):
+        width, height = Image.open(photo).size
+        images.append({'id': index, 'file_name': photo.name, 'height': height, 'width': width})
+        points = np.column_stack([rng.uniform(0.25, 0.75, (17, 2)) * (width, height), np.full(17, 2)])
+        person = {'bbox': [width / 4, height / 4, width / 2, height / 2], 'keypoints': points.ravel().tolist()}
+        people.append({**person, 'id': index + 1, 'image_id': index, 'category_id': 1, 'num_keypoints': 17})
+    file.write_text(json.dumps({'images': images, 'annotations': people, 'categories': [{'id': 1, 'name': 'person'}]}))
+
+
+def _parts(cfg: Config, options: Options | None, batch_size: int, workers: int) -> tuple[Iterator[Any], Any]:
+    """Return the endless batches and the preprocessor."""
+    if options is not None:
+        make_fast(cfg, options)
+    init_default_scope(cfg.default_scope)
+    with contextlib.redirect_stdout(None):  # pycocotools reports its progress.
+        loader = build_loader(cfg)
+    return batches(loader.dataset, batch_size, loader.collate_fn, workers), build_preprocessor(cfg)
+
+
+def _model_input(loader: Iterator[Any], preprocessor: Any) -> None:
+    preprocessor(next(loader), True)
+
+
+def _segmentation(name: str, folder: Path, seconds: float) -> list[dict[str, Any]]:
+    set_random_seed(0)
+    scenes = _SCENES[name]
+    paths = {'stock': None, '--fast': Options('workers'), '--fast --cache': Options('workers', cache=str(folder))}
+    steps = {}
+    for path, options in paths.items():
+        cfg = load_config(scenes.config)
+        cfg.train_dataloader.dataset.update(data_root=str(folder), img_suffix=scenes.suffix, seg_map_suffix='.png')
+        cfg.train_dataloader.dataset.data_prefix = {'img_path': 'images', 'seg_map_path': 'maps'}
+        batch_size = cfg.train_dataloader.batch_size
+        steps[path] = functools.partial(_model_input, *_parts(cfg, options, batch_size, workers=0))
+    times = in_turns(steps, seconds, _IMAGES // batch_size)
+    return [
+        {'data': name, 'path': path, 'ms an image': each / batch_size, 'faster by': times['stock'] / each}
+        for path, each in times.items()
+    ]
+
+
+def _receiving(photos: Path, people: Path, options: Options | None, count: int) -> dict[str, float]:
+    """Return the training thread's milliseconds an image. A packed batch unpickles its samples when they are read."""
+    cfg = load_config(_POSE)
+    remove_steps(cfg, ['Albumentation'])
+    cfg.train_dataloader.dataset.update(data_root='', ann_file=str(people), data_prefix={'img': str(photos)})
+    cfg.train_dataloader.batch_size = 1
+    loader, preprocessor = _parts(cfg, options, _POSE_BATCH, workers=1)
+    times = []
+    for _ in range(2 + count):
+        start = time.process_time()  # It leaves out the wait for the worker.
+        batch = next(loader)
+        received = time.process_time()
+        batch = dict(batch)
+        read = time.process_time()
+        preprocessor(batch, True)
+        times.append((received - start, read - start, time.process_time() - start))
+    receiving, reading, preprocessing = (np.mean(times[2:], axis=0) * 1e3 / _POSE_BATCH).tolist()
+    return {'the batch is received': receiving, 'its samples are read': reading, 'it is preprocessed': preprocessing}
+
+
+def _pose(photos: list[Path], scratch: Path, seconds: float) -> list[dict[str, Any]]:
+    _write_people(photos, scratch / 'people.json')
+    measure = functools.partial(_receiving, photos[0].parent, scratch / 'people.json', count=int(2 * seconds) + 1)
+    stock = isolated(functools.partial(measure, None))
+    fast = isolated(functools.partial(measure, Options('workers')))
+    return [
+        {'until': stage, 'stock': stock[stage], '--fast': fast[stage], 'faster by': stock[stage] / fast[stage]}
+        for stage in stock
+    ]
+
+
+def _is_usable(toolbox: str) -> bool:
+    try:
+        import_module(f'{toolbox}.datasets')
+    except (ImportError, ValueError) as error:  # The latter from a module that was compiled for another numpy.
+        print(f'\n{toolbox} is left out: {error}')
+        return False
+    return True
+
+
+def run(args: Namespace) -> Iterator[Report]:
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        files = sorted(Path(data_options(args.data, scratch)['data_root'], 'images').glob('*.jpg'))
+        photos = list(itertools.islice(itertools.cycle(files), _IMAGES))
+        if _is_usable('mmseg'):
+            rows = []
+            for name, scenes in _SCENES.items():
+                _write_scenes(photos, scenes, scratch / name)
+                rows += isolated(functools.partial(_segmentation, name, scratch / name, args.seconds))
+            note = f'CPU time, on {_IMAGES} of {args.data or "the drawn JPEGs"}, resized, with maps of random regions.'
+            yield Report('mmseg: file to model input, on one thread', rows, note)
+        if _is_usable('mmpose'):
+            note = f'CPU time of the training thread, with one worker and batches of {_POSE_BATCH}.'
+            yield Report('RTMPose: ms an image', _pose(photos, scratch, args.seconds), note)

@@ -1,0 +1,78 @@
+"""mmseg's preprocessor, with one pass over each training image and each map."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from mmengine.model import BaseDataPreprocessor
+from torch import Tensor
+
+from .._versions import never_compiled
+from ..collate import read_batch
+from ..recipes import SampleOptions, scene_of_sample
+from ..registry import MODELS
+from ..transport import Pool
+from ._images import ImageWriter
+
+_TARGETS_STAY = SampleOptions(move_targets=False)
+
+
+@MODELS.register_module()
+class SegPreprocessor(BaseDataPreprocessor):
+    """mmseg's ``SegDataPreProcessor``, which normalises and pads training images straight into the batch.
+
+    It also takes maps of bytes, as ``mmbatch.PackSegInputs`` leaves them. mmseg's own does all of evaluation.
+
+    Args:
+        **kwargs: Those of ``SegDataPreProcessor``, without ``batch_augments`` and with a ``seg_pad_val`` from 0 to 255.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        from mmseg.models import SegDataPreProcessor
+
+        super().__init__()
+        if not self.takes(kwargs):
+            raise ValueError('mmbatch.SegPreprocessor takes no batch_augments, and a seg_pad_val from 0 to 255.')
+        self.stock = SegDataPreProcessor(**kwargs)
+        self._images = ImageWriter(kwargs.get('mean'), kwargs.get('std'), self.stock.channel_conversion)
+        self._maps = Pool()
+
+    @staticmethod
+    def takes(arguments: dict[str, Any]) -> bool:
+        return arguments.get('batch_augments') is None and arguments.get('seg_pad_val', 255) in range(256)
+
+    def __getattr__(self, name: str) -> Any:
+        """Hooks and tools read the stock settings, such as ``mean`` and ``size``."""
+        stock = super().__getattr__('stock')
+        return stock if name == 'stock' else getattr(stock, name)
+
+    @never_compiled
+    def forward(self, data: Any, training: bool = False) -> dict[str, Any]:
+        from mmseg.utils import stack_batch
+
+        stock = self.stock
+        if not training:
+            return stock(data, False)
+        images, samples = read_batch(data, self.device, training, 'samples')
+        # Given images without channels, mmseg pads the maps, writes the metainfo and tells the size of the batch.
+        hollow = [image[:0] for image in images]
+        empty, samples = stack_batch(
+            hollow, self.cast_data(samples), stock.size, stock.size_divisor, stock.pad_val, stock.seg_pad_val
+        )
+        for sample in samples:
+            if 'gt_sem_seg' in sample:
+                sample.gt_sem_seg.data = self._widened(sample.gt_sem_seg.data)
+
+        channels = len(images[0])
+        normalization = self._images.normalization(channels, samples[0], stock.pad_val)
+        if channels != 3:  # mmseg swaps no others.
+            normalization = normalization._replace(order=tuple(range(channels)))
+        scenes = [scene_of_sample(image, samples[index], index, _TARGETS_STAY) for index, image in enumerate(images)]
+        inputs = self._images.write(scenes, tuple(empty.shape[2:]), normalization, self.device, 'auto')
+        return {'inputs': inputs, 'data_samples': samples}
+
+    def _widened(self, classes: Tensor) -> Tensor:
+        if classes.dtype == torch.uint8 and classes.is_cpu:
+            return self._maps.empty(tuple(classes.shape), torch.int64).copy_(classes)
+        return classes.long() if classes.dtype == torch.uint8 else classes

@@ -1,0 +1,136 @@
+"""Twins of mmseg's own steps. Its resizes, its flip and its padding share theirs with mmdet's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from ..plan import ColourTable, Projection
+from ..registry import MODELS
+from ..structures import as_array
+from ..targets import Scene
+from ._base import Transform
+from ._context import Context
+from ._detail import ANY_SIZE, Detail
+from ._twin import GEOMETRY, Data, Twin
+
+_TRIES = 10
+_LEVELS = np.arange(256, dtype=np.float32)
+
+
+@MODELS.register_module()
+class SegRandomCrop(Transform):
+    """Twin of mmseg's ``RandomCrop``: crop at a random place where no single class fills too much.
+
+    Args:
+        crop_size: ``(height, width)``, as in mmseg, or one number for both. A smaller image keeps its side.
+        cat_max_ratio: Below 1, a crop needs two classes, each with a smaller share than this. The eleventh try stands.
+        ignore_index: The value in the map that is no class.
+    """
+
+    twin = Twin(('mmseg.RandomCrop',), GEOMETRY, only_moves=True)
+
+    def __init__(self, crop_size: int | Sequence[int], cat_max_ratio: float = 1.0, ignore_index: int = 255) -> None:
+        super().__init__()
+        self.crop_size = self.require_size('crop_size', crop_size)
+        self.cat_max_ratio = cat_max_ratio
+        self.ignore_index = ignore_index
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        for _ in range(_TRIES if self.cat_max_ratio < 1 else 0):
+            cropped = self._cropped(scene, context.rng)
+            targets = cropped.targets.detached()  # So that the map is resized once, for the count and for the sample.
+            if targets.semantic is None:
+                raise ValueError(f'{scene.name} has no semantic map, which cat_max_ratio needs. Load one before it.')
+            if self._is_varied(as_array(targets.semantic.restore())[0]):
+                return cropped.with_targets(targets)
+        return self._cropped(scene, context.rng)
+
+    def _cropped(self, scene: Scene, rng: np.random.Generator) -> Scene:
+        height = min(self.crop_size[0], scene.size[0])
+        width = min(self.crop_size[1], scene.size[1])
+        top = int(rng.integers(scene.size[0] - height + 1))
+        left = int(rng.integers(scene.size[1] - width + 1))
+        return scene.moved(Projection.scaling((height, width), left=-left, top=-top))
+
+    def _is_varied(self, classes: np.ndarray) -> bool:
+        found, counts = _count(classes)
+        counts = counts[found != self.ignore_index]
+        return len(counts) > 1 and counts.max() / counts.sum() < self.cat_max_ratio
+
+
+def _count(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values that occur, and how often."""
+    if classes.dtype != np.uint8:
+        return np.unique(classes, return_counts=True)
+    counts = cv2.calcHist([classes], [0], None, [256], [0, 256]).ravel().astype(np.int64)
+    (found,) = counts.nonzero()
+    return found, counts[found]
+
+
+@MODELS.register_module()
+class SegPhotoMetricDistortion(Transform):
+    """Twin of mmseg's: change brightness, contrast, saturation and hue, each half of the time. Images are uint8 BGR.
+
+    Args:
+        brightness_delta: The most that is added or taken away.
+        contrast_range: The lowest and highest factor on all channels.
+        saturation_range: The lowest and highest factor on the saturation.
+        hue_delta: The furthest that the hue turns, of 180 steps around the circle.
+    """
+
+    twin = Twin(('mmseg.PhotoMetricDistortion',), Data.OTHER_PIXELS, keeps_size=True)
+
+    def __init__(
+        self,
+        brightness_delta: float = 32,
+        contrast_range: Sequence[float] = (0.5, 1.5),
+        saturation_range: Sequence[float] = (0.5, 1.5),
+        hue_delta: int = 18,
+    ) -> None:
+        super().__init__()
+        self.require(hue_delta >= 1, f'hue_delta must be 1 or more, but got {hue_delta}.')
+        self.brightness_delta = brightness_delta
+        self.contrast_range = contrast_range
+        self.saturation_range = saturation_range
+        self.hue_delta = hue_delta
+
+    def detail(self) -> Detail:
+        return ANY_SIZE
+
+    def edit(self, scene: Scene, context: Context) -> Scene:
+        scene.require_bgr(self)
+        rng = context.rng
+        has_brightness, has_contrast, has_saturation, has_hue, contrast_is_first = rng.integers(2, size=5).tolist()
+
+        in_hsv = []
+        if has_saturation:
+            in_hsv.append(ColourTable.hsv_line((1, rng.uniform(*self.saturation_range), 1)))
+        if has_hue:
+            in_hsv.append(ColourTable.hsv_shift((int(rng.integers(-self.hue_delta, self.hue_delta)), 0, 0)))
+
+        before = _LEVELS
+        after = _LEVELS
+        if has_brightness:
+            before = _whole_levels(before + np.float32(rng.uniform(-self.brightness_delta, self.brightness_delta)))
+        if has_contrast:
+            contrast = np.float32(rng.uniform(*self.contrast_range))
+            if contrast_is_first or not in_hsv:
+                before = _whole_levels(before * contrast)
+            else:
+                after = _whole_levels(after * contrast)
+
+        for table in [*_tables(before), *in_hsv, *_tables(after)]:
+            scene = scene.recoloured(table, self)
+        return scene
+
+
+def _whole_levels(levels: np.ndarray) -> np.ndarray:
+    return np.floor(levels.clip(0, 255))
+
+
+def _tables(levels: np.ndarray) -> list[ColourTable]:
+    """Return the table that gives all channels these levels, unless they are the ones that they have."""
+    return [] if levels is _LEVELS else [ColourTable([levels] * 3)]
