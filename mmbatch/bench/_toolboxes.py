@@ -52,7 +52,7 @@ def _regions(size: Size, rng: np.random.Generator) -> np.ndarray:
     seeds = np.ones(size, np.uint8)
     seeds[rng.integers(size[0], size=_REGIONS), rng.integers(size[1], size=_REGIONS)] = 0
     _, nearest = cv2.distanceTransformWithLabels(seeds, cv2.DIST_L2, 3)
-    return rng.integers(0, 19, _REGIONS + 1, np.uint8)[nearest]
+    return rng.integers(0, 19, _REGIONS + 1, np.uint8).take(np.asarray(nearest, np.intp))
 
 
 def _write_scenes(photos: list[Path], scenes: _Scenes, folder: Path) -> None:

@@ -93,8 +93,8 @@ class SegPhotoMetricDistortion(Transform):
         super().__init__()
         self.require(hue_delta >= 1, f'hue_delta must be 1 or more, but got {hue_delta}.')
         self.brightness_delta = brightness_delta
-        self.contrast_range = contrast_range
-        self.saturation_range = saturation_range
+        self.contrast_range = contrast_range[0], contrast_range[1]
+        self.saturation_range = saturation_range[0], saturation_range[1]
         self.hue_delta = hue_delta
 
     def detail(self) -> Detail:
