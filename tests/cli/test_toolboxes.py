@@ -255,9 +255,17 @@ def test_a_preview_shows_the_targets_on_the_image(name, data):
         assert cell.prompts.startswith(('tench', 'goldfish'))
 
 
-def test_preview_and_profile_run(data, tmp_path, capsys):
-    config = saved(narrowed('ResNet-50', data), tmp_path)
+@pytest.mark.parametrize(
+    ('name', 'step'),
+    [
+        ('SegFormer', 'Fused'),
+        pytest.param('RTMPose', 'TopdownAffine', marks=pytest.mark.slow),
+        pytest.param('ResNet-50', 'RandomResizedCrop', marks=pytest.mark.slow),
+    ],
+)
+def test_preview_and_profile_run(name, step, data, tmp_path, capsys):
+    config = saved(narrowed(name, data), tmp_path)
     assert main(['preview', config, '--fast', '--images', '1', '-o', str(tmp_path / 'sheet.png')]) == 0
     assert (tmp_path / 'sheet.png').exists()
     assert main(['profile', config, '--seconds', '0.1']) == 0
-    assert 'RandomResizedCrop' in capsys.readouterr().out
+    assert step in capsys.readouterr().out

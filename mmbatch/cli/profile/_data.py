@@ -105,18 +105,18 @@ class Feed:
         is_fused = any(label(step) == 'mmbatch.Fused' for step in dicts_in(cfg.train_dataloader))
         self._warm_up = _WARM_UP_WITH_FUSED if is_fused else _WARM_UP
         self.dataset = self._loader.dataset
-        self.batch_size = len(self._indices())
-
-    def _indices(self) -> list[int]:
-        return next(iter(self._loader.batch_sampler or ()))
+        # One iterator for all: an InfiniteSampler ends for good when an iterator over it is dropped.
+        self._epochs = itertools.chain.from_iterable(itertools.repeat(self._loader.batch_sampler or ()))
+        self._first: list[int] = next(self._epochs)
+        self.batch_size = len(self._first)
 
     def batch(self, size: int) -> Any:
         """A batch of ``size`` samples, made in this process."""
-        return self._loader.collate_fn([self._loader.dataset[index] for index in self._indices()[:size]])
+        return self._loader.collate_fn([self._loader.dataset[index] for index in self._first[:size]])
 
     def _batches(self, pin: bool) -> Iterator[tuple[Any, dict[str, float]]]:
-        epochs = itertools.chain.from_iterable(itertools.repeat(self._loader.batch_sampler or ()))
-        order = (indices for indices in epochs if len(indices) >= self.batch_size)
+        drawn = itertools.chain([self._first], self._epochs)
+        order = (indices for indices in drawn if len(indices) >= self.batch_size)
         worker = _Worker(self._loader.dataset, self._loader.collate_fn)
         options: dict[str, Any] = {'num_workers': 1, 'prefetch_factor': 1, 'pin_memory': pin}
         yield from DataLoader(worker, None, sampler=order, collate_fn=_unchanged, **options)
