@@ -5,6 +5,7 @@ all but independent. Only distributions are compared, so neither does the order 
 """
 
 import json
+from importlib.util import find_spec
 
 import cv2
 import numpy as np
@@ -67,7 +68,7 @@ def frequent(value, key=''):
 
 def recipe(name, data, fast):
     pytest.importorskip(STOCK[name].partition('::')[0])
-    cfg = recipe_config(name, data)
+    cfg = recipe_config(name, data, albu=find_spec('albumentations') is not None)
     cfg.train_dataloader.dataset = frequent(shrunk(cfg.train_dataloader.dataset))
     if fast:
         make_fast(cfg, Options('workers'))
