@@ -72,7 +72,7 @@ def _all_cuts(phases: Phases) -> list[Cut]:
 
 def _caps(phases: Phases) -> Caps:
     """Shrink large photos in the worker, as far as the moved steps would in every phase that uses the pipeline."""
-    details: dict[Address, list[Detail | None]] = {}
+    details: dict[Address, list[Detail]] = {}
     for cut in _all_cuts(phases):
         if cut.kept == len(cut.verdicts):
             continue
@@ -83,7 +83,7 @@ def _caps(phases: Phases) -> Caps:
     caps: Caps = {}
     for address, used in details.items():
         enough = Detail.of_any(used)
-        if enough is not None and enough.scale and not enough.passes:
+        if enough.scale and not enough.passes:
             shrink = {'type': 'mmbatch.Shrink', 'scale': enough.scale, 'fit': enough.fit}
             caps[address] = [{'type': 'mmbatch.Fused', 'transforms': [shrink]}]
     return caps

@@ -9,7 +9,7 @@ from typing import Any
 from mmengine.registry import TRANSFORMS
 
 from ..config import Address, arguments_of, dicts_in, label, origin, resolve, short_label, value_at
-from ..transforms import Compose, Detail, Mixing
+from ..transforms import EVERY_PIXEL, Compose, Detail, Mixing
 from ._declarations import declaration
 from ._options import Options
 from ._pipelines import Pipeline
@@ -32,21 +32,21 @@ def _twins(step: Any, skipped: Sequence[str]) -> list[dict[str, Any]] | None:
 
 
 def _detail(
-    steps: Sequence[Any], scope: str | None, afterwards: Detail | None, skipped: Sequence[str] | None = None
-) -> Detail | None:
+    steps: Sequence[Any], scope: str | None, afterwards: Detail, skipped: Sequence[str] | None = None
+) -> Detail:
     """How much ``steps`` keep of an image that enters them, be it as the first part or as a partner.
 
     ``skipped`` is given for the steps of a ``MultiImageMixDataset``.
     """
-    own: list[Detail | None] = []
-    partners: list[Detail | None] = []
+    own: list[Detail] = []
+    partners: list[Detail] = []
     for step in steps:
         twins = _twins(step, skipped or ())
         if twins is None:
-            own.append(None)
+            own.append(EVERY_PIXEL)
             # Within a MultiImageMixDataset, such a step is handed images as they were loaded.
             if skipped is not None and 'get_indexes' in dir(resolve(TRANSFORMS, step, scope)):
-                partners.append(None)
+                partners.append(EVERY_PIXEL)
         for transform in map(_built, twins or ()):
             own.append(transform.detail())
             partners += [
@@ -113,7 +113,7 @@ def swap_polygon_masks(steps: list[Any], pipeline: Pipeline, options: Options) -
             steps[index] = {**config, 'type': POLYGON_MASKS}
 
 
-def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, options: Options) -> Iterator[Detail | None]:
+def _swap(steps: list[Any], scope: str | None, afterwards: Detail, options: Options) -> Iterator[Detail]:
     """Edit ``steps`` and their partners' pipelines in place, and yield the detail that each new loader keeps."""
     for step in steps:
         for twin in list(_mixers_that_load(_twins(step, ()))):
@@ -122,14 +122,15 @@ def _swap(steps: list[Any], scope: str | None, afterwards: Detail | None, option
     if image is None:
         return
     targets = plain_step(steps[1], scope, _ANNOTATIONS, options) if len(steps) > 1 else None
-    detail = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else None
-    if targets and (detail or _loads_bitmaps(targets)):
+    detail = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else EVERY_PIXEL
+    shrinks = detail != EVERY_PIXEL
+    if targets and (shrinks or _loads_bitmaps(targets)):
         targets = _our_annotations(targets)
         steps[1] = targets
-    if not detail and not options.cache:
+    if not shrinks and not options.cache:
         return
     loader = {**image, 'type': LOADER, 'transforms': []}
-    if detail:
+    if shrinks:
         del steps[1]
         loader.update(transforms=[targets], scale=detail.scale, fit=detail.fit, exact=detail.exact, enlarge=False)
     if options.cache:
@@ -147,17 +148,19 @@ def _mixers_that_load(twins: Any) -> Iterator[dict[str, Any]]:
 
 def _afterwards(
     pipeline: Pipeline, pipelines: Sequence[Pipeline], new: dict[Address, list[Any]], settings: dict[str, Any]
-) -> Detail | None:
+) -> Detail:
     """What a ``MultiImageMixDataset`` keeps of the images from ``pipeline``, at any time in the run."""
     # The wrapper's own pipeline comes first, and then those to which hooks switch it.
     outer = [
         each for each in pipelines if any(part.get('pipeline') is pipeline.steps for part in dicts_in(each.wrapped))
     ]
     if not outer or list(dicts_in(pipeline.after)) != list(dicts_in(outer[0].steps)):
-        return None
+        return EVERY_PIXEL
     at_first = value_at(settings, outer[0].address[:-1]).get('skip_type_keys') or ()
     later = outer[0].skipped[len(at_first) :]
-    details = [_detail(new[each.address], each.scope, None, skipped) for each in outer for skipped in (at_first, later)]
+    details = [
+        _detail(new[each.address], each.scope, EVERY_PIXEL, skipped) for each in outer for skipped in (at_first, later)
+    ]
     return Detail.of_any(details)
 
 
@@ -169,11 +172,11 @@ def shrink_loading(
     changed = [_load_bytes(new[each.address], each.scope, options) for each in pipelines] if converts else []
     if any(changed):
         yield 'to_float32 is turned off, as no step needs it and the preprocessor converts. Pixels differ by rounding.'
-    kept: list[Detail | None] = []
+    kept: list[Detail] = []
     for pipeline in pipelines:
         afterwards = _afterwards(pipeline, pipelines, new, settings)
         kept += _swap(new[pipeline.address], pipeline.scope, afterwards, options)
-    sizes = dict.fromkeys(f'{detail.scale[0]}x{detail.scale[1]}' for detail in kept if detail and detail.scale)
+    sizes = dict.fromkeys(f'{detail.scale[0]}x{detail.scale[1]}' for detail in kept if detail.scale)
     if sizes:
         yield (
             f'The recipe keeps no detail beyond {" or ".join(sizes)}, so {LOADER} decodes a JPEG at a half, a quarter '
@@ -181,7 +184,7 @@ def shrink_loading(
             'where a stock resize skips pixels. --keep LoadImageFromFile decodes it whole.'
         )
     if options.cache and kept:
-        whole = ' Some are kept whole, as the recipe may use all their detail.' if None in kept else ''
+        whole = ' Some are kept whole, as the recipe may use all their detail.' if EVERY_PIXEL in kept else ''
         yield f'Decoded images are kept in {options.cache}, up to {options.cache_size:g} GB.{whole}'
     elif options.cache:
         yield '--cache has no effect, as no pipeline begins with a LoadImageFromFile that could be replaced.'

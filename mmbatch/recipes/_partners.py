@@ -155,4 +155,4 @@ def _through(steps: Sequence[Any], dataset: Any) -> Load:
 def _first_fit(transforms: Sequence[Transform]) -> Scale | None:
     """Return what the transforms begin by fitting every image to, as a mosaic does."""
     detail = Detail.of_chain(transform.detail() for transform in transforms)
-    return detail.scale if detail and detail.exact and detail.fit == 'box' and not detail.passes else None
+    return detail.scale if detail.exact and detail.fit == 'box' and not detail.passes else None

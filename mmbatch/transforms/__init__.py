@@ -14,7 +14,7 @@ from ..registry import MODELS, TRANSFORMS
 from ._base import Compose, Transform, TransformConfig
 from ._context import Context, NextPartner, Scale
 from ._control import Stage
-from ._detail import FITS, Detail
+from ._detail import EVERY_PIXEL, FITS, Detail
 from ._mixing import Mixing
 from ._pixel import PixelTransform
 from ._twin import Data, NoTwin, Twin

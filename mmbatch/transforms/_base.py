@@ -11,7 +11,7 @@ from torch import nn
 from ..registry import MODELS
 from ..targets import Scene
 from ._context import Context
-from ._detail import Detail
+from ._detail import EVERY_PIXEL, Detail
 from ._twin import Nested, Twin
 
 
@@ -60,9 +60,9 @@ class Transform(nn.Module):
     def edit(self, scene: Scene, context: Context) -> Scene | None:
         raise NotImplementedError
 
-    def detail(self) -> Detail | None:
-        """Return how much of an image's detail this keeps, or None if its result depends on the size in pixels."""
-        return None
+    def detail(self) -> Detail:
+        """Return how much of an image's detail this keeps."""
+        return EVERY_PIXEL
 
     def require(self, condition: object, problem: str) -> None:
         """Refuse an argument."""
@@ -104,7 +104,7 @@ class Compose(Transform):
                 scenes = transform(scenes, context)
         return scenes
 
-    def detail(self) -> Detail | None:
+    def detail(self) -> Detail:
         return Detail.of_chain(cast(Transform, transform).detail() for transform in self.transforms)
 
     def apply(self, fn: Callable[[nn.Module], None]) -> Compose:

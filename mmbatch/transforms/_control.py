@@ -13,7 +13,7 @@ from ..registry import MODELS
 from ..targets import Scene
 from ._base import Compose, Transform, TransformConfig
 from ._context import Context
-from ._detail import Detail
+from ._detail import EVERY_PIXEL, Detail
 from ._twin import Nested, Twin
 
 
@@ -42,8 +42,8 @@ class Stage(Compose):
         self.end = end
         self.by_epoch = by_epoch
 
-    def detail(self) -> None:
-        return None  # It may be off.
+    def detail(self) -> Detail:
+        return EVERY_PIXEL  # It may be off.
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         now = context.epoch if self.by_epoch else context.iteration
@@ -79,7 +79,7 @@ class RandomChoice(Transform):
         choices = (each if isinstance(each, (list, tuple)) else [each] for each in arguments.get('transforms', ()))
         return {**arguments, 'transforms': [list(map(nested.twin, choice)) for choice in choices]}
 
-    def detail(self) -> Detail | None:
+    def detail(self) -> Detail:
         return Detail.of_any(cast(Compose, choice).detail() for choice in self.choices)
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:

@@ -15,7 +15,7 @@ class Detail(NamedTuple):
     """What a transform does depends on nothing but the image as resized to ``scale``, ``(width, height)``.
 
     Attributes:
-        scale: None if the transform acts alike at any size, as a flip does.
+        scale: None if it doesn't resize.
         fit: ``'box'`` fits the image inside ``scale``, as a mosaic does. ``'edges'`` takes ``scale`` for the long and
             the short edge, as ``Resize(keep_ratio=True)`` does. ``'stretch'`` doesn't keep the ratio.
         exact: Whether it always resizes to just that size, bilinearly. Otherwise that size is an upper bound.
@@ -41,34 +41,39 @@ class Detail(NamedTuple):
         return max(min(height, size[0] * width // size[1]), 1), max(min(width, size[1] * height // size[0]), 1)
 
     @staticmethod
-    def of_any(details: Iterable[Detail | None]) -> Detail | None:
-        """Return enough for an image that may meet any one of ``details``. None stands for every pixel."""
+    def of_any(details: Iterable[Detail]) -> Detail:
+        """Return enough for an image that may meet any one of ``details``."""
         details = list(details)
-        known = [detail for detail in details if detail is not None]
-        if len(known) < len(details):
-            return None
-        passes = any(detail.passes for detail in known)
-        sized = {detail._replace(passes=passes) for detail in known if detail.scale}
-        boxes = {detail for detail in sized if detail.fit == 'box' and len(set(detail.scale or ())) == 1}
-        sized -= {box._replace(fit='edges') for box in boxes}  # For a square, they differ only in their rounding.
+        if EVERY_PIXEL in details:
+            return EVERY_PIXEL
+        passes = any(detail.passes for detail in details)
+        sized = {detail._replace(passes=passes) for detail in details if detail.scale}
+        squares = {detail for detail in sized if detail.fit == 'box' and len(set(detail.scale or ())) == 1}
+        sized -= {square._replace(fit='edges') for square in squares}  # These two fits differ only in their rounding.
         if len(sized) < 2:
             return sized.pop() if sized else ANY_SIZE
+
         fits = {detail.fit for detail in sized}
         if len(fits) > 1 and 'stretch' in fits:
-            return None
-        scales = [detail.scale for detail in sized if detail.scale]
-        widths, heights = zip_strict(*(map(sorted, scales) if 'edges' in fits else scales))
-        return Detail((max(widths), max(heights)), 'edges' if 'edges' in fits else fits.pop(), False, passes)
+            return EVERY_PIXEL
+        fit = 'edges' if 'edges' in fits else fits.pop()
+        scales = [sorted(detail.scale) if fit == 'edges' else detail.scale for detail in sized if detail.scale]
+        widths, heights = zip_strict(*scales)
+        return Detail((max(widths), max(heights)), fit, False, passes)
 
     @staticmethod
-    def of_chain(details: Iterable[Detail | None]) -> Detail | None:
+    def of_chain(details: Iterable[Detail]) -> Detail:
         """Return enough for an image that meets ``details`` in turn."""
         met = []
         for detail in details:
             met.append(detail)
-            if detail is None or not detail.passes:
-                return (enough := Detail.of_any(met)) and enough._replace(passes=False)
+            if not detail.passes:
+                return Detail.of_any(met)._replace(passes=False)
         return Detail.of_any(met)
 
 
 ANY_SIZE = Detail(passes=True)
+"""For a transform that acts alike at any size, as a flip does."""
+
+EVERY_PIXEL = Detail()
+"""For one whose result depends on the size in pixels, as a crop's does."""

@@ -21,6 +21,6 @@ class FixScaleResize(Resize):
     def _size_after(self, size: Size, scale: tuple[int, int]) -> Size:
         return rounded_down_to_fit(size, scale) if self.keep_ratio else super()._size_after(size, scale)
 
-    def detail(self) -> Detail | None:
+    def detail(self) -> Detail:
         # The loader rounds to the nearest size, so its own resize would not do.
-        return (detail := super().detail()) and detail._replace(exact=not self.keep_ratio)
+        return super().detail()._replace(exact=False) if self.keep_ratio else super().detail()

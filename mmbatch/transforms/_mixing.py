@@ -10,7 +10,7 @@ from .._versions import zip_strict
 from ..targets import Scene
 from ._base import Transform
 from ._context import Context, NextPartner
-from ._detail import Detail
+from ._detail import EVERY_PIXEL, Detail
 from ._recent import Recent
 from ._twin import GEOMETRY, Data
 
@@ -72,9 +72,9 @@ class Mixing(Transform):
     def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
         raise NotImplementedError
 
-    def partner_detail(self) -> Detail | None:
+    def partner_detail(self) -> Detail:
         """Return how much of a partner's detail this keeps."""
-        return self.img_scale and Detail(self.img_scale, exact=True)
+        return EVERY_PIXEL if self.img_scale is None else Detail(self.img_scale, exact=True)
 
     def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
         if self.partners == 'dataset' or not self.original_caches:

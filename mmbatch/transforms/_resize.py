@@ -17,7 +17,7 @@ from ..structures import Size
 from ..targets import Border, Scene
 from ._base import Transform
 from ._context import Context
-from ._detail import Detail
+from ._detail import EVERY_PIXEL, Detail
 from ._twin import GEOMETRY, Nested, NoTwin, Twin
 
 _WRITES = 'scale_factor', 'homography_matrix'
@@ -127,8 +127,8 @@ class Resize(_Resize):
     def _scale(self, size: Size, rng: np.random.Generator) -> tuple[int, int]:
         return self.scale or scaled(size, *self.scale_factor[::-1])[::-1]
 
-    def detail(self) -> Detail | None:
-        return self.scale and Detail(self.scale, self._fit, exact=True)
+    def detail(self) -> Detail:
+        return EVERY_PIXEL if self.scale is None else Detail(self.scale, self._fit, exact=True)
 
 
 class _RandomResize(_Resize):
@@ -190,5 +190,5 @@ class RandomChoiceResize(_RandomResize):
         index = int(context.rng.integers(len(self.scales)))
         return self._resize(scene, self.scales[index], context).with_meta(scale_idx=index)
 
-    def detail(self) -> Detail | None:
+    def detail(self) -> Detail:
         return Detail.of_any(Detail(scale, self._fit) for scale in self.scales)

@@ -12,7 +12,7 @@ from ..plan import Computed, Projection
 from ..registry import MODELS
 from ..targets import Border, Scene
 from ._context import Context
-from ._detail import Detail
+from ._detail import EVERY_PIXEL, Detail
 from ._resize import Resize, resized, rounded_down_to_fit, scale_factor
 from ._twin import GEOMETRY, Data, Twin
 
@@ -87,8 +87,8 @@ class LetterResize(Resize):
         self.allow_scale_up = allow_scale_up
         self.half_pad_param = half_pad_param
 
-    def detail(self) -> None:
-        return None  # A sample's batch_shape may ask for any size.
+    def detail(self) -> Detail:
+        return EVERY_PIXEL  # A sample's batch_shape may ask for any size.
 
     def edit(self, scene: Scene, context: Context) -> Scene:
         before = np.array(scene.size)

@@ -16,7 +16,7 @@ from pycocotools import mask as coco_mask
 from mmbatch import LoadShrunkImage
 from mmbatch._versions import zip_strict
 from mmbatch.loading._run_lengths import resized_code, run_lengths
-from mmbatch.transforms._detail import ANY_SIZE, Detail
+from mmbatch.transforms._detail import ANY_SIZE, EVERY_PIXEL, Detail
 
 ANNOTATIONS = dict(type='mmdet.LoadAnnotations', with_mask=True)
 RESIZE = dict(type='mmdet.Resize', scale=(100, 60), keep_ratio=True)
@@ -158,9 +158,10 @@ DETAILS = st.builds(Detail, SIZES, st.sampled_from(['box', 'edges', 'stretch']),
 
 @given(DETAILS, DETAILS, SIZES)
 def test_joined_details_cover_each(first, second, size):
-    if joined := Detail.of_any([first, ANY_SIZE, second]):
+    joined = Detail.of_any([first, ANY_SIZE, second])
+    if joined != EVERY_PIXEL:
         assert (np.array(joined.size(size)) >= np.maximum(first.size(size), second.size(size))).all()
-    assert Detail.of_chain([ANY_SIZE, first, None]) == (None if first.passes else first)
+    assert Detail.of_chain([ANY_SIZE, first, EVERY_PIXEL]) == (EVERY_PIXEL if first.passes else first)
 
 
 def segment(kind, payload):
