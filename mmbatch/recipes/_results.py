@@ -101,7 +101,10 @@ def _image(scene: Scene, entered: Scene, results: dict[str, Any]) -> np.ndarray 
     dtype = origin.image_dtype if scene.dtype == entered.dtype else np.dtype(np.float32)
     if origin.image_ndim == 3 and dtype in (np.uint8, np.float32) and _may_wait(scene, entered, results):
         return Unrendered(scene.picture, scene.channels, dtype)
-    image = render_array(scene.picture).astype(dtype, copy=False)
+    image = render_array(scene.picture)
+    if np.issubdtype(dtype, np.integer) and image.dtype.kind == 'f':  # It was rendered in floats, and mustn't wrap.
+        image = np.rint(image).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    image = image.astype(dtype, copy=False)
     return image if origin.image_ndim == 3 else image[..., 0]
 
 
