@@ -35,9 +35,11 @@ def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | No
     first = data_batch[0] if data_batch else None
     if isinstance(first, Mapping) and isinstance(peek(first, 'inputs'), (list, tuple, dict)):
         return pseudo_collate(data_batch)
-    images, rest = read_samples(data_batch)
-    if 'data_samples' in rest:
-        rest['data_samples'] = SampleTable.of(rest['data_samples']) or _checked(images, rest['data_samples'])
+    images, columns = read_samples(data_batch)
+    rest: dict[str, Any] = dict(columns)
+    if 'data_samples' in columns:
+        samples = columns['data_samples']
+        rest['data_samples'] = SampleTable.of(samples) or _checked(images, samples)
     chunks = _pickle(rest)
 
     layouts = []

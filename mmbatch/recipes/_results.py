@@ -113,7 +113,7 @@ def _may_wait(scene: Scene, entered: Scene, results: dict[str, Any]) -> bool:
     if not isinstance(peek(results, 'img'), Deferred):  # Some step has seen it, and may overwrite it until then.
         return False
     is_large = math.prod(entered.size) > _MOST_WAITING * math.prod(scene.size)
-    return not (is_large and entered.picture in sources(scene.picture))
+    return not (is_large and any(source is entered.picture for source in sources(scene.picture)))
 
 
 def _write_matrix(scene: Scene, results: dict[str, Any]) -> None:

@@ -71,7 +71,7 @@ class CachedMosaic(Mixing):
         return self._paste(parts, lefts, tops)
 
     def _paste(self, parts: Sequence[Scene], lefts: Sequence[int], tops: Sequence[int]) -> Scene:
-        placed = []
+        placed: list[Scene] = []
         for part, left, top in zip_strict(parts, lefts, tops):
             fill = None if placed else self.pad_val  # The others lie on the first one's canvas.
             placed.append(part.moved(Projection.scaling(self._size, left=left, top=top), fill, LOSSLESS))
