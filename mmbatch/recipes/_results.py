@@ -98,7 +98,7 @@ def to_results(scene: Scene, entered: Scene, results: dict[str, Any]) -> dict[st
 
 def _image(scene: Scene, entered: Scene, results: dict[str, Any]) -> np.ndarray | Unrendered:
     origin: Any = entered.origin
-    dtype = origin.image_dtype if scene.dtype == entered.dtype else np.dtype(np.float32)
+    dtype: np.dtype[Any] = origin.image_dtype if scene.dtype == entered.dtype else np.dtype(np.float32)
     if origin.image_ndim == 3 and dtype in (np.uint8, np.float32) and _may_wait(scene, entered, results):
         return Unrendered(scene.picture, scene.channels, dtype)
     image = render_array(scene.picture)

@@ -70,7 +70,7 @@ def assert_near(ours, theirs, shifts=SHIFTS):
 
 
 def _shifts_of_maps(results):
-    """Stock's resize of a map is itself up to half a pixel off. OpenCV 4 breaks our ties away from it."""
+    """Stock's resize of a map is half a pixel off, so a shift fits about as well, and on OpenCV 4 a little better."""
     return () if OPENCV_4 and 'scale_factor' in results else SHIFTS
 
 
