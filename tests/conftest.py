@@ -13,6 +13,9 @@ settings.register_profile(
     'seeded', derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile('seeded')
+# Newer versions also draw the constants of our modules that are imported so far, which depends on the order of the tests.
+if providers := sys.modules.get('hypothesis.internal.conjecture.providers'):
+    providers._get_local_constants = lambda: providers._local_constants
 
 if sys.platform == 'linux':  # As a Runner does. It is no longer the default in Python 3.14.
     multiprocessing.set_start_method('fork', force=True)

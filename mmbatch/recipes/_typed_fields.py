@@ -140,5 +140,7 @@ def _mmdets_units(rows: Tensor) -> Tensor:
 
 def _converted(rows: Tensor, old: str, new: str) -> Tensor:
     from torchvision.transforms.v2.functional import convert_bounding_box_format
+    from torchvision.tv_tensors import BoundingBoxFormat
 
-    return rows if old == new else convert_bounding_box_format(rows, old, new)
+    # torchvision 0.16 takes the formats' names too, and then converts nothing.
+    return convert_bounding_box_format(rows, BoundingBoxFormat[old], BoundingBoxFormat[new])

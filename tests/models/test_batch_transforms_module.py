@@ -27,8 +27,9 @@ def sample(count, size=(48, 64), format='XYXY'):
     for mask, (left, top, right, bottom) in zip_strict(masks, corners.int()):
         mask[top:bottom, left:right] = True
     classes = (masks * torch.arange(1, count + 1).view(-1, 1, 1)).sum(0)
+    boxes = tv.BoundingBoxes(corners, format='XYXY', canvas_size=size)
     return tv.Image((classes * 50).byte().expand(3, -1, -1)), dict(
-        boxes=tv.BoundingBoxes(F.convert_bounding_box_format(corners, 'XYXY', format), format=format, canvas_size=size),
+        boxes=F.convert_bounding_box_format(boxes, new_format=tv.BoundingBoxFormat[format]),
         masks=tv.Mask(masks),
         **dict(centres=tv.KeyPoints(corners.view(-1, 2, 2).mean(1), canvas_size=size)) if NEW_TYPES else {},
         classes=Labels(torch.arange(1, count + 1)),
