@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sys
+import time
 
 import pytest
 import torch.distributed
@@ -29,6 +30,8 @@ def on_two_ranks(tmp_path, monkeypatch):
             torch.distributed.all_gather_object(results, job(rank))
             return results
         finally:
+            # On torch 2.0 the next call can hang unless gloo's threads have had time to free their last work.
+            time.sleep(0.3)
             torch.distributed.destroy_process_group()
 
     def run(job):
