@@ -13,7 +13,7 @@ settings.register_profile(
     'seeded', derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile('seeded')
-# Newer versions also draw the constants of our modules that are imported so far, which depends on the order of the tests.
+# Newer versions also draw constants from our modules imported so far, which depends on the order of the tests.
 if providers := sys.modules.get('hypothesis.internal.conjecture.providers'):
     providers._get_local_constants = lambda: providers._local_constants
 
