@@ -9,6 +9,18 @@ class InputError(ValueError):
     """Its message says all there is to know, so the ``mmbatch`` command prints it without a traceback."""
 
 
+class MissingOptions(InputError):
+    """A fault that these ``--cfg-options`` would mend. The command prints itself with them, after ``problem``."""
+
+    def __init__(self, problem: str, options: list[str]) -> None:
+        super().__init__(problem, options)
+        self.problem = problem
+        self.arguments = ['--cfg-options', *options]
+
+    def __str__(self) -> str:
+        return ' '.join([self.problem, *self.arguments])
+
+
 def pip_install(arguments: str) -> str:
     """The command that installs a package and keeps this numpy, for which torch and mmcv were built."""
     return f'pip install {arguments} numpy=={np.__version__}'

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from mmengine.logging import MessageHub
+from mmengine.logging import MessageHub, MMLogger
 from mmengine.visualization import Visualizer
 
 import mmbatch  # noqa: F401  (mmdet.models can't be imported on mmcv-lite before it)
@@ -28,8 +28,10 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def hub():
-    """Each test starts as a new process would: seeded, and with no runner's iteration or visualizer left behind."""
+    """Each test starts as a new process would: seeded, and with no runner's iteration, log or visualizer left behind."""
     torch.manual_seed(0)
+    # A runner's logger is named by the second, so the next test's runner could get it, and with it this test's stdout.
+    MMLogger._instance_dict.clear()
     MessageHub._instance_dict.clear()
     Visualizer._instance_dict.clear()
     return MessageHub.get_current_instance()

@@ -14,7 +14,7 @@ from .._versions import remove_prefix
 from ..config import check_steps, load_config, remove_steps, shipped_configs
 
 _PATH_KEY = re.compile(
-    r'coco_folder\.(root|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+|(\w+_)?(root|dir|file)'
+    r'coco_folder\.(root|yaml|names|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+|(\w+_)?(root|dir|file)'
     r'|load_from|outfile_prefix|(classes_)?checkpoint|pretrained|cache)'
 )
 _SPACE = '\0'  # No argument of a command can hold one.
@@ -59,7 +59,11 @@ def add_config_arguments(parser: ArgumentParser) -> None:
 
 def add_data_arguments(parser: ArgumentParser) -> None:
     """Add ``--data`` and ``--cfg-options``."""
-    parser.add_argument('--data', metavar='FOLDER', help='use this COCO export, and size the heads for its classes')
+    parser.add_argument(
+        '--data',
+        metavar='PATH',
+        help='use this folder of COCO, YOLO or VOC labels, or this data.yaml, and size the heads for its classes',
+    )
     add_options_argument(parser)
 
 
@@ -93,9 +97,9 @@ def folder_settings(args: Namespace) -> dict[str, Any]:
     }
 
 
-def read_config(args: Namespace, checkpoint: str | None = None) -> Config:
+def read_config(args: Namespace, checkpoint: str | None = None, training_only: bool = False) -> Config:
     """The config that the arguments describe: for training, or to test ``checkpoint``."""
-    cfg = load_config(args.config, _config_options(args), checkpoint, print, cache=getattr(args, 'cache', None))
+    cfg = load_config(args.config, _config_options(args), checkpoint, print, getattr(args, 'cache', None), training_only)
     remove_steps(cfg, args.without)
     if checkpoint is None:
         check_steps(cfg)

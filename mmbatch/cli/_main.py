@@ -6,6 +6,8 @@ import contextlib
 import io
 import os
 import pickle
+import shlex
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import import_module
@@ -14,7 +16,7 @@ from urllib.error import URLError
 import torch
 
 from .. import __version__
-from .._errors import InputError
+from .._errors import InputError, MissingOptions
 from ._parser import COMMANDS, build_parser
 
 _INSTALL = {
@@ -55,6 +57,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             return command.run(parser.parse_args(argv)) or 0
     except URLError as error:
         message = f'a download failed ({error.reason}). Point load_from or init_cfg at a local file, or set it to None.'
+    except MissingOptions as error:
+        join = subprocess.list2cmdline if os.name == 'nt' else shlex.join
+        message = f'{error.problem}\n    {join(["mmbatch", *argv, *error.arguments])}'
     except (InputError, OSError, pickle.UnpicklingError) as error:
         message = str(error)
     except ModuleNotFoundError as error:

@@ -33,11 +33,13 @@ def load_config(
     checkpoint: str | None = None,
     say: Callable[[str], Any] = str,
     cache: str | None = None,
+    training_only: bool = False,
 ) -> Config:
     """Read the config that :func:`find_config` finds, with ``options`` (dotted keys) on top, ready for a Runner.
 
     If it has a ``coco_folder``, ``say`` is told what was found there. ``checkpoint`` is the one to test on it.
-    What is learnt of its annotation files is kept in the folder ``cache``.
+    What is learnt of its annotation files is kept in the folder ``cache``. With ``training_only``, it needs no
+    other split.
     """
     try:
         cfg = Config.fromfile(find_config(name))
@@ -55,5 +57,5 @@ def load_config(
     if 'coco_folder' in cfg:
         from ..datasets import expand_coco_folder
 
-        say(expand_coco_folder(cfg, checkpoint, cache))
+        say(expand_coco_folder(cfg, checkpoint, cache, training_only))
     return cfg

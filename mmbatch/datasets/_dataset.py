@@ -1,4 +1,4 @@
-"""The dataset for a user's own COCO-format folder."""
+"""The dataset for a user's own folder of labelled images."""
 
 from __future__ import annotations
 
@@ -14,33 +14,38 @@ from mmengine.runner import CheckpointLoader
 from .._errors import InputError
 from .._versions import zip_strict
 from ..registry import DATASETS
-from ._coco_file import CocoFile, no_list
-from ._frames import FRAMES, LABEL_STUDIO, Placement, find_placements
+from ._frames import FRAMES, LABEL_STUDIO, UPRIGHT, Placement, find_placements, in_pixels
 from ._image_check import is_repeatable
 from ._image_folder import ImageFolder, UsableImage
 from ._image_reader import ImageReader, is_our_loader
 from ._indexed import IndexedDataset
 from ._instances import InstanceMaker
 from ._memory import PickledEarly
-from ._overview import forget_files, overview, read_coco_file
+from ._overview import forget_files, overview, read_labels
 from ._split import part_of
 from ._tally import Tally, some
+from .labels import LabelSet, Source, no_list, source_of
 
 
 @DATASETS.register_module()
 class CocoFolderDataset(IndexedDataset):
-    """A COCO-format detection set on a local disk, whose every image is read by its loader when it is built.
+    """A detection set on a local disk, whose every image is read by its loader when it is built.
 
     Labels go by category name, so the files of two splits may number their categories differently. Images without
     objects are kept. In ``test_mode`` each sample carries its ground truth for the metric, whatever the pipeline packs.
 
     Args:
+        labels: For YOLO's text or VOC's XML. ``ann_file`` is then a folder of images, a list of them or a
+            ``data.yaml``, and each image's path from ``data_root`` is its id. Its keys are all optional: ``format``,
+            ``split`` (of the ``data.yaml``), ``names`` (a file), ``images`` (a folder) and ``origin`` (of VOC's boxes).
         classes_file: The annotation file whose category names are the classes, relative to ``data_root``. By default
             ``ann_file``. ``metainfo=dict(classes=...)`` overrides it.
+        classes_labels: The same as ``labels``, for ``classes_file``.
         classes_checkpoint: Take the classes from this checkpoint instead.
         skip_missing: Leave out images that are missing or unreadable.
         skip_empty: In training, leave out images without objects.
         use_crowds: Treat objects with ``iscrowd=1`` as any other.
+        use_difficult: The same for VOC's ``difficult``.
         box_masks: Give an object without an outline its box as a mask.
         check_images: With False, an image whose size the file states is not read beforehand, unless the frame of the
             labels depends on it.
@@ -57,18 +62,23 @@ class CocoFolderDataset(IndexedDataset):
 
     _learnt = ('_category_ids', '_messages', '_checked_names', '_checked_digest', '_has_unreadable')
     _ranks_share_the_work = True
+    _source: Source | None = None
+    """Kept while the index is built, so that the files are listed once."""
     _pickles_early = False
     """Whether nothing will look at the instances that ``load_data_list`` gives before they are pickled."""
 
     def __init__(
         self,
         *,
+        labels: dict | None = None,
         classes_file: str | None = None,
+        classes_labels: dict | None = None,
         metainfo: dict | None = None,
         classes_checkpoint: str | None = None,
         skip_missing: bool = False,
         skip_empty: bool = False,
         use_crowds: bool = False,
+        use_difficult: bool = False,
         box_masks: bool = False,
         check_images: bool = True,
         label_frame: str | None = None,
@@ -82,11 +92,14 @@ class CocoFolderDataset(IndexedDataset):
     ) -> None:
         if label_frame is not None and label_frame not in FRAMES:
             raise InputError(f'label_frame must be one of {", ".join(FRAMES)}, but is {label_frame!r}.')
+        self.labels = None if labels is None else dict(labels)
         self.classes_file = os.path.join(kwargs.get('data_root') or '', classes_file or kwargs['ann_file'])
+        self.classes_labels = self.labels if classes_file is None else classes_labels and dict(classes_labels)
         self.classes_checkpoint = classes_checkpoint
         self.skip_missing = skip_missing
         self.skip_empty = skip_empty
         self.use_crowds = use_crowds
+        self.use_difficult = use_difficult
         self.box_masks = box_masks
         self.check_images = check_images
         self.label_frame = label_frame
@@ -99,9 +112,12 @@ class CocoFolderDataset(IndexedDataset):
 
         metainfo = dict(metainfo or {})
         # Inferencers build the dataset lazily, for its palette, on machines that don't have the data.
-        if 'classes' not in metainfo and not classes_checkpoint and os.path.isfile(self.classes_file):
-            will_read_it = classes_file in (None, kwargs['ann_file']) and not kwargs.get('lazy_init')
-            metainfo['classes'] = overview(self.classes_file, cache, keep_file=will_read_it).classes
+        if 'classes' not in metainfo and not classes_checkpoint and os.path.exists(self.classes_file):
+            is_its_own = classes_file in (None, kwargs['ann_file']) and self.classes_labels == self.labels
+            source = source_of(kwargs.get('data_root'), self.classes_file, self.classes_labels)
+            metainfo['classes'] = overview(source, cache, keep_file=is_its_own and not kwargs.get('lazy_init')).classes
+        if labels is not None:
+            kwargs.setdefault('data_prefix', dict(img=''))
         super().__init__(metainfo=metainfo, cache=cache, **kwargs)
 
     def prepare_data(self, idx: int) -> Any:
@@ -129,21 +145,36 @@ class CocoFolderDataset(IndexedDataset):
             return
         self._settle_settings()
         self._pickles_early = self.serialize_data and not self.batch_shapes_cfg and not self._is_users_subclass()
+        source = self._source = self._its_source()
         try:
             super().full_init()
         finally:
             self._pickles_early = False
+            self._source = None
         validation_reads_it_next = self.part is not None and not self.test_mode
         if not validation_reads_it_next:
-            forget_files([self.ann_file])
+            forget_files([source.key])
         for level, message in self._messages:
-            print_log(f'{self.ann_file}: {message}', logger='current', level=level)
+            print_log(f'{self._name}: {message}', logger='current', level=level)
+
+    @property
+    def _name(self) -> str:
+        """What messages call its labels."""
+        split = (self.labels or {}).get('split')
+        return f'{self.ann_file} ({split})' if split else self.ann_file
+
+    def _its_source(self) -> Source:
+        return self._source or source_of(self.data_root, self.ann_file, self.labels)
+
+    def _digest_of_labels(self) -> str:
+        return self._its_source().digest()
 
     def _settle_settings(self) -> None:
         """Make attributes of all that the samples depend on, since the cache tells indexes apart by those."""
         if 'classes' not in self._metainfo:
             learnt = checkpoint_classes(self.classes_checkpoint) if self.classes_checkpoint else ()
-            self._metainfo['classes'] = learnt or overview(self.classes_file, self.cache, keep_file=False).classes
+            source = source_of(self.data_root, self.classes_file, self.classes_labels)
+            self._metainfo['classes'] = learnt or overview(source, self.cache, keep_file=False).classes
 
         steps: list[Any] = []
         for step in self.pipeline.transforms:
@@ -156,7 +187,16 @@ class CocoFolderDataset(IndexedDataset):
     def _image_folder(self) -> ImageFolder:
         folder = self.data_prefix.get('img', self.data_root or '')
         reader = ImageReader(self.pipeline.transforms)
-        return ImageFolder(folder, reader, self.ann_file, self.part, self.skip_missing, self.images_setting, self.cache)
+        return ImageFolder(
+            folder,
+            reader,
+            self._name,
+            self.part,
+            self.skip_missing,
+            self.images_setting,
+            self.cache,
+            names_are_exact=self.labels is not None,
+        )
 
     def _can_be_cached(self) -> bool:
         return super()._can_be_cached() and is_repeatable(self._image_folder().reader)
@@ -169,7 +209,7 @@ class CocoFolderDataset(IndexedDataset):
 
     def load_data_list(self) -> list[dict]:
         self._settle_settings()
-        file = read_coco_file(self.ann_file)
+        file = read_labels(self._its_source())
         if not file.has_annotations:
             raise no_list(self.ann_file, 'annotations')
         labels = self._labels(file)
@@ -177,19 +217,24 @@ class CocoFolderDataset(IndexedDataset):
         if frame is None and file.is_from_label_studio:
             frame = LABEL_STUDIO
 
-        tally = Tally()
+        tally = Tally(guesses=list(file.warnings))
         images = self._usable_images(file, frame, tally)
-        placements, tally.guesses = find_placements(images, frame)
+        if file.in_fractions:
+            images, guesses = in_pixels(images, frame)
+            tally.guesses += guesses
+            frame = frame or UPRIGHT
+        placements, guesses = find_placements(images, frame)
+        tally.guesses += guesses
         samples = self._samples(images, placements, labels, tally)
-        tally.refuse_if_useless(self.ann_file, len(samples))
+        tally.refuse_if_useless(self._name, len(samples))
         self._messages = [(logging.WARNING, warning) for warning in tally.warnings()]
         self._messages.append((logging.INFO, tally.summary(list(labels), len(samples))))
         if self.batch_shapes_cfg:
             samples = TASK_UTILS.build(self.batch_shapes_cfg)(samples)
         return samples
 
-    def _usable_images(self, file: CocoFile, frame: str | None, tally: Tally) -> list[UsableImage]:
-        images = file.images if self.part is None else part_of(file.images, self.part, self.ann_file)
+    def _usable_images(self, file: LabelSet, frame: str | None, tally: Tally) -> list[UsableImage]:
+        images = file.images if self.part is None else part_of(file.images, self.part, self._name)
         # A frame tells where the labels are only together with each image's rotation.
         trust_sizes = not self.check_images and frame is None
         folder = self._image_folder()
@@ -206,12 +251,13 @@ class CocoFolderDataset(IndexedDataset):
         self, images: list[UsableImage], placements: list[Placement], labels: dict[str, int], tally: Tally
     ) -> list[dict]:
         maker = InstanceMaker(
-            self.ann_file,
+            self._name,
             labels,
             tally,
             with_masks=self.with_masks,
             box_masks=self.box_masks,
             use_crowds=self.use_crowds,
+            use_difficult=self.use_difficult,
             only_polygons=self._only_polygons,
             with_areas=self.test_mode,
         )
@@ -230,7 +276,7 @@ class CocoFolderDataset(IndexedDataset):
             samples.append(sample)
         return samples
 
-    def _labels(self, file: CocoFile) -> dict[str, int]:
+    def _labels(self, file: LabelSet) -> dict[str, int]:
         labels = {name: label for label, name in enumerate(self._metainfo['classes'])}
         used = {item.class_name for image in file.images for item in image.objects}
         unknown = sorted(used - labels.keys())
@@ -238,8 +284,10 @@ class CocoFolderDataset(IndexedDataset):
             fix = 'List every category in the training annotations.'
             if self.classes_checkpoint:
                 fix = f'{self.classes_checkpoint} has learnt no others.'
+            if file.in_fractions and all(name.isdecimal() for name in unknown):
+                fix = 'Name the classes in a classes.txt or a data.yaml, or with --cfg-options coco_folder.names=FILE.'
             raise InputError(
-                f'{self.ann_file} has objects of {some([repr(name) for name in unknown])}, but the classes are '
+                f'{self._name} has objects of {some([repr(name) for name in unknown])}, but the classes are '
                 f'{some([repr(name) for name in labels])}. {fix}'
             )
         # A class that this file doesn't list gets an id that it doesn't use.

@@ -34,6 +34,17 @@ def stamp_of(path: str) -> Stamp | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def _is_settled(stamp: Stamp) -> bool:
+    """A file that was written just now could be written again, and keep its times."""
+    return time.time_ns() - max(stamp[1:]) > _SETTLED_NS
+
+
+def fingerprint_of(path: str) -> Stamp | str:
+    """For one of many small files: its stamp, where that can be trusted."""
+    stamp = stamp_of(path)
+    return stamp if stamp and _is_settled(stamp) else digest_of_file(path)
+
+
 def digest_of_file(path: str) -> str:
     """Of its content. A run asks several times, and a file that has not changed since is not read again."""
     stamp = stamp_of(path)
@@ -43,8 +54,7 @@ def digest_of_file(path: str) -> str:
     if key in _known_digests:
         return _known_digests[key]
 
-    # A file that was written just now could be written again, and keep its times.
-    is_settled = time.time_ns() - max(stamp[1:]) > _SETTLED_NS
+    is_settled = _is_settled(stamp)
     digest = hashlib.sha256()
     with open(path, 'rb') as file:
         for chunk in iter(functools.partial(file.read, _CHUNK), b''):
@@ -56,7 +66,7 @@ def digest_of_file(path: str) -> str:
 
 def digest_of_code(classes: Iterable[type] = ()) -> str:
     """Of this folder's source, and of each file that gives one of ``classes`` a method, be it by patching."""
-    files = {str(path) for path in Path(__file__).parent.glob('*.py')}
+    files = {str(path) for path in Path(__file__).parent.rglob('*.py')}
     for each in classes:
         for base in each.__mro__:
             files.update(method.__code__.co_filename for method in vars(base).values() if inspect.isfunction(method))

@@ -12,14 +12,18 @@ from .._errors import InputError
 from ..registry import RUNNERS
 from ._config_parts import dicts_in, type_name
 from ._empty_images import relies_on_filter, step_that_fails_on_empty_images
+from ._export import Export, NoSplit
 from ._heads import set_class_count
 from ._limits import check_limits
 from ._override import our_dataset, our_metric, refuse_other_tasks, save_best_by_our_metric
 from ._overview import forget_files
-from ._settings import Export, Settings
+from ._settings import Settings
+from .labels import source_of
 
 
-def expand_coco_folder(cfg: Config, checkpoint: str | None = None, cache: str | None = None) -> str:
+def expand_coco_folder(
+    cfg: Config, checkpoint: str | None = None, cache: str | None = None, training_only: bool = False
+) -> str:
     """Replace ``cfg.coco_folder``, in place, by the settings that follow from it, and return what was found.
 
     A config file cannot do this itself, since it is evaluated before the configs that inherit from it and before
@@ -28,6 +32,7 @@ def expand_coco_folder(cfg: Config, checkpoint: str | None = None, cache: str | 
     Args:
         checkpoint: The one to be tested. Its classes then count, and the other splits needn't be there.
         cache: The folder of ``--cache``. By default, that of the config's datasets.
+        training_only: Where the export has no other split, remove that loader.
     """
     settings = Settings.of(cfg.pop('coco_folder'))
     if cfg.get('runner_type') == 'mmbatch.CocoFolderRunner':
@@ -38,10 +43,9 @@ def expand_coco_folder(cfg: Config, checkpoint: str | None = None, cache: str | 
     if not any(_is_ours(holder['dataset']) for holder in holders.values()):
         settings.override = True
     export = Export(settings, cache or _cache_of(holders))
-    classes, classes_argument = export.classes(checkpoint)
+    classes, classes_argument, classes_source = export.classes(checkpoint)
     trains_masks = any(step.get('with_mask') for step in dicts_in(loaders['train']))
 
-    classes_source = classes_argument.get('classes_checkpoint') or classes_argument['classes_file']
     lines = [f'Data in {settings.root}, with the {len(classes)} classes of {classes_source}']
     files_to_read = set()
     for split, holder in holders.items():
@@ -59,12 +63,23 @@ def expand_coco_folder(cfg: Config, checkpoint: str | None = None, cache: str | 
             continue
 
         if 'ann_file' in dataset:
-            paths = dict(data_root=settings.root, data_prefix=dict(img=settings.images or 'images'))
+            images = '' if dataset.get('labels') is not None else settings.images or 'images'
+            paths = dict(data_root=settings.root, data_prefix=dict(img=images))
         else:
-            paths, description = export.split(split)
+            try:
+                paths, description = export.split(split)
+            except NoSplit as error:
+                if not training_only:
+                    raise
+                cfg[f'{split}_dataloader'] = None
+                if split == 'val':
+                    lines.append(f'val: none. To train, split the images with {" ".join(error.arguments)}')
+                continue
             lines.append(description)
+        names_its_classes = 'classes_file' in dataset
         for key, value in {**paths, **classes_argument}.items():
-            dataset.setdefault(key, value)
+            if key != 'classes_labels' or not names_its_classes:
+                dataset.setdefault(key, value)
         if skips_empty:
             dataset['skip_empty'] = True
         dataset.update(settings.dataset_options())
@@ -73,9 +88,10 @@ def expand_coco_folder(cfg: Config, checkpoint: str | None = None, cache: str | 
         if any('segm' in (metric.get('metric') or ()) for metric in dicts_in(cfg.get(f'{split}_evaluator'))):
             dataset['with_masks'] = True
         if checkpoint or split != 'test':
-            files_to_read.add(os.path.join(settings.root, dataset['ann_file']))
+            file = os.path.join(settings.root, dataset['ann_file'])
+            files_to_read.add(source_of(settings.root, file, dataset.get('labels')).key)
 
-    forget_files(export.files_read - files_to_read)
+    forget_files(export.sources_read - files_to_read)
     if settings.override and 'CocoFolderMetric' in map(type_name, dicts_in(cfg.get('val_evaluator'))):
         save_best_by_our_metric(cfg)
     set_class_count(cfg.get('model'), len(classes))

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .._versions import zip_strict
-from ._coco_file import CocoImage
 from ._image_folder import UsableImage
 from ._image_reader import Readable
 from ._orientation import Orientation
 from ._tally import setting, some
+from .labels import LabelledImage
 
 UPRIGHT = 'upright'
 STORED = 'stored'
@@ -57,7 +57,20 @@ def find_placements(images: Sequence[UsableImage], frame: str | None) -> tuple[l
     return placements, warnings
 
 
-def _placement(image: CocoImage, readable: Readable, frame: str) -> Placement:
+def in_pixels(images: Sequence[UsableImage], frame: str | None) -> tuple[list[UsableImage], list[str]]:
+    """``images``, whose labels are in fractions, and warnings. Fractions fit either frame, so they tell nothing."""
+    converted = []
+    rotated = []
+    for image, path, readable in images:
+        size = readable.upright.stored_size if frame == STORED else readable.upright.size
+        objects = [item.in_pixels(size) for item in image.objects]
+        converted.append(UsableImage(image._replace(objects=objects), path, readable))
+        if frame is None and readable.upright.is_turned:
+            rotated.append(converted[-1])
+    return converted, list(_warnings(rotated, [_Verdict(UPRIGHT, is_certain=False)] * len(rotated)))
+
+
+def _placement(image: LabelledImage, readable: Readable, frame: str) -> Placement:
     if frame == STORED:
         return Placement(readable.loaded)
     height, width = readable.upright.size
@@ -98,7 +111,7 @@ def _states_stored_size(image: UsableImage) -> bool:
     return image.entry.size == upright.stored_size and upright.stored_size != upright.size
 
 
-def _own_verdict(image: CocoImage, upright: Orientation) -> _Verdict | None:
+def _own_verdict(image: LabelledImage, upright: Orientation) -> _Verdict | None:
     if upright.size == upright.stored_size:
         return None
     fits_upright = _labels_fit(image, upright.size)
@@ -110,7 +123,7 @@ def _own_verdict(image: CocoImage, upright: Orientation) -> _Verdict | None:
     return _Verdict(UPRIGHT if fits_upright else STORED, is_certain=True)
 
 
-def _labels_fit(image: CocoImage, size: tuple[int, int]) -> bool:
+def _labels_fit(image: LabelledImage, size: tuple[int, int]) -> bool:
     height, width = size
     for item in image.objects:
         _, _, right, bottom = item.box

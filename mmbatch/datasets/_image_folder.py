@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._errors import InputError
-from ._coco_file import CocoImage
 from ._fingerprints import digest_of, stamp_of
 from ._image_check import ImageFile, check_images, decoder_version, is_repeatable
+from ._image_paths import find_in_subfolders, image_paths
 from ._image_reader import ImageReader, Readable
-from ._layout import find_in_subfolders, image_paths
 from ._tally import Tally, setting, some
+from .labels import LabelledImage
 
 
 class UsableImage(NamedTuple):
-    entry: CocoImage
+    entry: LabelledImage
     path: str
     readable: Readable
 
@@ -33,6 +33,8 @@ class ImageFolder:
     skip_missing: bool
     images_setting: str
     cache: str | None
+    names_are_exact: bool
+    """The images were found on the disk, and not named by a COCO file."""
 
     def digest(self, file_names: Sequence[str]) -> str:
         """It changes when one of these images does, or is moved."""
@@ -41,13 +43,15 @@ class ImageFolder:
 
     def _locate(self, file_names: Sequence[str]) -> tuple[list[str], list[str]]:
         """The path of each image, and those of the paths that were found in a subfolder."""
+        if self.names_are_exact:
+            return [os.path.join(self.folder, name) for name in file_names], []
         paths = image_paths(self.folder, file_names)
         if not is_repeatable(self.reader):  # A user's loader or back end may find images where there is no file.
             return paths, []
         moved = find_in_subfolders(self.folder, paths, self.ann_file)
         return [moved.get(path, path) for path in paths], list(moved.values())
 
-    def usable(self, images: Sequence[CocoImage], tally: Tally, trust_sizes: bool) -> list[UsableImage]:
+    def usable(self, images: Sequence[LabelledImage], tally: Tally, trust_sizes: bool) -> list[UsableImage]:
         """With ``trust_sizes``, only the images without a stated size are read."""
         file_names = [image.file_name for image in images]
         trusted_sizes = [image.size if trust_sizes else None for image in images]
@@ -85,14 +89,14 @@ class ImageFolder:
         if tally.missing:
             sentences.append(f'{len(tally.missing)} {among} are missing: {some(tally.missing)}.')
             sentences.append(f'If all its images lie in another folder, name it with {self.images_setting}=FOLDER.')
-        if 0 < len(tally.missing) < total:
+        if 0 < len(tally.missing) < total and not self.names_are_exact:
             sentences.append('If only some do, move those, or begin their file_name with the way there.')
         if tally.unreadable:
             sentences.append(f'{len(tally.unreadable)} {among} cannot be read: {some(tally.unreadable)}. Replace them.')
         sentences.append(f'To go on without them, set {setting("skip_missing")}.')
         return InputError(' '.join(sentences))
 
-    def _check_size(self, image: CocoImage, readable: Readable) -> None:
+    def _check_size(self, image: LabelledImage, readable: Readable) -> None:
         if image.size not in (None, readable.upright.size, readable.upright.stored_size):
             raise InputError(
                 f'{self.ann_file} gives {image.file_name} the (height, width) {image.size}, but the image has '

@@ -14,7 +14,7 @@ from ._cache_entry import CacheEntry
 from ._fingerprints import digest_of_code, digest_of_file
 from ._memory import parsing, pickled, return_freed_memory
 
-_NO_PART_OF_THE_INDEX = ('pipeline', 'cache', 'max_refetch', 'data_list')
+_NO_PART_OF_THE_INDEX = ('pipeline', 'cache', 'max_refetch', 'data_list', '_source')
 
 
 class IndexedDataset(BaseDetDataset):
@@ -41,9 +41,12 @@ class IndexedDataset(BaseDetDataset):
         return not type(self).__module__.startswith('mmbatch.')
 
     def _can_be_cached(self) -> bool:
-        is_local = os.path.isfile(self.ann_file) and not self.backend_args
+        is_local = os.path.exists(self.ann_file) and not self.backend_args
         # A user's subclass may read anything, and we couldn't tell when that has changed.
         return not self._is_users_subclass() and is_local and self.serialize_data and self.proposal_file is None
+
+    def _digest_of_labels(self) -> str:
+        return digest_of_file(self.ann_file)
 
     def _is_current(self, learnt: dict[str, Any]) -> bool:
         """Whether all else that a stored index depends on, beyond the file and the attributes, is as it was."""
@@ -63,7 +66,7 @@ class IndexedDataset(BaseDetDataset):
         return {name: value for name, value in vars(self).items() if name in self._learnt}
 
     def _build_or_map_index(self, cache: str) -> None:
-        file_digest = digest_of_file(self.ann_file)
+        file_digest = self._digest_of_labels()
         settings = {name: value for name, value in vars(self).items() if name not in _NO_PART_OF_THE_INDEX}
         key = 'index', type(self).__name__, os.path.abspath(self.ann_file), settings
         entry = CacheEntry(cache, key, (file_digest, digest_of_code(self._classes_that_build_the_index())))
@@ -73,7 +76,7 @@ class IndexedDataset(BaseDetDataset):
             if not self._ranks_share_the_work and self._map_index(entry):
                 return
             self._build_index()
-            if self._is_worth_keeping() and digest_of_file(self.ann_file) == file_digest:
+            if self._is_worth_keeping() and self._digest_of_labels() == file_digest:
                 self._store_index(entry)
 
     def _classes_that_build_the_index(self) -> list[type]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._errors import InputError
-from ._coco_file import CocoImage, CocoObject
 from ._frames import Placement
 from ._outlines import BadOutline, Outline, corners, read_outline, scaled, traced
 from ._tally import Tally
+from .labels import LabelledImage, LabelledObject
 
 
 @dataclass
@@ -22,11 +22,12 @@ class InstanceMaker:
     with_masks: bool
     box_masks: bool
     use_crowds: bool
+    use_difficult: bool
     only_polygons: bool
     """The pipeline would ignore an object that has a run-length code, or fail on it."""
     with_areas: bool
 
-    def instances(self, image: CocoImage, placement: Placement) -> list[dict]:
+    def instances(self, image: LabelledImage, placement: Placement) -> list[dict]:
         turn = placement.turn
         height, width = turn.size
         instances = []
@@ -61,26 +62,30 @@ class InstanceMaker:
             instances.append(instance)
 
             if cause:
-                self.tally.ignored.setdefault(cause, []).append(f'{item} in {image.file_name}')
+                self.tally.ignored.setdefault(cause, []).append(_name(item, image))
             else:
                 self.tally.used[item.class_name] += 1
         return instances
 
     def _outline(
-        self, segmentation: Any, item: CocoObject, image: CocoImage, labelled_size: tuple[int, int]
+        self, segmentation: Any, item: LabelledObject, image: LabelledImage, labelled_size: tuple[int, int]
     ) -> Outline | None:
         try:
             return read_outline(segmentation, item.box, labelled_size)
         except BadOutline as fault:
             if self.with_masks:
-                raise InputError(f'{self.ann_file}: the segmentation of {item} in {image.file_name} {fault}.') from None
+                raise InputError(f'{self.ann_file}: the segmentation of {_name(item, image)} {fault}.') from None
             return None
 
-    def _cause_to_ignore(self, item: CocoObject, has_outline: bool) -> str | None:
-        if item.is_ignored:
-            return 'ignore'
+    def _cause_to_ignore(self, item: LabelledObject, has_outline: bool) -> str | None:
+        if item.ignored_as and not (item.ignored_as == 'difficult' and self.use_difficult):
+            return item.ignored_as
         if item.is_crowd and not self.use_crowds:
             return 'crowd'
         if self.with_masks and not has_outline and not self.box_masks:
             return 'outline'
         return None
+
+
+def _name(item: LabelledObject, image: LabelledImage) -> str:
+    return str(item) if item.label_file else f'{item} in {image.file_name}'

@@ -1,20 +1,18 @@
-"""Find the annotation files and the images of an export."""
+"""Find the labels of a split in an export, by how its folders and files are named."""
 
 from __future__ import annotations
 
 import os
-import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from .._errors import InputError
-from .._versions import remove_prefix
+from ._tally import some
+from .labels import SPLITS, is_image, is_split, is_yaml, names_in, within
 
-_SPLIT_NAMES = {'train': 'train(?:ing)?', 'val': 'val(?:id|idation)?', 'test': 'test(?:ing)?'}
-# SPLIT stands for a split's name in any case, with a year if it has one.
-_LAYOUTS = {
+# In any case. SPLIT stands for a split's name, with a year if it has one.
+_COCO_LAYOUTS = {
     'SPLIT.json': 'plain',
     'annotations/instances_SPLIT.json': 'COCO or CVAT',
     'SPLIT/_annotations.coco.json': 'Roboflow',
@@ -22,121 +20,98 @@ _LAYOUTS = {
     'SPLIT/annotations/instances_default.json': 'CVAT',
     'annotations/SPLIT.json': 'plain',
 }
-_LEADS_OUT_OF_THE_FOLDER = re.compile(r'/|\.\./|\w+:/')
+_DEVKIT = ('', '*/', 'VOCdevkit/*/')
+# The folders and lists of images that have a label file each.
+_PAIRED_LAYOUTS = (
+    'images/SPLIT',
+    'SPLIT/images',
+    'SPLIT/JPEGImages',
+    *(f'{top}ImageSets/Main/SPLIT.txt' for top in _DEVKIT),
+    'ImageSets/SPLIT.txt',
+    'SPLIT.txt',
+    'autosplit_SPLIT.txt',
+    'SPLIT',
+)
+_UNSPLIT_LAYOUTS = (*(f'{top}ImageSets/Main/trainval.txt' for top in _DEVKIT), 'images', 'JPEGImages', '*/JPEGImages')
+_DEEPEST = 4
 
 
-class Annotations(NamedTuple):
-    file: str
-    """Relative to the export's folder."""
-    how_found: str
-
-
-def _is_split(text: str, split: str, pattern: str = 'SPLIT') -> bool:
-    """Whether ``text`` is ``pattern`` with a name of ``split`` in it."""
-    name = rf'{_SPLIT_NAMES[split]}(?:\d{{4}})?'
-    return re.fullmatch(re.escape(pattern).replace('SPLIT', name), text, re.IGNORECASE) is not None
-
-
-def _json_files(root: str, *patterns: str) -> list[str]:
-    found = [path for pattern in patterns for path in Path(root).glob(pattern)]
-    return sorted(path.relative_to(root).as_posix() for path in found)
-
-
-def find_annotations(root: str, split: str) -> Annotations | None:
-    for pattern, layout in _LAYOUTS.items():
-        candidates = _json_files(root, pattern.replace('SPLIT', '*'))
-        files = [file for file in candidates if _is_split(file, split, pattern)]
-        if len(files) > 1:
-            raise InputError(
-                f'{root} has several {split} files: {", ".join(files)}. Choose one with --cfg-options '
-                f'coco_folder.{split}=FILE.'
-            )
-        if files:
-            return Annotations(files[0], f'{layout} layout')
-    return None
-
-
-def no_annotations(root: str, split: str) -> InputError:
-    """The error for a folder in which :func:`find_annotations` finds nothing."""
-    word = 'val' if split == 'test' else split
-    first, *others = [pattern.replace('SPLIT', word) for pattern in _LAYOUTS]
-    synonyms = 'training' if split == 'train' else 'valid, validation or test'
-    present = _json_files(root, '*.json', '*/*.json', '*/*/*.json')
-    listing = ', '.join(present[:5]) or 'no JSON file'
-    if len(present) > 5:
-        listing += ', ...'
-    example = present[0] if len(present) == 1 else 'FILE'
-    return InputError(
-        f'found no {split} annotations in {root}: {first} does not exist, nor {", ".join(others)} (in any case, with a '
-        f'year, or with {synonyms} for {word}). It has {listing}. Name the files within the '
-        'folder with --cfg-options coco_folder.train=FILE coco_folder.val=FILE (coco_folder.test=FILE to test), or '
-        f'split one with --cfg-options "coco_folder.train={example}" coco_folder.val_share=0.2.'
-    )
-
-
-def find_images(root: str, ann_file: str, file_names: Sequence[str]) -> str:
-    """The folder, within ``root``, that has most of ``file_names``, which are some of those in ``ann_file``."""
-    file_folder = os.path.dirname(ann_file)
-    top = file_folder
-    if os.path.basename(file_folder).lower() == 'annotations':
-        top = os.path.dirname(file_folder)
-    split_name = remove_prefix(Path(ann_file).stem, 'instances_')
-    images = os.path.join(top, 'images')
-    of_the_split = [os.path.join(images, split_name), os.path.join(top, split_name)]
-    # Splits may use the same file names, so a folder of the split's own comes before one that they could share.
-    candidates = [*of_the_split, images, top, 'images', '']
-    if not file_folder:
-        candidates = [images, *of_the_split, top]
-
-    folders = [os.path.join(root, candidate) for candidate in candidates]
-    scores = [sum(map(os.path.isfile, image_paths(folder, file_names))) for folder in folders]
-    if not any(scores):
-        scores = [os.path.isdir(folder) for folder in folders]
-    best = candidates[scores.index(max(scores))]
-    return best or '.'
-
-
-def image_paths(folder: str, file_names: Sequence[str]) -> list[str]:
-    """Label Studio may write the path on its own server. The export then has the file under its bare name."""
-    uses = Counter(map(os.path.basename, set(file_names)))
-    paths = []
-    for name in file_names:
-        path = os.path.join(folder, name)
-        if _LEADS_OUT_OF_THE_FOLDER.match(name) and not os.path.exists(path):
-            bare_name = os.path.basename(name)
-            if uses[bare_name] == 1:
-                path = os.path.join(folder, bare_name)
-        paths.append(path)
+def _matches(root: str, pattern: str, split: str = 'train') -> list[str]:
+    """The paths within ``root`` that fit ``pattern``."""
+    paths = ['']
+    for part in pattern.split('/'):
+        listed = [(path, name) for path in paths for name in names_in(os.path.join(root, path))]
+        paths = [f'{path}/{name}' if path else name for path, name in listed if is_split(name, split, part)]
     return paths
 
 
-def find_in_subfolders(folder: str, paths: Sequence[str], ann_file: str) -> dict[str, str]:
-    """For each of ``paths`` that doesn't exist, the file of that name in a subfolder, if there is no doubt which.
+def _only_match(root: str, pattern: str, split: str) -> str | None:
+    paths = _matches(root, pattern, split)
+    if len(paths) > 1:
+        raise InputError(
+            f'{root} has several {split} files: {", ".join(paths)}. Choose one with --cfg-options '
+            f'coco_folder.{split}=FILE.'
+        )
+    return paths[0] if paths else None
 
-    Splits may use the same file names, so a subfolder that is named for another split is not searched.
-    """
-    missing = [path for path in paths if not os.path.exists(path)]
-    if not missing:
-        return {}
-    words = re.split(r'[_/.]', '/'.join(Path(ann_file).parts[-3:]))
-    named = [split for word in words for split in _SPLIT_NAMES if _is_split(word, split)]
-    other_splits = _SPLIT_NAMES.keys() - named[-1:]
 
-    namesakes = defaultdict(list)
-    for parent, subfolders, files in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if not any(_is_split(name, split) for split in other_splits)]
-        if parent != folder:
-            for name in files:
-                namesakes[name].append(os.path.join(parent, name))
+def find_coco_file(root: str, split: str) -> tuple[str, str] | None:
+    """Its path within ``root``, and the name of its layout."""
+    for pattern, layout in _COCO_LAYOUTS.items():
+        if file := _only_match(root, pattern, split):
+            return file, f'{layout} layout'
+    return None
 
-    uses = Counter(map(os.path.basename, set(paths)))
-    found = {}
-    for path in missing:
-        name = os.path.basename(path)
-        if uses[name] != 1 or len(namesakes[name]) != 1:
-            continue
-        (namesake,) = namesakes[name]
-        # Folders side by side, as for two cameras, may well use the same names.
-        if Path(path).parent in Path(namesake).parents:
-            found[path] = namesake
-    return found
+
+def find_lone_json(root: str) -> str | None:
+    files = [file for pattern in ('*.json', '*/*.json', '*/*/*.json') for file in _matches(root, pattern)]
+    is_of_another_split = any(_names_a_split(file, ('val', 'test')) for file in files)
+    return files[0] if len(files) == 1 and not is_of_another_split else None
+
+
+def split_places(root: str, split: str) -> Iterator[str]:
+    """The folders and lists within ``root`` that may have a split's images, the likeliest first."""
+    return filter(None, (_only_match(root, pattern, split) for pattern in _PAIRED_LAYOUTS))
+
+
+def unsplit_places(root: str) -> Iterator[str]:
+    """The same for an export without splits. A folder that holds one of a split is none."""
+    for place in (*filter(None, (_only_match(root, each, 'train') for each in _UNSPLIT_LAYOUTS)), '.'):
+        inside = [path for pattern in ('*', '*/*') for path in _matches(os.path.join(root, place), pattern)]
+        folders = [path for path in inside if not os.path.splitext(path)[1]]
+        if not any(is_split(os.path.basename(folder), split) for folder in folders for split in SPLITS):
+            yield place
+
+
+def _names_a_split(file: str, splits: tuple[str, ...]) -> bool:
+    words = file.replace('_', '/').replace('.', '/').split('/')
+    return any(is_split(word, split) for word in words for split in splits)
+
+
+def what_is_looked_for(split: str) -> str:
+    first, *others = [pattern.replace('SPLIT', split) for pattern in _COCO_LAYOUTS]
+    return (
+        f"For COCO's JSON, {first} does not exist, nor {', '.join(others)}. For YOLO's text or VOC's XML, no data.yaml "
+        f'leads to it, and there is no images/{split}, {split}/images, {split}.txt or ImageSets/Main/{split}.txt.'
+    )
+
+
+def what_is_there(root: str) -> str:
+    """The images and the files that may be labels."""
+    counts: dict[str, Counter[str]] = {kind: Counter() for kind in ('images', '.txt files', '.xml files')}
+    single_files = []
+    for folder, subfolders, files in os.walk(root):
+        is_deepest = len(Path(within(root, folder)).parts) >= _DEEPEST
+        subfolders[:] = [] if is_deepest else sorted(name for name in subfolders if not name.startswith('.'))
+        for name in sorted(files):
+            kind = 'images' if is_image(name) else f'{os.path.splitext(name)[1].lower()} files'
+            if kind in counts:
+                counts[kind][folder] += 1
+            elif is_yaml(name) or kind in ('.json files', '.csv files', '.zip files'):
+                single_files.append(within(root, os.path.join(folder, name)))
+
+    parts = [some(single_files)] if single_files else []
+    for kind, folders in counts.items():
+        if folders:
+            parts.append(f'{sum(folders.values())} {kind} in {some([within(root, each) for each in folders])}')
+    return f'It has {"; ".join(parts) or "no images, and no JSON, YAML, text or XML files"}.'

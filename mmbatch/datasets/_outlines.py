@@ -41,6 +41,10 @@ def bounds(polygon: list[float]) -> list[float]:
     return [min(xs), min(ys), max(xs), max(ys)]
 
 
+def area_of(polygon: list[float]) -> float:
+    return cv2.contourArea(np.array(polygon, np.float32).reshape(-1, 2))
+
+
 def scaled(coordinates: list[float], factors: tuple[float, float]) -> list[float]:
     """``coordinates`` are x, y, x, y, ..., and ``factors`` are for x and y."""
     return (np.reshape(coordinates, (-1, 2)) * factors).ravel().tolist()

@@ -1,69 +1,67 @@
-"""Parse an annotation file once, though a config asks about it before its dataset is built."""
+"""Parse a split's labels once, though a config asks about them before its dataset is built."""
 
 from __future__ import annotations
 
-import os.path
 import pickle
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ._cache_entry import CacheEntry
-from ._coco_file import CocoFile, parse_coco_file
-from ._fingerprints import digest_of_code, digest_of_file
+from ._fingerprints import digest_of_code
 from ._memory import parsing, pickled, return_freed_memory
+from .labels import LabelSet, Source
 
 _FILE_NAMES = 50
 
-# Both hold bytes, by the digest of a file's content. Objects would pin the memory of the parse.
-_overviews: dict[str, bytes] = {}
-_waiting_files: dict[str, bytes] = {}
+# Both hold bytes, since objects would pin the memory of the parse.
+_overviews: dict[str, bytes] = {}  # by a source's digest
+_waiting_files: dict[tuple, tuple[str, bytes]] = {}  # by its key, and with its digest
 
 
 class Overview(NamedTuple):
-    """What a config needs to know of an annotation file."""
+    """What a config needs to know of a split's labels."""
 
     classes: tuple[str, ...]
     file_names: tuple[str, ...]
-    """Of some images, spread over the file."""
+    """Of some images, spread over the split."""
     has_objects: bool
 
 
-def overview(path: str, cache: str | None = None, keep_file: bool = True) -> Overview:
-    """If this parses the file, then with ``keep_file`` the result waits for :func:`read_coco_file`."""
-    digest = digest_of_file(path)
+def overview(source: Source, cache: str | None = None, keep_file: bool = True) -> Overview:
+    """If this parses the labels, then with ``keep_file`` the result waits for :func:`read_labels`."""
+    digest = source.digest()
     if digest in _overviews:
         return pickle.loads(_overviews[digest])
 
-    entry = CacheEntry(cache, ('overview', os.path.abspath(path)), (digest, digest_of_code())) if cache else None
+    entry = CacheEntry(cache, ('overview', *source.key), (digest, digest_of_code())) if cache else None
     stored = entry.read() if entry else None
     if stored:
         _overviews[digest] = stored.value
     else:
         with parsing():
-            _parse(path, digest, keep_file)
-        if entry and digest_of_file(path) == digest:
+            _parse(source, digest, keep_file)
+        if entry and source.digest() == digest:
             entry.write(_overviews[digest])
     return pickle.loads(_overviews[digest])
 
 
-def _parse(path: str, digest: str, keep_file: bool) -> None:
-    file = parse_coco_file(path)
-    stride = len(file.images) // _FILE_NAMES + 1
-    file_names = tuple(image.file_name for image in file.images[::stride])
-    has_objects = any(image.objects for image in file.images)
-    _overviews[digest] = pickled(Overview(tuple(file.category_ids), file_names, has_objects))
+def _parse(source: Source, digest: str, keep_file: bool) -> None:
+    labels = source.read()
+    stride = len(labels.images) // _FILE_NAMES + 1
+    file_names = tuple(image.file_name for image in labels.images[::stride])
+    has_objects = any(image.objects for image in labels.images)
+    _overviews[digest] = pickled(Overview(tuple(labels.category_ids), file_names, has_objects))
     if keep_file:
-        _waiting_files[digest] = file.to_bytes()
+        _waiting_files[source.key] = digest, labels.to_bytes()
 
 
-def read_coco_file(path: str) -> CocoFile:
-    waiting = _waiting_files.get(digest_of_file(path))
-    return parse_coco_file(path) if waiting is None else CocoFile.from_bytes(waiting)
+def read_labels(source: Source) -> LabelSet:
+    digest, content = _waiting_files.get(source.key, (None, b''))
+    return LabelSet.from_bytes(content) if digest == source.digest() else source.read()
 
 
-def forget_files(paths: Iterable[str]) -> None:
-    """No dataset is going to read these."""
-    for path in paths:
-        if _waiting_files and os.path.isfile(path):
-            _waiting_files.pop(digest_of_file(path), None)
+def forget_files(keys: Iterable[tuple]) -> None:
+    """No dataset is going to read the sources with these keys."""
+    for key in keys:
+        if _waiting_files.pop(key, None):
             return_freed_memory()

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Sequence
 
 from .._errors import InputError
-from ._coco_file import CocoImage
+from .labels import LabelledImage
 
 # Roboflow names each augmented copy of 'p1.jpg' as 'p1_jpg.rf.HASH.jpg'.
 _ROBOFLOW_COPY = re.compile(r'\.rf\.[^/]+$')
@@ -23,7 +23,7 @@ def _shuffled_place(file_name: str) -> tuple[int, str]:
     return zlib.crc32(ascii(file_name).encode()), file_name
 
 
-def part_of(images: list[CocoImage], part: Sequence[float], ann_file: str) -> list[CocoImage]:
+def part_of(images: list[LabelledImage], part: Sequence[float], ann_file: str) -> list[LabelledImage]:
     """The images of the photos from ``start`` to ``stop``, which are shares between 0 and 1."""
     first_names: dict[str, str] = {}
     for name in sorted(image.file_name for image in images):

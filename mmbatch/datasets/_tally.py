@@ -38,6 +38,7 @@ _CAUSES = {
         f"That marks a crowd, but CVAT's brush writes it on every mask. To train on them, set {setting('use_crowds')}.",
     ),
     'ignore': _Cause('ignore=1', 'To train on them, remove that field.'),
+    'difficult': _Cause('difficult=1', f'To train on them and measure them, set {setting("use_difficult")}.'),
     'outline': _Cause(
         'no usable outline',
         f'This config trains on masks. Outline them, choose a config without masks, or set {setting("box_masks")} to '
@@ -62,7 +63,7 @@ class Tally:
     in_subfolders: list[str] = field(default_factory=list)
     """Images that were not where the file says."""
     guesses: list[str] = field(default_factory=list)
-    """Warnings about the frame of the labels."""
+    """Warnings about how the labels are read."""
 
     def refuse_if_useless(self, ann_file: str, image_count: int) -> None:
         if self.used:
@@ -71,7 +72,7 @@ class Tally:
         if ignored:
             raise InputError(f'{ann_file}: {" ".join(ignored)}')
         if self.outside:
-            raise InputError(f'no box in {ann_file} covers a pixel. COCO boxes are in pixels, not fractions.')
+            raise InputError(f'no box in {ann_file} covers a pixel. Its boxes must be in pixels, not fractions.')
         if not image_count:
             raise InputError(f'{ann_file} has no objects, and skip_empty leaves out the images that have none.')
 

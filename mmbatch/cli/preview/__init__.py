@@ -33,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('--images', type=int, default=12, help='how many to show (default: %(default)s)')
     parser.add_argument('--epoch', type=int, default=0, help='from 0. Stages and switch hooks follow it')
     parser.add_argument('--seed', type=int, default=0, help='default: %(default)s')
+    parser.add_argument('--no-names', action='store_true', help='leave out the class names, which hide dense images')
     add_fast_arguments(parser)
 
 
@@ -62,7 +63,7 @@ def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
 def run(args: Namespace) -> None:
     if not 0 < args.images <= _MOST_IMAGES or min(args.epoch, args.seed) < 0:
         raise InputError(f'--images must be from 1 to {_MOST_IMAGES}, and --epoch and --seed 0 or more.')
-    cfg = read_config(args)
+    cfg = read_config(args, training_only=True)
     for key in ('model', 'train_dataloader'):
         if not cfg.get(key):
             raise InputError(f'{args.config} sets no {key}, so there is nothing to show.')
@@ -74,5 +75,5 @@ def run(args: Namespace) -> None:
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         cells = list(itertools.islice(_cells(cfg, args.epoch, args.seed), args.images))
     output.parent.mkdir(parents=True, exist_ok=True)
-    render_sheet(cells).savefig(output)
+    render_sheet(cells, with_names=not args.no_names).savefig(output)
     print(f'{len(cells)} images: {output}')

@@ -38,14 +38,14 @@ def _painted(cell: Cell) -> np.ndarray:
     return picture
 
 
-def _render(axes: Axes, cell: Cell) -> None:
+def _render(axes: Axes, cell: Cell, with_names: bool) -> None:
     height, width = cell.picture.shape[:2]
     colours = _colours(np.arange(len(cell.boxes)))
     axes.imshow(_painted(cell), extent=(0, width, height, 0))
     axes.add_collection(PolyCollection(list(cell.boxes), facecolors='none', edgecolors=colours, linewidths=1))
     axes.add_collection(PolyCollection(list(cell.ignored), facecolors='none', edgecolors='white', linestyles='--'))
     axes.scatter(cell.keypoints[:, 0], cell.keypoints[:, 1], s=8, c='white', edgecolors='black', linewidths=0.5)
-    for (left, top), label, colour in zip(cell.boxes[:, 0], cell.labels, colours):
+    for (left, top), label, colour in zip(cell.boxes[:, 0], cell.labels if with_names else (), colours):
         plate = {'facecolor': 'black', 'edgecolor': 'none', 'alpha': 0.6, 'pad': 0.5}
         axes.text(left, top, label, color=(colour + 1) / 2, size=6, va='top', bbox=plate, clip_on=True)
     axes.set(xlim=(0, width), ylim=(height, 0))
@@ -53,7 +53,7 @@ def _render(axes: Axes, cell: Cell) -> None:
     axes.set_title('\n'.join([heading, *textwrap.wrap(cell.prompts, 64, max_lines=2)]), size=7)
 
 
-def render_sheet(cells: Sequence[Cell]) -> Figure:
+def render_sheet(cells: Sequence[Cell], with_names: bool = True) -> Figure:
     columns = min(_COLUMNS, len(cells))
     rows = math.ceil(len(cells) / columns)
     tallest = min(max(cell.picture.shape[0] / cell.picture.shape[1] for cell in cells), 1.5)
@@ -62,5 +62,5 @@ def render_sheet(cells: Sequence[Cell]) -> Figure:
         for index, cell in enumerate(cells, 1):
             axes = figure.add_subplot(rows, columns, index)
             axes.set_axis_off()
-            _render(axes, cell)
+            _render(axes, cell, with_names)
     return figure

@@ -3,79 +3,25 @@
 from __future__ import annotations
 
 import json
-import marshal
 import math
 from pathlib import Path
-from typing import Any, NamedTuple, Union
+from typing import Any
 
-from .._errors import InputError
-from .._versions import remove_suffix
-from ._outlines import bounds, corners, is_outline_of
+from ..._errors import InputError
+from ..._versions import remove_suffix
+from .._outlines import bounds, corners, is_outline_of
+from ._records import Id, LabelledImage, LabelledObject, LabelSet, annotation_name, packed, unpacked
 
-Id = Union[int, str]
-
-_MARSHAL_WITHOUT_REFERENCES = 2
 _CORNERS_MODE = 0  # These two are values of detectron2's bbox_mode.
 _COCO_MODE = 1
 _BOX_FORMS = {_CORNERS_MODE: '[x1, y1, x2, y2]', _COCO_MODE: '[x, y, width, height]'}
-
-
-class CocoObject(NamedTuple):
-    position: int  # in the file's list of annotations
-    id: Any
-    class_name: str
-    box: list[float]  # x1, y1, x2, y2
-    corners: list[float] | None  # of the rectangle that was labelled, if that is rotated within the box
-    is_crowd: bool
-    is_ignored: bool
-    packed_segmentation: bytes | None
-    area: float | None
-
-    def segmentation(self) -> Any:
-        """As it is written, since only a run with masks may find fault with it."""
-        return _unpacked(self.packed_segmentation)
-
-    def __str__(self) -> str:
-        return _annotation_name(self.position, self.id)
-
-
-class CocoImage(NamedTuple):
-    id: Id
-    file_name: str
-    size: tuple[int, int] | None  # (h, w) as the file states it
-    objects: list[CocoObject]
-
-
-class CocoFile(NamedTuple):
-    """The classes and images of an annotation file. Categories that share a name are one class."""
-
-    category_ids: dict[str, Id]
-    """The id of each class, in the file's order, used or not."""
-    images: list[CocoImage]
-    has_annotations: bool
-    """COCO's own test files have no such list."""
-    is_from_label_studio: bool
-
-    def to_bytes(self) -> bytes:
-        """For this process alone. Pickling named tuples would take twice as long."""
-        images = [(*image[:-1], list(map(tuple, image.objects))) for image in self.images]
-        return _packed((self.category_ids, images, self.has_annotations, self.is_from_label_studio))
-
-    @classmethod
-    def from_bytes(cls, content: bytes) -> CocoFile:
-        file = cls(*_unpacked(content))
-        images = [
-            CocoImage(identifier, file_name, size, list(map(CocoObject._make, objects)))
-            for identifier, file_name, size, objects in file.images
-        ]
-        return file._replace(images=images)
 
 
 class _BadEntry(Exception):
     """What is wrong in a file. ``{entry}`` stands for the annotation at fault."""
 
 
-def parse_coco_file(path: str) -> CocoFile:
+def parse_coco_file(path: str) -> LabelSet:
     try:
         # Given bytes, json finds the encoding and skips a byte-order mark.
         content = json.loads(Path(path).read_bytes(), object_hook=_pack_segmentation)
@@ -96,22 +42,13 @@ def parse_coco_file(path: str) -> CocoFile:
 
     info = content.get('info')
     is_from_label_studio = isinstance(info, dict) and info.get('contributor') == 'Label Studio'
-    return CocoFile(category_ids, list(images.values()), has_annotations, is_from_label_studio)
+    return LabelSet(list(images.values()), category_ids, has_annotations, is_from_label_studio)
 
 
 def _pack_segmentation(entry: dict) -> dict:
-    """Outlines are most of a file. As bytes they take a quarter of the memory, and are quick to move and to free."""
     if 'segmentation' in entry:
-        entry['segmentation'] = _packed(entry['segmentation'])
+        entry['segmentation'] = packed(entry['segmentation'])
     return entry
-
-
-def _packed(value: Any) -> bytes:
-    return marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
-
-
-def _unpacked(packed: bytes | None) -> Any:
-    return None if packed is None else marshal.loads(packed)
 
 
 def no_list(path: str, section: str) -> InputError:
@@ -143,7 +80,7 @@ def _entries_by_id(path: str, content: Any, section: str, name_key: str) -> dict
     return found
 
 
-def _images(path: str, entries: dict[Id, dict]) -> dict[Id, CocoImage]:
+def _images(path: str, entries: dict[Id, dict]) -> dict[Id, LabelledImage]:
     # pycocotools loses the images of a file whose ids are not all of one type.
     all_are_numbers = all(isinstance(key, int) for key in entries)
     images = {}
@@ -156,23 +93,19 @@ def _images(path: str, entries: dict[Id, dict]) -> dict[Id, CocoImage]:
             except _BadEntry as fault:
                 raise InputError(f'{path}: {str(fault).replace("{entry}", file_name, 1)}') from None
             size = round(height), round(width)
-        images[key] = CocoImage(key if all_are_numbers else str(key), file_name, size, [])
+        images[key] = LabelledImage(key if all_are_numbers else str(key), file_name, size, [])
     return images
 
 
-def _add_objects(path: str, annotations: list[dict], images: dict[Id, CocoImage], class_names: dict[Id, str]) -> None:
+def _add_objects(path: str, annotations: list[dict], images: dict[Id, LabelledImage], class_names: dict[Id, str]) -> None:
     for position, entry in enumerate(annotations):
         try:
             image = _listed(images, entry, 'image_id')
             class_name = _listed(class_names, entry, 'category_id')
             image.objects.append(_object(entry, position, class_name))
         except _BadEntry as fault:
-            name = _annotation_name(position, entry.get('id'))
+            name = annotation_name(position, entry.get('id'))
             raise InputError(f'{path}: {str(fault).replace("{entry}", name, 1)}') from None
-
-
-def _annotation_name(position: int, identifier: Any) -> str:
-    return f'annotations[{position}] (id {identifier})'
 
 
 def _listed(known: dict[Id, Any], entry: dict, key: str) -> Any:
@@ -182,23 +115,23 @@ def _listed(known: dict[Id, Any], entry: dict, key: str) -> Any:
         raise _BadEntry(f'{{entry}} has {key} {entry[key]!r}, which the file does not list.') from None
 
 
-def _object(entry: dict, position: int, class_name: str) -> CocoObject:
+def _object(entry: dict, position: int, class_name: str) -> LabelledObject:
     box = _box(entry)
-    packed = entry.get('segmentation')
+    outline = entry.get('segmentation')
     rotated = None
     # CVAT writes a rotated rectangle without its rotation, and the angle beside it. Other shapes are written in place.
     attributes = entry.get('attributes')
     angle = _optional_number(attributes.get('rotation')) if isinstance(attributes, dict) else None
-    segmentation = _unpacked(packed) if angle else None
+    segmentation = unpacked(outline) if angle else None
     if angle and (not segmentation or is_outline_of(box, segmentation)):
         rotated = corners(box, angle)
         box = bounds(rotated)
         if segmentation:
-            packed = _packed([rotated])
+            outline = packed([rotated])
     is_crowd = _flag(entry, 'iscrowd')
-    is_ignored = _flag(entry, 'ignore')
+    ignored_as = 'ignore' if _flag(entry, 'ignore') else None
     area = _optional_number(entry.get('area'))
-    return CocoObject(position, entry.get('id'), class_name, box, rotated, is_crowd, is_ignored, packed, area)
+    return LabelledObject(position, class_name, box, None, entry.get('id'), rotated, is_crowd, ignored_as, outline, area)
 
 
 def _box(entry: dict) -> list[float]:

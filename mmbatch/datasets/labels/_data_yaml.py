@@ -1,0 +1,130 @@
+"""Read a YOLO data set's ``data.yaml``. Nothing in it is ever run, and ``download`` is not even looked at."""
+
+from __future__ import annotations
+
+import os.path
+from typing import Any
+
+import yaml  # type: ignore[import-untyped]
+
+from ..._errors import InputError
+from ._files import SPLITS, BadLine, is_split, moved_to, names_in, read_text
+
+_USUAL_NAMES = ('data', 'dataset')
+_NOTHING = ('', '~', 'null', 'None')
+
+
+def is_yaml(path: str) -> bool:
+    return path.lower().endswith(('.yaml', '.yml'))
+
+
+class DataYaml:
+    """Every value in it is text, so the classes ``no`` and ``007`` keep their names."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            content = yaml.load(read_text(path), yaml.BaseLoader)
+        except yaml.MarkedYAMLError as error:
+            hint = " Put a path with backslashes in 'single quotes'." if 'escape' in str(error.problem) else ''
+            raise BadLine(path, error.problem_mark.line + 1, f'this is not YAML: {error.problem}.{hint}') from None
+        except yaml.YAMLError as error:
+            raise InputError(f'{path} is not YAML: {error}') from None
+        if not isinstance(content, dict):
+            raise InputError(f'{path} has no keys such as train and names. Write each as "key: value".')
+        self._content = {key: value for key, value in content.items() if value not in _NOTHING}
+
+    @property
+    def describes_data(self) -> bool:
+        return 'names' in self._content or {'nc', 'train'} <= self._content.keys()
+
+    @property
+    def has_keypoints(self) -> bool:
+        return 'kpt_shape' in self._content
+
+    def names(self) -> dict[int, str] | None:
+        """The name of each class number, or None if the file says nothing of them."""
+        names = self._content.get('names')
+        count = self._content.get('nc')
+        if count is not None and not str(count).isdecimal():
+            raise InputError(f'{self.path}: nc must be the number of classes, but is {count!r}.')
+        if names is None:
+            return None if count is None else {number: str(number) for number in range(int(count))}
+        if isinstance(names, list):
+            names = {str(number): name for number, name in enumerate(names)}
+        if not isinstance(names, dict) or not all(map(_is_class, names.items())):
+            raise InputError(
+                f'{self.path}: names must be a list, as in [cat, dog], or a map, as in {{0: cat, 1: dog}}. '
+                f'It is {self._content["names"]!r}.'
+            )
+        if count is not None and int(count) != len(names):
+            raise InputError(f'{self.path} has nc: {count}, but {len(names)} names. Correct one of them.')
+        return {int(number): names[number] for number in sorted(names, key=int)}
+
+    def entries(self, split: str) -> list[str]:
+        """A split's folders and lists of files, as they are written."""
+        written = next((value for key, value in self._content.items() if is_split(key, split)), [])
+        entries = written if isinstance(written, list) else [written]
+        if not all(isinstance(entry, str) for entry in entries):
+            raise InputError(f'{self.path}: {split} must be a path or a list of paths, but is {written!r}.')
+        return [entry.replace('\\', '/') for entry in entries]
+
+    def places(self, split: str) -> list[str]:
+        """Where those entries lie. Nothing if none of them exists, as Roboflow lists splits that it leaves out."""
+        base = self._base()
+        places = {entry: self._find(entry, base) for entry in self.entries(split)}
+        found = [place for place in places.values() if place]
+        lost = [entry for entry, place in places.items() if not place]
+        if found and lost:
+            raise InputError(f'{self.path} lists {lost[0]} under {split}, which does not exist. Correct or remove it.')
+        return found
+
+    def _find(self, entry: str, base: str) -> str | None:
+        path = os.path.normpath(os.path.join(base, os.path.expanduser(entry)))
+        return path if os.path.exists(path) else moved_to(self._folder, entry)
+
+    @property
+    def _folder(self) -> str:
+        return os.path.dirname(self.path) or '.'
+
+    def _base(self) -> str:
+        """The folder that the entries start from. ``path`` is often that of another machine, or of another program."""
+        written = os.path.expanduser(str(self._content.get('path', '')).replace('\\', '/'))
+        above = os.path.join(self._folder, '..')
+        bases = [os.path.join(self._folder, written), moved_to(self._folder, written), self._folder]
+        bases.append(os.path.join(above, written))
+        relative = [entry for split in SPLITS for entry in self.entries(split) if not os.path.isabs(entry)]
+        for base in filter(None, bases):
+            if any(os.path.exists(os.path.normpath(os.path.join(base, entry))) for entry in relative):
+                return base
+        return self._folder
+
+
+def _is_class(item: tuple[str, Any]) -> bool:
+    number, name = item
+    return number.isdecimal() and isinstance(name, str) and name != ''
+
+
+def find_data_yaml(folder: str) -> DataYaml | None:
+    """The one with a usual name, or else the only one that describes data."""
+    paths = [os.path.join(folder, name) for name in names_in(folder) if is_yaml(name)]
+    for usual in _USUAL_NAMES:
+        for path in paths:
+            if os.path.splitext(os.path.basename(path))[0].lower() == usual:
+                return DataYaml(path)
+    found = [each for each in map(_if_it_may_describe_data, paths) if each and each.describes_data]
+    if len(found) > 1:
+        listing = ', '.join(os.path.basename(each.path) for each in found)
+        raise InputError(f'{folder} has several YAML files of data: {listing}. Give --data the one to follow.')
+    return found[0] if found else None
+
+
+def _if_it_may_describe_data(path: str) -> DataYaml | None:
+    """A fault in some other program's file is none of our business."""
+    try:
+        return DataYaml(path)
+    except InputError:
+        with open(path, 'rb') as file:
+            if any(line.startswith(b'names:') for line in file):
+                raise
+        return None

@@ -1,0 +1,97 @@
+"""What the reader of every format gives."""
+
+from __future__ import annotations
+
+import marshal
+import os.path
+from typing import Any, NamedTuple, Union
+
+from .._outlines import area_of, scaled
+
+Id = Union[int, str]
+
+_MARSHAL_WITHOUT_REFERENCES = 2
+_DECIMALS = 2  # Fractions are written with about six digits, so what lies beyond this is their rounding.
+
+
+class LabelledObject(NamedTuple):
+    position: int  # in a COCO file's list of annotations, or else its line in label_file
+    class_name: str
+    box: list[float]  # x1, y1, x2, y2
+    label_file: str | None = None
+    id: Any = None
+    corners: list[float] | None = None  # of the rectangle that was labelled, if that is rotated within the box
+    is_crowd: bool = False
+    ignored_as: str | None = None  # the field that says so
+    packed_segmentation: bytes | None = None
+    area: float | None = None
+
+    def segmentation(self) -> Any:
+        """As it is written, since only a run with masks may find fault with it."""
+        return unpacked(self.packed_segmentation)
+
+    def in_pixels(self, size: tuple[int, int]) -> LabelledObject:
+        """For one in fractions of an image of that (h, w)."""
+        box = _in_pixels(self.box, size)
+        if self.packed_segmentation is None:
+            return self._replace(box=box)
+        polygons = [_in_pixels(polygon, size) for polygon in self.segmentation()]
+        area = round(sum(map(area_of, polygons)), _DECIMALS)
+        return self._replace(box=box, packed_segmentation=packed(polygons), area=area)
+
+    def __str__(self) -> str:
+        if self.label_file is None:
+            return annotation_name(self.position, self.id)
+        return f'line {self.position} of {os.path.basename(self.label_file)}'
+
+
+class LabelledImage(NamedTuple):
+    id: Id
+    file_name: str
+    size: tuple[int, int] | None  # (h, w) as the labels state it
+    objects: list[LabelledObject]
+
+
+class LabelSet(NamedTuple):
+    """The classes and images of a split. Categories that share a name are one class."""
+
+    images: list[LabelledImage]
+    category_ids: dict[str, Id]
+    """The id of each class, in the order of the files, used or not."""
+    has_annotations: bool = True
+    """COCO's own test files have no such list."""
+    is_from_label_studio: bool = False
+    in_fractions: bool = False
+    warnings: tuple[str, ...] = ()
+
+    def to_bytes(self) -> bytes:
+        """For this process alone. Pickling named tuples would take twice as long."""
+        images = [(*image[:-1], list(map(tuple, image.objects))) for image in self.images]
+        return packed((images, *self[1:]))
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> LabelSet:
+        plain_images, *others = unpacked(content)
+        images = [
+            LabelledImage(identifier, file_name, size, list(map(LabelledObject._make, objects)))
+            for identifier, file_name, size, objects in plain_images
+        ]
+        return cls(images, *others)
+
+
+def annotation_name(position: int, identifier: Any) -> str:
+    return f'annotations[{position}] (id {identifier})'
+
+
+def packed(value: Any) -> bytes:
+    """Outlines are most of a file. As bytes they take a quarter of the memory, and are quick to move and to free."""
+    return marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
+
+
+def unpacked(content: bytes | None) -> Any:
+    return None if content is None else marshal.loads(content)
+
+
+def _in_pixels(coordinates: list[float], size: tuple[int, int]) -> list[float]:
+    height, width = size
+    return [round(value, _DECIMALS) for value in scaled(coordinates, (width, height))]

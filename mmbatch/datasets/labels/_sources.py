@@ -1,0 +1,218 @@
+"""Where the labels of a split come from: one COCO file, or a file for each image."""
+
+from __future__ import annotations
+
+import os.path
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from typing import Any, Union
+
+from ..._errors import InputError
+from .._fingerprints import digest_of, digest_of_file, fingerprint_of
+from .._tally import some
+from . import _doubts
+from ._class_names import ClassNames, find_names, read_names
+from ._coco import parse_coco_file
+from ._data_yaml import DataYaml, is_yaml
+from ._files import BadLine, within
+from ._pairs import Pairs, list_images, pair
+from ._records import Id, LabelledImage, LabelledObject, LabelSet
+from ._voc import VocFile
+from ._yolo import read_yolo_file
+
+FORMATS = {'yolo': 'YOLO text', 'voc': 'Pascal VOC'}
+_SUFFIXES = {'yolo': '.txt', 'voc': '.xml'}
+_FAULTS_SHOWN = 5
+
+
+class NoLabels(InputError):
+    """A split has no image, or not one object."""
+
+
+@dataclass(frozen=True)
+class CocoSource:
+    path: str
+
+    @property
+    def key(self) -> tuple:
+        return (os.path.abspath(self.path),)
+
+    def digest(self) -> str:
+        """It changes whenever the result of :meth:`read` may."""
+        return digest_of_file(self.path)
+
+    def read(self) -> LabelSet:
+        return parse_coco_file(self.path)
+
+
+@dataclass(frozen=True)
+class PairedSource:
+    """Images with a label file each. An instance lists them once, and so must not outlive a build.
+
+    Attributes:
+        path: A folder of images, a list of them, or a ``data.yaml``. With ``images``, a folder is that of the labels.
+        root: The folder from which the images are named, and to which the paths below are relative.
+        format: A key of ``FORMATS``. By default, that in which most images have a file.
+        split: Which one of a ``data.yaml`` to read.
+        names: The file that names the classes. By default it is found.
+        images: The folder of the images.
+        origin: The number that VOC's files give the first pixel.
+    """
+
+    path: str
+    root: str
+    format: str | None = None
+    split: str = 'train'
+    names: str | None = None
+    images: str | None = None
+    origin: int = 1
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, *FORMATS):
+            raise InputError(f"the format of the labels must be 'yolo' or 'voc', but is {self.format!r}.")
+        if self.origin not in (0, 1):
+            raise InputError(f'voc_origin must be 0 or 1, but is {self.origin!r}.')
+
+    @property
+    def key(self) -> tuple:
+        return os.path.abspath(self.path), os.path.abspath(self.root), *astuple(self)[2:]
+
+    @cached_property
+    def places(self) -> list[str]:
+        """The folders and lists that have its images."""
+        if not os.path.exists(self.path):
+            raise InputError(f'{self.path} does not exist.')
+        return DataYaml(self.path).places(self.split) if is_yaml(self.path) else [self.path]
+
+    @cached_property
+    def _listing(self) -> tuple[str, Pairs]:
+        folder = None if self.images is None else os.path.join(self.root, self.images)
+        images = [image for place in self.places for image in list_images(place, self.root, folder)]
+        own_folders = (folder, self.path) if folder and os.path.isdir(self.path) else None
+        # Where both are there, the text was made from the XML, and has no names unless a YAML file gives them.
+        formats = [self.format] if self.format else sorted(FORMATS, reverse=is_yaml(self.path))
+        listings = [(name, pair(images, _SUFFIXES[name], own_folders)) for name in formats]
+        return max(listings, key=lambda listing: sum(map(bool, listing[1].labels.values())))
+
+    @property
+    def found_format(self) -> str:
+        return self._listing[0]
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self._listing[1].labels)
+
+    @property
+    def label_files(self) -> list[str]:
+        return list(filter(None, self._listing[1].labels.values()))
+
+    @cached_property
+    def names_by_folder(self) -> dict[str, ClassNames | None]:
+        """Folders that were labelled apart may number their classes differently."""
+        folders = dict.fromkeys(map(os.path.dirname, self.label_files))
+        given = None
+        if self.names is not None:
+            given = read_names(os.path.join(self.root, self.names))
+        elif is_yaml(self.path):
+            given = read_names(self.path)
+        return {folder: given or find_names(folder, self.root) for folder in folders}
+
+    def digest(self) -> str:
+        """It changes whenever the result of :meth:`read` may."""
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest_of(self.key, self._listing, self.names_by_folder, list(map(fingerprint_of, self.label_files)))
+
+    def read(self) -> LabelSet:
+        format_name, pairs = self._listing
+        images = []
+        faults = []
+        for image, label_file in pairs.labels.items():
+            name = within(self.root, image)
+            try:
+                images.append(LabelledImage(name, name, *self._read_file(label_file)))
+            except BadLine as fault:
+                faults.append(str(fault))
+        if faults:
+            count = f'{len(faults)} label files have faults:\n' if len(faults) > 1 else ''
+            more = ['...'] if len(faults) > _FAULTS_SHOWN else []
+            raise InputError(count + '\n'.join(faults[:_FAULTS_SHOWN] + more))
+
+        is_yolo = format_name == 'yolo'
+        repeats = [item for image in images for item in _remove_repeats(image.objects)] if is_yolo else []
+        objects = [item for image in images for item in image.objects]
+        if not objects:
+            raise NoLabels(self._why_no_labels())
+        warnings = [*_doubts.about_pairs(pairs, self.root), *_doubts.about_repeats(repeats)]
+        warnings += _doubts.about_fractions(objects) if is_yolo else _doubts.about_origin(objects, self.origin)
+        category_ids = _category_ids(self._tables_of_names(objects))
+        return LabelSet(images, category_ids, in_fractions=is_yolo, warnings=tuple(warnings))
+
+    def _read_file(self, path: str | None) -> tuple[tuple[int, int] | None, list[LabelledObject]]:
+        """The size that it states, and its objects."""
+        if path is None:
+            return None, []
+        names = self.names_by_folder[os.path.dirname(path)]
+        if self.found_format == 'yolo':
+            return None, read_yolo_file(path, names)
+        file = VocFile(path)
+        return file.size(), file.objects(names, self.origin)
+
+    def _tables_of_names(self, objects: list[LabelledObject]) -> Iterable[dict[int, str]]:
+        yield from (names.by_number for names in self.names_by_folder.values() if names)
+        unnamed = {folder for folder, names in self.names_by_folder.items() if names is None}
+        used = {item.class_name for item in objects if unnamed and os.path.dirname(str(item.label_file)) in unnamed}
+        if self.found_format == 'voc':
+            yield dict(enumerate(sorted(used)))
+        elif used:
+            yield {number: str(number) for number in range(max(map(int, used)) + 1)}
+
+    def _why_no_labels(self) -> str:
+        where = some(self.places) or f'{self.split} of {self.path}'
+        if self.label_files:
+            return f'the {len(self.label_files)} label files of {where} have not one object, so it has no labels.'
+        fix = 'name theirs with --cfg-options coco_folder.SPLIT=FOLDER, and that of the images with SPLIT_images=FOLDER'
+        if not self.has_images:
+            return f'{where} has no images. If it is the folder of the labels, {fix}.'
+        images = list(self._listing[1].labels)
+        stem = os.path.splitext(os.path.basename(images[0]))[0]
+        files = ' or '.join(stem + _SUFFIXES[name] for name in ([self.format] if self.format else FORMATS))
+        return (
+            f'{where} has {len(images)} images, but no labels: for {within(self.root, images[0])}, say, there is no '
+            f'{files} beside it, nor in a folder labels or Annotations beside its own. If they lie elsewhere, {fix}.'
+        )
+
+
+Source = Union[CocoSource, PairedSource]
+
+
+def source_of(root: str | None, file: str, labels: dict[str, Any] | None) -> Source:
+    """From a dataset's ``data_root``, its ``ann_file`` joined to that, and its ``labels``."""
+    return CocoSource(file) if labels is None else PairedSource(file, root or '.', **labels)
+
+
+def _remove_repeats(objects: list[LabelledObject]) -> list[LabelledObject]:
+    """Remove those that equal an earlier one, and return them."""
+    first_ones: dict[tuple, LabelledObject] = {}
+    repeats = []
+    for item in objects:
+        if first_ones.setdefault((item.class_name, *item.box, item.packed_segmentation), item) is not item:
+            repeats.append(item)
+    objects[:] = first_ones.values()
+    return repeats
+
+
+def _category_ids(tables: Iterable[dict[int, str]]) -> dict[str, Id]:
+    """Each class has its number, unless another folder has given that to another class."""
+    names: dict[int, str] = {}
+    ids: dict[str, Id] = {}
+    for table in tables:
+        for number, name in table.items():
+            if name not in ids:
+                free = max(names) + 1 if number in names else number
+                names[free] = name
+                ids[name] = free
+    return ids
