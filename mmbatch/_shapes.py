@@ -1,4 +1,4 @@
-"""Draw scenes of coloured shapes, and write sets of them in COCO format."""
+"""Draw scenes of coloured shapes, and write sets of them with COCO's or YOLO's labels."""
 
 from __future__ import annotations
 
@@ -99,3 +99,22 @@ def write_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any
     path = root / f'{split}.json'
     path.write_text(json.dumps(dict(info={}, categories=categories, images=images, annotations=annotations)))
     return path
+
+
+def write_yolo_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any) -> Path:
+    """Write the scenes of :func:`write_shapes` in ultralytics' layout, with polygons. Return the folder of the labels."""
+    rng = np.random.default_rng(seed)
+    images = root / 'images' / split
+    labels = root / 'labels' / split
+    images.mkdir(parents=True, exist_ok=True)
+    labels.mkdir(parents=True, exist_ok=True)
+    (root / 'data.yaml').write_text(f'train: images/train\nval: images/val\nnames: [{", ".join(CLASSES)}]\n')
+    for number in range(1, count + 1):
+        image, shapes = draw_scene(rng, **scene)
+        stem = f'{split}_{number:04}'
+        cv2.imencode('.png', image)[1].tofile(images / f'{stem}.png')
+        with (labels / f'{stem}.txt').open('w') as file:
+            for shape in shapes:
+                fractions = shape.polygon / (image.shape[1], image.shape[0])
+                print(shape.label, *(f'{value:.6f}' for value in fractions.ravel()), file=file)
+    return labels

@@ -7,14 +7,13 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
+from PIL import Image, ImageOps
 
 from .._shapes import CLASSES, write_shapes
-from .._versions import zip_strict
 from ..compat import SHIPPED_CONFIGS
 from ..config import SMALL_RTMDET, load_config
 from ..convert import Options, make_fast
@@ -25,7 +24,6 @@ _SIDE = 128  # That of SMALL_RTMDET.
 _ZOOM = 2
 _SHEET = (3, 4)  # rows, columns
 _MIN_SCORE = 0.35
-_COLOURS = ((255, 255, 120), (120, 255, 255), (255, 255, 255))
 
 
 class _Progress(Hook):
@@ -47,18 +45,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_options_argument(parser)
 
 
-def _render_detections(sample: Any) -> np.ndarray:
+def _cell(sample: Any) -> np.ndarray:
     from mmcv import imread
 
-    image = cv2.resize(imread(sample.img_path), None, fx=_ZOOM, fy=_ZOOM)
-    found = sample.pred_instances[sample.pred_instances.scores >= _MIN_SCORE]
-    for box, label, score in zip_strict(found.bboxes, found.labels.tolist(), found.scores.tolist()):
-        x1, y1, x2, y2 = (box * _ZOOM).round().int().tolist()
-        cv2.rectangle(image, (x1, y1), (x2, y2), _COLOURS[label])
-        text = f'{CLASSES[label]} {score:.2f}'
-        origin = (x1, max(y1 - 3, 10))
-        cv2.putText(image, text, origin, cv2.FONT_HERSHEY_SIMPLEX, 0.4, _COLOURS[label], lineType=cv2.LINE_AA)
-    return cv2.copyMakeBorder(image, 2, 2, 2, 2, cv2.BORDER_CONSTANT, value=(255, 255, 255))
+    from ..trained import Detections, picture_of
+
+    found = Detections.of(sample.pred_instances, CLASSES, _MIN_SCORE)
+    zoomed = found._replace(boxes=found.boxes * _ZOOM)
+    picture = picture_of(imread(sample.img_path), (_SIDE * _ZOOM,) * 2, zoomed, with_names=True)
+    return np.asarray(ImageOps.expand(picture, 2, 'white'))
 
 
 @torch.no_grad()
@@ -66,9 +61,9 @@ def _save_sheet(runner: Runner, path: Path) -> None:
     rows, columns = _SHEET
     loader = runner.val_dataloader
     batch = loader.collate_fn([loader.dataset[index] for index in range(rows * columns)])
-    cells = [_render_detections(sample) for sample in runner.model.eval().val_step(batch)]
+    cells = [_cell(sample) for sample in runner.model.eval().val_step(batch)]
     sheet = np.vstack([np.hstack(cells[row * columns : (row + 1) * columns]) for row in range(rows)])
-    cv2.imencode('.png', sheet)[1].tofile(path)
+    Image.fromarray(sheet).save(path)
 
 
 def run(args: Namespace) -> None:

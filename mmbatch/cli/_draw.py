@@ -1,4 +1,4 @@
-"""``mmbatch draw``: write large scenes of the demo's small shapes, to try tiling on."""
+"""``mmbatch draw``: write labelled scenes of the demo's small shapes, to try tiling or the walk-through on."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from .._errors import InputError
-from .._shapes import write_shapes
+from .._shapes import write_shapes, write_yolo_shapes
 
 _SIDES = range(64, 8193)
 _PIXELS_FOR_A_SHAPE = 150**2
+_WRITERS = {'coco': write_shapes, 'yolo': write_yolo_shapes}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument('folder', type=Path, help='gets images/, train.json and val.json')
+    parser.add_argument('folder', type=Path, help='gets the images and the labels of two splits')
+    parser.add_argument('--format', choices=_WRITERS, default='coco', help='of the labels (default: %(default)s)')
     parser.add_argument('--size', type=int, default=2048, help='the side of each scene (default: %(default)s)')
     parser.add_argument('--images', type=int, default=4, help='scenes in each split (default: %(default)s)')
 
@@ -24,6 +26,7 @@ def run(args: Namespace) -> None:
     if args.folder.exists() and any(args.folder.iterdir()):
         raise InputError(f'{args.folder} is not empty. Name a new folder, so that nothing is overwritten.')
     shapes = max(args.size**2 // _PIXELS_FOR_A_SHAPE, 1)
+    write = _WRITERS[args.format]
     for seed, split in enumerate(['train', 'val'], start=2):  # The demo has the seeds 0 and 1.
-        path = write_shapes(args.folder, split, args.images, seed, size=(args.size,) * 2, objects=(shapes, shapes))
+        path = write(args.folder, split, args.images, seed, size=(args.size,) * 2, objects=(shapes, shapes))
         print(f'{path}: {args.images} scenes of {args.size}x{args.size}, with {shapes} shapes each')

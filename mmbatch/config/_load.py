@@ -41,6 +41,16 @@ def load_config(
     What is learnt of its annotation files is kept in the folder ``cache``. With ``training_only``, it needs no
     other split.
     """
+    cfg = read_config_file(name, options)
+    if 'coco_folder' in cfg:
+        from ..datasets import expand_coco_folder
+
+        say(expand_coco_folder(cfg, checkpoint, cache, training_only))
+    return cfg
+
+
+def read_config_file(name: str, options: dict[str, Any] | None = None) -> Config:
+    """As it is written, with ``options`` on top. No data is looked at."""
     try:
         cfg = Config.fromfile(find_config(name))
         cfg.merge_from_dict(options or {})
@@ -54,8 +64,4 @@ def load_config(
         if cause is not error:
             message += '. What its custom_imports need must be installed, or on PYTHONPATH.'
         raise InputError(message) from error
-    if 'coco_folder' in cfg:
-        from ..datasets import expand_coco_folder
-
-        say(expand_coco_folder(cfg, checkpoint, cache, training_only))
     return cfg

@@ -8,6 +8,7 @@ from ._hooks import hooks_of
 from ._options import Options
 from ._report import report
 from ._result import Conversion, Row
+from ._source import assignment
 from ._write import write_converted
 
 __all__: list[str] = []

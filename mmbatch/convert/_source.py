@@ -60,6 +60,11 @@ def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) 
     return '\n'.join([opening, *(' ' * inner + row for row in rows), ' ' * indent + closing])
 
 
+def assignment(target: str, value: Any) -> str:
+    """The statement that gives ``target`` that value."""
+    return f'{target} = {_literal(value, 0, len(target) + 2)}'
+
+
 def _filled(items: list[str], width: int) -> list[str]:
     """Put as many items on each line as fit."""
     rows: list[str] = []
@@ -162,5 +167,5 @@ def config_text(header: str, stale: str, settings: dict[str, Any], conversion: C
         target = prefix + spell(address)
         if isinstance(value, list):
             value = [_Code(f'*{_sliced(target, item)}') if isinstance(item, slice) else item for item in value]
-        lines.append(f'{target} = {_literal(value, 0, len(target) + 2)}')
+        lines.append(assignment(target, value))
     return '\n'.join(lines) + '\n'

@@ -1,4 +1,7 @@
-"""COCO-format data. This package needs mmdet, and is imported when a config names one of its types."""
+"""Labelled images in COCO's, YOLO's or VOC's format.
+
+This package needs mmdet, and is imported when a config names one of its types.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,15 @@ from typing import Any
 
 from ..metrics import CocoFolderMetric
 from ._coco_dataset import CocoDataset
-from ._dataset import CocoFolderDataset
+from ._dataset import CocoFolderDataset, classes_in_checkpoint
 from ._folder import CocoFolderRunner, expand_coco_folder
-from ._heads import check_labels
+from ._heads import check_labels, set_class_count
+from ._layout import what_is_there
 from ._limits import check_limits
 from ._mix import MultiImageMixDataset
+from ._override import use_folder_datasets
+from ._overview import classes_of_coco_file
+from .labels import images_under
 
 __all__ = ['CocoDataset', 'CocoFolderDataset', 'CocoFolderMetric', 'CocoFolderRunner']
 

@@ -298,7 +298,11 @@ class CocoFolderDataset(IndexedDataset):
 
 def checkpoint_classes(checkpoint: str) -> tuple[str, ...]:
     """The classes that a checkpoint was trained on, or none if it doesn't say."""
-    meta = CheckpointLoader.load_checkpoint(checkpoint, 'cpu').get('meta', {})
+    return classes_in_checkpoint(CheckpointLoader.load_checkpoint(checkpoint, 'cpu'))
+
+
+def classes_in_checkpoint(content: dict[str, Any]) -> tuple[str, ...]:
+    meta = content.get('meta', {})
     dataset_meta = meta.get('dataset_meta') or meta
     by_lower_case_key = {key.lower(): value for key, value in dataset_meta.items()}
     return tuple(by_lower_case_key.get('classes') or ())

@@ -111,8 +111,9 @@ class Export:
 
     def _shares_images_with_training(self, source: PairedSource) -> bool:
         train = self._annotations('train')
-        is_paired = train is not None and isinstance(train.source, PairedSource)
-        return is_paired and not set(source.label_files).isdisjoint(train.source.label_files)  # type: ignore[union-attr]
+        if train is None or isinstance(train.source, CocoSource):
+            return False
+        return not set(source.label_files).isdisjoint(train.source.label_files)
 
     def _overview(self, found: _Found) -> Overview:
         self.sources_read.add(found.source.key)

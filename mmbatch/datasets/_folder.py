@@ -15,7 +15,7 @@ from ._empty_images import relies_on_filter, step_that_fails_on_empty_images
 from ._export import Export, NoSplit
 from ._heads import set_class_count
 from ._limits import check_limits
-from ._override import our_dataset, our_metric, refuse_other_tasks, save_best_by_our_metric
+from ._override import holder_of_dataset, refuse_other_tasks, use_folder_datasets
 from ._overview import forget_files
 from ._settings import Settings
 from .labels import source_of
@@ -38,13 +38,12 @@ def expand_coco_folder(
     if cfg.get('runner_type') == 'mmbatch.CocoFolderRunner':
         cfg.pop('runner_type')
     loaders = {split: cfg.get(f'{split}_dataloader') for split in ('train', 'val', 'test')}
-    holders = {split: _holder_of_dataset(loader) for split, loader in loaders.items() if loader}
+    holders = {split: holder_of_dataset(loader) for split, loader in loaders.items() if loader}
     # Beside a dataset of ours, one of another kind is there on purpose.
     if not any(_is_ours(holder['dataset']) for holder in holders.values()):
         settings.override = True
     export = Export(settings, cache or _cache_of(holders))
     classes, classes_argument, classes_source = export.classes(checkpoint)
-    trains_masks = any(step.get('with_mask') for step in dicts_in(loaders['train']))
 
     lines = [f'Data in {settings.root}, with the {len(classes)} classes of {classes_source}']
     files_to_read = set()
@@ -55,9 +54,7 @@ def expand_coco_folder(
         skips_empty = split == 'train' and _must_skip_empty(cfg, settings)
         if settings.override:
             refuse_other_tasks(loaders[split], cfg)
-            holder['dataset'] = our_dataset(holder['dataset'], cfg.get('default_scope'))
-            if cfg.get(f'{split}_evaluator'):
-                cfg[f'{split}_evaluator'] = our_metric(cfg[f'{split}_evaluator'], trains_masks)
+            use_folder_datasets(cfg, [split])
         dataset = holder['dataset']
         if not _is_ours(dataset):
             continue
@@ -92,22 +89,12 @@ def expand_coco_folder(
             files_to_read.add(source_of(settings.root, file, dataset.get('labels')).key)
 
     forget_files(export.sources_read - files_to_read)
-    if settings.override and 'CocoFolderMetric' in map(type_name, dicts_in(cfg.get('val_evaluator'))):
-        save_best_by_our_metric(cfg)
     set_class_count(cfg.get('model'), len(classes))
     return '\n    '.join(lines)
 
 
 def _is_ours(dataset: dict) -> bool:
     return type_name(dataset) == 'CocoFolderDataset'
-
-
-def _holder_of_dataset(loader: dict) -> dict:
-    """The loader or the wrapper whose 'dataset' reads files, or joins several datasets."""
-    holder = loader
-    while 'dataset' in holder['dataset']:
-        holder = holder['dataset']
-    return holder
 
 
 def _cache_of(holders: dict[str, dict]) -> str | None:

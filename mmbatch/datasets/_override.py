@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from mmengine.config import Config
@@ -45,7 +46,29 @@ def refuse_other_tasks(loader: dict, cfg: Config) -> None:
                 )
 
 
-def our_dataset(dataset: dict, default_scope: str | None) -> dict[str, Any]:
+def holder_of_dataset(loader: dict) -> dict:
+    """The loader or the wrapper whose 'dataset' reads files, or joins several datasets."""
+    holder = loader
+    while 'dataset' in holder['dataset']:
+        holder = holder['dataset']
+    return holder
+
+
+def use_folder_datasets(cfg: Config, splits: Sequence[str] = ('train', 'val', 'test')) -> None:
+    """Give these splits a ``CocoFolderDataset`` without paths, and its metric."""
+    trains_masks = any(step.get('with_mask') for step in dicts_in(cfg.get('train_dataloader')))
+    for split in splits:
+        if not cfg.get(f'{split}_dataloader'):
+            continue
+        holder = holder_of_dataset(cfg[f'{split}_dataloader'])
+        holder['dataset'] = _our_dataset(holder['dataset'], cfg.get('default_scope'))
+        if cfg.get(f'{split}_evaluator'):
+            cfg[f'{split}_evaluator'] = _our_metric(cfg[f'{split}_evaluator'], trains_masks)
+            if split == 'val':
+                _save_best_by_our_metric(cfg)
+
+
+def _our_dataset(dataset: dict, default_scope: str | None) -> dict[str, Any]:
     """A ``CocoFolderDataset`` with the pipeline of ``dataset``, or of the first that it joins, and no paths yet."""
     ours: dict[str, Any] = dict(type='mmbatch.CocoFolderDataset')
     while True:
@@ -70,7 +93,7 @@ def _is_mmyolos(kind: Any, scope: str | None) -> bool:
     return any(base.__module__.startswith('mmyolo.') for base in getattr(kind, '__mro__', ()))
 
 
-def our_metric(evaluator: Any, with_masks: bool) -> dict[str, Any]:
+def _our_metric(evaluator: Any, with_masks: bool) -> dict[str, Any]:
     """COCO's metric, with the settings of ``evaluator`` if that was one."""
     for metric in dicts_in(evaluator):
         if type_name(metric) in ('CocoMetric', 'CocoFolderMetric'):
@@ -78,7 +101,7 @@ def our_metric(evaluator: Any, with_masks: bool) -> dict[str, Any]:
     return dict(type='mmbatch.CocoFolderMetric', metric=['bbox', 'segm'] if with_masks else 'bbox')
 
 
-def save_best_by_our_metric(cfg: Config) -> None:
+def _save_best_by_our_metric(cfg: Config) -> None:
     """A figure of the old metric, such as VOC's, no longer exists."""
     for hook in dicts_in(cfg.get('default_hooks')):
         figure = hook.get('save_best')

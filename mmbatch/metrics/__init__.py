@@ -4,5 +4,6 @@ from __future__ import annotations
 
 from ._coco_metric import CocoMetric
 from ._folder_metric import CocoFolderMetric
+from ._mask_codes import encode_masks
 
 __all__ = ['CocoFolderMetric', 'CocoMetric']

@@ -97,7 +97,9 @@ def _images(path: str, entries: dict[Id, dict]) -> dict[Id, LabelledImage]:
     return images
 
 
-def _add_objects(path: str, annotations: list[dict], images: dict[Id, LabelledImage], class_names: dict[Id, str]) -> None:
+def _add_objects(
+    path: str, annotations: list[dict], images: dict[Id, LabelledImage], class_names: dict[Id, str]
+) -> None:
     for position, entry in enumerate(annotations):
         try:
             image = _listed(images, entry, 'image_id')
@@ -131,7 +133,9 @@ def _object(entry: dict, position: int, class_name: str) -> LabelledObject:
     is_crowd = _flag(entry, 'iscrowd')
     ignored_as = 'ignore' if _flag(entry, 'ignore') else None
     area = _optional_number(entry.get('area'))
-    return LabelledObject(position, class_name, box, None, entry.get('id'), rotated, is_crowd, ignored_as, outline, area)
+    return LabelledObject(
+        position, class_name, box, None, entry.get('id'), rotated, is_crowd, ignored_as, outline, area
+    )
 
 
 def _box(entry: dict) -> list[float]:

@@ -1,0 +1,56 @@
+"""Tell which parts of a config need mmbatch."""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from mmengine.registry import DATA_SAMPLERS, DATASETS, FUNCTIONS, HOOKS, METRICS, MODELS, TASK_UTILS, TRANSFORMS
+
+from ..config import dicts_in, label, resolve, short_label
+
+_REGISTRIES = (MODELS, TRANSFORMS, DATASETS, HOOKS, METRICS, FUNCTIONS, DATA_SAMPLERS, TASK_UTILS)
+# What mmbatch patches in these, they do without elsewhere.
+_HOSTS = ('builtins', 'torch', 'torchvision', 'mmengine', 'mmcv', 'mmdet', 'mmyolo', 'yolo_world')
+
+
+class NotStock(Exception):
+    """Why a part can't do without mmbatch."""
+
+
+def our_name(config: Any) -> str | None:
+    """The name of the class, if ``config`` names one of mmbatch's as such."""
+    return short_label(config) if isinstance(config, dict) and label(config).startswith('mmbatch.') else None
+
+
+def imports_mmbatch(module_name: str) -> bool:
+    """Whether this module, which is imported, is mmbatch's or has something of it, itself or in its package."""
+    if _package(module_name) in _HOSTS:
+        return False
+    modules = [module for name, module in sys.modules.copy().items() if f'{name}.'.startswith(f'{module_name}.')]
+    return _package(module_name) == 'mmbatch' or any(
+        _is_from_mmbatch(value) for module in modules for value in vars(module).values()
+    )
+
+
+def refuse_ours(value: Any, scope: str | None) -> None:
+    """Raise ``NotStock`` at the first config within ``value`` whose class can't be imported without mmbatch."""
+    for config in dicts_in(value):
+        kind = next(filter(None, (resolve(registry, config, scope) for registry in _REGISTRIES)), None)
+        modules = [getattr(each, '__module__', None) or '' for each in getattr(kind, '__mro__', [kind])]
+        if our_name(config) or _package(modules[0]) == 'mmbatch' and not modules[0].startswith('mmbatch.compat'):
+            raise NotStock(f"{label(config)} is mmbatch's own, and mmdet has nothing like it")
+        if _package(modules[0]) not in (*_HOSTS, 'mmbatch') and any(map(imports_mmbatch, filter(None, modules))):
+            raise NotStock(f'{label(config)} is from {modules[0]}, which imports mmbatch')
+
+
+def _package(module_name: str) -> str:
+    return module_name.partition('.')[0]
+
+
+def _is_from_mmbatch(value: Any) -> bool:
+    """Not the stand-ins for mmcv's ops, which a module gets from mmcv."""
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, '__module__', None)
+    is_our_registry = getattr(type(value), '__name__', '') == 'Registry' and value.scope == 'mmbatch'
+    return is_our_registry or isinstance(name, str) and _package(name) == 'mmbatch' and '.compat.' not in name

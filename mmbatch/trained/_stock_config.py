@@ -1,0 +1,160 @@
+"""The settings with which stock mmdet or mmyolo runs a detector."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from mmengine.config.lazy import LazyAttr, LazyObject
+
+from ..config import RUNNER_KEYS, dicts_in, plain_copy, settings_of, short_label, walk
+from ..datasets import use_folder_datasets
+from ._detector import Detector, classes_in_config
+from ._ours import NotStock, imports_mmbatch, our_name, refuse_ours
+from ._stock_data import PLACEHOLDER_ROOT, to_stock_datasets, to_stock_metrics
+from ._stock_preprocessor import StockPreprocessor, stock_preprocessor
+from ._stock_steps import StockSteps
+
+_OF_ONE_RUN = ('work_dir', 'load_from', 'resume', 'launcher', 'experiment_name', 'coco_folder', 'runner_type')
+# What a config can do without, and the settings that go together.
+_OPTIONAL = {
+    'Training': ('train_dataloader', 'train_cfg', 'optim_wrapper', 'param_scheduler', 'auto_scale_lr', 'custom_hooks'),
+    'Validation': ('val_dataloader', 'val_cfg', 'val_evaluator'),
+    'Test-time augmentation': ('tta_model', 'tta_pipeline'),
+}
+_OUR_COLLATES = ('packed_collate', 'flat_collate')
+
+
+class StockConfig:
+    """Building one raises ``NotStock`` if the model or its test pipeline needs mmbatch.
+
+    Attributes:
+        notes: What is left out, and what the user has yet to fill in.
+    """
+
+    def __init__(self, detector: Detector) -> None:
+        self.notes: list[str] = []
+        self._classes = detector.classes
+        self.settings = _plain_settings(detector)
+        self._scope = self.settings.get('default_scope')
+        self._imports = self._foreign_imports()
+        self._steps = StockSteps(self._scope, prefers_yolo_world='yolo_world' in self._imports)
+        self._preprocessor = self._replace_preprocessor()
+        self._placeholders: set[str] = set()
+        (self.settings.get('default_hooks') or {}).pop('fast_resume', None)
+
+        optional = {key for keys in _OPTIONAL.values() for key in keys}
+        self._convert([key for key in self.settings if key not in optional])
+        for part, keys in _OPTIONAL.items():
+            self._convert_or_leave_out(part, [key for key in keys if self.settings.get(key)])
+        self._finish()
+
+    def _foreign_imports(self) -> list[str]:
+        names = (self.settings.pop('custom_imports', None) or {}).get('imports') or []
+        return [name for name in ([names] if isinstance(names, str) else names) if not imports_mmbatch(name)]
+
+    def _replace_preprocessor(self) -> StockPreprocessor | None:
+        if our_name(self.settings['model']) == 'TiledDetector':
+            raise NotStock(
+                'TiledDetector cuts each image into tiles and merges what it finds, which mmdet does not. Its weights '
+                'are those of the plain detector, so you can export them with the config of that'
+            )
+        stock = None
+        for config in list(dicts_in(self.settings['model'])):
+            if our_name(config) == 'BatchPreprocessor':
+                stock = stock_preprocessor(config, self._steps)
+                config.clear()
+                config.update(stock.config)
+        return stock
+
+    def _convert_or_leave_out(self, part: str, keys: list[str]) -> None:
+        try:
+            if 'train_dataloader' in keys and self._preprocessor and self._preprocessor.why_not_for_training:
+                raise NotStock(self._preprocessor.why_not_for_training)
+            self._convert(keys)
+        except NotStock as reason:
+            self.notes.append(f'{part} is left out, as {reason}. To keep it, export with a stock config of the model.')
+            for key in keys:
+                del self.settings[key]
+
+    def _convert(self, keys: list[str]) -> None:
+        settings = self.settings
+        for key in keys:
+            settings[key] = self._steps.within(settings[key])
+        for split in ('train', 'val', 'test'):
+            if f'{split}_dataloader' in keys and settings[f'{split}_dataloader']:
+                self._convert_loader(settings[f'{split}_dataloader'], split)
+        refuse_ours([settings[key] for key in keys], self._scope)
+
+    def _convert_loader(self, loader: dict[str, Any], split: str) -> None:
+        if to_stock_datasets(loader, split, self._classes):
+            self._placeholders.add(f'{split}_dataloader')
+        to_stock_metrics(self.settings.get(f'{split}_evaluator'), loader)
+        if self._preprocessor and split != 'train':
+            for dataset in dicts_in(loader):
+                if dataset.get('pipeline'):
+                    dataset['pipeline'] = _with_steps(dataset['pipeline'], self._preprocessor.test_steps)
+
+        collate = loader.get('collate_fn')
+        if not isinstance(collate, dict):
+            return
+        collate.pop('_scope_', None)  # The Runner would hand it to the collate.
+        if short_label(collate) not in _OUR_COLLATES:
+            return
+        del loader['collate_fn']
+        if split == 'train' and self._preprocessor and self._preprocessor.collate:
+            loader['collate_fn'] = self._preprocessor.collate
+        elif short_label(collate) == 'flat_collate':
+            stock = 'yolow_collate' if self._steps.prefers_yolo_world else 'yolov5_collate'
+            loader['collate_fn'] = {**collate, 'type': stock}
+
+    def _finish(self) -> None:
+        if self._placeholders & self.settings.keys():
+            self.notes.append(
+                f'The paths under {PLACEHOLDER_ROOT} are placeholders, which predicting does not need. To train or '
+                "test, name files in COCO's format that list the classes in the order of metainfo."
+            )
+        if self._imports:
+            self.settings['custom_imports'] = dict(imports=self._imports)
+            self.notes.append(f'It imports {", ".join(self._imports)}, which must be there too.')
+        # A base from a package marks its every part with its scope, which says nothing if that is the default one.
+        scoped = [part for _, part in walk(self.settings) if isinstance(part, dict) and '_scope_' in part]
+        if all(part['_scope_'] == self._scope for part in scoped):
+            for part in scoped:
+                del part['_scope_']
+
+
+def _plain_settings(detector: Detector) -> dict[str, Any]:
+    """Those that a Runner reads, with datasets that have the detector's classes."""
+    cfg = detector.cfg
+    written = classes_in_config(cfg, 'train') or classes_in_config(cfg, 'test')
+    if (cfg.get('coco_folder') or {}).get('override') or (written and written != detector.classes):
+        use_folder_datasets(cfg)
+    settings = plain_copy(settings_of(cfg), _dotted)
+    return {key: settings[key] for key in RUNNER_KEYS if key in settings and key not in _OF_ONE_RUN}
+
+
+def _dotted(value: Any) -> Any:
+    """A lazy config names classes and functions. A registry finds them by their dotted names too."""
+    if isinstance(value, (LazyObject, LazyAttr)):
+        value = value.build()
+    return f'{value.__module__}.{value.__qualname__}' if hasattr(value, '__qualname__') else value
+
+
+def _with_steps(pipeline: list[dict[str, Any]], steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """``steps`` go after all that changes the image, and the packer then hands on their ``scale_factor``."""
+    if not steps:
+        return pipeline
+    resizes = [step for step in [*pipeline, *steps] if 'Resize' in short_label(step)]
+    if len(resizes) > 1 and resizes[-1] in steps:
+        raise NotStock(
+            "the preprocessor resizes an image that is resized already, and mmdet's Resize forgets the first"
+        )
+    *first, packer = pipeline
+    if 'meta_keys' in packer:
+        needed = ['img_shape', 'scale_factor'] if resizes else ['img_shape']
+        packer = {**packer, 'meta_keys': tuple(dict.fromkeys([*packer['meta_keys'], *needed]))}
+    end = len(first)
+    while end and re.fullmatch(r'Load\w*Annotations', short_label(first[end - 1])):
+        end -= 1
+    return [*first[:end], *steps, *first[end:], packer]

@@ -1,0 +1,76 @@
+"""Stock datasets and metrics in the place of mmbatch's."""
+
+from __future__ import annotations
+
+import os.path
+from collections.abc import Sequence
+from typing import Any
+
+from ..config import dicts_in, short_label
+from ..datasets import classes_of_coco_file
+from ._ours import our_name
+
+PLACEHOLDER_ROOT = 'data/'
+_SAME_NAME = {'CocoDataset': 'mmdet', 'MultiImageMixDataset': 'mmdet', 'YOLOv5CocoDataset': 'mmyolo'}
+_KEPT = ('_scope_', 'pipeline', 'indices', 'serialize_data', 'max_refetch', 'return_classes', 'batch_shapes_cfg')
+_COLOURS_OF_COCO = 80
+
+
+def to_stock_datasets(loader: dict[str, Any], split: str, classes: Sequence[str]) -> bool:
+    """Change ``loader`` in place. Return whether it has got placeholders for paths."""
+    has_placeholders = False
+    for dataset in list(dicts_in(loader)):
+        name = our_name(dataset)
+        if name in _SAME_NAME:
+            dataset['type'] = f'{_SAME_NAME[name]}.{name}'
+            dataset.pop('cache', None)
+        elif name == 'CocoFolderDataset':
+            paths = _paths_for_stock(dataset, classes)
+            has_placeholders |= paths is None
+            stock = _coco_dataset(dataset, split, classes, paths or _placeholders(split))
+            dataset.clear()
+            dataset.update(stock)
+    return has_placeholders
+
+
+def to_stock_metrics(evaluator: Any, loader: dict[str, Any]) -> None:
+    """Change ``evaluator`` in place. ``loader`` has stock datasets already."""
+    for metric in dicts_in(evaluator):
+        name = our_name(metric)
+        if name not in ('CocoMetric', 'CocoFolderMetric'):
+            continue
+        metric['type'] = 'mmdet.CocoMetric'
+        metric.pop('fast', None)
+        metric.pop('max_detections', None)
+        datasets = [each for each in dicts_in(loader) if short_label(each).endswith('CocoDataset')]
+        if name == 'CocoFolderMetric' and not metric.get('ann_file') and len(datasets) == 1:
+            metric['ann_file'] = os.path.join(datasets[0]['data_root'], datasets[0]['ann_file'])
+
+
+def _coco_dataset(ours: dict[str, Any], split: str, classes: Sequence[str], paths: dict[str, Any]) -> dict[str, Any]:
+    is_mmyolos = ours.get('pass_dataset') or ours.get('batch_shapes_cfg')
+    metainfo: dict[str, Any] = dict(classes=tuple(classes))
+    if len(classes) > _COLOURS_OF_COCO:
+        metainfo['palette'] = None
+    stock = dict(type='mmyolo.YOLOv5CocoDataset' if is_mmyolos else 'mmdet.CocoDataset', metainfo=metainfo, **paths)
+    if split == 'train':
+        stock['filter_cfg'] = dict(filter_empty_gt=bool(ours.get('skip_empty')))
+    else:
+        stock['test_mode'] = True
+    return {**stock, **{key: ours[key] for key in _KEPT if key in ours}}
+
+
+def _paths_for_stock(ours: dict[str, Any], classes: Sequence[str]) -> dict[str, Any] | None:
+    """Those of a whole COCO file that lists the classes in the model's order, by which mmdet numbers them."""
+    if 'ann_file' not in ours or ours.get('labels') is not None or ours.get('part'):
+        return None
+    paths = dict(data_root=ours.get('data_root') or '', ann_file=ours['ann_file'])
+    file = os.path.join(*paths.values())
+    if not os.path.isfile(file) or classes_of_coco_file(file) != tuple(classes):
+        return None
+    return {**paths, 'data_prefix': ours.get('data_prefix', dict(img=''))}
+
+
+def _placeholders(split: str) -> dict[str, Any]:
+    name = 'train' if split == 'train' else 'val'
+    return dict(data_root=PLACEHOLDER_ROOT, ann_file=f'{name}.json', data_prefix=dict(img='images/'))
