@@ -102,7 +102,7 @@ def write_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any
 
 
 def write_yolo_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any) -> Path:
-    """Write the scenes of :func:`write_shapes` in ultralytics' layout, with polygons. Return the folder of the labels."""
+    """Write the scenes of :func:`write_shapes` in ultralytics' layout, with polygons. Return the labels' folder."""
     rng = np.random.default_rng(seed)
     images = root / 'images' / split
     labels = root / 'labels' / split

@@ -28,7 +28,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(autouse=True)
 def hub():
-    """Each test starts as a new process would: seeded, and with no runner's iteration, log or visualizer left behind."""
+    """Each test starts as a new process would: seeded, and with no runner's iteration, log or visualizer."""
     torch.manual_seed(0)
     # A runner's logger is named by the second, so the next test's runner could get it, and with it this test's stdout.
     MMLogger._instance_dict.clear()

@@ -40,7 +40,7 @@ class Detections(NamedTuple):
         return cls(as_array(instances.bboxes)[rows], all_scores[rows], labels, names, masks, keypoints)
 
     def to_json(self) -> list[dict[str, Any]]:
-        columns = {
+        columns: dict[str, list] = {
             'class': self.names,
             'label': self.labels,
             'score': _rounded(self.scores, 4),

@@ -39,7 +39,7 @@ def refuse_ours(value: Any, scope: str | None) -> None:
     for config in dicts_in(value):
         kind = next(filter(None, (resolve(registry, config, scope) for registry in _REGISTRIES)), None)
         modules = [getattr(each, '__module__', None) or '' for each in getattr(kind, '__mro__', [kind])]
-        if our_name(config) or _package(modules[0]) == 'mmbatch' and not modules[0].startswith('mmbatch.compat'):
+        if our_name(config) or _is_our_module(modules[0]):
             raise NotStock(f"{label(config)} is mmbatch's own, and mmdet has nothing like it")
         if _package(modules[0]) not in (*_HOSTS, 'mmbatch') and any(map(imports_mmbatch, filter(None, modules))):
             raise NotStock(f'{label(config)} is from {modules[0]}, which imports mmbatch')
@@ -49,8 +49,12 @@ def _package(module_name: str) -> str:
     return module_name.partition('.')[0]
 
 
+def _is_our_module(name: str) -> bool:
+    """Not those with the stand-ins for mmcv's ops, which a config or a module gets from mmcv."""
+    return _package(name) == 'mmbatch' and not name.startswith('mmbatch.compat')
+
+
 def _is_from_mmbatch(value: Any) -> bool:
-    """Not the stand-ins for mmcv's ops, which a module gets from mmcv."""
     name = value.__name__ if isinstance(value, ModuleType) else getattr(value, '__module__', None)
     is_our_registry = getattr(type(value), '__name__', '') == 'Registry' and value.scope == 'mmbatch'
-    return is_our_registry or isinstance(name, str) and _package(name) == 'mmbatch' and '.compat.' not in name
+    return is_our_registry or (isinstance(name, str) and _is_our_module(name))

@@ -63,7 +63,7 @@ class DataYaml:
 
     def entries(self, split: str) -> list[str]:
         """A split's folders and lists of files, as they are written."""
-        written = next((value for key, value in self._content.items() if is_split(key, split)), [])
+        written: Any = next((value for key, value in self._content.items() if is_split(key, split)), [])
         entries = written if isinstance(written, list) else [written]
         if not all(isinstance(entry, str) for entry in entries):
             raise InputError(f'{self.path}: {split} must be a path or a list of paths, but is {written!r}.')

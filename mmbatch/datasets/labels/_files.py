@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ..._errors import InputError
 
-IMAGE_SUFFIXES = ('.jpg', '.jpeg', '.jfif', '.mpo', '.png', '.bmp', '.webp', '.tif', '.tiff', '.ppm', '.pgm', '.jp2')
-IMAGE_SUFFIXES += ('.gif', '.avif', '.heic', '.heif', '.dng')  # Not every decoder reads these, and then we say so.
+_COMMON_SUFFIXES = ('.jpg', '.jpeg', '.jfif', '.mpo', '.png', '.bmp', '.webp', '.tif', '.tiff', '.ppm', '.pgm', '.jp2')
+_RARE_SUFFIXES = ('.gif', '.avif', '.heic', '.heif', '.dng')  # Not every decoder reads these, and then we say so.
 SPLITS = {'train': 'train(?:ing)?', 'val': 'val(?:id|idation)?', 'test': 'test(?:ing)?'}
 
 
@@ -30,7 +30,7 @@ def is_split(text: str, split: str, pattern: str = 'SPLIT') -> bool:
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
+    return name.lower().endswith(_COMMON_SUFFIXES + _RARE_SUFFIXES)
 
 
 def names_in(folder: str) -> list[str]:

@@ -32,7 +32,8 @@ def read_yolo_file(path: str, names: ClassNames | None) -> list[LabelledObject]:
             box, polygon = _shape(coordinates)
         except _BadRow as fault:
             raise BadLine(path, line, str(fault)) from None
-        objects.append(LabelledObject(line, class_name, box, path, packed_segmentation=polygon and packed([polygon])))
+        outline = packed([polygon]) if polygon else None
+        objects.append(LabelledObject(line, class_name, box, path, packed_segmentation=outline))
     return objects
 
 
