@@ -1,4 +1,4 @@
-"""``--data``, and the walk-through in the manual."""
+"""``--data`` on exports in COCO's format."""
 
 import json
 import re
@@ -17,11 +17,8 @@ from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.cli import main
 from mmbatch.config import load_config, remove_steps
 from tests.narrow import MODEL_OPTIONS
+from tests.pointed import RTMDET, SPLITS, built, datasets, narrowed, pointed
 
-PAGE = Path(__file__).parents[2] / 'docs' / 'your-data.md'
-RTMDET = 'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py'
-MASK_RCNN = 'mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py'
-SPLITS = ('train', 'val', 'test')
 IDS = (30, 10, 20)
 ROBOFLOW = ('{}/_annotations.coco.json', '{}', '', ('train', 'valid', 'test'))
 LAYOUTS = {
@@ -58,34 +55,6 @@ def photos(tmp_path_factory):
     return export(tmp_path_factory.mktemp('export') / 'my photos', *ROBOFLOW)
 
 
-def pointed(name, root, say=str, **settings):
-    if name.startswith('mmyolo'):
-        pytest.importorskip('mmyolo')
-    settings.update(root=str(root), override=True)
-    return load_config(name, {f'coco_folder.{key}': value for key, value in settings.items()}, say=say)
-
-
-def built(cfg, registry, settings):
-    with DefaultScope.overwrite_default_scope(cfg.default_scope):
-        return registry.build(settings)
-
-
-def datasets(cfg):
-    return [built(cfg, DATASETS, cfg[f'{split}_dataloader'].dataset) for split in SPLITS]
-
-
-def narrowed(name):
-    """Options that make a stock config run in moments."""
-    family = next(family for family in MODEL_OPTIONS if family in name)
-    options = {f'model.{key}': value for key, value in MODEL_OPTIONS[family].items()}
-    for split in SPLITS:
-        options.update({f'{split}_dataloader.num_workers': 0, f'{split}_dataloader.persistent_workers': False})
-    limits = 'model.test_cfg.rcnn' if family == 'mask_rcnn' else 'model.test_cfg'
-    options.update({f'{limits}.score_thr': 0, f'{limits}.max_per_img': 3, 'randomness.seed': 0})
-    options.update({'model.bbox_head.exp_on_reg': True} if family == 'rtmdet' else {})
-    return ['--cfg-options', *(f'{key}={value}' for key, value in options.items())]
-
-
 @pytest.mark.parametrize('layout', LAYOUTS)
 def test_the_layouts_of_labelling_tools(layout, tmp_path):
     said = []
@@ -107,7 +76,7 @@ def test_a_test_split_without_labels_gives_way_to_validation(tmp_path):
 
 def test_a_single_file_is_split_only_on_request(tmp_path):
     export(tmp_path, 'result.json', 'images', 'images/', ['all'])
-    with pytest.raises(InputError, match=r'_annotations\.coco\.json.* has result\.json.*train=result\.json.*val_share'):
+    with pytest.raises(InputError, match=r'no val annotations.* result\.json are for training.*val_share=0\.2'):
         pointed(RTMDET, tmp_path)
     with pytest.raises(InputError, match='found no val annotations'):
         pointed(RTMDET, tmp_path, train='result.json')
@@ -221,28 +190,3 @@ def test_a_saved_config_predicts_where_the_data_is_absent(photos, tmp_path):
     shutil.rmtree(data)
     for model in (init_detector(config, checkpoint, device='cpu'), DetInferencer(config, checkpoint, 'cpu').model):
         assert model.dataset_meta['classes'] == CLASSES
-
-
-@pytest.mark.slow
-def test_the_walk_through_runs_as_written(tmp_path, monkeypatch):
-    pytest.importorskip('mmyolo')
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(
-        export(Path('my photos'), *ROBOFLOW) / 'test', 'new photos', ignore=shutil.ignore_patterns('*.json')
-    )
-    walk = PAGE.read_text('utf-8').partition('\n## A real run')[0]
-    commands, scripts = (''.join(re.findall(rf'^```{kind}\n(.*?)^```', walk, re.M | re.S)) for kind in ('sh', 'py'))
-    for line in commands.replace('\\\n', ' ').splitlines():
-        _, command, config, *rest = shlex.split(line)
-        assert main([command, config, *rest, *(narrowed(config) if command == 'train' else ())]) == 0, line
-    results = json.loads(Path('runs/rtmdet/results.bbox.json').read_text())
-    assert results and {entry['category_id'] - 2 for entry in results} <= set(IDS)
-
-    shutil.rmtree('my photos')
-    exec(scripts, {})
-    assert len(list(Path('predictions').glob('**/vis/*.png'))) == 3 * 2
-    for config in (path for path in Path('runs').glob('*/*_coco.py')):
-        assert not Config.fromfile(config).load_from
-        model = init_detector(config, str(config.with_name('epoch_2.pth')), device='cpu')
-        found = inference_detector(model, 'new photos/a_0001.png').pred_instances
-        assert len(found) == 3 and ('masks' in found) == ('mask' in config.name)

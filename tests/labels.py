@@ -1,0 +1,92 @@
+"""One set of labels, written as COCO, YOLO and VOC."""
+
+import json
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import cv2
+import numpy as np
+
+CLASSES = ('007', 'a <b> & 细胞', 'no')  # In the order that VOC's sorted names have.
+# For each image its (h, w), and its objects as label, x1, y1, x2, y2.
+SCENES = {
+    'train': [
+        ((72, 96), [(0, 10, 12, 40, 50), (2, 50, 0, 96, 31)]),
+        ((91, 67), [(1, 0, 30, 33, 91)]),
+        ((64, 64), []),
+    ],
+    'val': [
+        ((70, 97), [(2, 7, 9, 44, 41), (1, 51, 20, 90, 66), (0, 3, 45, 25, 69)]),
+        ((83, 61), [(0, 11, 13, 52, 70)]),
+    ],
+}
+
+
+def write(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def write_image(path, size=(40, 80)):
+    pixels = np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)
+    return write(path, cv2.imencode(Path(path).suffix.lower(), pixels)[1].tobytes())
+
+
+def yolo_text(size, objects):
+    height, width = size
+    rows = []
+    for label, left, top, right, bottom in objects:
+        centre = (left + right) / 2 / width, (top + bottom) / 2 / height
+        extent = (right - left) / width, (bottom - top) / height
+        rows.append(' '.join([str(label), *(f'{value:.6f}' for value in (*centre, *extent))]) + '\n')
+    return ''.join(rows)
+
+
+def voc_text(size, objects, classes=CLASSES, difficult=()):
+    """``difficult`` are places in ``objects``."""
+    lines = ['<annotation>', f'<size><width>{size[1]}</width><height>{size[0]}</height></size>']
+    for place, (label, *box) in enumerate(objects):
+        corners = ''.join(f'<{tag}>{box[i] + 1}</{tag}>' for i, tag in enumerate(['xmin', 'ymin', 'xmax', 'ymax']))
+        name = f'<name>{escape(classes[label])}</name>'
+        lines.append(f'<object>{name}<difficult>{int(place in difficult)}</difficult><bndbox>{corners}</bndbox></object>')
+    return '\n'.join([*lines, '</annotation>'])
+
+
+def write_paired(root, images, labels, files=None, lists=None, entry='{stem}', folders=('train', 'val')):
+    """The paths within ``root`` are templates of ``split`` and ``stem``. The suffix of ``labels`` is their format.
+
+    Args:
+        files: The content of any other file, by its path.
+        lists: The path of a list of each split's images, whose lines are like ``entry``.
+        folders: What the two splits are called in the paths.
+    """
+    for split, folder in zip(SCENES, folders):
+        entries = []
+        for number, (size, objects) in enumerate(SCENES[split]):
+            fields = dict(split=folder, stem=f'{split}{number}')
+            write_image(root / images.format(**fields), size)
+            text = (voc_text if labels.endswith('.xml') else yolo_text)(size, objects)
+            write(root / labels.format(**fields), text)
+            entries.append(entry.format(**fields) + '\n')
+        if lists:
+            write(root / lists.format(split=folder), ''.join(entries))
+    for name, content in (files or {}).items():
+        write(root / name, content)
+    return root
+
+
+def write_coco(root):
+    for split, scenes in SCENES.items():
+        images = []
+        annotations = []
+        for number, (size, objects) in enumerate(scenes):
+            name = write_image(root / 'images' / f'{split}{number}.png', size).name
+            images.append(dict(id=number, file_name=name, height=size[0], width=size[1]))
+            for label, left, top, right, bottom in objects:
+                box = [left, top, right - left, bottom - top]
+                annotations.append(dict(id=len(annotations) + 1, image_id=number, category_id=label + 1, bbox=box))
+        categories = [dict(id=label + 1, name=name) for label, name in enumerate(CLASSES)]
+        write(root / f'{split}.json', json.dumps(dict(images=images, annotations=annotations, categories=categories)))
+    return root
