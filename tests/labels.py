@@ -50,7 +50,9 @@ def voc_text(size, objects, classes=CLASSES, difficult=()):
     for place, (label, *box) in enumerate(objects):
         corners = ''.join(f'<{tag}>{box[i] + 1}</{tag}>' for i, tag in enumerate(['xmin', 'ymin', 'xmax', 'ymax']))
         name = f'<name>{escape(classes[label])}</name>'
-        lines.append(f'<object>{name}<difficult>{int(place in difficult)}</difficult><bndbox>{corners}</bndbox></object>')
+        lines.append(
+            f'<object>{name}<difficult>{int(place in difficult)}</difficult><bndbox>{corners}</bndbox></object>'
+        )
     return '\n'.join([*lines, '</annotation>'])
 
 

@@ -24,7 +24,14 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
         if re.search(r'^_base_ = ', text := path.read_text(), re.MULTILINE):
             if 'mmyolo::' in text and not find_spec('mmyolo'):
                 continue
-            build_data_path(load_config(str(path)))
+            cfg = load_config(str(path))
+            build_data_path(cfg)
+            base = load_config(re.search(r"^_base_ = '(.+)'", text, re.MULTILINE)[1])
+            assert imports_of(base) <= imports_of(cfg), f'{path.name} drops imports of its base'
+
+
+def imports_of(cfg):
+    return set(cfg.get('custom_imports', {}).get('imports', []))
 
 
 def build_data_path(cfg):
@@ -37,11 +44,10 @@ def build_data_path(cfg):
 
 
 @pytest.mark.parametrize('name', PAGES)
-def test_a_config_is_shown_whole_and_keeps_the_imports_of_its_base(name):
+def test_a_config_is_shown_whole(name):
     for file, code in BLOCK.findall(PAGES[name].read_text('utf-8')):
         if re.search(r'^(train_dataloader|model|custom_imports) = dict', code, re.MULTILINE):
             assert re.search(r'^_base_ = ', code, re.MULTILINE), f'{file or code} would not be built'
-            assert 'custom_imports' not in code or re.search(r'\*_base_\S*custom_imports', code), file
 
 
 def test_the_reference_lists_the_public_names():

@@ -10,7 +10,7 @@ from mmengine.registry import DATA_SAMPLERS, DATASETS, FUNCTIONS, HOOKS, METRICS
 
 from ..config import dicts_in, label, resolve, short_label
 
-_REGISTRIES = (MODELS, TRANSFORMS, DATASETS, HOOKS, METRICS, FUNCTIONS, DATA_SAMPLERS, TASK_UTILS)
+_REGISTRIES = (MODELS, TRANSFORMS, DATASETS, HOOKS, METRICS, DATA_SAMPLERS, TASK_UTILS)
 # What mmbatch patches in these, they do without elsewhere.
 _HOSTS = ('builtins', 'torch', 'torchvision', 'mmengine', 'mmcv', 'mmdet', 'mmyolo', 'yolo_world')
 
@@ -37,12 +37,18 @@ def imports_mmbatch(module_name: str) -> bool:
 def refuse_ours(value: Any, scope: str | None) -> None:
     """Raise ``NotStock`` at the first config within ``value`` whose class can't be imported without mmbatch."""
     for config in dicts_in(value):
-        kind = next(filter(None, (resolve(registry, config, scope) for registry in _REGISTRIES)), None)
+        kind = _kind_of(config, scope)
         modules = [getattr(each, '__module__', None) or '' for each in getattr(kind, '__mro__', [kind])]
         if our_name(config) or _is_our_module(modules[0]):
             raise NotStock(f"{label(config)} is mmbatch's own, and mmdet has nothing like it")
         if _package(modules[0]) not in (*_HOSTS, 'mmbatch') and any(map(imports_mmbatch, filter(None, modules))):
             raise NotStock(f'{label(config)} is from {modules[0]}, which imports mmbatch')
+
+
+def _kind_of(config: dict[str, Any], scope: str | None) -> Any:
+    """The hosts have no registry of functions of their own, and mmengine warns if one is looked for."""
+    function = FUNCTIONS.module_dict.get(label(config)) if 'type' in config else None
+    return next(filter(None, (resolve(registry, config, scope) for registry in _REGISTRIES)), function)
 
 
 def _package(module_name: str) -> str:

@@ -4,20 +4,18 @@ import json
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
-from mmdet.apis import DetInferencer, inference_detector, init_detector
-from mmengine.config import Config
-from mmengine.registry import DATASETS, METRICS, MODELS, DefaultScope
+from mmdet.apis import DetInferencer, init_detector
+from mmengine.registry import DATASETS, METRICS, MODELS
 
 from mmbatch._errors import InputError
 from mmbatch._shapes import CLASSES, write_shapes
 from mmbatch.cli import main
 from mmbatch.config import load_config, remove_steps
 from tests.narrow import MODEL_OPTIONS
-from tests.pointed import RTMDET, SPLITS, built, datasets, narrowed, pointed
+from tests.pointed import MASK_RCNN, RTMDET, SPLITS, built, datasets, narrowed, pointed
 
 IDS = (30, 10, 20)
 ROBOFLOW = ('{}/_annotations.coco.json', '{}', '', ('train', 'valid', 'test'))
@@ -62,6 +60,23 @@ def test_the_layouts_of_labelling_tools(layout, tmp_path):
     assert [(len(each), each.get_data_info(0)['width']) for each in found] == [(4, 96), (3, 97), (2, 98)]
     assert {each.metainfo['classes'] for each in found} == {CLASSES}
     assert layout.split()[0] in said[0]
+
+
+def test_drawn_shapes_are_the_same_in_both_formats_and_one_split_previews(tmp_path, capsys):
+    found = []
+    for name in ('coco', 'yolo'):
+        assert main(['draw', str(tmp_path / name), '--size', '220', '--format', name]) == 0
+        train = datasets(pointed(MASK_RCNN, tmp_path / name))[0]
+        objects = [each for index in range(len(train)) for each in train.get_data_info(index)['instances']]
+        found.append([value for each in objects for value in (each['bbox_label'], *each['bbox'], *each['mask'][0])])
+    assert found[1] == pytest.approx(found[0], abs=1e-4)
+
+    shutil.rmtree(tmp_path / 'yolo' / 'images' / 'val')
+    arguments = [RTMDET, '--data', str(tmp_path / 'yolo'), '--fast']
+    assert main(['preview', *arguments, '--images', '1', '-o', str(tmp_path / 'sheet.png')]) == 0
+    assert main(['train', *arguments]) == 1
+    command = shlex.split(capsys.readouterr().err.splitlines()[-1])
+    assert command == ['mmbatch', 'train', *arguments, '--cfg-options', 'coco_folder.val_share=0.2']
 
 
 def test_a_test_split_without_labels_gives_way_to_validation(tmp_path):

@@ -52,6 +52,7 @@ def test_a_stock_preprocessor_and_names_that_look_like_formulas(tmp_path):
     figure = render_sheet([cell])
     figure.savefig(tmp_path / 'sheet.png')
     assert [text.get_text() for text in figure.axes[0].texts] == [r'$\nonsense_$']
+    assert not render_sheet([cell], with_names=False).axes[0].texts
 
 
 @pytest.mark.filterwarnings('ignore:Glyph')
@@ -67,6 +68,7 @@ def test_the_command_follows_the_seed_and_the_epoch(small_options, tmp_path, cap
     first = sheet()
     assert np.array_equal(sheet(), first) and not np.array_equal(sheet('--seed', '1'), first)
     assert len(sheet('--epoch', '1')) < len(first)
+    assert not np.array_equal(sheet('--no-names'), first)
     assert main(['preview', str(config), '-o', 'sheet.txt']) == 1
     assert 'must end in .png or .jpg' in capsys.readouterr().err
 
@@ -90,7 +92,8 @@ def test_after_a_switch_it_shows_what_the_model_then_gets(hook, flags, tmp_path,
     cfg.dump(tmp_path / 'mine.py')
     sizes = []
     monkeypatch.setattr(
-        'mmbatch.cli.preview.render_sheet', lambda cells: sizes.append(cells[0].picture.shape[:2]) or mock.Mock()
+        'mmbatch.cli.preview.render_sheet',
+        lambda cells, with_names: sizes.append(cells[0].picture.shape[:2]) or mock.Mock(),
     )
     for epoch in '012':
         assert main(['preview', str(tmp_path / 'mine.py'), '--epoch', epoch, *flags]) == 0

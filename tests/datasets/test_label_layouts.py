@@ -134,7 +134,9 @@ def test_a_yaml_file_may_be_named_and_its_download_is_never_run(tmp_path):
 
 def test_labels_elsewhere_are_named(as_coco, tmp_path):
     write_paired(tmp_path, 'photos/{split}/{stem}.png', 'drawn/{split}/{stem}.txt', {'my.names': NAME_LINES})
-    with pytest.raises(InputError, match=r'It has 5 images in photos/train.*5 \.txt files in drawn/train.*train_images'):
+    with pytest.raises(
+        InputError, match=r'It has 5 images in photos/train.*5 \.txt files in drawn/train.*train_images'
+    ):
         expanded(tmp_path)
     settings = dict(train='drawn/train', train_images='photos/train', val='drawn/val', val_images='photos/val')
     assert list(map(contents, datasets_in(tmp_path, **settings))) == list(map(contents, datasets_in(as_coco)))

@@ -1,0 +1,74 @@
+"""What a run with ``--data --fast`` leaves in its work folder, without the wait for one."""
+
+import json
+import re
+
+import torch
+from mmdet.apis import inference_detector
+
+from mmbatch.cli import main
+from mmbatch.config import load_config
+from mmbatch.convert import Options, make_fast
+from mmbatch.trained._detector import build_model
+from tests.narrow import MODEL_OPTIONS, shrunk
+
+DETECTIONS = 4
+
+
+def classes_in(data):
+    return tuple(each['name'] for each in json.loads((data / 'train.json').read_text())['categories'])
+
+
+def small_config(name, data, place='workers', **options):
+    family = next(family for family in MODEL_OPTIONS if family in name)
+    limits = 'model.test_cfg.rcnn' if family == 'mask_rcnn' else 'model.test_cfg'
+    options = {
+        **{f'model.{key}': value for key, value in MODEL_OPTIONS[family].items()},
+        **({'model.test_cfg.rpn.max_per_img': 20} if family == 'mask_rcnn' else {}),
+        **({'model.bbox_head.exp_on_reg': True} if family == 'rtmdet' else {}),
+        f'{limits}.score_thr': 0,
+        f'{limits}.max_per_img': DETECTIONS,
+        'coco_folder.root': str(data),
+        'coco_folder.override': True,
+        **options,
+    }
+    cfg = load_config(name, options)
+    for split in ('train', 'val', 'test'):
+        dataset = cfg[f'{split}_dataloader'].dataset
+        dataset.pipeline = [_smaller(step) for step in dataset.pipeline if not re.search('Albu$', step['type'])]
+    if place:
+        make_fast(cfg, Options(place))
+    return cfg
+
+
+def _smaller(step):
+    return dict(step, scale=(128, 96)) if step.get('scale') == (1333, 800) else shrunk(step)
+
+
+def _scale_to_input(norm, inputs):
+    norm.running_var.fill_(inputs[0].square().mean())
+
+
+def save_run(cfg, data, folder):
+    """Return the paths of the config and of a checkpoint, whose detections depend on the image."""
+    folder.mkdir(exist_ok=True)
+    cfg.dump(config := str(folder / 'saved.py'))
+    torch.manual_seed(0)
+    model = build_model(cfg)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):  # Otherwise the signal dies away.
+            module.register_forward_pre_hook(_scale_to_input)
+    for name, weights in model.named_parameters():
+        if name.endswith('conv_logits.weight'):  # Otherwise rounding decides the masks.
+            torch.nn.init.normal_(weights, std=1000)
+    model.cfg = cfg
+    inference_detector(model, str(data / 'images' / 'val_0001.png'))
+    meta = dict(dataset_meta=dict(classes=classes_in(data)), cfg=cfg.pretty_text)
+    torch.save(dict(meta=meta, state_dict=model.state_dict(), optimizer={}), checkpoint := str(folder / 'epoch_1.pth'))
+    return config, checkpoint
+
+
+def predicted(run, images, output, *flags):
+    """The content of the JSON file that ``predict`` writes."""
+    assert main(['predict', *run, str(images), '-o', str(output), '--score-thr', '0', '--device', 'cpu', *flags]) == 0
+    return json.loads((output / 'detections.json').read_text('utf-8'))
