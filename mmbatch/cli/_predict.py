@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os.path
 import sys
 from argparse import ArgumentParser, Namespace
@@ -16,12 +15,10 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from .._errors import InputError
+from ..config import walk
+from ._prediction_folder import PredictionFolder
 from ._trained import add_detector_arguments, read_detector
 
-_JSON = 'detections.json'
-_PICTURES = 'pictures'
-_JPEG_QUALITY = 90
-_LONGEST_JPEG_SIDE = 65_500
 _LINES_OF_PROGRESS = 10
 
 
@@ -34,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         default=Path('predictions'),
         metavar='FOLDER',
-        help=f'gets {_JSON} and {_PICTURES}/ (default: %(default)s)',
+        help='gets detections.json and pictures/ (default: %(default)s)',
     )
     parser.add_argument('--score-thr', type=float, default=0.3, help='the least score to keep (default: %(default)s)')
     parser.add_argument('--device', help='such as cpu or cuda:1 (default: a GPU if there is one)')
@@ -48,14 +45,15 @@ def run(args: Namespace) -> int:
     if not 0 <= args.score_thr <= 1:
         raise InputError(f'--score-thr must be from 0 to 1, but is {args.score_thr:g}.')
     device = _device(args.device)
-    _check_output(args.output, args.images)
-    stems = _stems_of_pictures(args.images, args.output / _PICTURES)
+    output = PredictionFolder(args.output, args.images)
+    stems = _stems_of_pictures(args.images, output.pictures)
     detector = read_detector(args)
+    _warn_of_higher_thresholds(detector.cfg.model, args.score_thr)
     predictor = Predictor(detector, device, args.score_thr)
 
     images: list[dict[str, Any]] = []
     unreadable: list[dict[str, str]] = []
-    args.output.mkdir(parents=True, exist_ok=True)
+    output.clear()
     try:
         for path in _with_progress(list(stems)):
             try:
@@ -64,20 +62,18 @@ def run(args: Namespace) -> int:
                 print(f'Cannot read {path}: {reason}.', file=sys.stderr)
                 unreadable.append(dict(file=path, reason=str(reason)))
                 continue
-            entry: dict[str, Any] = dict(file=path, height=size[0], width=size[1])
+            entry: dict[str, Any] = dict(file=path, height=size[0], width=size[1], detections=detections.to_json())
+            images.append(entry)
             if not args.no_pictures:
                 picture = picture_of(image, size, detections, with_names=not args.no_names)
-                entry['picture'] = _save(picture, args.output, stems[path])
-            images.append({**entry, 'detections': detections.to_json()})
+                entry['picture'] = output.save_picture(picture, stems[path])
     finally:  # What was found so far outlasts an interruption.
-        content = dict(classes=detector.classes, score_thr=args.score_thr, images=images, unreadable=unreadable)
-        text = json.dumps(content, ensure_ascii=False)
-        (args.output / _JSON).write_text(text, encoding='utf-8', errors='backslashreplace')
+        output.save_json(dict(classes=detector.classes, score_thr=args.score_thr, images=images, unreadable=unreadable))
 
     count = sum(len(entry['detections']) for entry in images)
-    print(f'{count} objects with a score of {args.score_thr:g} or more in {len(images)} images: {args.output / _JSON}')
+    print(f'{count} objects with a score of {args.score_thr:g} or more in {len(images)} images: {output.json}')
     if images and not args.no_pictures:
-        print(f'Pictures: {args.output / _PICTURES}')
+        print(f'Pictures: {output.pictures}')
     if unreadable:
         print(f'{len(unreadable)} files could not be read. They are listed under "unreadable".', file=sys.stderr)
     return 1 if unreadable else 0
@@ -91,15 +87,11 @@ def _device(name: str | None) -> torch.device:
         raise InputError(f'cannot use the device {name!r}: {reason}') from None
 
 
-def _check_output(output: Path, inputs: Sequence[str]) -> None:
-    """The pictures of an earlier call may be replaced, but no image of the user's."""
-    pictures = (output / _PICTURES).resolve()
-    for name in inputs:
-        path = Path(name).resolve()
-        if pictures in (path, *path.parents):
-            raise InputError(f'{name} lies where the pictures would be written. Choose another --output.')
-    if pictures.is_dir() and any(pictures.iterdir()) and not (output / _JSON).exists():
-        raise InputError(f'{output / _PICTURES} has files that are not from mmbatch predict. Choose another --output.')
+def _warn_of_higher_thresholds(model: dict[str, Any], score_thr: float) -> None:
+    for address, value in walk(model, ('model',)):
+        if address[-1] == 'score_thr' and isinstance(value, float) and value > score_thr:
+            option = f'{".".join(map(str, address))}={score_thr:g}'
+            print(f'Warning: the model drops scores below {value:g}. Add --cfg-options {option}.', file=sys.stderr)
 
 
 def _stems_of_pictures(inputs: Sequence[str], pictures: Path) -> dict[str, str]:
@@ -145,12 +137,3 @@ def _with_progress(paths: Sequence[str]) -> Iterator[str]:
             yield path
             if not console.is_terminal and number % -(-len(paths) // _LINES_OF_PROGRESS) == 0:
                 print(f'{number} of {len(paths)} images', file=sys.stderr)
-
-
-def _save(picture: Any, output: Path, stem: str) -> str:
-    """Return its path within ``output``."""
-    suffix = '.jpg' if max(picture.size) <= _LONGEST_JPEG_SIDE else '.png'
-    name = Path(_PICTURES, stem + suffix)
-    (output / name).parent.mkdir(parents=True, exist_ok=True)
-    picture.save(output / name, quality=_JPEG_QUALITY)
-    return name.as_posix()

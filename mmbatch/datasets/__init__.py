@@ -17,7 +17,6 @@ from ._layout import what_is_there
 from ._limits import check_limits
 from ._mix import MultiImageMixDataset
 from ._override import use_folder_datasets
-from ._overview import classes_of_coco_file
 from .labels import images_under
 
 __all__ = ['CocoDataset', 'CocoFolderDataset', 'CocoFolderMetric', 'CocoFolderRunner']

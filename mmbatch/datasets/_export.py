@@ -149,7 +149,7 @@ class Export:
         given = dict(
             format=settings.format,
             split=split if is_yaml(file) else None,
-            names=settings.names or settings.yaml,
+            names=settings.names or (None if is_yaml(file) else settings.yaml),
             images=self._images(split),
             origin=settings.voc_origin,
         )
@@ -215,9 +215,10 @@ class Export:
         if train is None:
             sentences += [_layout.what_is_looked_for(split), _layout.what_is_there(self._root)]
             sentences.append(
-                'Name each split with --cfg-options coco_folder.train=PATH coco_folder.val=PATH (coco_folder.test=PATH '
-                'to test): a JSON file, or a folder or a list of images with a .txt or an .xml file each. If those '
-                'files lie in a folder of their own, name that, and the images with coco_folder.train_images=FOLDER.'
+                'If the export is in a subfolder, give --data that. Otherwise name each split with --cfg-options '
+                'coco_folder.train=PATH coco_folder.val=PATH (coco_folder.test=PATH to test): a JSON file, or a folder '
+                'or a list of images with a .txt or an .xml file each. If those files lie in a folder of their own, '
+                'name that, and the images with coco_folder.train_images=FOLDER.'
             )
             return InputError(' '.join(sentences))
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .._errors import InputError
 from ._tally import some
-from .labels import SPLITS, is_image, is_split, is_yaml, names_in, within
+from .labels import SPLITS, images_under, is_image, is_split, is_yaml, names_in, within
 
 # In any case. SPLIT stands for a split's name, with a year if it has one.
 _COCO_LAYOUTS = {
@@ -34,6 +35,7 @@ _PAIRED_LAYOUTS = (
 )
 _UNSPLIT_LAYOUTS = (*(f'{top}ImageSets/Main/trainval.txt' for top in _DEVKIT), 'images', 'JPEGImages', '*/JPEGImages')
 _DEEPEST = 4
+_NO_ANNOTATIONS = 'notes.json'  # Label Studio puts it beside YOLO's labels.
 
 
 def _matches(root: str, pattern: str, split: str = 'train') -> list[str]:
@@ -65,6 +67,7 @@ def find_coco_file(root: str, split: str) -> tuple[str, str] | None:
 
 def find_lone_json(root: str) -> str | None:
     files = [file for pattern in ('*.json', '*/*.json', '*/*/*.json') for file in _matches(root, pattern)]
+    files = [file for file in files if os.path.basename(file) != _NO_ANNOTATIONS]
     is_of_another_split = any(_names_a_split(file, ('val', 'test')) for file in files)
     return files[0] if len(files) == 1 and not is_of_another_split else None
 
@@ -75,24 +78,23 @@ def split_places(root: str, split: str) -> Iterator[str]:
 
 
 def unsplit_places(root: str) -> Iterator[str]:
-    """The same for an export without splits. A folder that holds one of a split is none."""
+    """The same for an export without splits. A folder with images in one that is named for a split is none."""
     for place in (*filter(None, (_only_match(root, each, 'train') for each in _UNSPLIT_LAYOUTS)), '.'):
-        inside = [path for pattern in ('*', '*/*') for path in _matches(os.path.join(root, place), pattern)]
-        folders = [path for path in inside if not os.path.splitext(path)[1]]
-        if not any(is_split(os.path.basename(folder), split) for folder in folders for split in SPLITS):
+        folders = {os.path.dirname(image) for image in images_under(os.path.join(root, place))}
+        if not any(_names_a_split(within(root, folder), SPLITS) for folder in folders):
             yield place
 
 
-def _names_a_split(file: str, splits: tuple[str, ...]) -> bool:
-    words = file.replace('_', '/').replace('.', '/').split('/')
-    return any(is_split(word, split) for word in words for split in splits)
+def _names_a_split(path: str, splits: Iterable[str]) -> bool:
+    return any(is_split(word, split) for word in re.split(r'[/_. -]', path) for split in splits)
 
 
 def what_is_looked_for(split: str) -> str:
     first, *others = [pattern.replace('SPLIT', split) for pattern in _COCO_LAYOUTS]
     return (
-        f"For COCO's JSON, {first} does not exist, nor {', '.join(others)}. For YOLO's text or VOC's XML, no data.yaml "
-        f'leads to it, and there is no images/{split}, {split}/images, {split}.txt or ImageSets/Main/{split}.txt.'
+        f"For COCO's JSON, {first} does not exist, nor {', '.join(others)}. For YOLO's text or VOC's XML, no image "
+        f'with a label file is found by a data.yaml, images/{split}, {split}/images, {split}.txt or '
+        f'ImageSets/Main/{split}.txt.'
     )
 
 
@@ -114,4 +116,6 @@ def what_is_there(root: str) -> str:
     for kind, folders in counts.items():
         if folders:
             parts.append(f'{sum(folders.values())} {kind} in {some([within(root, each) for each in folders])}')
-    return f'It has {"; ".join(parts) or "no images, and no JSON, YAML, text or XML files"}.'
+    if not counts['images']:
+        parts.append('no images')
+    return f'It has {"; ".join(parts)}.'

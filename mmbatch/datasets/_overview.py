@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ._cache_entry import CacheEntry
 from ._fingerprints import digest_of_code
 from ._memory import parsing, pickled, return_freed_memory
-from .labels import CocoSource, LabelSet, Source
+from .labels import LabelSet, Source
 
 _FILE_NAMES = 50
 
@@ -43,10 +43,6 @@ def overview(source: Source, cache: str | None = None, keep_file: bool = True) -
         if entry and source.digest() == digest:
             entry.write(_overviews[digest])
     return pickle.loads(_overviews[digest])
-
-
-def classes_of_coco_file(path: str) -> tuple[str, ...]:
-    return overview(CocoSource(path), keep_file=False).classes
 
 
 def _parse(source: Source, digest: str, keep_file: bool) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import OrderedDict
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from mmengine.config import Config
@@ -43,6 +44,7 @@ def load_detector(cfg: Config, checkpoint: str) -> Detector:
     if 'data_preprocessor' in cfg:  # As the Runner does.
         cfg.model.setdefault('data_preprocessor', cfg.pop('data_preprocessor'))
 
+    _refuse_work_folder(Path(checkpoint))
     content = CheckpointLoader.load_checkpoint(checkpoint, 'cpu')
     weights = _weights_in(content, checkpoint)
     learnt = classes_in_checkpoint(content)
@@ -78,6 +80,13 @@ def build_model(cfg: Config) -> nn.Module:
     """Its ``init_cfg`` is not acted on, so nothing is downloaded."""
     init_default_scope(cfg.get('default_scope') or 'mmdet')
     return revert_sync_batchnorm(MODELS.build(cfg.model)).eval()
+
+
+def _refuse_work_folder(path: Path) -> None:
+    folder = path.parent if path.name == 'last_checkpoint' else path
+    if folder.is_dir():
+        newest = max(folder.glob('*.pth'), key=lambda file: file.stat().st_mtime, default='epoch_12.pth')
+        raise InputError(f'{path} is no checkpoint. Name the file itself, such as {newest}.')
 
 
 def _weights_in(content: Any, checkpoint: str) -> OrderedDict[str, Tensor]:

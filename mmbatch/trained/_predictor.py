@@ -16,7 +16,7 @@ from ._detector import Detector
 
 
 class Unreadable(Exception):
-    """Why a file is no image."""
+    """Why a file gives the model no image."""
 
 
 class Prediction(NamedTuple):
@@ -53,7 +53,12 @@ class Predictor:
 
         image = np.array(loaded['img'])  # A later step may change it in place.
         height, width = loaded['ori_shape'][:2]
-        (sample,) = self._model.test_step(pseudo_collate([self._rest(loaded)]))
+        try:
+            prepared = self._rest(loaded)
+        except Exception as error:  # As for an image so thin that it is resized to nothing.
+            reason = f'{type(error).__name__}: {error}'.partition('\n')[0]
+            raise Unreadable(f'the test pipeline fails on its {width}x{height} pixels ({reason})') from error
+        (sample,) = self._model.test_step(pseudo_collate([prepared]))
         if 'pred_instances' not in sample:
             raise InputError(
                 'this model predicts no objects, but only a map of the image. Use mmbatch test --show-dir.'

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..config import dicts_in, short_label
-from ..datasets import classes_of_coco_file
 from ._ours import our_name
 
 PLACEHOLDER_ROOT = 'data/'
@@ -25,9 +24,8 @@ def to_stock_datasets(loader: dict[str, Any], split: str, classes: Sequence[str]
             dataset['type'] = f'{_SAME_NAME[name]}.{name}'
             dataset.pop('cache', None)
         elif name == 'CocoFolderDataset':
-            paths = _paths_for_stock(dataset, classes)
-            has_placeholders |= paths is None
-            stock = _coco_dataset(dataset, split, classes, paths or _placeholders(split))
+            has_placeholders = True
+            stock = _coco_dataset(dataset, split, classes)
             dataset.clear()
             dataset.update(stock)
     return has_placeholders
@@ -47,7 +45,8 @@ def to_stock_metrics(evaluator: Any, loader: dict[str, Any]) -> None:
             metric['ann_file'] = os.path.join(datasets[0]['data_root'], datasets[0]['ann_file'])
 
 
-def _coco_dataset(ours: dict[str, Any], split: str, classes: Sequence[str], paths: dict[str, Any]) -> dict[str, Any]:
+def _coco_dataset(ours: dict[str, Any], split: str, classes: Sequence[str]) -> dict[str, Any]:
+    paths = _placeholders(split)
     is_mmyolos = ours.get('pass_dataset') or ours.get('batch_shapes_cfg')
     metainfo: dict[str, Any] = dict(classes=tuple(classes))
     if len(classes) > _COLOURS_OF_COCO:
@@ -60,17 +59,7 @@ def _coco_dataset(ours: dict[str, Any], split: str, classes: Sequence[str], path
     return {**stock, **{key: ours[key] for key in _KEPT if key in ours}}
 
 
-def _paths_for_stock(ours: dict[str, Any], classes: Sequence[str]) -> dict[str, Any] | None:
-    """Those of a whole COCO file that lists the classes in the model's order, by which mmdet numbers them."""
-    if 'ann_file' not in ours or ours.get('labels') is not None or ours.get('part'):
-        return None
-    paths = dict(data_root=ours.get('data_root') or '', ann_file=ours['ann_file'])
-    file = os.path.join(*paths.values())
-    if not os.path.isfile(file) or classes_of_coco_file(file) != tuple(classes):
-        return None
-    return {**paths, 'data_prefix': ours.get('data_prefix', dict(img=''))}
-
-
 def _placeholders(split: str) -> dict[str, Any]:
+    """Not even a COCO file is named, as mmdet would read it without our corrections, and say nothing."""
     name = 'train' if split == 'train' else 'val'
     return dict(data_root=PLACEHOLDER_ROOT, ann_file=f'{name}.json', data_prefix=dict(img='images/'))

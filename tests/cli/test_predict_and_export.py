@@ -113,12 +113,16 @@ def test_the_export_has_the_stock_recipe(name, run_of, shapes_folder, tmp_path):
         assert list(map(short_label, now)) == list(map(short_label, before))
 
 
-def test_the_export_trains_and_serves_the_inferencer(run_of, brief_workers, image, tmp_path):
+def test_the_export_trains_and_serves_the_inferencer(
+    run_of, shapes_folder, brief_workers, image, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     config, weights = exported(run_of('mask_rcnn'), tmp_path)
     assert len(DetInferencer(config, weights, 'cpu')(str(image))['predictions'][0]['labels']) == DETECTIONS
     cfg = Config.fromfile(config)
     cfg.merge_from_dict({**brief_workers, 'train_dataloader.num_workers': 0, 'val_dataloader.num_workers': 0})
     cfg.merge_from_dict({'work_dir': str(tmp_path), 'load_from': weights, 'train_cfg.max_epochs': 1})
+    shutil.copytree(shapes_folder, 'data')
     runner = Runner.from_cfg(cfg)
     runner.train()
     assert runner.iter == 2 and 'val/coco/segm_mAP' in runner.message_hub.log_scalars
@@ -144,6 +148,7 @@ def test_folders_keep_their_shape_and_a_bad_file_stops_nothing(run_of, image, tm
     for name in ('a.png', 'a.jpg', 'deeper/a.png'):
         shutil.copy(image, photos / name)
     (photos / 'cut.png').write_bytes(image.read_bytes()[:40])
+    (photos / 'thin.png').write_bytes(cv2.imencode('.png', np.zeros((2, 900), np.uint8))[1])
     (photos / 'notes.txt').write_text('no image')
 
     arguments = ['predict', *run_of('rtmdet'), str(photos), '-o', str(photos / 'out'), '--score-thr', '1']
@@ -154,9 +159,16 @@ def test_folders_keep_their_shape_and_a_bad_file_stops_nothing(run_of, image, tm
         assert pictures == ['pictures/a.jpg', 'pictures/a_2.jpg', 'pictures/deeper/a.jpg']
     assert all((photos / 'out' / name).is_file() for name in pictures)
     assert not any(entry['detections'] for entry in content['images'])
-    assert [Path(entry['file']).name for entry in content['unreadable']] == ['cut.png']
+    assert [Path(entry['file']).name for entry in content['unreadable']] == ['cut.png', 'thin.png']
     said = capsys.readouterr().err
-    assert 'cut.png' in said and '4 of 4 images' in said
+    assert 'cut.png' in said and '5 of 5 images' in said
+
+    output = photos / 'out'
+    predicted(run_of('rtmdet'), image, output, '--cfg-options', 'model.test_cfg.score_thr=0.6')
+    assert [path.name for path in output.rglob('*.jpg')] == ['val_0001.jpg']
+    assert 'drops scores below 0.6. Add --cfg-options model.test_cfg.score_thr=0.' in capsys.readouterr().err
+    shutil.copy(image, output / 'pictures' / 'a.jpg')
+    assert main(arguments) == 1 and (output / 'pictures' / 'a.jpg').read_bytes() == image.read_bytes()
 
 
 def test_the_tiled_detector_predicts_and_is_not_exported(shapes_folder, image, tmp_path, capsys):
@@ -200,13 +212,13 @@ def test_training_that_needs_mmbatch_is_left_out_and_said(run_of, shapes_folder,
 def test_mistakes_are_named_and_overwrite_nothing(run_of, image, tmp_path, capsys):
     run = run_of('rtmdet')
     (tmp_path / 'config.py').write_text('mine')
-    (tmp_path / 'pictures').mkdir()
-    shutil.copy(image, tmp_path / 'pictures')
+    (tmp_path / 'detections.json').write_text('[]')
     output = ['-o', str(tmp_path / 'out')]
     for arguments, message in [
         (['export', *run, '-o', str(tmp_path)], 'Pass --force'),
         (['export', run[0], run_of('mask_rcnn')[1], *output], 'is not of the model in'),
         (['export', run[0], str(tmp_path / 'absent.pth'), *output], 'absent.pth'),
+        (['export', run[0], str(Path(run[1]).parent), *output], f'such as {run[1]}'),
         (['export', run[0], str(image), *output], image.name),
         (['predict', *run, str(image), '-o', str(tmp_path)], 'not from mmbatch predict'),
         (['predict', *run, str(tmp_path / 'absent.jpg'), *output], 'absent.jpg does not exist'),

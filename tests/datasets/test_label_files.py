@@ -46,6 +46,7 @@ def rows(instances):
         {'a.png.txt': YOLO},
         {'a.txt': YOLO, 'classes.txt': codecs.BOM_UTF8 + ' \r\n'.join([*CLASSES, '', '']).encode()},
         {'a.txt': YOLO.replace('\n', ' 0.3 0.3 2\n'), 'data.yaml': 'kpt_shape: [1, 3]\nnc: 3'},
+        {'a.txt': YOLO.replace('\n', ' 0 0 1 1\n'), 'data.yaml': 'kpt_shape: [2, 2]\nnames: [a, b, c]'},
         {'a.xml': codecs.BOM_UTF8 + VOC.replace('\n', '\r\n').encode()},
         {'a.xml': ('<?xml version="1.0" encoding="GBK"?><!-- 细胞 -->' + VOC).encode('gbk')},
         {'a.xml': re.sub(r'>(\d+)</([xy])', r'> \1.0 </\2', VOC)},
@@ -102,6 +103,11 @@ def test_a_polygon_gives_its_box_and_its_mask(tmp_path):
     (found,) = instances_of(tmp_path, {'a.txt': '1 0.1 0.1 0.9 0.25 0.5 1'}, with_masks=True)
     assert rows([found]) == [(1, 8, 4, 72, 40)]
     assert np.ravel(found['mask']).tolist() == [8, 4, 72, 10, 40, 40]
+
+
+def test_keypoints_are_no_polygon_whichever_file_names_the_classes(tmp_path):
+    files = {'a.txt': YOLO.replace('\n', ' 0 0 1 1\n'), 'data.yaml': 'kpt_shape: [2, 2]\nnames: [a, b, c]'}
+    assert rows(instances_of(tmp_path, files, labels=dict(names='classes.txt'))) == OBJECTS
 
 
 def test_fractions_are_of_the_upright_photo(tmp_path):

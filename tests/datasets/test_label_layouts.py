@@ -175,6 +175,57 @@ def test_folders_that_number_their_classes_differently_are_matched_by_name(tmp_p
     assert contents(datasets_in(root)[1])[2][0][1] == [0, 1, 2]
 
 
+def test_an_export_within_another_has_its_own_images(tmp_path):
+    write_paired(tmp_path, *LAYOUTS['Roboflow'][0], folders=('valid', 'train'))
+    assert list(map(len, datasets_in(laid_out('Roboflow', tmp_path / 'inner')))) == [3, 2]
+
+
+def test_the_yaml_keeps_its_splits_and_a_count_gives_way_to_names(tmp_path):
+    write(laid_out('classes.txt', tmp_path) / 'data.yaml', 'train: images/train\nval: images/val\nnc: 3')
+    found = datasets_in(tmp_path, images='images')
+    assert list(map(len, found)) == [3, 2] and found[0].metainfo['classes'] == CLASSES
+
+
+@pytest.mark.parametrize(
+    ('layout', 'files', 'message'),
+    [
+        ('ultralytics', {'labels/val/classes.txt': 'no\n007'}, r'data\.yaml and .*classes\.txt differ'),
+        (
+            'XML beside the images',
+            {'train/b.png': '', 'train/b.txt': ''},
+            'only a file in the other format: train/b.txt',
+        ),
+        ('XML beside the images', {'data.yaml': 'names: [a]'}, "'007' is not in"),
+    ],
+)
+def test_files_that_contradict_each_other_are_refused(layout, files, message, tmp_path):
+    root = laid_out(layout, tmp_path)
+    for name, content in files.items():
+        write(root / name, content)
+    with pytest.raises(InputError, match=message):
+        expanded(root)
+
+
+def test_a_folder_without_names_does_not_add_classes(tmp_path):
+    write_paired(tmp_path, '{split}/{stem}/a.png', '{split}/{stem}/a.txt', {'train/train0/classes.txt': NAME_LINES})
+    with pytest.raises(InputError, match='nothing names those of train/train1'):
+        expanded(tmp_path)
+
+
+@pytest.mark.parametrize('folder', ['pets/images/{split}', '{split}_set/images'])
+def test_splits_that_are_not_recognised_are_never_joined(folder, tmp_path):
+    write_paired(tmp_path, folder + '/{stem}.png', folder.replace('images', 'labels') + '/{stem}.txt')
+    with pytest.raises(InputError, match=r'no train annotations.* 5 images in .*subfolder'):
+        expanded(tmp_path, val_share=0.2)
+
+
+def test_labels_without_their_images_are_told(tmp_path):
+    write(tmp_path / 'labels/a.txt', '0 0.5 0.5 1 1')
+    write(tmp_path / 'notes.json', '{"categories": []}')
+    with pytest.raises(InputError, match=r'1 \.txt files in labels; no images'):
+        expanded(tmp_path)
+
+
 def test_validating_on_the_training_images_is_pointed_out(tmp_path):
     write(laid_out('ultralytics', tmp_path) / 'data.yaml', f'train: images/train\nval: images/train\n{NAMES}')
     assert 'has images that are trained on' in expanded(tmp_path)[1]

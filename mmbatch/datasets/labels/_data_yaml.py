@@ -8,6 +8,7 @@ from typing import Any
 import yaml  # type: ignore[import-untyped]
 
 from ..._errors import InputError
+from ..._versions import remove_prefix
 from ._files import SPLITS, BadLine, is_split, moved_to, names_in, read_text
 
 _USUAL_NAMES = ('data', 'dataset')
@@ -81,7 +82,13 @@ class DataYaml:
 
     def _find(self, entry: str, base: str) -> str | None:
         path = os.path.normpath(os.path.join(base, os.path.expanduser(entry)))
-        return path if os.path.exists(path) else moved_to(self._folder, entry)
+        is_misleading = entry.startswith('../') and self._means_own_folder_by_dots()
+        return path if os.path.exists(path) and not is_misleading else moved_to(self._folder, entry)
+
+    def _means_own_folder_by_dots(self) -> bool:
+        """Roboflow writes ``../train`` for the folder beside the file. Above it there may lie another export."""
+        entries = [entry for split in SPLITS for entry in self.entries(split) if entry.startswith('../')]
+        return any(os.path.exists(os.path.join(self._folder, remove_prefix(entry, '../'))) for entry in entries)
 
     @property
     def _folder(self) -> str:

@@ -24,9 +24,9 @@ class Pairs(NamedTuple):
 
 
 def list_images(place: str, root: str, image_folder: str | None) -> list[str]:
-    """The absolute paths of the images that ``place`` holds or lists. ``image_folder`` is what the user has named."""
+    """The absolute paths of the images that ``place`` holds or lists. A list's names are in any ``image_folder``."""
     if os.path.isdir(place):
-        return list(images_under(os.path.abspath(image_folder or place)))
+        return list(images_under(os.path.abspath(place)))
     return [os.path.abspath(path) for path in _listed_images(place, root, image_folder)]
 
 

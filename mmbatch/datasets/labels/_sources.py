@@ -12,7 +12,7 @@ from ..._errors import InputError
 from .._fingerprints import digest_of, digest_of_file, fingerprint_of
 from .._tally import some
 from . import _doubts
-from ._class_names import ClassNames, find_names, read_names
+from ._class_names import ClassNames, find_names
 from ._coco import parse_coco_file
 from ._data_yaml import DataYaml, is_yaml
 from ._files import BadLine, within
@@ -86,14 +86,18 @@ class PairedSource:
         return DataYaml(self.path).places(self.split) if is_yaml(self.path) else [self.path]
 
     @cached_property
-    def _listing(self) -> tuple[str, Pairs]:
+    def _pairs_by_format(self) -> dict[str, Pairs]:
         folder = None if self.images is None else os.path.join(self.root, self.images)
-        images = [image for place in self.places for image in list_images(place, self.root, folder)]
         own_folders = (folder, self.path) if folder and os.path.isdir(self.path) else None
+        places = own_folders[:1] if own_folders else self.places
+        images = [image for place in places for image in list_images(place, self.root, folder)]
         # Where both are there, the text was made from the XML, and has no names unless a YAML file gives them.
         formats = [self.format] if self.format else sorted(FORMATS, reverse=is_yaml(self.path))
-        listings = [(name, pair(images, _SUFFIXES[name], own_folders)) for name in formats]
-        return max(listings, key=lambda listing: sum(map(bool, listing[1].labels.values())))
+        return {name: pair(images, _SUFFIXES[name], own_folders) for name in formats}
+
+    @cached_property
+    def _listing(self) -> tuple[str, Pairs]:
+        return max(self._pairs_by_format.items(), key=lambda listing: sum(map(bool, listing[1].labels.values())))
 
     @property
     def found_format(self) -> str:
@@ -111,12 +115,9 @@ class PairedSource:
     def names_by_folder(self) -> dict[str, ClassNames | None]:
         """Folders that were labelled apart may number their classes differently."""
         folders = dict.fromkeys(map(os.path.dirname, self.label_files))
-        given = None
-        if self.names is not None:
-            given = read_names(os.path.join(self.root, self.names))
-        elif is_yaml(self.path):
-            given = read_names(self.path)
-        return {folder: given or find_names(folder, self.root) for folder in folders}
+        yaml_file = self.path if is_yaml(self.path) else None
+        chosen_file = None if self.names is None else os.path.join(self.root, self.names)
+        return {folder: find_names(folder, self.root, yaml_file, chosen_file) for folder in folders}
 
     def digest(self) -> str:
         """It changes whenever the result of :meth:`read` may."""
@@ -124,10 +125,13 @@ class PairedSource:
 
     @cached_property
     def _digest(self) -> str:
-        return digest_of(self.key, self._listing, self.names_by_folder, list(map(fingerprint_of, self.label_files)))
+        fingerprints = list(map(fingerprint_of, self.label_files))
+        return digest_of(self.key, self._pairs_by_format, self.names_by_folder, fingerprints)
 
     def read(self) -> LabelSet:
         format_name, pairs = self._listing
+        self._refuse_two_formats()
+        self._refuse_partly_named()
         images = []
         faults = []
         for image, label_file in pairs.labels.items():
@@ -150,6 +154,27 @@ class PairedSource:
         warnings += _doubts.about_fractions(objects) if is_yolo else _doubts.about_origin(objects, self.origin)
         category_ids = _category_ids(self._tables_of_names(objects))
         return LabelSet(images, category_ids, in_fractions=is_yolo, warnings=tuple(warnings))
+
+    def _refuse_two_formats(self) -> None:
+        """An image that is labelled only in the other format would pass for background."""
+        chosen = self._listing[1].labels
+        labelled = [item for pairs in self._pairs_by_format.values() for item in pairs.labels.items() if item[1]]
+        strays = [within(self.root, str(file)) for image, file in labelled if not chosen[image]]
+        if strays:
+            raise InputError(
+                f'most labels are {FORMATS[self.found_format]}, but {len(strays)} images have only a file in the other '
+                f'format: {some(strays)}. Convert those, or take their images for background with --cfg-options '
+                f'coco_folder.format={self.found_format}.'
+            )
+
+    def _refuse_partly_named(self) -> None:
+        unnamed = [within(self.root, folder) for folder, names in self.names_by_folder.items() if names is None]
+        named = next(filter(None, self.names_by_folder.values()), None)
+        if named and unnamed and self.found_format == 'yolo':
+            raise InputError(
+                f'{named.file} names the classes of its own folder, but nothing names those of {some(unnamed)}. Put a '
+                'classes.txt there, or name one for all with --cfg-options coco_folder.names=FILE.'
+            )
 
     def _read_file(self, path: str | None) -> tuple[tuple[int, int] | None, list[LabelledObject]]:
         """The size that it states, and its objects."""
