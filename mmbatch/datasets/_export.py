@@ -146,7 +146,7 @@ class Export:
 
     def _paired(self, file: str, split: str, how: str) -> _Found:
         settings = self.settings
-        given = dict(
+        given: dict[str, Any] = dict(
             format=settings.format,
             split=split if is_yaml(file) else None,
             names=settings.names or (None if is_yaml(file) else settings.yaml),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import OrderedDict
 from pathlib import Path
@@ -79,7 +80,8 @@ def classes_in_config(cfg: Config, split: str) -> tuple[str, ...]:
 def build_model(cfg: Config) -> nn.Module:
     """Its ``init_cfg`` is not acted on, so nothing is downloaded."""
     init_default_scope(cfg.get('default_scope') or 'mmdet')
-    return revert_sync_batchnorm(MODELS.build(cfg.model)).eval()
+    model = MODELS.build(copy.deepcopy(cfg.model))  # A detector writes into the configs of its parts.
+    return revert_sync_batchnorm(model).eval()
 
 
 def _refuse_work_folder(path: Path) -> None:
