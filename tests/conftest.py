@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import sys
 
@@ -19,6 +20,12 @@ if providers := sys.modules.get('hypothesis.internal.conjecture.providers'):
 
 if sys.platform == 'linux':  # As a Runner does. It is no longer the default in Python 3.14.
     multiprocessing.set_start_method('fork', force=True)
+
+
+def pytest_collection_finish():
+    """mmengine collects garbage for each dataset that it builds, and would walk through all imports every time."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -8,7 +8,7 @@ from mmengine.registry import MODELS
 
 from .._errors import InputError
 from ..config import Edit, ancestry, find_preprocessor, label, origin, resolve, value_at
-from ..models import SegPreprocessor
+from ..models import suit_seg_preprocessor
 from ._loading import LOADER, plain_step
 from ._options import Options
 from ._pipelines import Pipeline
@@ -65,7 +65,7 @@ def replace_collate(settings: dict[str, Any]) -> Replacement:
 def _swap_seg_preprocessor(settings: dict[str, Any]) -> Conversion:
     address, _ = find_preprocessor(settings)
     config = value_at(settings, address)
-    if not SegPreprocessor.takes(config):
+    if not suit_seg_preprocessor(config):
         return Conversion(changes=['data_preprocessor: stays, because of its batch_augments or its seg_pad_val'])
     change = f'data_preprocessor: {label(config)} -> {_OUR_SEGMENTERS}, which holds it, and gives the same batches'
     return Conversion([Edit((*address, 'type'), _OUR_SEGMENTERS)], [change])

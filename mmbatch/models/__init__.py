@@ -6,6 +6,6 @@ from ..tiling import TiledDetector
 from ._batch_transforms import BatchTransforms
 from ._preprocessor import BatchPreprocessor
 from ._sample_transforms import SampleTransforms
-from ._seg_preprocessor import SegPreprocessor
+from ._seg_preprocessor import SegPreprocessor, suit_seg_preprocessor
 
 __all__ = ['BatchPreprocessor', 'BatchTransforms', 'SampleTransforms', 'SegPreprocessor', 'TiledDetector']

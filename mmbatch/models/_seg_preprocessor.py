@@ -18,6 +18,10 @@ from ._images import ImageWriter
 _TARGETS_STAY = SampleOptions(move_targets=False)
 
 
+def suit_seg_preprocessor(arguments: dict[str, Any]) -> bool:
+    return arguments.get('batch_augments') is None and arguments.get('seg_pad_val', 255) in range(256)
+
+
 @MODELS.register_module()
 class SegPreprocessor(BaseDataPreprocessor):
     """mmseg's ``SegDataPreProcessor``, which normalises and pads training images straight into the batch.
@@ -32,15 +36,11 @@ class SegPreprocessor(BaseDataPreprocessor):
         from mmseg.models import SegDataPreProcessor
 
         super().__init__()
-        if not self.takes(kwargs):
+        if not suit_seg_preprocessor(kwargs):
             raise ValueError('mmbatch.SegPreprocessor takes no batch_augments, and a seg_pad_val from 0 to 255.')
         self.stock = SegDataPreProcessor(**kwargs)
         self._images = ImageWriter(kwargs.get('mean'), kwargs.get('std'), self.stock.channel_conversion)
         self._maps = Pool()
-
-    @staticmethod
-    def takes(arguments: dict[str, Any]) -> bool:
-        return arguments.get('batch_augments') is None and arguments.get('seg_pad_val', 255) in range(256)
 
     def __getattr__(self, name: str) -> Any:
         """Hooks and tools read the stock settings, such as ``mean`` and ``size``."""
