@@ -7,6 +7,7 @@ import re
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.error import URLError
 
 from mmengine.config import Config
 from mmengine.model import revert_sync_batchnorm
@@ -45,8 +46,7 @@ def load_detector(cfg: Config, checkpoint: str) -> Detector:
     if 'data_preprocessor' in cfg:  # As the Runner does.
         cfg.model.setdefault('data_preprocessor', cfg.pop('data_preprocessor'))
 
-    _refuse_work_folder(Path(checkpoint))
-    content = CheckpointLoader.load_checkpoint(checkpoint, 'cpu')
+    content = _read(checkpoint)
     weights = _weights_in(content, checkpoint)
     learnt = classes_in_checkpoint(content)
     try:
@@ -82,6 +82,16 @@ def build_model(cfg: Config) -> nn.Module:
     init_default_scope(cfg.get('default_scope') or 'mmdet')
     model = MODELS.build(copy.deepcopy(cfg.model))  # A detector writes into the configs of its parts.
     return revert_sync_batchnorm(model).eval()
+
+
+def _read(checkpoint: str) -> Any:
+    _refuse_work_folder(Path(checkpoint))
+    try:
+        return CheckpointLoader.load_checkpoint(checkpoint, 'cpu')
+    except URLError:
+        raise
+    except Exception as error:  # Before torch 2.6, the errors are of every kind, and don't name the file.
+        raise InputError(f'cannot load the checkpoint {checkpoint}: {error}') from error
 
 
 def _refuse_work_folder(path: Path) -> None:
