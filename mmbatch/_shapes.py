@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,20 +69,29 @@ def draw_scene(
     return image, shapes
 
 
+def _written_scenes(
+    folder: Path, split: str, count: int, seed: int, scene: dict[str, Any]
+) -> Iterator[tuple[Path, tuple[int, ...], list[Shape]]]:
+    """Draw scenes into ``folder``, and yield the file, the (h, w) and the shapes of each."""
+    rng = np.random.default_rng(seed)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(1, count + 1):
+        image, shapes = draw_scene(rng, **scene)
+        file = folder / f'{split}_{number:04}.png'
+        cv2.imencode('.png', image)[1].tofile(file)
+        yield file, image.shape[:2], shapes
+
+
 def write_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any) -> Path:
     """Write ``count`` scenes to ``root/images``, and return ``root/<split>.json``, which has their boxes and polygons.
 
     ``scene`` goes to :func:`draw_scene`. Give each split a seed of its own.
     """
-    rng = np.random.default_rng(seed)
-    (root / 'images').mkdir(parents=True, exist_ok=True)
     images: list[dict] = []
     annotations: list[dict] = []
-    for image_id in range(1, count + 1):
-        image, shapes = draw_scene(rng, **scene)
-        name = f'{split}_{image_id:04}.png'
-        cv2.imencode('.png', image)[1].tofile(root / 'images' / name)
-        images.append(dict(id=image_id, file_name=name, height=image.shape[0], width=image.shape[1]))
+    for file, (height, width), shapes in _written_scenes(root / 'images', split, count, seed, scene):
+        image_id = len(images) + 1
+        images.append(dict(id=image_id, file_name=file.name, height=height, width=width))
         for shape in shapes:
             corner, far_corner = shape.box.reshape(2, 2)
             annotations.append(
@@ -103,18 +113,12 @@ def write_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any
 
 def write_yolo_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any) -> Path:
     """Write the scenes of :func:`write_shapes` in ultralytics' layout, with polygons. Return the labels' folder."""
-    rng = np.random.default_rng(seed)
-    images = root / 'images' / split
     labels = root / 'labels' / split
-    images.mkdir(parents=True, exist_ok=True)
     labels.mkdir(parents=True, exist_ok=True)
     (root / 'data.yaml').write_text(f'train: images/train\nval: images/val\nnames: [{", ".join(CLASSES)}]\n')
-    for number in range(1, count + 1):
-        image, shapes = draw_scene(rng, **scene)
-        stem = f'{split}_{number:04}'
-        cv2.imencode('.png', image)[1].tofile(images / f'{stem}.png')
-        with (labels / f'{stem}.txt').open('w') as file:
+    for image, (height, width), shapes in _written_scenes(root / 'images' / split, split, count, seed, scene):
+        with (labels / f'{image.stem}.txt').open('w') as file:
             for shape in shapes:
-                fractions = shape.polygon / (image.shape[1], image.shape[0])
+                fractions = shape.polygon / (width, height)
                 print(shape.label, *(f'{value:.6f}' for value in fractions.ravel()), file=file)
     return labels

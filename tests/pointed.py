@@ -28,13 +28,19 @@ def datasets(cfg):
     return [built(cfg, DATASETS, cfg[f'{split}_dataloader'].dataset) for split in SPLITS]
 
 
-def narrowed(name):
-    """Options that make a stock config run in moments."""
+def model_options(name, detections):
+    """Those of a narrow model that finds so many objects in any image."""
     family = next(family for family in MODEL_OPTIONS if family in name)
     options = {f'model.{key}': value for key, value in MODEL_OPTIONS[family].items()}
+    limits = 'model.test_cfg.rcnn' if family == 'mask_rcnn' else 'model.test_cfg'
+    options.update({f'{limits}.score_thr': 0, f'{limits}.max_per_img': detections})
+    options.update({'model.bbox_head.exp_on_reg': True} if family == 'rtmdet' else {})
+    return options
+
+
+def narrowed(name):
+    """Options that make a stock config run in moments."""
+    options = {**model_options(name, 3), 'randomness.seed': 0}
     for split in SPLITS:
         options.update({f'{split}_dataloader.num_workers': 0, f'{split}_dataloader.persistent_workers': False})
-    limits = 'model.test_cfg.rcnn' if family == 'mask_rcnn' else 'model.test_cfg'
-    options.update({f'{limits}.score_thr': 0, f'{limits}.max_per_img': 3, 'randomness.seed': 0})
-    options.update({'model.bbox_head.exp_on_reg': True} if family == 'rtmdet' else {})
     return ['--cfg-options', *(f'{key}={value}' for key, value in options.items())]

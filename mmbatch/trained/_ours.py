@@ -47,7 +47,7 @@ def refuse_ours(value: Any, scope: str | None) -> None:
 
 def _kind_of(config: dict[str, Any], scope: str | None) -> Any:
     """The hosts have no registry of functions of their own, and mmengine warns if one is looked for."""
-    function = FUNCTIONS.module_dict.get(label(config)) if 'type' in config else None
+    function = FUNCTIONS.module_dict.get(label(config))
     return next(filter(None, (resolve(registry, config, scope) for registry in _REGISTRIES)), function)
 
 

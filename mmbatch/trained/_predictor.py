@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from .._errors import InputError
 from ..config import label, short_label
 from ._detections import Detections
 from ._detector import Detector
+from ._stock_steps import loads_labels
 
 
 class Unreadable(Exception):
@@ -72,9 +72,7 @@ def _test_steps(detector: Detector) -> list[Any]:
     dataset = (cfg.get('test_dataloader') or cfg.get('val_dataloader') or {}).get('dataset') or {}
     while not dataset.get('pipeline') and ('dataset' in dataset or 'datasets' in dataset):
         dataset = dataset.get('dataset') or dataset['datasets'][0]
-    steps = [
-        step for step in dataset.get('pipeline') or () if not re.fullmatch(r'Load\w*Annotations', short_label(step))
-    ]
+    steps = [step for step in dataset.get('pipeline') or () if not loads_labels(step)]
     if not steps:
         raise InputError(f'{cfg.filename} has no test_dataloader with a pipeline, which says how to prepare an image.')
     if not short_label(steps[0]).startswith('Load'):

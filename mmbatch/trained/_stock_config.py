@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from mmengine.config.lazy import LazyAttr, LazyObject
@@ -13,7 +12,7 @@ from ._detector import Detector, classes_in_config
 from ._ours import NotStock, imports_mmbatch, our_name, refuse_ours
 from ._stock_data import PLACEHOLDER_ROOT, to_stock_datasets, to_stock_metrics
 from ._stock_preprocessor import StockPreprocessor, stock_preprocessor
-from ._stock_steps import StockSteps
+from ._stock_steps import StockSteps, loads_labels
 
 _OF_ONE_RUN = ('work_dir', 'load_from', 'resume', 'launcher', 'experiment_name', 'coco_folder', 'runner_type')
 # What a config can do without, and the settings that go together.
@@ -155,6 +154,6 @@ def _with_steps(pipeline: list[dict[str, Any]], steps: list[dict[str, Any]]) -> 
         needed = ['img_shape', 'scale_factor'] if resizes else ['img_shape']
         packer = {**packer, 'meta_keys': tuple(dict.fromkeys([*packer['meta_keys'], *needed]))}
     end = len(first)
-    while end and re.fullmatch(r'Load\w*Annotations', short_label(first[end - 1])):
+    while end and loads_labels(first[end - 1]):
         end -= 1
     return [*first[:end], *steps, *first[end:], packer]

@@ -8,7 +8,7 @@ from .._versions import lcm
 from ..config import arguments_of, label, short_label
 from ..transforms import Compose
 from ._ours import NotStock
-from ._stock_steps import StockSteps
+from ._stock_steps import StockSteps, without
 
 _OURS_ALONE = ('transforms', 'output', 'channels_last', 'dtype', 'renderer', 'flip_indices', 'fixed_fields')
 
@@ -24,7 +24,7 @@ class StockPreprocessor(NamedTuple):
 
 def stock_preprocessor(ours: dict[str, Any], steps: StockSteps) -> StockPreprocessor:
     """It gives the model the same input in evaluation. Where it can't, this raises ``NotStock``."""
-    config = {key: value for key, value in arguments_of(ours).items() if key not in _OURS_ALONE}
+    config = without(arguments_of(ours), _OURS_ALONE)
     is_flat = ours.get('output') == 'flat'
     kind = 'mmdet.DetDataPreprocessor'
     collate: dict[str, Any] | None = None

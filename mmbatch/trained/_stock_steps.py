@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ class StockSteps(NamedTuple):
         names = [name for name in declared.of if name.startswith('yolo_world.') and self.prefers_yolo_world]
         name = names[0] if names else declared.of[0]
 
-        arguments = {key: value for key, value in arguments_of(twin).items() if key not in _OF_OUR_TWINS}
+        arguments = without(arguments_of(twin), _OF_OUR_TWINS)
         if name == 'mmcv.RandomChoice':
             branches = [each if isinstance(each, (list, tuple)) else [each] for each in arguments['transforms']]
             arguments['transforms'] = [list(map(self.original_of, branch)) for branch in branches]
@@ -67,14 +68,14 @@ class StockSteps(NamedTuple):
         if name == 'Fused':
             yield from map(self.original_of, arguments['transforms'])
         elif name in ('LoadShrunkImage', 'LoadResizedImage'):
-            yield {'type': 'LoadImageFromFile', **_without(arguments, _OF_OUR_LOADERS)}
+            yield {'type': 'LoadImageFromFile', **without(arguments, _OF_OUR_LOADERS)}
             yield from self.within(arguments['transforms'])
         elif name == 'LoadAnnotations':
             loader = arguments.get('loader', 'mmdet.LoadAnnotations')
-            yield {'type': self._spelt(loader), **_without(arguments, ('loader', 'defer_masks'))}
+            yield {'type': self._spelt(loader), **without(arguments, ('loader', 'defer_masks'))}
         elif name == 'PackDetInputs':
             packer = arguments.get('packer', 'mmdet.PackDetInputs')
-            yield {'type': self._spelt(packer), **_without(arguments, ('packer',))}
+            yield {'type': self._spelt(packer), **without(arguments, ('packer',))}
         elif name == 'Polygon2Mask':
             yield {'type': self._spelt('mmyolo.Polygon2Mask'), **arguments}
         else:
@@ -103,5 +104,9 @@ class StockSteps(NamedTuple):
             raise NotStock(f"{name} doesn't take the arguments of its twin ({error})") from None
 
 
-def _without(arguments: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+def loads_labels(step: Any) -> bool:
+    return re.fullmatch(r'Load\w*Annotations', short_label(step)) is not None
+
+
+def without(arguments: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if key not in keys}

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,11 +33,14 @@ def test_the_walk_through_runs_as_written(tmp_path, monkeypatch):
     variables = {}
     exec(script, variables)
     assert variables['model'].dataset_meta['classes'] == CLASSES
+
+    shutil.copy('my photos/images/val/val_0001.png', 'new.png')
+    shutil.rmtree('my photos')
     for config in Path('runs').glob('*/*_coco.py'):
         assert not Config.fromfile(config).load_from
         model = Path('models', config.parent.name)
         scope = 'mmyolo' if 'yolo' in config.name else 'mmdet'
         for files in [(config, config.with_name('epoch_2.pth')), (model / 'config.py', model / 'weights.pth')]:
             inferencer = DetInferencer(*map(str, files), 'cpu', scope)
-            (found,) = inferencer('my photos/images/val/val_0001.png')['predictions']
+            (found,) = inferencer('new.png')['predictions']
             assert len(found['labels']) == 3 and ('masks' in found) == ('mask' in config.name)

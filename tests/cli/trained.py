@@ -1,16 +1,16 @@
 """What a run with ``--data --fast`` leaves in its work folder, without the wait for one."""
 
 import json
-import re
 
 import torch
 from mmdet.apis import inference_detector
 
 from mmbatch.cli import main
-from mmbatch.config import load_config
+from mmbatch.config import load_config, short_label
 from mmbatch.convert import Options, make_fast
 from mmbatch.trained._detector import build_model
-from tests.narrow import MODEL_OPTIONS, shrunk
+from tests.narrow import shrunk
+from tests.pointed import MASK_RCNN, SPLITS, model_options
 
 DETECTIONS = 4
 
@@ -19,23 +19,14 @@ def classes_in(data):
     return tuple(each['name'] for each in json.loads((data / 'train.json').read_text())['categories'])
 
 
-def small_config(name, data, place='workers', **options):
-    family = next(family for family in MODEL_OPTIONS if family in name)
-    limits = 'model.test_cfg.rcnn' if family == 'mask_rcnn' else 'model.test_cfg'
-    options = {
-        **{f'model.{key}': value for key, value in MODEL_OPTIONS[family].items()},
-        **({'model.test_cfg.rpn.max_per_img': 20} if family == 'mask_rcnn' else {}),
-        **({'model.bbox_head.exp_on_reg': True} if family == 'rtmdet' else {}),
-        f'{limits}.score_thr': 0,
-        f'{limits}.max_per_img': DETECTIONS,
-        'coco_folder.root': str(data),
-        'coco_folder.override': True,
-        **options,
-    }
+def small_config(name, data, place='workers'):
+    options = {**model_options(name, DETECTIONS), 'coco_folder.root': str(data), 'coco_folder.override': True}
+    if name == MASK_RCNN:
+        options['model.test_cfg.rpn.max_per_img'] = 20
     cfg = load_config(name, options)
-    for split in ('train', 'val', 'test'):
+    for split in SPLITS:
         dataset = cfg[f'{split}_dataloader'].dataset
-        dataset.pipeline = [_smaller(step) for step in dataset.pipeline if not re.search('Albu$', step['type'])]
+        dataset.pipeline = [_smaller(step) for step in dataset.pipeline if short_label(step) != 'Albu']
     if place:
         make_fast(cfg, Options(place))
     return cfg

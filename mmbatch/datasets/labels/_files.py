@@ -12,6 +12,7 @@ from ..._errors import InputError
 
 _COMMON_SUFFIXES = ('.jpg', '.jpeg', '.jfif', '.mpo', '.png', '.bmp', '.webp', '.tif', '.tiff', '.ppm', '.pgm', '.jp2')
 _RARE_SUFFIXES = ('.gif', '.avif', '.heic', '.heif', '.dng')  # Not every decoder reads these, and then we say so.
+_SUFFIXES = _COMMON_SUFFIXES + _RARE_SUFFIXES
 SPLITS = {'train': 'train(?:ing)?', 'val': 'val(?:id|idation)?', 'test': 'test(?:ing)?'}
 
 
@@ -30,7 +31,7 @@ def is_split(text: str, split: str, pattern: str = 'SPLIT') -> bool:
 
 
 def is_image(name: str) -> bool:
-    return name.lower().endswith(_COMMON_SUFFIXES + _RARE_SUFFIXES)
+    return name.lower().endswith(_SUFFIXES)
 
 
 def names_in(folder: str) -> list[str]:
