@@ -110,6 +110,31 @@ def test_keypoints_are_no_polygon_whichever_file_names_the_classes(tmp_path):
     assert rows(instances_of(tmp_path, files, labels=dict(names='classes.txt'))) == OBJECTS
 
 
+@pytest.mark.parametrize(
+    ('row', 'is_doubted'),
+    [
+        ('0 0.5 0.5 0.4 0.4  0.35 0.4  0 0  0.65 0.6', True),
+        ('0 0.5 0.5 0.4 0.4  0.35 0.4 1  0.65 0.6 1', True),
+        ('0 0.7 0.7 0.2 0.2  0.68 0.65  0.72 0.65', True),
+        ('0 0.5 0.5  0.6 0.5  0.6 0.6  0.5 0.6', False),
+        ('0 0.1 0.1  0.9 0.2  0.8 0.9  0.1 0.8', False),
+    ],
+)
+def test_polygons_that_look_like_keypoints_bring_a_warning(row, is_doubted, tmp_path, capsys):
+    instances_of(tmp_path, {'a.txt': row})
+    assert ('a box followed by keypoints: line 1 of a.txt' in capsys.readouterr().out) == is_doubted
+
+
+@pytest.mark.parametrize(
+    ('shape', 'message'),
+    [('[17, 3]', r'a\.txt, line 1: it has 6 numbers.* make 55'), ('17', r'data\.yaml: kpt_shape must be')],
+)
+def test_a_polygon_is_not_cut_to_a_box_by_a_wrong_kpt_shape(shape, message, tmp_path):
+    files = {'a.txt': '1 0.1 0.1 0.9 0.25 0.5 1', 'data.yaml': f'kpt_shape: {shape}\nnc: 3'}
+    with pytest.raises(InputError, match=message):
+        instances_of(tmp_path, files)
+
+
 def test_fractions_are_of_the_upright_photo(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -16,8 +16,8 @@ _LISTS = ('classes.txt', '_darknet.labels')
 class ClassNames(NamedTuple):
     by_number: dict[int, str]
     file: str
-    has_keypoints: bool = False
-    """Whether each row of a YOLO file goes on with keypoints after its box."""
+    keypoint_numbers: int = 0
+    """How many numbers of keypoints follow the box in a row of a YOLO file."""
 
 
 def is_list_of_names(file_name: str) -> bool:
@@ -30,8 +30,8 @@ def find_names(label_folder: str, root: str, yaml_file: str | None, chosen_file:
     files = [DataYaml(yaml_file)] if yaml_file else filter(None, map(find_data_yaml, folders))
     described = next(filter(None, map(_from_yaml, files)), None)
     names = _from_file(chosen_file) if chosen_file else _settled(described, _nearest_list(folders))
-    if names and described and described.has_keypoints:
-        return names._replace(has_keypoints=True)
+    if names and described and described.keypoint_numbers:
+        return names._replace(keypoint_numbers=described.keypoint_numbers)
     return names
 
 
@@ -44,7 +44,7 @@ def _folders_up_to(root: str, folder: str) -> list[str]:
 
 def _from_yaml(file: DataYaml) -> ClassNames | None:
     names = file.names()
-    return ClassNames(names, file.path, file.has_keypoints) if names else None
+    return ClassNames(names, file.path, file.keypoint_numbers()) if names else None
 
 
 def _from_file(path: str) -> ClassNames | None:

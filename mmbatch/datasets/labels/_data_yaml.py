@@ -39,9 +39,15 @@ class DataYaml:
     def describes_data(self) -> bool:
         return 'names' in self._content or {'nc', 'train'} <= self._content.keys()
 
-    @property
-    def has_keypoints(self) -> bool:
-        return 'kpt_shape' in self._content
+    def keypoint_numbers(self) -> int:
+        """How many numbers follow the box in a row."""
+        shape = self._content.get('kpt_shape', ['0', '0'])
+        if not isinstance(shape, list) or len(shape) != 2 or not all(str(side).isdecimal() for side in shape):
+            raise InputError(
+                f'{self.path}: kpt_shape must be the count of keypoints and of the numbers that each has, as in '
+                f'[17, 3]. It is {shape!r}.'
+            )
+        return int(shape[0]) * int(shape[1])
 
     def names(self) -> dict[int, str] | None:
         """The name of each class number, or None if the file says nothing of them."""

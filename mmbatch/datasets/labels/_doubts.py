@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from .._tally import setting, some
 from ._files import within
 from ._pairs import Pairs
 from ._records import LabelledObject
 
 _ROUNDING = 0.01  # of the image
+_ROWS_SAMPLED = 100
+_KEYPOINT_NUMBERS = (2, 3)  # x and y, with or without a flag
+_KEYPOINT_REACH = 0.6  # of a box's sides, from its centre
 
 
 def about_pairs(pairs: Pairs, root: str) -> Iterator[str]:
@@ -44,6 +49,40 @@ def about_fractions(objects: Sequence[LabelledObject]) -> Iterator[str]:
             f'{len(beyond)} of the {len(objects)} objects reach out of their image: {_lines(beyond)}. A box is read as '
             'its centre and its size, not as corners. Look at them with mmbatch preview.'
         )
+
+
+def about_keypoints(objects: Sequence[LabelledObject]) -> Iterator[str]:
+    """Rows of keypoints are all of one length, which polygons seldom are."""
+    outlined = [item for item in objects if item.packed_segmentation]
+    sample = outlined[:: len(outlined) // _ROWS_SAMPLED + 1]
+    rows = [item.segmentation()[0] for item in sample]
+    if len(set(map(len, rows))) != 1:
+        return
+    alike = [item for item, row in zip(sample, rows) if _reads_as_keypoints(row)]
+    if len(alike) > len(sample) / 2:
+        yield (
+            f'{len(outlined)} rows are read as polygons, but look like a box followed by keypoints: {_lines(alike)}. '
+            'If they are, every box is wrong until data.yaml has kpt_shape beside the names, as in kpt_shape: [17, 2].'
+        )
+
+
+def _reads_as_keypoints(row: list[float]) -> bool:
+    """Whether the later points lie in the box, and either fill it or are far from its size taken for a corner."""
+    centre = np.array(row[:2])
+    size = np.array(row[2:4])
+    following = row[4:]
+    for numbers in _KEYPOINT_NUMBERS:
+        if len(following) % numbers:
+            continue
+        points = np.reshape(following, (-1, numbers))[:, :2]
+        points = np.vstack([centre, points[points.any(axis=1)]])
+        extent = np.ptp(points, axis=0)
+        is_inside = (abs(points - centre) <= size * _KEYPOINT_REACH).all()
+        fills_box = (extent >= size * _KEYPOINT_REACH).any()
+        is_size_apart = np.linalg.norm(size - centre) > np.linalg.norm(extent)
+        if is_inside and (fills_box or is_size_apart):
+            return True
+    return False
 
 
 def about_origin(objects: Sequence[LabelledObject], origin: int) -> Iterator[str]:

@@ -151,7 +151,11 @@ class PairedSource:
         if not objects:
             raise NoLabels(self._why_no_labels())
         warnings = [*_doubts.about_pairs(pairs, self.root), *_doubts.about_repeats(repeats)]
-        warnings += _doubts.about_fractions(objects) if is_yolo else _doubts.about_origin(objects, self.origin)
+        if is_yolo:
+            warnings += _doubts.about_fractions(objects)
+            warnings += _doubts.about_keypoints(objects)
+        else:
+            warnings += _doubts.about_origin(objects, self.origin)
         category_ids = _category_ids(self._tables_of_names(objects))
         return LabelSet(images, category_ids, in_fractions=is_yolo, warnings=tuple(warnings))
 

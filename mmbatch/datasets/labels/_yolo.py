@@ -27,8 +27,8 @@ def read_yolo_file(path: str, names: ClassNames | None) -> list[LabelledObject]:
         try:
             class_number, *coordinates = _numbers(text)
             class_name = _class_name(class_number, names)
-            if names and names.has_keypoints:
-                del coordinates[_BOX:]
+            if names and names.keypoint_numbers:
+                coordinates = _without_keypoints(coordinates, names.keypoint_numbers)
             box, polygon = _shape(coordinates)
         except _BadRow as fault:
             raise BadLine(path, line, str(fault)) from None
@@ -57,6 +57,16 @@ def _class_name(value: float, names: ClassNames | None) -> str:
         known = f'{min(names.by_number)} to {max(names.by_number)}'
         raise _BadRow(f'it has the class {number}, but {names.file} names only {known}. Correct one of the two.')
     return names.by_number[number]
+
+
+def _without_keypoints(coordinates: list[float], keypoint_numbers: int) -> list[float]:
+    """The first two points of a polygon must not pass for a box."""
+    if len(coordinates) not in (_BOX, _BOX + keypoint_numbers):
+        raise _BadRow(
+            f'it has {len(coordinates)} numbers after the class, but a box and the keypoints of kpt_shape make '
+            f'{_BOX + keypoint_numbers}. Correct kpt_shape in data.yaml, or remove it if the rows are polygons.'
+        )
+    return coordinates[:_BOX]
 
 
 def _shape(coordinates: list[float]) -> tuple[list[float], list[float] | None]:
