@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mmengine.config.lazy import LazyAttr, LazyObject
@@ -18,9 +18,13 @@ def _type_of(config: Any) -> Any:
     return config.get('type') if isinstance(config, Mapping) else config
 
 
+def without(config: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    return {key: value for key, value in config.items() if key not in keys}
+
+
 def arguments_of(config: Mapping[str, Any]) -> dict[str, Any]:
     """What the class gets when ``config`` is built."""
-    return {key: value for key, value in config.items() if key not in ('type', '_scope_')}
+    return without(config, ('type', '_scope_'))
 
 
 def resolve(registry: Registry, config: Any, scope: str | None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 from mmengine.registry import TRANSFORMS
 
-from ..config import Address, arguments_of, dicts_in, label, origin, resolve, short_label, value_at
+from ..config import Address, arguments_of, dicts_in, label, origin, resolve, short_label, value_at, without
 from ..transforms import EVERY_PIXEL, Compose, Detail, Mixing
 from ._declarations import declaration
 from ._options import Options
@@ -20,7 +20,7 @@ _ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
 
 
 def _built(twin: dict[str, Any]) -> Any:
-    (transform,) = Compose([{key: value for key, value in twin.items() if key != 'skip_key'}]).transforms
+    (transform,) = Compose([without(twin, ('skip_key',))]).transforms
     return transform
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .._versions import lcm
-from ..config import arguments_of, label, short_label
+from ..config import arguments_of, label, short_label, without
 from ..transforms import Compose
 from ._ours import NotStock
-from ._stock_steps import StockSteps, without
+from ._stock_steps import StockSteps
 
 _OURS_ALONE = ('transforms', 'output', 'channels_last', 'dtype', 'renderer', 'flip_indices', 'fixed_fields')
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from mmengine.registry import TRANSFORMS
 
-from ..config import arguments_of, dicts_in, label, resolve, scope_of, short_label
+from ..config import arguments_of, dicts_in, label, resolve, scope_of, short_label, without
 from ..registry import MODELS
 from ..transforms import Mixing
 from ._ours import NotStock, our_name
@@ -106,7 +106,3 @@ class StockSteps(NamedTuple):
 
 def loads_labels(step: Any) -> bool:
     return re.fullmatch(r'Load\w*Annotations', short_label(step)) is not None
-
-
-def without(arguments: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
-    return {key: value for key, value in arguments.items() if key not in keys}

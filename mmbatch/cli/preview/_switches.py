@@ -12,7 +12,7 @@ from mmengine.registry import HOOKS
 from torch import nn
 from torch.utils.data import DataLoader
 
-from ...config import loader_settings, settings_of
+from ...config import loader_settings, settings_of, without
 from ...convert import hooks_of
 from ...recipes import check_run
 
@@ -22,7 +22,7 @@ def advance(cfg: Config, loader: DataLoader, preprocessor: nn.Module, epoch: int
     hooks = []
     for hook in hooks_of(settings_of(cfg)):
         if hook.switch:
-            hooks.append(HOOKS.build({key: value for key, value in hook.config.items() if key != 'priority'}))
+            hooks.append(HOOKS.build(without(hook.config, ('priority',))))
         elif hook.kind is None or hook.line_that_changes_pipeline():
             print(f'{hook.label} may change the pipeline during a run, but is left out here.')
     loop = cfg.get('train_cfg') or {}
