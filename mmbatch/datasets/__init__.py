@@ -17,7 +17,7 @@ from ._layout import what_is_there
 from ._limits import check_limits
 from ._mix import MultiImageMixDataset
 from ._override import use_folder_datasets
-from .labels import images_under
+from .labels import images_under, is_output, mark_as_output
 
 __all__ = ['CocoDataset', 'CocoFolderDataset', 'CocoFolderMetric', 'CocoFolderRunner']
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import re
-from collections.abc import Iterator
+from collections import deque
 from pathlib import Path
 
 from ..._errors import InputError
@@ -13,6 +13,7 @@ from ..._errors import InputError
 _COMMON_SUFFIXES = ('.jpg', '.jpeg', '.jfif', '.mpo', '.png', '.bmp', '.webp', '.tif', '.tiff', '.ppm', '.pgm', '.jp2')
 _RARE_SUFFIXES = ('.gif', '.avif', '.heic', '.heif', '.dng')  # Not every decoder reads these, and then we say so.
 _SUFFIXES = _COMMON_SUFFIXES + _RARE_SUFFIXES
+_LIST_OF_OUTPUTS = '.mmbatch-output'
 SPLITS = {'train': 'train(?:ing)?', 'val': 'val(?:id|idation)?', 'test': 'test(?:ing)?'}
 
 
@@ -34,24 +35,67 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
+def mark_as_output(path: str | os.PathLike) -> None:
+    """Record beside a picture or a folder that mmbatch wrote it, so that it is never listed as data."""
+    folder, name = os.path.split(os.path.abspath(path))
+    if not is_output(path):
+        os.makedirs(folder, exist_ok=True)
+        with open(os.path.join(folder, _LIST_OF_OUTPUTS), 'ab') as file:
+            file.write(os.fsencode(name) + b'\n')
+
+
+def is_output(path: str | os.PathLike) -> bool:
+    """Whether :func:`mark_as_output` was called for this very path."""
+    folder, name = os.path.split(os.path.abspath(path))
+    return name in _outputs_in(folder)
+
+
+def _outputs_in(folder: str) -> set[str]:
+    file = Path(folder, _LIST_OF_OUTPUTS)
+    return set(map(os.fsdecode, file.read_bytes().splitlines())) if file.is_file() else set()
+
+
 def names_in(folder: str) -> list[str]:
-    """What a folder holds, in order, less what systems and notebooks hide there. Nothing if it is no folder."""
+    """What a folder holds, in order, less hidden files and our own output. Nothing if it is no folder."""
+    return [entry.name for entry in _entries_in(folder)]
+
+
+def _entries_in(folder: str) -> list[os.DirEntry[str]]:
     if not os.path.isdir(folder):
         return []
-    return sorted(name for name in os.listdir(folder) if not name.startswith('.') and name != '__MACOSX')
+    skipped = {'__MACOSX', *_outputs_in(folder)}
+    with os.scandir(folder) as entries:
+        kept = [entry for entry in entries if not entry.name.startswith('.') and entry.name not in skipped]
+    return sorted(kept, key=lambda entry: entry.name)
 
 
-def images_under(folder: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
-    """The paths of the images in a folder and in all its subfolders, which may be links."""
-    real = os.path.realpath(folder)
-    if real in _above:
-        return
-    for name in names_in(folder):
-        path = os.path.join(folder, name)
-        if is_image(name):
-            yield path
-        elif not name.lower().endswith(('.txt', '.xml')):  # That saves asking the disk about each.
-            yield from images_under(path, (*_above, real))
+def images_under(folder: str) -> list[str]:
+    """The paths of the images in a folder and in all its subfolders."""
+    return [path for path in files_under(folder) if is_image(path)]
+
+
+def files_under(folder: str) -> list[str]:
+    """The paths of the files in a folder and in all its subfolders, in the order of their names.
+
+    Links are followed. A folder that several ways lead to is listed once, by the way with the fewest links.
+    """
+    files = []
+    seen = set()
+    waiting = deque([folder])
+    while waiting:
+        parent = waiting.popleft()
+        real = os.path.realpath(parent)
+        if real in seen:
+            continue
+        seen.add(real)
+        for entry in _entries_in(parent):
+            if not os.path.isdir(entry) if entry.is_symlink() else not entry.is_dir():
+                files.append(entry.path)
+            elif entry.is_symlink():
+                waiting.append(entry.path)
+            else:
+                waiting.appendleft(entry.path)
+    return sorted(files, key=lambda path: path.split(os.sep))
 
 
 def within(root: str, path: str) -> str:
