@@ -21,7 +21,7 @@ from ._image_reader import ImageReader, is_our_loader
 from ._indexed import IndexedDataset
 from ._instances import InstanceMaker
 from ._memory import PickledEarly
-from ._overview import forget_files, overview, read_labels
+from ._overview import overview, read_labels
 from ._split import part_of
 from ._tally import Tally, some
 from .labels import LabelSet, Source, no_list, source_of
@@ -113,9 +113,8 @@ class CocoFolderDataset(IndexedDataset):
         metainfo = dict(metainfo or {})
         # Inferencers build the dataset lazily, for its palette, on machines that don't have the data.
         if 'classes' not in metainfo and not classes_checkpoint and os.path.exists(self.classes_file):
-            is_its_own = classes_file in (None, kwargs['ann_file']) and self.classes_labels == self.labels
             source = source_of(kwargs.get('data_root'), self.classes_file, self.classes_labels)
-            metainfo['classes'] = overview(source, cache, keep_file=is_its_own and not kwargs.get('lazy_init')).classes
+            metainfo['classes'] = overview(source, cache).classes
         if labels is not None:
             kwargs.setdefault('data_prefix', dict(img=''))
         super().__init__(metainfo=metainfo, cache=cache, **kwargs)
@@ -145,15 +144,12 @@ class CocoFolderDataset(IndexedDataset):
             return
         self._settle_settings()
         self._pickles_early = self.serialize_data and not self.batch_shapes_cfg and not self._is_users_subclass()
-        source = self._source = self._its_source()
+        self._source = self._its_source()
         try:
             super().full_init()
         finally:
             self._pickles_early = False
             self._source = None
-        validation_reads_it_next = self.part is not None and not self.test_mode
-        if not validation_reads_it_next:
-            forget_files([source.key])
         for level, message in self._messages:
             print_log(f'{self._name}: {message}', logger='current', level=level)
 
@@ -174,7 +170,7 @@ class CocoFolderDataset(IndexedDataset):
         if 'classes' not in self._metainfo:
             learnt = checkpoint_classes(self.classes_checkpoint) if self.classes_checkpoint else ()
             source = source_of(self.data_root, self.classes_file, self.classes_labels)
-            self._metainfo['classes'] = learnt or overview(source, self.cache, keep_file=False).classes
+            self._metainfo['classes'] = learnt or overview(source, self.cache).classes
 
         steps: list[Any] = []
         for step in self.pipeline.transforms:

@@ -48,6 +48,8 @@ class InstanceMaker:
                 'bbox_label': self.labels[item.class_name],
                 'ignore_flag': int(cause is not None),
             }
+            if cause not in (None, 'crowd'):
+                instance['difficult'] = True  # For the metric it is one object, and no region full of them.
             if outline is None and self.with_masks:
                 outline = [item.corners or corners(item.box)]
             if scale and isinstance(outline, list):
