@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from . import compat, loading, packing, transforms
+from . import _current_folder, compat, loading, packing, transforms
 from .collate import (
     flat_collate,
     make_padded_collate,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from mmengine.config import Config, DictAction
 
 from .._errors import InputError
 from .._versions import remove_prefix
-from ..config import check_steps, idle_options, load_config, remove_steps, shipped_configs
+from ..config import check_steps, load_config, remove_steps, shipped_configs
 
 _PATH_KEY = re.compile(
     r'coco_folder\.(root|yaml|names|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+|(\w+_)?(root|dir|file)'
@@ -102,8 +101,6 @@ def read_config(args: Namespace, checkpoint: str | None = None, training_only: b
     """The config that the arguments describe: for training, or to test ``checkpoint``."""
     cache = getattr(args, 'cache', None)
     cfg = load_config(args.config, _config_options(args), checkpoint, print, cache, training_only)
-    for warning in idle_options(cfg, args.cfg_options or ()):
-        print(f'Warning: {warning}', file=sys.stderr)
     remove_steps(cfg, args.without)
     if checkpoint is None:
         check_steps(cfg)

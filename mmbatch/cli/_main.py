@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import pickle
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from urllib.error import URLError
 
 import torch
 
 from .. import __version__
+from .._current_folder import importing_named_modules
 from .._errors import InputError, MissingOptions
 from ._parser import COMMANDS, build_parser
 
@@ -24,17 +24,6 @@ _INSTALL = {
     'torchvision': f'pip install torchvision torch=={torch.__version__.partition("+")[0]}',
     'mmyolo': 'pip install prettytable && pip install --no-deps mmyolo',
 }
-
-
-@contextlib.contextmanager
-def _importing_from(folder: str) -> Iterator[None]:
-    """Let ``custom_imports`` find modules in ``folder``. It comes last, so that it hides no installed package."""
-    before = sys.path.copy()
-    sys.path.append(folder)
-    try:
-        yield
-    finally:
-        sys.path[:] = before
 
 
 def _escape_what_cannot_be_printed() -> None:
@@ -53,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         command = import_module(COMMANDS[name][0], __package__)
         command.add_arguments(commands[name])
-        with _importing_from(os.getcwd()):
+        with importing_named_modules(os.getcwd()):
             return command.run(parser.parse_args(argv)) or 0
     except URLError as error:
         message = f'a download failed ({error.reason}). Point load_from or init_cfg at a local file, or set it to None.'

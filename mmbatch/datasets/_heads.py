@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os.path
 from collections.abc import Iterator
 from typing import Any
 
 from mmengine.config import Config
 
 from .._errors import InputError
+from .._variables import differences, dotted, evaluate_again, flat_settings, set_setting
 from ._config_parts import addressed_dicts
 
 _COUNT_KEYS = ('num_classes', 'num_things_classes')
@@ -40,6 +42,33 @@ def set_class_count(model: dict, count: int) -> None:
             part['class_weight'] = [weights[0]] * count + [weights[-1]]
         if name == 'bbox_head' and not old_counts:  # It relies on its class's default.
             part['num_classes'] = count
+
+
+def follow_class_count(cfg: Config, count: int) -> list[str]:
+    """Size the model for ``count`` classes, with all that the config computes from its variable ``num_classes``.
+
+    Returns a line for each setting that followed in this way, such as the weight of YOLOv5's class loss.
+    """
+    lines = []
+    if 'num_classes' in cfg and os.path.isfile(cfg.filename or ''):
+        current = flat_settings(cfg)
+        before = flat_settings(evaluate_again(cfg))
+        try:
+            after = flat_settings(evaluate_again(cfg, num_classes=count))
+        except Exception as error:  # A config is a program, and may raise anything.
+            raise InputError(
+                f'the data has {count} classes, and {cfg.filename} cannot be read with num_classes = {count}: '
+                f'{type(error).__name__}: {error}'
+            ) from error
+        edited = differences(before, current)
+        for address in differences(before, after):
+            if address[0] == 'model' and address in current and address in after and address not in edited:
+                set_setting(cfg, address, after[address])
+                if isinstance(after[address], float):
+                    lines.append(f"{dotted(address)}: {after[address]:g}, by the config's formula")
+        cfg.num_classes = count
+    set_class_count(cfg.get('model'), count)
+    return lines
 
 
 def check_labels(cfg: Config, dataset: Any) -> None:

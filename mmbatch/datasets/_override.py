@@ -24,6 +24,12 @@ _KEPT_ARGUMENTS = (
     'cache',
     *DATASET_OPTIONS,
 )
+# By the argument with which mmdet's samplers weigh their datasets. MultiSourceSampler never ends.
+_PLAIN_SAMPLERS = {
+    'source_ratio': 'InfiniteSampler',
+    'dataset_ratio': 'DefaultSampler',
+    'dataset_size': 'DefaultSampler',
+}
 _NOT_IN_EXPORTS = {
     'semantic maps': lambda name, step: step.get('with_seg', name == 'LoadPanopticAnnotations'),
     'keypoints': lambda name, step: step.get('with_keypoints'),
@@ -62,6 +68,7 @@ def use_folder_datasets(cfg: Config, splits: Sequence[str] = ('train', 'val', 't
             continue
         holder = holder_of_dataset(cfg[f'{split}_dataloader'])
         holder['dataset'] = _our_dataset(holder['dataset'], cfg.get('default_scope'))
+        _sample_one_dataset(cfg[f'{split}_dataloader'])
         if cfg.get(f'{split}_evaluator'):
             cfg[f'{split}_evaluator'] = _our_metric(cfg[f'{split}_evaluator'], trains_masks)
             if split == 'val':
@@ -84,6 +91,16 @@ def _our_dataset(dataset: dict, default_scope: str | None) -> dict[str, Any]:
     if _is_mmyolos(dataset.get('type'), ours.get('_scope_', default_scope)):
         ours['pass_dataset'] = True  # Its datasets put themselves in their results.
     return ours
+
+
+def _sample_one_dataset(loader: dict) -> None:
+    """Replace the samplers that share a batch or an epoch among several datasets."""
+    sampler = loader.get('sampler') or {}
+    for argument, kind in _PLAIN_SAMPLERS.items():
+        if argument in sampler:
+            loader['sampler'] = dict(type=kind, **{key: sampler[key] for key in ('shuffle', 'seed') if key in sampler})
+    if type_name(loader.get('batch_sampler') or {}) == 'MultiDataAspectRatioBatchSampler':
+        loader['batch_sampler'] = dict(type='mmdet.AspectRatioBatchSampler')
 
 
 def _is_mmyolos(kind: Any, scope: str | None) -> bool:
