@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import io
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from mmcv.transforms import LoadImageFromFile
+from PIL import Image, TiffImagePlugin
 
 from ..loading import LoadShrunkImage
 from ._orientation import Orientation
+from ._tally import setting
 
-_FLAGS_THAT_TURN = ('color', 'grayscale')
+MAX_PIXELS = 2**28
+_PIXELS_AT_ONCE = 2**25  # in all threads together: 100 MB in colour
+_JPEG_SAVING = 8  # A JPEG is decoded at an eighth of its sides, though a progressive one needs buffers too.
 _SMALLEST = (1, 1)
-# OpenCV turns a TIFF whatever the flags say. This is the entry that tells it to, in both byte orders.
-_TIFF_ORIENTATION = {
-    b'II*\0': rb'(?<=\x12\x01\x03\0\x01\0\0\0)[\x02-\x08](?=\0)',
-    b'MM\0*': rb'(?<=\x01\x12\0\x03\0\0\0\x01\0)[\x02-\x08]',
-}
+_ORIENTATION_TAG = 0x0112
+_QUARTER_TURN = 6
+_pillow_limit_lock = threading.Lock()
 
 
 class Readable(NamedTuple):
@@ -37,13 +42,18 @@ class Unreadable(NamedTuple):
     reason: str
 
 
+class _Header(NamedTuple):
+    format: str | None
+    orientation: Orientation
+
+
 def is_our_loader(step: Any) -> bool:
     """Such a step has the ``LoadImageFromFile`` that it replaces as its ``loader``, and runs further ``steps``."""
     return hasattr(step, 'loader') and any(base.__module__.startswith('mmbatch.') for base in type(step).__mro__)
 
 
 class ImageReader:
-    """Reads images as the pipeline of ``steps`` will.
+    """Reads images as the pipeline of ``steps`` will. It decodes each once, and none of more than ``max_pixels``.
 
     Attributes:
         users_steps: All of ``steps`` if they begin with a loader that we don't know, and otherwise none.
@@ -51,7 +61,7 @@ class ImageReader:
         skips_unreadable: Whether the loader is set to leave out an image that it can't read.
     """
 
-    def __init__(self, steps: Sequence[Callable]) -> None:
+    def __init__(self, steps: Sequence[Callable], max_pixels: int = MAX_PIXELS) -> None:
         first: Any = steps[0] if steps else LoadImageFromFile()
         if is_our_loader(first):
             first = first.loader
@@ -60,27 +70,36 @@ class ImageReader:
         self.skips_unreadable = loader.ignore_empty
         keys = ('color_type', 'imdecode_backend', 'backend_args', 'file_client_args')
         self.settings = {key: getattr(loader, key) for key in keys}
-        self._decoder = _Decoder(**self.settings)
-        self._turning_decoder = None
-        if loader.color_type not in _FLAGS_THAT_TURN:
-            self._turning_decoder = _Decoder(**{**self.settings, 'color_type': 'color'})
+        self._max_pixels = max_pixels
+        self._budget = _PixelBudget()
+        self._loader = LoadShrunkImage([], _SMALLEST, **self.settings)
+        self._colour_loader = LoadShrunkImage([], _SMALLEST, **{**self.settings, 'color_type': 'color'})
 
     def read(self, image_id: int | str, path: str) -> Readable | Unreadable:
         try:
             if self.users_steps:
                 return self._ask_users_steps(image_id, path)
-            return self._ask_decoders(path)
+            return self._ask_loader(path)
         except Exception as error:  # Each back end and decoder has its own.
             return Unreadable(isinstance(error, FileNotFoundError), str(error).rstrip('.'))
 
-    def _ask_decoders(self, path: str) -> Readable:
-        loaded = self._decoder.orientation(path)
-        if self._turning_decoder is None:
-            return Readable(loaded, loaded)
-        try:
-            return Readable(loaded, self._turning_decoder.orientation(path))
-        except Exception:  # Some formats can be read only as 'unchanged'.
-            return Readable(loaded, loaded)
+    def _ask_loader(self, path: str) -> Readable:
+        content = self._content(path)
+        header = self._header(content)
+        pixels = _PIXELS_AT_ONCE
+        if header:
+            height, width = header.orientation.stored_size
+            pixels = height * width
+            if pixels > self._max_pixels:
+                raise ValueError(
+                    f'it has {width} x {height} pixels, and the limit is {self._max_pixels:,}. Cut it into tiles, or '
+                    f'set {setting("max_pixels", pixels)}'
+                )
+            if header.format in ('JPEG', 'MPO'):
+                pixels //= _JPEG_SAVING
+        with self._budget.taking(pixels):
+            _, size = self._loader.decode(content, 'it')
+        return self._readable(header, size)
 
     def _ask_users_steps(self, image_id: int | str, path: str) -> Readable:
         results: Any = dict(img_id=image_id, img_path=path)
@@ -91,44 +110,96 @@ class ImageReader:
             if 'img' in results:
                 break
         height, width, *_ = results.get('ori_shape') or results['img'].shape
-        size = height, width
         try:
-            usual = self._ask_decoders(path)
-        except Exception:  # It may well be a format that only those steps read.
+            header = self._header(self._content(path))
+        except Exception:  # Those steps may find images where there is no file.
+            header = None
+        return self._readable(header, (height, width))
+
+    def _content(self, path: str) -> bytes:
+        return bytes(self._loader.backend(path).get(path))
+
+    def _header(self, content: bytes) -> _Header | None:
+        """None for a format that Pillow doesn't know. Whether the file can be read is for the loader to say."""
+        try:
+            image = _open_at_any_size(content)
+            width, height = image.size
+            if isinstance(image, TiffImagePlugin.TiffImageFile):  # Some releases give its size after the turn.
+                width = image.tag_v2[TiffImagePlugin.IMAGEWIDTH]
+                height = image.tag_v2[TiffImagePlugin.IMAGELENGTH]
+        except Exception:
+            return None
+        tag = None
+        if height * width <= self._max_pixels:
+            with contextlib.suppress(Exception):  # Decoders pass over damaged EXIF data.
+                tag = self._exif(image, content).get(_ORIENTATION_TAG)
+        return _Header(image.format, Orientation.from_exif((height, width), tag))
+
+    def _exif(self, image: Image.Image, content: bytes) -> Image.Exif:
+        if image.format == 'PNG' and b'eXIf' not in content:
+            return Image.Exif()  # Pillow would decode the pixels, to look behind them.
+        exif = image.getexif()
+        if image.format != 'TIFF' and self.settings['imdecode_backend'] != 'pillow':
+            # Pillow adds an orientation that it finds in XMP, which no other decoder obeys.
+            exif = Image.Exif()
+            exif.load(image.info.get('exif', b''))
+        return exif
+
+    def _readable(self, header: _Header | None, size: tuple[int, int]) -> Readable:
+        """``size`` is the (h, w) at which the image was loaded."""
+        if header is None or not header.orientation.is_turned or not _obeys_exif(self._colour_loader, header.format):
             return Readable.as_stored(size)
-        if size == usual.loaded.size:
-            return usual
-        if size == usual.upright.stored_size:
-            return Readable(Orientation(size), usual.upright)
-        return Readable.as_stored(size)
+        upright = header.orientation
+        if size not in (upright.size, upright.stored_size):
+            return Readable.as_stored(size)
+        if upright.size == upright.stored_size:
+            is_turned = _obeys_exif(self._loader, header.format)
+        else:
+            is_turned = size == upright.size
+        return Readable(upright if is_turned else Orientation(size), upright)
 
 
-class _Decoder:
-    """Finds an orientation by comparing what a loader gives with what it gives when told to ignore it."""
+def _open_at_any_size(content: bytes) -> Image.Image:
+    """Pillow's own limit on pixels is lower than ours, and opening reads only the header."""
+    with _pillow_limit_lock:
+        limit = Image.MAX_IMAGE_PIXELS
+        Image.MAX_IMAGE_PIXELS = None
+        try:
+            return Image.open(io.BytesIO(content))
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
-    def __init__(self, color_type: str, **settings: Any) -> None:
-        ignoring = f'{color_type}_ignore_orientation' if color_type in _FLAGS_THAT_TURN else color_type
-        flags = color_type, ignoring
-        self._small_pair = [LoadShrunkImage([], _SMALLEST, color_type=flag, **settings) for flag in flags]
-        self._whole_pair = [LoadShrunkImage([], None, color_type=flag, **settings) for flag in flags]
 
-    def orientation(self, path: str) -> Orientation:
-        quickest = self._small_pair[0]
-        content = bytes(quickest.backend(path).get(path))
-        is_jpeg = content.startswith(b'\xff\xd8')
-        if is_jpeg and b'Exif\0' not in content:
-            _, size = quickest.decode(content, 'it')
-            return Orientation(size)
+@functools.lru_cache(maxsize=16)
+def _obeys_exif(loader: LoadShrunkImage, image_format: str | None) -> bool:
+    """Try it on two pixels. OpenCV turns a TIFF whatever its flags say, an AVIF never, and a WebP in some releases."""
+    exif = Image.Exif()
+    exif[_ORIENTATION_TAG] = _QUARTER_TURN
+    file = io.BytesIO()
+    try:
+        Image.new('RGB', (2, 1)).save(file, image_format, exif=exif)
+        _, (height, width) = loader.decode(file.getvalue(), 'it')
+    except Exception:  # Pillow doesn't write that format, or only a user's own steps read it.
+        return False
+    return height > width
 
-        untagged = content
-        if content[:4] in _TIFF_ORIENTATION:
-            untagged = re.sub(_TIFF_ORIENTATION[content[:4]], b'\x01', content)
-        # A JPEG is quick to decode small, but may be symmetric at that size.
-        pairs = [self._small_pair, self._whole_pair] if is_jpeg else [self._whole_pair]
-        for loader, ignoring_loader in pairs:
-            loaded, size = loader.decode(content, 'it')
-            stored, stored_size = ignoring_loader.decode(untagged, 'it')
-            candidates = [each for each in Orientation.between(stored, loaded, stored_size) if each.size == size]
-            if len(candidates) == 1:
-                break
-        return candidates[0] if candidates else Orientation(size)
+
+class _PixelBudget:
+    """Keeps the threads from decoding many large images at once. One that exceeds it all is decoded alone."""
+
+    def __init__(self) -> None:
+        self._free = _PIXELS_AT_ONCE
+        self._change = threading.Condition()
+
+    @contextlib.contextmanager
+    def taking(self, pixels: int) -> Iterator[None]:
+        share = min(pixels, _PIXELS_AT_ONCE)
+        with self._change:
+            self._change.wait_for(lambda: self._free >= share)
+            self._free -= share
+        try:
+            yield
+        finally:
+            with self._change:
+                self._free += share
+                self._change.notify_all()

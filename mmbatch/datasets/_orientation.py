@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pycocotools import mask as run_length
 
 from ._outlines import Outline, bounds, pixels_of
+
+# For each value of the EXIF tag: whether to swap the axes, to mirror x, and to mirror y.
+_EXIF_TURNS: dict[Any, tuple[bool, bool, bool]] = {
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
 
 
 class Orientation(NamedTuple):
@@ -20,10 +30,9 @@ class Orientation(NamedTuple):
     mirror_y: bool = False
 
     @classmethod
-    def between(cls, stored: np.ndarray, turned: np.ndarray, stored_size: tuple[int, int]) -> list[Orientation]:
-        """All that turn the one image into the other: several, if it is symmetric."""
-        candidates = [cls(stored_size, *flags) for flags in itertools.product((False, True), repeat=3)]
-        return [each for each in candidates if np.array_equal(each._turned_pixels(stored), turned)]
+    def from_exif(cls, stored_size: tuple[int, int], tag: Any) -> Orientation:
+        """Decoders take any value of the tag that they don't know for no turn."""
+        return cls(stored_size, *_EXIF_TURNS.get(tag, ()))
 
     @property
     def size(self) -> tuple[int, int]:
