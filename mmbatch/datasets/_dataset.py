@@ -14,17 +14,26 @@ from mmengine.runner import CheckpointLoader
 from .._errors import InputError
 from .._versions import zip_strict
 from ..registry import DATASETS
-from ._frames import FRAMES, LABEL_STUDIO, UPRIGHT, Placement, find_placements, in_pixels
+from ._frames import FRAMES, LABEL_STUDIO, UPRIGHT, Placement, about_rotated_fractions, find_placements, in_pixels
 from ._image_check import is_repeatable
 from ._image_folder import ImageFolder, UsableImage
-from ._image_reader import ImageReader, is_our_loader
+from ._image_reader import MAX_PIXELS, ImageReader, is_our_loader
 from ._indexed import IndexedDataset
 from ._instances import InstanceMaker
 from ._memory import PickledEarly
 from ._overview import overview, read_labels
 from ._split import part_of
 from ._tally import Tally, some
-from .labels import LabelSet, Source, no_list, source_of
+from .labels import (
+    BOX_FORMATS,
+    LabelSet,
+    Source,
+    about_overhang,
+    no_list,
+    refuse_other_box_formats,
+    source_of,
+    with_box_format,
+)
 
 
 @DATASETS.register_module()
@@ -37,22 +46,29 @@ class CocoFolderDataset(IndexedDataset):
     Args:
         labels: For YOLO's text or VOC's XML. ``ann_file`` is then a folder of images, a list of them or a
             ``data.yaml``, and each image's path from ``data_root`` is its id. Its keys are all optional: ``format``,
-            ``split`` (of the ``data.yaml``), ``names`` (a file), ``images`` (a folder) and ``origin`` (of VOC's boxes).
+            ``split`` (of the ``data.yaml``), ``names`` (a file), ``images`` (a folder), ``origin`` (of VOC's boxes),
+            and for YOLO ``kpt_shape`` and ``rows`` (``'boxes'`` or ``'polygons'``).
         classes_file: The annotation file whose category names are the classes, relative to ``data_root``. By default
             ``ann_file``. ``metainfo=dict(classes=...)`` overrides it.
         classes_labels: The same as ``labels``, for ``classes_file``.
         classes_checkpoint: Take the classes from this checkpoint instead.
         skip_missing: Leave out images that are missing or unreadable.
         skip_empty: In training, leave out images without objects.
-        use_crowds: Treat objects with ``iscrowd=1`` as any other.
-        use_difficult: The same for VOC's ``difficult``.
-        box_masks: Give an object without an outline its box as a mask.
+        use_crowds: Treat objects with ``iscrowd=1`` as any other. By default, only the masks of CVAT's brush are.
+        use_difficult: Treat VOC's ``difficult`` objects as any other.
+        box_masks: Give an object without an outline its box as a mask, or with False ignore it. By default, such an
+            object is an error if masks are needed.
+        box_format: What the four numbers of COCO's or YOLO's boxes are: ``'xywh'``, ``'cxcywh'`` or ``'xyxy'``. By
+            default the format's own, and evidence of another is an error.
+        max_pixels: An image with more pixels counts as unreadable, and is not decoded.
         check_images: With False, an image whose size the file states is not read beforehand, unless the frame of the
             labels depends on it.
         label_frame: How images with an EXIF rotation were labelled: ``'upright'``, ``'stored'`` or
             ``'label-studio'``. By default it is worked out from the file.
         with_masks: Outlines are needed, as by a ``segm`` metric, even if the pipeline loads none.
         part: ``(start, stop)``, from 0 to 1: use that share of the photos, in an order that their names decide.
+        held_out: The images that a run validated on, one on a line. They then decide ``part``. Resuming and testing
+            set it from the checkpoint.
         pass_dataset: In training, put the dataset in ``results['dataset']``, as mmyolo's mixing steps expect.
         batch_shapes_cfg: As in mmyolo's datasets.
         images_setting: The setting that an error names if the images lie in another folder.
@@ -60,8 +76,10 @@ class CocoFolderDataset(IndexedDataset):
         **kwargs: Those of mmdet's ``BaseDetDataset``, except that ``filter_cfg`` has no effect.
     """
 
-    _learnt = ('_category_ids', '_messages', '_checked_names', '_checked_digest', '_has_unreadable')
+    _learnt = ('_category_ids', '_messages', '_checked_names', '_checked_digest', '_has_unreadable', 'part_names')
     _ranks_share_the_work = True
+    part_names: Sequence[str] = ()
+    """In ``test_mode``, the file names in ``part``."""
     _source: Source | None = None
     """Kept while the index is built, so that the files are listed once."""
     _pickles_early = False
@@ -77,13 +95,16 @@ class CocoFolderDataset(IndexedDataset):
         classes_checkpoint: str | None = None,
         skip_missing: bool = False,
         skip_empty: bool = False,
-        use_crowds: bool = False,
+        use_crowds: bool | None = None,
         use_difficult: bool = False,
-        box_masks: bool = False,
+        box_masks: bool | None = None,
+        box_format: str | None = None,
+        max_pixels: int = MAX_PIXELS,
         check_images: bool = True,
         label_frame: str | None = None,
         with_masks: bool = False,
         part: Sequence[float] | None = None,
+        held_out: str | None = None,
         pass_dataset: bool = False,
         batch_shapes_cfg: dict | None = None,
         images_setting: str = "data_prefix['img']",
@@ -92,6 +113,10 @@ class CocoFolderDataset(IndexedDataset):
     ) -> None:
         if label_frame is not None and label_frame not in FRAMES:
             raise InputError(f'label_frame must be one of {", ".join(FRAMES)}, but is {label_frame!r}.')
+        if box_format not in (None, *BOX_FORMATS):
+            raise InputError(f'box_format must be one of {", ".join(BOX_FORMATS)}, but is {box_format!r}.')
+        if not isinstance(max_pixels, (int, float)) or max_pixels < 1:
+            raise InputError(f'max_pixels must be a number of pixels, but is {max_pixels!r}.')
         self.labels = None if labels is None else dict(labels)
         self.classes_file = os.path.join(kwargs.get('data_root') or '', classes_file or kwargs['ann_file'])
         self.classes_labels = self.labels if classes_file is None else classes_labels and dict(classes_labels)
@@ -101,10 +126,13 @@ class CocoFolderDataset(IndexedDataset):
         self.use_crowds = use_crowds
         self.use_difficult = use_difficult
         self.box_masks = box_masks
+        self.box_format = box_format
+        self.max_pixels = max_pixels
         self.check_images = check_images
         self.label_frame = label_frame
         self.with_masks = with_masks
         self.part = part
+        self.held_out = held_out
         self.pass_dataset = pass_dataset
         self.batch_shapes_cfg = batch_shapes_cfg
         self.images_setting = images_setting
@@ -182,7 +210,7 @@ class CocoFolderDataset(IndexedDataset):
 
     def _image_folder(self) -> ImageFolder:
         folder = self.data_prefix.get('img', self.data_root or '')
-        reader = ImageReader(self.pipeline.transforms)
+        reader = ImageReader(self.pipeline.transforms, self.max_pixels)
         return ImageFolder(
             folder,
             reader,
@@ -215,13 +243,16 @@ class CocoFolderDataset(IndexedDataset):
 
         tally = Tally(guesses=list(file.warnings))
         images = self._usable_images(file, frame, tally)
+        images = self._with_settled_boxes(file, images)
         if file.in_fractions:
-            images, guesses = in_pixels(images, frame)
-            tally.guesses += guesses
-            frame = frame or UPRIGHT
-        placements, guesses = find_placements(images, frame)
-        tally.guesses += guesses
-        samples = self._samples(images, placements, labels, tally)
+            tally.guesses += about_overhang([image.entry for image in images])
+            if frame is None:
+                tally.guesses += about_rotated_fractions(images)
+                frame = UPRIGHT
+            images = in_pixels(images, frame)
+        samples = self._samples(images, find_placements(images, frame, self._name), labels, tally)
+        if self.box_masks is None:
+            tally.refuse_missing_outlines(self._name)
         tally.refuse_if_useless(self._name, len(samples))
         self._messages = [(logging.WARNING, warning) for warning in tally.warnings()]
         self._messages.append((logging.INFO, tally.summary(list(labels), len(samples))))
@@ -230,7 +261,9 @@ class CocoFolderDataset(IndexedDataset):
         return samples
 
     def _usable_images(self, file: LabelSet, frame: str | None, tally: Tally) -> list[UsableImage]:
-        images = file.images if self.part is None else part_of(file.images, self.part, self._name)
+        images = file.images if self.part is None else part_of(file.images, self.part, self._name, self.held_out)
+        if self.part is not None and self.test_mode:
+            self.part_names = [image.file_name for image in images]
         # A frame tells where the labels are only together with each image's rotation.
         trust_sizes = not self.check_images and frame is None
         folder = self._image_folder()
@@ -242,6 +275,17 @@ class CocoFolderDataset(IndexedDataset):
         usable = folder.usable(images, tally, trust_sizes)
         self._has_unreadable = bool(tally.unreadable)
         return usable
+
+    def _with_settled_boxes(self, file: LabelSet, images: list[UsableImage]) -> list[UsableImage]:
+        if self.box_format:
+            return [each._replace(entry=with_box_format(each.entry, self.box_format, self._name)) for each in images]
+        sizes = {}
+        for image, _, readable in images:
+            height, width = readable.upright.size
+            side = max(height, width)  # Which way up it was labelled is not known yet.
+            sizes[image.id] = (side, side) if readable.upright.swap else (height, width)
+        refuse_other_box_formats(file, sizes, self._name)
+        return images
 
     def _samples(
         self, images: list[UsableImage], placements: list[Placement], labels: dict[str, int], tally: Tally
@@ -277,7 +321,7 @@ class CocoFolderDataset(IndexedDataset):
         used = {item.class_name for image in file.images for item in image.objects}
         unknown = sorted(used - labels.keys())
         if unknown:
-            fix = 'List every category in the training annotations.'
+            fix = 'List every category in the training annotations. A checkpoint knows only those that it learnt.'
             if self.classes_checkpoint:
                 fix = f'{self.classes_checkpoint} has learnt no others.'
             if file.in_fractions and all(name.isdecimal() for name in unknown):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os.path
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -93,6 +94,8 @@ class Export:
         else:
             self._overview(found)  # It refuses a split without labels.
             arguments.update(data_prefix=dict(img=''), labels=found.labels)
+            if found.source.found_format == 'voc' and settings.voc_origin is None and self._counts_from_zero():
+                arguments['labels'] = dict(found.labels or {}, origin=0)
             description = f'{split}: {self._describe(found.source, found.how)}'
             if split != 'train' and not part and self._shares_images_with_training(found.source):
                 description += '; it has images that are trained on, so its figures flatter the model'
@@ -103,6 +106,15 @@ class Export:
         if settings.override and split == 'test' and read != 'test':
             description += '; no labelled test split'
         return Split(arguments, description)
+
+    def _counts_from_zero(self) -> bool:
+        """Whether any split shows that VOC's corners count from 0. One tool wrote them all."""
+        for split in ('train', 'val', 'test'):
+            with contextlib.suppress(InputError):  # A split that the run needs is refused where it is read.
+                found = self._annotations(split)
+                if found and self._overview(found).counts_from_zero:
+                    return True
+        return False
 
     def _describe(self, source: PairedSource, how: str) -> str:
         places = some([within(self._root, place) for place in source.places])
@@ -152,6 +164,8 @@ class Export:
             names=settings.names or (None if is_yaml(file) else settings.yaml),
             images=self._images(split),
             origin=settings.voc_origin,
+            kpt_shape=settings.kpt_shape,
+            rows=settings.yolo_rows,
         )
         labels = {key: value for key, value in given.items() if value is not None}
         return _Found(file, how, PairedSource(os.path.join(self._root, file), self._root, **labels), labels)

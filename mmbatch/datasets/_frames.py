@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .._errors import InputError
 from .._versions import zip_strict
 from ._image_folder import UsableImage
 from ._image_reader import Readable
@@ -21,6 +21,7 @@ LABEL_STUDIO = 'label-studio'
 FRAMES = (UPRIGHT, STORED, LABEL_STUDIO)
 
 _OVERHANG = 1.01  # Labels that reach this little beyond a side still fit.
+_CLEAR_MAJORITY = 0.9  # A box that is drawn past the edge may speak for the wrong frame.
 
 
 class Placement(NamedTuple):
@@ -31,43 +32,41 @@ class Placement(NamedTuple):
     """Factors for x and y, for objects that have a polygon. They apply before the turn."""
 
 
-class _Verdict(NamedTuple):
-    frame: str
-    is_certain: bool
+def find_placements(images: Sequence[UsableImage], frame: str | None, ann_file: str) -> list[Placement]:
+    """Without a ``frame``, the labels and the stated sizes decide. It is an error if they don't."""
+    rotated = [image for image in images if _has_labels_to_place(image)]
+    frames = iter([frame] * len(rotated) if frame else _frames_by_evidence(rotated, ann_file))
+    return [
+        _placement(image.entry, image.readable, next(frames))
+        if _has_labels_to_place(image)
+        else Placement(image.readable.loaded)
+        for image in images
+    ]
 
 
-def find_placements(images: Sequence[UsableImage], frame: str | None) -> tuple[list[Placement], list[str]]:
-    """One for each image, and warnings. Without a ``frame``, the labels and the stated sizes decide."""
-    rotated = [image for image in images if image.readable.upright.is_turned]
-    frames: Iterator[str]
-    if frame is None:
-        verdicts = _judge(rotated)
-        frames = iter(verdict.frame for verdict in verdicts)
-        warnings = list(_warnings(rotated, verdicts))
-    else:
-        frames = itertools.repeat(frame)
-        warnings = []
-
-    placements = []
-    for image, _, readable in images:
-        if readable.upright.is_turned:
-            placements.append(_placement(image, readable, next(frames)))
-        else:
-            placements.append(Placement(readable.loaded))
-    return placements, warnings
-
-
-def in_pixels(images: Sequence[UsableImage], frame: str | None) -> tuple[list[UsableImage], list[str]]:
-    """``images``, whose labels are in fractions, and warnings. Fractions fit either frame, so they tell nothing."""
+def in_pixels(images: Sequence[UsableImage], frame: str) -> list[UsableImage]:
+    """Convert labels in fractions of the image to pixels."""
     converted = []
-    rotated = []
     for image, path, readable in images:
         size = readable.upright.stored_size if frame == STORED else readable.upright.size
         objects = [item.in_pixels(size) for item in image.objects]
         converted.append(UsableImage(image._replace(objects=objects), path, readable))
-        if frame is None and readable.upright.is_turned:
-            rotated.append(converted[-1])
-    return converted, list(_warnings(rotated, [_Verdict(UPRIGHT, is_certain=False)] * len(rotated)))
+    return converted
+
+
+def about_rotated_fractions(images: Sequence[UsableImage]) -> list[str]:
+    """Fractions fit either frame. YOLO's are of the upright image, since its trainers load that."""
+    names = [image.entry.file_name for image in images if _has_labels_to_place(image)]
+    if not names:
+        return []
+    return [
+        f"the labels of {some(names)} are of the upright image, after its EXIF rotation, as YOLO's format has it. If "
+        f'your tool showed them on their side, set {setting("label_frame", STORED)}.'
+    ]
+
+
+def _has_labels_to_place(image: UsableImage) -> bool:
+    return image.readable.upright.is_turned and bool(image.entry.objects)
 
 
 def _placement(image: LabelledImage, readable: Readable, frame: str) -> Placement:
@@ -81,46 +80,56 @@ def _placement(image: LabelledImage, readable: Readable, frame: str) -> Placemen
     return Placement(turn)
 
 
-def _judge(rotated: Sequence[UsableImage]) -> list[_Verdict]:
+def _frames_by_evidence(rotated: Sequence[UsableImage], ann_file: str) -> list[str]:
     """An image without evidence of its own follows the others, since one tool labels all its images in one way."""
-    verdicts = [_own_verdict(image.entry, image.readable.upright) for image in rotated]
+    stated = [_stated_frame(image) for image in rotated]
+    fitting = [_only_fitting_frame(image) for image in rotated]
+    usual = {
+        frame: _consensus(fit for fit, own in zip_strict(fitting, stated) if own == frame)
+        for frame in (UPRIGHT, STORED)
+    }
 
-    # The stored size is no proof: Label Studio states it of upright labels. It decides only if no such image has any.
-    doubtful = [number for number, image in enumerate(rotated) if _states_stored_size(image)]
-    votes = Counter(verdict.frame for verdict in (verdicts[number] for number in doubtful) if verdict)
-    majority = UPRIGHT if votes[UPRIGHT] > votes[STORED] else STORED
-    for number in doubtful:
-        if verdicts[number] is None:
-            verdicts[number] = _Verdict(majority, is_certain=len(votes) == 1)
+    frames: list[str | None] = []
+    for own, fit in zip_strict(stated, fitting):
+        if own == UPRIGHT:  # The tool knew of the rotation, unless a script has filled in the size.
+            frames.append(UPRIGHT if fit != STORED or usual[UPRIGHT] == UPRIGHT else None)
+        elif own == STORED:  # That is no proof: Label Studio states it of upright labels.
+            frames.append(fit or usual[STORED])
+        else:
+            frames.append(fit)
+    of_the_others = _consensus(frames)
+    frames = [frame if own else frame or of_the_others for frame, own in zip_strict(frames, stated)]
 
-    # What is left are half turns, squares, and images without a stated size.
-    others = {verdict for verdict in verdicts if verdict}
-    return [verdict or _following(others, image) for verdict, image in zip_strict(verdicts, rotated)]
+    unknown = [image.entry.file_name for image, frame in zip_strict(rotated, frames) if frame is None]
+    if unknown:
+        raise InputError(
+            f'{ann_file}: {some(unknown)} have an EXIF rotation, and their labels do not show whether they were drawn '
+            f'before or after it. If your tool showed the photos upright, set {setting("label_frame", UPRIGHT)}. If it '
+            f'showed them as they are stored, set label_frame={STORED}, and for an export of Label Studio, '
+            f'label_frame={LABEL_STUDIO}. mmbatch preview shows the result.'
+        )
+    return list(filter(None, frames))
 
 
-def _following(others: set[_Verdict], image: UsableImage) -> _Verdict:
-    frames = {other.frame for other in others}
-    if len(frames) == 1:
-        return _Verdict(frames.pop(), is_certain=all(other.is_certain for other in others))
-    as_loaded = UPRIGHT if image.readable.loaded.is_turned else STORED
-    return _Verdict(as_loaded, is_certain=False)
+def _consensus(frames: Iterable[str | None]) -> str | None:
+    votes = Counter(filter(None, frames))
+    return next((frame for frame, count in votes.items() if count >= _CLEAR_MAJORITY * sum(votes.values())), None)
 
 
-def _states_stored_size(image: UsableImage) -> bool:
+def _stated_frame(image: UsableImage) -> str | None:
+    """The frame whose size the labels state. A half turn, a mirror and a square have one size in both."""
     upright = image.readable.upright
-    return image.entry.size == upright.stored_size and upright.stored_size != upright.size
-
-
-def _own_verdict(image: LabelledImage, upright: Orientation) -> _Verdict | None:
-    if upright.size == upright.stored_size:
+    if upright.size == upright.stored_size or image.entry.size is None:
         return None
-    fits_upright = _labels_fit(image, upright.size)
-    fits_stored = _labels_fit(image, upright.stored_size)
-    if image.size == upright.size:  # The tool knew of the rotation.
-        return _Verdict(UPRIGHT, is_certain=fits_upright or not fits_stored)
+    return UPRIGHT if image.entry.size == upright.size else STORED
+
+
+def _only_fitting_frame(image: UsableImage) -> str | None:
+    fits_upright = _labels_fit(image.entry, image.readable.upright.size)
+    fits_stored = _labels_fit(image.entry, image.readable.upright.stored_size)
     if fits_upright == fits_stored:
         return None
-    return _Verdict(UPRIGHT if fits_upright else STORED, is_certain=True)
+    return UPRIGHT if fits_upright else STORED
 
 
 def _labels_fit(image: LabelledImage, size: tuple[int, int]) -> bool:
@@ -134,21 +143,3 @@ def _labels_fit(image: LabelledImage, size: tuple[int, int]) -> bool:
         if isinstance(segmentation, dict) and segmentation.get('size') == [width, height]:
             return False
     return True
-
-
-def _warnings(images: Sequence[UsableImage], verdicts: Sequence[_Verdict]) -> Iterator[str]:
-    """Labels of the stored pixels are always told of, as they are not where a viewer would show them."""
-    labelled = [(image.file_name, verdict) for (image, _, _), verdict in zip_strict(images, verdicts) if image.objects]
-    upright = [name for name, verdict in labelled if verdict.frame == UPRIGHT and not verdict.is_certain]
-    stored = [name for name, verdict in labelled if verdict.frame == STORED]
-    if upright:
-        yield (
-            f'the labels of {some(upright)} are taken to be of the upright image, after its EXIF rotation. If '
-            f'mmbatch preview shows them misplaced, set {setting("label_frame", STORED)}.'
-        )
-    if stored:
-        yield (
-            f'the labels of {some(stored)} are taken to be of the pixels as they are stored, before their EXIF '
-            f'rotation. If mmbatch preview shows them misplaced, set {setting("label_frame", UPRIGHT)}, or '
-            f'label_frame={LABEL_STUDIO} if they came from that tool.'
-        )

@@ -20,8 +20,8 @@ class InstanceMaker:
     labels: dict[str, int]
     tally: Tally
     with_masks: bool
-    box_masks: bool
-    use_crowds: bool
+    box_masks: bool | None
+    use_crowds: bool | None
     use_difficult: bool
     only_polygons: bool
     """The pipeline would ignore an object that has a run-length code, or fail on it."""
@@ -82,7 +82,8 @@ class InstanceMaker:
     def _cause_to_ignore(self, item: LabelledObject, has_outline: bool) -> str | None:
         if item.ignored_as and not (item.ignored_as == 'difficult' and self.use_difficult):
             return item.ignored_as
-        if item.is_crowd and not self.use_crowds:
+        uses_crowd = item.is_brush_mask if self.use_crowds is None else self.use_crowds
+        if item.is_crowd and not uses_crowd:
             return 'crowd'
         if self.with_masks and not has_outline and not self.box_masks:
             return 'outline'

@@ -53,7 +53,7 @@ def scaled(coordinates: list[float], factors: tuple[float, float]) -> list[float
 def is_outline_of(box: list[float], segmentation: Any) -> bool:
     """Whether ``segmentation`` is only the box again, as some exporters write it."""
     try:
-        polygons = _polygons(segmentation)
+        polygons = read_polygons(segmentation)
     except BadOutline:
         return False
     if len(polygons) != 1:
@@ -73,7 +73,7 @@ def read_outline(segmentation: Any, box: list[float], size: tuple[int, int]) -> 
         return None
     if isinstance(segmentation, dict):
         return _code(segmentation, size)
-    polygons = _polygons(segmentation)
+    polygons = read_polygons(segmentation)
     if not polygons:
         return None
     # Looking at the first number alone settles nearly every case, and COCO has a million polygons.
@@ -82,7 +82,7 @@ def read_outline(segmentation: Any, box: list[float], size: tuple[int, int]) -> 
     return polygons
 
 
-def _polygons(parts: Any) -> list[list[float]]:
+def read_polygons(parts: Any) -> list[list[float]]:
     if not isinstance(parts, list):
         raise BadOutline(_MALFORMED)
     for part in parts:

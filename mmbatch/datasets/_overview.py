@@ -25,6 +25,7 @@ class Overview(NamedTuple):
     file_names: tuple[str, ...]
     """Of some images, spread over the split."""
     has_objects: bool
+    counts_from_zero: bool
 
 
 def overview(source: Source, cache: str | None = None, keep_file: bool = True) -> Overview:
@@ -50,7 +51,7 @@ def _parse(source: Source, digest: str, keep_file: bool) -> None:
     stride = len(labels.images) // _FILE_NAMES + 1
     file_names = tuple(image.file_name for image in labels.images[::stride])
     has_objects = any(image.objects for image in labels.images)
-    _overviews[digest] = pickled(Overview(tuple(labels.category_ids), file_names, has_objects))
+    _overviews[digest] = pickled(Overview(tuple(labels.category_ids), file_names, has_objects, labels.counts_from_zero))
     if keep_file:
         _waiting_files[source.key] = digest, labels.to_bytes()
 

@@ -16,6 +16,8 @@ DATASET_OPTIONS = (
     'use_crowds',
     'use_difficult',
     'box_masks',
+    'box_format',
+    'max_pixels',
     'check_images',
     'label_frame',
 )
@@ -38,12 +40,16 @@ class Settings:
     names: Any = None
     format: str | None = None
     voc_origin: int | None = None
+    kpt_shape: Any = None
+    yolo_rows: str | None = None
     val_share: float | None = None
     skip_missing: bool | None = None
     skip_empty: bool | None = None
     use_crowds: bool | None = None
     use_difficult: bool | None = None
     box_masks: bool | None = None
+    box_format: str | None = None
+    max_pixels: int | None = None
     check_images: bool | None = None
     label_frame: str | None = None
     override: bool = False

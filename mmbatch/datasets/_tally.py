@@ -35,7 +35,7 @@ class _Cause(NamedTuple):
 _CAUSES = {
     'crowd': _Cause(
         'iscrowd=1',
-        f"That marks a crowd, but CVAT's brush writes it on every mask. To train on them, set {setting('use_crowds')}.",
+        f'That marks a crowd. To train on them as single objects, set {setting("use_crowds")}.',
     ),
     'ignore': _Cause('ignore=1', 'To train on them, remove that field.'),
     'difficult': _Cause('difficult=1', f'To train on them and measure them, set {setting("use_difficult")}.'),
@@ -65,14 +65,22 @@ class Tally:
     guesses: list[str] = field(default_factory=list)
     """Warnings about how the labels are read."""
 
+    def refuse_missing_outlines(self, ann_file: str) -> None:
+        """A model would learn to take those objects for background."""
+        if 'outline' in self.ignored:
+            raise InputError(f'{ann_file}: {self._about("outline")} With box_masks=False they are ignored.')
+
     def refuse_if_useless(self, ann_file: str, image_count: int) -> None:
+        if len(self.outside) > self._object_count:
+            raise InputError(
+                f'most boxes in {ann_file} cover no pixel of their image, as in {some(self.outside)}. They must be in '
+                "pixels, not fractions, unless the format is YOLO's. Use the images that were labelled."
+            )
         if self.used:
             return
         ignored = list(self._ignored_unawares())
         if ignored:
             raise InputError(f'{ann_file}: {" ".join(ignored)}')
-        if self.outside:
-            raise InputError(f'no box in {ann_file} covers a pixel. Its boxes must be in pixels, not fractions.')
         if not image_count:
             raise InputError(f'{ann_file} has no objects, and skip_empty leaves out the images that have none.')
 
@@ -93,14 +101,21 @@ class Tally:
         if not self.used:
             yield 'it has no objects, so there is nothing to learn or to measure.'
 
+    @property
+    def _object_count(self) -> int:
+        return sum(self.used.values()) + sum(map(len, self.ignored.values()))
+
     def _ignored_unawares(self) -> Iterator[str]:
         """The causes that the owner is unlikely to have meant."""
-        total = sum(self.used.values()) + sum(map(len, self.ignored.values()))
         for key, objects in self.ignored.items():
-            if key == 'outline' or len(objects) > _WORRYING_SHARE * total:
-                cause = _CAUSES[key]
-                share = f'{len(objects)} of the {total} objects ({len(objects) / total:.0%})'
-                yield f'{share} are ignored, as they have {cause.what_they_have}: {some(objects)}. {cause.fix}'
+            if key == 'outline' or len(objects) > _WORRYING_SHARE * self._object_count:
+                yield self._about(key, 'are ignored, as they have')
+
+    def _about(self, key: str, verb: str = 'have') -> str:
+        objects = self.ignored[key]
+        cause = _CAUSES[key]
+        share = f'{len(objects)} of the {self._object_count} objects ({len(objects) / self._object_count:.0%})'
+        return f'{share} {verb} {cause.what_they_have}: {some(objects)}. {cause.fix}'
 
     def summary(self, classes: Sequence[str], image_count: int) -> str:
         object_count = sum(self.used.values())

@@ -78,9 +78,8 @@ def one_id_is_a_word(coco):
 
 
 def repeated_name(coco):
-    first = coco['annotations'][0]
-    coco['categories'].append(dict(id=9, name=CLASSES[first['category_id'] - 1]))
-    first['category_id'] = 9
+    """Roboflow lists the parent of the classes first, and it may have the name of one."""
+    coco['categories'].insert(0, dict(id=0, name=CLASSES[0]))
 
 
 def unused_category(coco):
@@ -151,7 +150,7 @@ def photo(root, code, as_stored, mask='polygon'):
 @pytest.mark.parametrize(('as_stored', 'mask'), [(False, 'polygon'), (True, 'polygon'), (True, 'runs'), (True, 'text')])
 def test_labels_land_on_the_object_under_every_exif_orientation(tmp_path, coco, as_stored, mask):
     coco['images'], coco['annotations'] = zip_strict(*[photo(tmp_path, code, as_stored, mask) for code in range(1, 9)])
-    dataset = build(tmp_path, coco)
+    dataset = build(tmp_path, coco, label_frame='stored' if as_stored and mask == 'polygon' else None)
     for index in range(8):
         sample = dataset[index]
         block, truth = sample['inputs'][0] > 127, sample['data_samples'].gt_instances
@@ -160,14 +159,13 @@ def test_labels_land_on_the_object_under_every_exif_orientation(tmp_path, coco, 
         np.testing.assert_array_equal(truth.masks.masks[0], block)
 
 
-def test_what_is_guessed_or_left_out_is_logged(tmp_path, coco, monkeypatch):
+def test_what_is_left_out_is_logged(tmp_path, coco, monkeypatch):
     logged = []
     monkeypatch.setattr('mmbatch.datasets._dataset.print_log', lambda message, **_: logged.append(message))
-    image, annotation = photo(tmp_path, 3, as_stored=False)
+    image, annotation = photo(tmp_path, 1, as_stored=False)
     coco.update(images=[image], annotations=[annotation, dict(annotation, bbox=[5, 5, 0, 0])])
     assert len(instances(build(tmp_path, coco))[0]) == 1
-    assert '3.jpg are taken to be of the upright image' in logged[0]
-    assert 'left out 1 boxes' in logged[1]
+    assert 'left out 1 boxes' in logged[0]
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ def test_labels_of_the_stored_pixels_follow_whatever_the_loader_does(build, tmp_
     exif[0x0112] = 6
     Image.fromarray(BLOCK).convert('RGB').save(tmp_path / f'a.{suffix}', exif=exif, lossless=True)
     image = dict(file_name=f'a.{suffix}', height=32, width=48)
-    assert_box_is_on_the_block(build({}, images=[image], load={**LOAD, **settings}))
+    assert_box_is_on_the_block(build({}, images=[image], load={**LOAD, **settings}, label_frame='stored'))
 
 
 @pytest.mark.parametrize('suffix', ['jpg', 'png'])
@@ -117,7 +117,7 @@ def test_any_image_that_the_loader_reads_is_accepted(build, tmp_path, monkeypatc
 
 def test_a_file_of_crowds_says_why_it_would_teach_nothing(build, log):
     crowd = dict(iscrowd=1, segmentation=CODE)
-    with pytest.raises(InputError, match=r'2 of the 2 objects \(100%\) are ignored.*iscrowd=1.*CVAT.*use_crowds=True'):
+    with pytest.raises(InputError, match=r'2 of the 2 objects \(100%\) are ignored.*iscrowd=1.*use_crowds=True'):
         build(crowd, crowd)
     assert len(truth(build(crowd, crowd, crowd, {}))) == 1
     assert '3 of the 4 objects (75%) are ignored' in log(30)
@@ -176,7 +176,7 @@ def test_an_outline_loads_however_it_is_written(build, segmentation, masks):
 @pytest.mark.parametrize('segmentation', [None, [], [[]], [[8, 8, 24, 16]], [SQUARE[:-1]], dict(CODE, counts=[1536])])
 def test_an_object_without_an_outline_is_named(build, log, segmentation):
     lacking = dict(segmentation=segmentation)
-    assert len(truth(build(dict(segmentation=[SQUARE]), lacking, masks='bitmaps'))) == 1
+    assert len(truth(build(dict(segmentation=[SQUARE]), lacking, masks='bitmaps', box_masks=False))) == 1
     assert 'no usable outline: annotations[1] (id 42) in a.png' in log(30)
     with pytest.raises(InputError, match='box_masks=True'):
         build(lacking, masks='bitmaps')

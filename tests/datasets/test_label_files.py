@@ -95,7 +95,7 @@ def test_xml_that_states_another_size_is_refused(tmp_path):
 def test_an_entity_from_outside_the_file_is_not_read(tmp_path):
     other = write(tmp_path / 'other', 'no')
     text = f'<!DOCTYPE annotation [<!ENTITY e SYSTEM "{other.as_uri()}">]>' + VOC.replace('>no<', '>&e;<')
-    with pytest.raises(InputError, match='has no <name>'):
+    with pytest.raises(InputError, match='declares an entity'):
         instances_of(tmp_path, {'a.xml': text})
 
 
@@ -120,9 +120,12 @@ def test_keypoints_are_no_polygon_whichever_file_names_the_classes(tmp_path):
         ('0 0.1 0.1  0.9 0.2  0.8 0.9  0.1 0.8', False),
     ],
 )
-def test_polygons_that_look_like_keypoints_bring_a_warning(row, is_doubted, tmp_path, capsys):
-    instances_of(tmp_path, {'a.txt': row})
-    assert ('a box followed by keypoints: line 1 of a.txt' in capsys.readouterr().out) == is_doubted
+def test_polygons_that_look_like_keypoints_are_refused(row, is_doubted, tmp_path):
+    if is_doubted:
+        with pytest.raises(InputError, match=r'a box followed by other numbers: line 1 of a\.txt'):
+            instances_of(tmp_path, {'a.txt': row})
+    else:
+        assert 'mask' in instances_of(tmp_path, {'a.txt': row})[0]
 
 
 @pytest.mark.parametrize(

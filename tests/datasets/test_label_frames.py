@@ -1,4 +1,4 @@
-"""Photos with an EXIF rotation: the labels land on the object, or the log says what was assumed."""
+"""Photos with an EXIF rotation: the labels land on the object, or the error asks how they were drawn."""
 
 import json
 import logging
@@ -111,15 +111,12 @@ def test_a_box_that_fits_only_the_upright_photo_decides_for_its_file(tmp_path, w
 
 
 @pytest.mark.parametrize(('as_polygon', 'frame'), [(False, 'upright'), (True, 'label-studio')])
-def test_without_evidence_the_log_names_the_guess_and_the_setting(tmp_path, warnings, as_polygon, frame):
+def test_without_evidence_the_error_names_the_photo_and_the_setting(tmp_path, warnings, as_polygon, frame):
     photos = [photo(tmp_path, 0, BOX, as_polygon=as_polygon)]
-    build(tmp_path, photos)
-    (warning,) = warnings
-    assert '0.jpg are taken to be of the pixels as they are stored' in warning
-    assert f'label_frame={frame}' in warning
-
+    with pytest.raises(InputError, match=rf'0\.jpg have an EXIF rotation.*label_frame={frame}'):
+        build(tmp_path, photos)
     assert_labels_are_on_the_blocks(build(tmp_path, photos, label_frame=frame))
-    assert len(warnings) == 1
+    assert not warnings
 
 
 def test_the_setting_overrides_the_name_of_the_tool(tmp_path):
@@ -130,9 +127,11 @@ def test_the_setting_overrides_the_name_of_the_tool(tmp_path):
         build(tmp_path, [(image, annotation)], label_frame='sideways')
 
 
-def test_a_box_that_contradicts_the_upright_size_is_told_of(tmp_path, warnings):
-    image, annotation = photo(tmp_path, 0, BOX)
-    image.update(height=64, width=48)
-    annotation['bbox'] = [40, 6, 20, 10]
-    assert build(tmp_path, [(image, annotation)]).get_data_info(0)['instances'][0]['bbox'] == [40, 6, 60, 16]
-    assert 'label_frame=stored' in warnings[0]
+def test_a_box_that_contradicts_the_upright_size_needs_other_photos_to_outvote_it(tmp_path):
+    photos = [photo(tmp_path, number, LOW_BOX) for number in range(10)]
+    for image, _ in photos:
+        image.update(height=64, width=48)
+    photos[0][1]['bbox'] = [40, 6, 20, 10]
+    assert build(tmp_path, photos).get_data_info(0)['instances'][0]['bbox'] == [40, 6, 60, 16]
+    with pytest.raises(InputError, match='label_frame=stored'):
+        build(tmp_path, photos[:1])

@@ -3,56 +3,86 @@
 from __future__ import annotations
 
 import os.path
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ..._errors import InputError
+from ..._paths import absolute_path
+from ._coco import category_names, read_json
 from ._data_yaml import DataYaml, find_data_yaml, is_yaml
-from ._files import BadLine, names_in, read_lines
+from ._files import BadLine, is_image, names_in, read_lines
 
 _LISTS = ('classes.txt', '_darknet.labels')
+_POSSIBLE_LISTS = ('labels.txt', 'names.txt', 'class_names.txt', 'label_list.txt')  # These may hold other things too.
+_LABEL_STUDIO_NOTES = 'notes.json'
+_NUMBER = re.compile(r'[-+.e\d]+')
 
 
 class ClassNames(NamedTuple):
     by_number: dict[int, str]
     file: str
-    keypoint_numbers: int = 0
-    """How many numbers of keypoints follow the box in a row of a YOLO file."""
 
 
 def is_list_of_names(file_name: str) -> bool:
+    return _is_surely_a_list(file_name) or file_name.lower() in _POSSIBLE_LISTS
+
+
+def _is_surely_a_list(file_name: str) -> bool:
     return file_name.lower() in _LISTS or file_name.lower().endswith('.names')
 
 
-def find_names(label_folder: str, root: str, yaml_file: str | None, chosen_file: str | None) -> ClassNames | None:
+def find_names(
+    label_folder: str, root: str, yaml_file: str | None, chosen_file: str | None, labels_are_numbers: bool
+) -> ClassNames | None:
     """Those of ``chosen_file``, or else of a YAML file, or else of the nearest list up to ``root``."""
+    if chosen_file:
+        return _from_file(chosen_file)
     folders = _folders_up_to(root, label_folder)
-    files = [DataYaml(yaml_file)] if yaml_file else filter(None, map(find_data_yaml, folders))
-    described = next(filter(None, map(_from_yaml, files)), None)
-    names = _from_file(chosen_file) if chosen_file else _settled(described, _nearest_list(folders))
-    if names and described and described.keypoint_numbers:
-        return names._replace(keypoint_numbers=described.keypoint_numbers)
-    return names
+    described = next(filter(None, map(_from_yaml, _yaml_files(folders, yaml_file))), None)
+    listed = _nearest_list(folders, _sure_list)
+    if labels_are_numbers:
+        listed = _renumbered(listed, folders)
+        if listed is None and (described is None or _is_only_a_count(described)):
+            listed = _nearest_list(folders, _possible_list)
+    return _settled(described, listed)
+
+
+def find_keypoint_numbers(label_folder: str, root: str, yaml_file: str | None, chosen_file: str | None) -> int:
+    """How many numbers of keypoints follow the box in a YOLO row, by a ``kpt_shape``. The names may be elsewhere."""
+    if chosen_file and is_yaml(chosen_file) and (numbers := DataYaml(chosen_file).keypoint_numbers()):
+        return numbers
+    for file in _yaml_files(_folders_up_to(root, label_folder), yaml_file):
+        if file.keypoint_numbers() or file.names():
+            return file.keypoint_numbers()
+    return 0
+
+
+def _yaml_files(folders: list[str], yaml_file: str | None) -> Iterator[DataYaml]:
+    return iter([DataYaml(yaml_file)]) if yaml_file else filter(None, map(find_data_yaml, folders))
 
 
 def _folders_up_to(root: str, folder: str) -> list[str]:
-    start = Path(os.path.abspath(folder))
-    top = Path(os.path.abspath(root))
+    start = Path(absolute_path(folder))
+    top = Path(absolute_path(root))
     between = [each for each in start.parents if top in each.parents]
     return list(map(str, dict.fromkeys([start, *between, top])))
 
 
 def _from_yaml(file: DataYaml) -> ClassNames | None:
     names = file.names()
-    return ClassNames(names, file.path, file.keypoint_numbers()) if names else None
+    return ClassNames(names, file.path) if names else None
 
 
 def _from_file(path: str) -> ClassNames | None:
-    """From a YAML file, which may have none, or from a name on each line."""
+    """From a YAML file, which may have none, from the categories of a JSON file, or from a name on each line."""
     if not os.path.isfile(path):
         raise InputError(f'the file of class names {path} does not exist.')
     if is_yaml(path):
         return _from_yaml(DataYaml(path))
+    if path.lower().endswith('.json'):
+        return _from_categories(path)
     lines = read_lines(path)
     for expected, (number, _) in enumerate(lines, 1):
         if number != expected:
@@ -60,9 +90,48 @@ def _from_file(path: str) -> ClassNames | None:
     return ClassNames({number - 1: name for number, name in lines}, path) if lines else None
 
 
-def _nearest_list(folders: list[str]) -> ClassNames | None:
+def _from_categories(path: str) -> ClassNames:
+    names = category_names(path, read_json(path))
+    by_number = {number: name for number, name in names.items() if isinstance(number, int)}
+    if len(by_number) < len(names):
+        raise InputError(f'{path}: the id of each category must be its class number.')
+    return ClassNames(dict(sorted(by_number.items())), path)
+
+
+def _sure_list(path: str) -> ClassNames | None:
+    return _from_file(path) if _is_surely_a_list(os.path.basename(path)) else None
+
+
+def _possible_list(path: str) -> ClassNames | None:
+    """A file of such a name may also be the labels of one image, or list the images."""
+    if os.path.basename(path).lower() not in _POSSIBLE_LISTS:
+        return None
+    rows = [line.split() for _, line in read_lines(path)]
+    if any(is_image(words[0]) or (len(words) > 1 and all(map(_NUMBER.fullmatch, words))) for words in rows):
+        return None
+    return _from_file(path)
+
+
+def _label_studio_notes(path: str) -> ClassNames | None:
+    if os.path.basename(path) != _LABEL_STUDIO_NOTES or b'"categories"' not in Path(path).read_bytes():
+        return None
+    content = read_json(path)
+    return _from_categories(path) if isinstance(content, dict) and content.get('categories') else None
+
+
+def _renumbered(listed: ClassNames | None, folders: list[str]) -> ClassNames | None:
+    """Label Studio's rows have the ids of its ``notes.json``, and its ``classes.txt`` may be in another order."""
+    beside = [os.path.dirname(listed.file)] if listed else folders
+    notes = _nearest_list(beside, _label_studio_notes)
+    if listed and notes and listed.by_number != notes.by_number:
+        has_same_names = sorted(listed.by_number.values()) == sorted(notes.by_number.values())
+        return notes if has_same_names else _settled(listed, notes)
+    return listed or notes
+
+
+def _nearest_list(folders: list[str], read: Callable[[str], ClassNames | None]) -> ClassNames | None:
     for folder in folders:
-        found = [_from_file(os.path.join(folder, name)) for name in names_in(folder) if is_list_of_names(name)]
+        found = [read(os.path.join(folder, name)) for name in names_in(folder) if _may_have_names(name)]
         lists = list(filter(None, found))
         if any(each.by_number != lists[0].by_number for each in lists):
             raise _disagreement(lists)
@@ -71,11 +140,19 @@ def _nearest_list(folders: list[str]) -> ClassNames | None:
     return None
 
 
+def _may_have_names(file_name: str) -> bool:
+    return is_list_of_names(file_name) or file_name == _LABEL_STUDIO_NOTES
+
+
+def _is_only_a_count(names: ClassNames) -> bool:
+    return all(name == str(number) for number, name in names.by_number.items())
+
+
 def _settled(described: ClassNames | None, listed: ClassNames | None) -> ClassNames | None:
-    """A YAML file may rename or leave out the classes of a list, but not number them otherwise."""
+    """One file may rename or leave out the classes that another lists, but not number them otherwise."""
     if described is None or listed is None:
         return described or listed
-    if all(name == str(number) for number, name in described.by_number.items()):  # It gives only their count.
+    if _is_only_a_count(described):
         return listed
     for number, name in described.by_number.items():
         if name in listed.by_number.values() and listed.by_number.get(number) != name:

@@ -21,28 +21,53 @@ class _BadEntry(Exception):
     """What is wrong in a file. ``{entry}`` stands for the annotation at fault."""
 
 
-def parse_coco_file(path: str) -> LabelSet:
+def read_json(path: str, **options: Any) -> Any:
     try:
         # Given bytes, json finds the encoding and skips a byte-order mark.
-        content = json.loads(Path(path).read_bytes(), object_hook=_pack_segmentation)
+        return json.loads(Path(path).read_bytes(), **options)
     except ValueError as error:
         raise InputError(f'{path} is not valid JSON in UTF-8: {error}') from error
+    except RecursionError:
+        raise InputError(f'{path} is nested too deeply to be a file of labels.') from None
 
-    categories = _entries_by_id(path, content, 'categories', 'name')
-    class_names = {key: str(category['name']) for key, category in categories.items()}
-    category_ids: dict[str, Id] = {}
-    for key, name in class_names.items():
-        category_ids.setdefault(name, key)
 
+def parse_coco_file(path: str) -> LabelSet:
+    content = read_json(path, object_hook=_pack_segmentation)
+    class_names = category_names(path, content)
     images = _images(path, _entries_by_id(path, content, 'images', 'file_name'))
     has_annotations = 'annotations' in content
-    if has_annotations:
-        annotations = _entries(path, content, 'annotations', 'image_id', 'category_id', 'bbox')
-        _add_objects(path, annotations, images, class_names)
+    annotations = _entries(path, content, 'annotations', 'image_id', 'category_id', 'bbox') if has_annotations else []
+    _add_objects(path, annotations, images, class_names)
+    category_ids = _category_ids(path, class_names, annotations)
 
     info = content.get('info')
     is_from_label_studio = isinstance(info, dict) and info.get('contributor') == 'Label Studio'
     return LabelSet(list(images.values()), category_ids, has_annotations, is_from_label_studio)
+
+
+def category_names(path: str, content: Any) -> dict[Id, str]:
+    """The name of each id in the ``categories`` of a JSON file."""
+    categories = _entries_by_id(path, content, 'categories', 'name')
+    return {key: str(category['name']) for key, category in categories.items()}
+
+
+def _category_ids(path: str, class_names: dict[Id, str], annotations: list[dict]) -> dict[str, Id]:
+    """An unused category may have the name of another. Roboflow writes one for the parent of the classes."""
+    category_ids: dict[str, Id] = {}
+    for key, name in class_names.items():
+        category_ids.setdefault(name, key)
+    if len(category_ids) == len(class_names):
+        return category_ids
+
+    used_ids: dict[str, Id] = {}
+    for key in dict.fromkeys(_id(entry['category_id']) for entry in annotations):
+        first = used_ids.setdefault(class_names[key], key)
+        if first != key:
+            raise InputError(
+                f'{path}: the categories {first!r} and {key!r} are both named {class_names[key]!r}. Give each its own '
+                'name, or if they are one class, give their objects one category_id.'
+            )
+    return {**category_ids, **used_ids}
 
 
 def _pack_segmentation(entry: dict) -> dict:
@@ -133,8 +158,21 @@ def _object(entry: dict, position: int, class_name: str) -> LabelledObject:
     is_crowd = _flag(entry, 'iscrowd')
     ignored_as = 'ignore' if _flag(entry, 'ignore') else None
     area = _optional_number(entry.get('area'))
+    # CVAT, which writes the attributes, has no crowds. It marks the masks of its brush so.
+    is_brush_mask = is_crowd and isinstance(attributes, dict) and isinstance(unpacked(outline), dict)
+    box_format = None if rotated or entry.get('bbox_mode') is not None else 'xywh'
     return LabelledObject(
-        position, class_name, box, None, entry.get('id'), rotated, is_crowd, ignored_as, outline, area
+        position,
+        class_name,
+        box,
+        id=entry.get('id'),
+        corners=rotated,
+        is_crowd=is_crowd,
+        is_brush_mask=is_brush_mask,
+        ignored_as=ignored_as,
+        packed_segmentation=outline,
+        area=area,
+        box_format=box_format,
     )
 
 

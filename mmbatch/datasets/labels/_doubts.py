@@ -1,21 +1,27 @@
-"""Warnings about YOLO's and VOC's labels: what can be read, but may not be what its owner meant."""
+"""Check that the four numbers of each box mean what its format says, by the outlines, the areas and the images."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
+from ..._errors import InputError
+from .._outlines import BadOutline, bounds, read_polygons
 from .._tally import setting, some
 from ._files import within
 from ._pairs import Pairs
-from ._records import LabelledObject
+from ._records import Id, LabelledImage, LabelledObject, LabelSet
 
-_ROUNDING = 0.01  # of the image
-_ROWS_SAMPLED = 100
-_KEYPOINT_NUMBERS = (2, 3)  # x and y, with or without a flag
-_KEYPOINT_REACH = 0.6  # of a box's sides, from its centre
+BOX_FORMATS = {'xywh': 'a corner and a size', 'cxcywh': 'a centre and a size', 'xyxy': 'two corners'}
+
+_OVERHANG = 0.01  # of the image
+_OUTLINES_SAMPLED = 1000
+_NEAR = 1.5  # pixels
+_SAME_AREA = 0.001
+_DECIMALS = 8
+# A few boxes that are drawn past an edge can all fit once they are moved by half their size.
+_LEAST_EVIDENCE = {'xywh': 5, 'cxcywh': 5, 'xyxy': 1}
 
 
 def about_pairs(pairs: Pairs, root: str) -> Iterator[str]:
@@ -37,62 +43,109 @@ def about_pairs(pairs: Pairs, root: str) -> Iterator[str]:
         yield f'images that differ only in their suffix share one label file: {groups}. Rename those that differ.'
 
 
-def about_repeats(repeats: Sequence[LabelledObject]) -> Iterator[str]:
-    if repeats:
-        yield f'left out {len(repeats)} lines that repeat an earlier one: {_lines(repeats)}.'
+def with_box_format(image: LabelledImage, box_format: str, ann_file: str) -> LabelledImage:
+    """Read the boxes of ``image`` again, in a format that the user has named."""
+    objects = []
+    for item in image.objects:
+        left, top, right, bottom = box = _box_as(item, box_format) if item.box_format else item.box
+        if right < left or bottom < top:
+            raise InputError(f'{ann_file}: as {box_format}, the box of {item} ends before it begins. Correct it.')
+        objects.append(item._replace(box=box))
+    return image._replace(objects=objects)
 
 
-def about_fractions(objects: Sequence[LabelledObject]) -> Iterator[str]:
-    beyond = [item for item in objects if min(item.box) < -_ROUNDING or max(item.box) > 1 + _ROUNDING]
-    if beyond:
-        yield (
-            f'{len(beyond)} of the {len(objects)} objects reach out of their image: {_lines(beyond)}. A box is read as '
-            'its centre and its size, not as corners. Look at them with mmbatch preview.'
-        )
-
-
-def about_keypoints(objects: Sequence[LabelledObject]) -> Iterator[str]:
-    """Rows of keypoints are all of one length, which polygons seldom are."""
-    outlined = [item for item in objects if item.packed_segmentation]
-    sample = outlined[:: len(outlined) // _ROWS_SAMPLED + 1]
-    rows = [item.segmentation()[0] for item in sample]
-    if len(set(map(len, rows))) != 1:
+def refuse_other_box_formats(labels: LabelSet, sizes: Mapping[Id, tuple[int, int]], ann_file: str) -> None:
+    """Raise if the evidence is for another format than the file's. ``sizes`` has the (h, w) of some of the images."""
+    objects = [item for image in labels.images for item in image.objects if item.box_format]
+    if not objects:
         return
-    alike = [item for item, row in zip(sample, rows) if _reads_as_keypoints(row)]
-    if len(alike) > len(sample) / 2:
-        yield (
-            f'{len(outlined)} rows are read as polygons, but look like a box followed by keypoints: {_lines(alike)}. '
-            'If they are, every box is wrong until data.yaml has kpt_shape beside the names, as in kpt_shape: [17, 2].'
-        )
-
-
-def _reads_as_keypoints(row: list[float]) -> bool:
-    """Whether the later points lie in the box, and either fill it or are far from its size taken for a corner."""
-    centre = np.array(row[:2])
-    size = np.array(row[2:4])
-    following = row[4:]
-    for numbers in _KEYPOINT_NUMBERS:
-        if len(following) % numbers:
+    own = str(objects[0].box_format)
+    sample = objects[:: len(objects) // _OUTLINES_SAMPLED + 1]
+    for other in ('xyxy', 'xywh', 'cxcywh'):
+        if other == own:
             continue
-        points = np.reshape(following, (-1, numbers))[:, :2]
-        points = np.vstack([centre, points[points.any(axis=1)]])
-        extent = np.ptp(points, axis=0)
-        is_inside = (abs(points - centre) <= size * _KEYPOINT_REACH).all()
-        fills_box = (extent >= size * _KEYPOINT_REACH).any()
-        is_size_apart = np.linalg.norm(size - centre) > np.linalg.norm(extent)
-        if is_inside and (fills_box or is_size_apart):
-            return True
-    return False
+        witnesses = [item for item in sample if _outline_vote(item, other) > 0]
+        witnesses = witnesses or _witnesses(labels, sizes, other)
+        if witnesses:
+            raise InputError(
+                f'{ann_file}: a box must be {BOX_FORMATS[own]}, but by their outlines, their areas or the edges of '
+                f'their images, these are {BOX_FORMATS[other]}: {_names(witnesses)}. If all are, set '
+                f'{setting("box_format", other)}. If none is, set box_format={own}.'
+            )
 
 
-def about_origin(objects: Sequence[LabelledObject], origin: int) -> Iterator[str]:
-    from_zero = [item for item in objects if -1 in item.box[:2]]
-    if origin and from_zero:
-        yield (
-            f'VOC counts pixels from 1, but {len(from_zero)} boxes begin at 0: {_lines(from_zero)}. If your tool '
-            f'counts from 0, every box is a pixel off unless you set {setting("voc_origin", 0)}.'
-        )
+def about_overhang(images: Sequence[LabelledImage]) -> Iterator[str]:
+    """Warn of boxes in fractions that reach out of their image."""
+    objects = [item for image in images for item in image.objects]
+    beyond = [item for item in objects if not _fits(item.box, (1, 1))]
+    if beyond:
+        yield f'{len(beyond)} of the {len(objects)} objects reach out of their image: {_names(beyond)}.'
 
 
-def _lines(objects: Sequence[LabelledObject]) -> str:
+def _witnesses(labels: LabelSet, sizes: Mapping[Id, tuple[int, int]], other: str) -> list[LabelledObject]:
+    """The objects that speak for the ``other`` format, if every box fits in it and fewer speak against it."""
+    witnesses = []
+    against = 0
+    for image in labels.images:
+        size = (1, 1) if labels.in_fractions else sizes.get(image.id, (math.inf, math.inf))
+        for item in image.objects:
+            if not item.box_format:
+                continue
+            if not _fits(_box_as(item, other), size):
+                return []
+            vote = _outline_vote(item, other) or _area_vote(item, other) or int(not _fits(item.box, size))
+            if vote > 0:
+                witnesses.append(item)
+            against += vote < 0
+    return witnesses if len(witnesses) >= against + _LEAST_EVIDENCE[other] else []
+
+
+def _outline_vote(item: LabelledObject, other: str) -> int:
+    """1 if the polygons have the box of the ``other`` format, -1 if they have the box as it was read, and else 0."""
+    try:
+        polygons = read_polygons(item.segmentation())
+    except BadOutline:
+        return 0
+    if not polygons:
+        return 0
+    extent = bounds([value for polygon in polygons for value in polygon])
+    off_own, off_other = (max(abs(a - b) for a, b in zip(extent, box)) for box in (item.box, _box_as(item, other)))
+    if off_own <= _NEAR:
+        return -1
+    # A box that was drawn loosely around its outline is near neither.
+    return int(off_other <= _NEAR and off_own > 4 * _NEAR)
+
+
+def _area_vote(item: LabelledObject, other: str) -> int:
+    """As ``_outline_vote``, for an ``area`` that is that of a box."""
+    is_own, is_other = (
+        math.isclose(item.area or math.nan, (right - left) * (bottom - top), rel_tol=_SAME_AREA)
+        for left, top, right, bottom in (item.box, _box_as(item, other))
+    )
+    return is_other - is_own
+
+
+def _box_as(item: LabelledObject, box_format: str) -> list[float]:
+    """The corners that its four numbers give in ``box_format``."""
+    left, top, right, bottom = item.box
+    x, y = (left, top) if item.box_format == 'xywh' else ((left + right) / 2, (top + bottom) / 2)
+    width = right - left
+    height = bottom - top
+    if box_format == 'xyxy':
+        box = [x, y, width, height]
+    elif box_format == 'xywh':
+        box = [x, y, x + width, y + height]
+    else:
+        box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    return [round(value, _DECIMALS) for value in box]
+
+
+def _fits(box: list[float], size: tuple[float, float]) -> bool:
+    left, top, right, bottom = box
+    height, width = size
+    fits_across = -_OVERHANG * width <= left <= right <= (1 + _OVERHANG) * width
+    return fits_across and -_OVERHANG * height <= top <= bottom <= (1 + _OVERHANG) * height
+
+
+def _names(objects: Sequence[LabelledObject]) -> str:
     return some([str(item) for item in objects])

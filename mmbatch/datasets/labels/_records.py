@@ -22,9 +22,11 @@ class LabelledObject(NamedTuple):
     id: Any = None
     corners: list[float] | None = None  # of the rectangle that was labelled, if that is rotated within the box
     is_crowd: bool = False
+    is_brush_mask: bool = False  # It has iscrowd=1 only because it is a run-length code.
     ignored_as: str | None = None  # the field that says so
     packed_segmentation: bytes | None = None
     area: float | None = None
+    box_format: str | None = None  # that its four numbers were taken to have, where the file doesn't say
 
     def segmentation(self) -> Any:
         """As it is written, since only a run with masks may find fault with it."""
@@ -38,6 +40,16 @@ class LabelledObject(NamedTuple):
         polygons = [_in_pixels(polygon, size) for polygon in self.segmentation()]
         area = round(sum(map(area_of, polygons)), _DECIMALS)
         return self._replace(box=box, packed_segmentation=packed(polygons), area=area)
+
+    def shifted(self, pixels: int) -> LabelledObject:
+        """Move the box and the polygons to the right and down."""
+
+        def moved(coordinates: list[float]) -> list[float]:
+            return [value + pixels for value in coordinates]
+
+        outline = self.packed_segmentation and packed(list(map(moved, self.segmentation())))
+        rotated = self.corners and moved(self.corners)
+        return self._replace(box=moved(self.box), corners=rotated, packed_segmentation=outline)
 
     def __str__(self) -> str:
         if self.label_file is None:
@@ -53,7 +65,7 @@ class LabelledImage(NamedTuple):
 
 
 class LabelSet(NamedTuple):
-    """The classes and images of a split. Categories that share a name are one class."""
+    """The classes and images of a split."""
 
     images: list[LabelledImage]
     category_ids: dict[str, Id]
@@ -63,6 +75,8 @@ class LabelSet(NamedTuple):
     is_from_label_studio: bool = False
     in_fractions: bool = False
     warnings: tuple[str, ...] = ()
+    counts_from_zero: bool = False
+    """VOC's files show that they give the first pixel the number 0."""
 
     def to_bytes(self) -> bytes:
         """For this process alone. Pickling named tuples would take twice as long."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os.path
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, Union
@@ -12,14 +12,14 @@ from ..._errors import InputError
 from .._fingerprints import digest_of, digest_of_file, fingerprint_of
 from .._tally import some
 from . import _doubts
-from ._class_names import ClassNames, find_names
+from ._class_names import ClassNames, find_keypoint_numbers, find_names
 from ._coco import parse_coco_file
 from ._data_yaml import DataYaml, is_yaml
 from ._files import BadLine, within
 from ._pairs import Pairs, list_images, pair
 from ._records import Id, LabelledImage, LabelledObject, LabelSet
-from ._voc import VocFile
-from ._yolo import read_yolo_file
+from ._voc import VocFile, begin_at_zero
+from ._yolo import ROWS, keypoint_numbers_of, read_yolo_file, refuse_false_polygons, refuse_shared_names
 
 FORMATS = {'yolo': 'YOLO text', 'voc': 'Pascal VOC'}
 _SUFFIXES = {'yolo': '.txt', 'voc': '.xml'}
@@ -57,7 +57,9 @@ class PairedSource:
         split: Which one of a ``data.yaml`` to read.
         names: The file that names the classes. By default it is found.
         images: The folder of the images.
-        origin: The number that VOC's files give the first pixel.
+        origin: The number that VOC's files give the first pixel. By default 1, unless they show that it is 0.
+        kpt_shape: How many keypoints follow a YOLO box, and how many numbers each has. By default a ``data.yaml`` says.
+        rows: What YOLO's rows of more than four numbers are: ``'boxes'`` with further columns, or ``'polygons'``.
     """
 
     path: str
@@ -66,17 +68,21 @@ class PairedSource:
     split: str = 'train'
     names: str | None = None
     images: str | None = None
-    origin: int = 1
+    origin: int | None = None
+    kpt_shape: Sequence[int] | None = None
+    rows: str | None = None
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
             raise InputError(f"the format of the labels must be 'yolo' or 'voc', but is {self.format!r}.")
-        if self.origin not in (0, 1):
+        if self.origin not in (None, 0, 1):
             raise InputError(f'voc_origin must be 0 or 1, but is {self.origin!r}.')
+        if self.rows not in (None, *ROWS):
+            raise InputError(f'yolo_rows must be boxes or polygons, but is {self.rows!r}.')
 
     @property
     def key(self) -> tuple:
-        return os.path.abspath(self.path), os.path.abspath(self.root), *astuple(self)[2:]
+        return os.path.abspath(self.path), os.path.abspath(self.root), repr(astuple(self)[2:])
 
     @cached_property
     def places(self) -> list[str]:
@@ -115,9 +121,21 @@ class PairedSource:
     def names_by_folder(self) -> dict[str, ClassNames | None]:
         """Folders that were labelled apart may number their classes differently."""
         folders = dict.fromkeys(map(os.path.dirname, self.label_files))
+        is_yolo = self.found_format == 'yolo'
+        return {folder: find_names(folder, self.root, *self._describing_files, is_yolo) for folder in folders}
+
+    @cached_property
+    def _keypoint_numbers_by_folder(self) -> dict[str, int]:
+        if self.kpt_shape is not None:
+            return dict.fromkeys(self.names_by_folder, keypoint_numbers_of(self.kpt_shape))
+        files = self._describing_files
+        return {folder: find_keypoint_numbers(folder, self.root, *files) for folder in self.names_by_folder}
+
+    @property
+    def _describing_files(self) -> tuple[str | None, str | None]:
+        """The ``data.yaml`` and the file of names, where they are given."""
         yaml_file = self.path if is_yaml(self.path) else None
-        chosen_file = None if self.names is None else os.path.join(self.root, self.names)
-        return {folder: find_names(folder, self.root, yaml_file, chosen_file) for folder in folders}
+        return yaml_file, None if self.names is None else os.path.join(self.root, self.names)
 
     def digest(self) -> str:
         """It changes whenever the result of :meth:`read` may."""
@@ -126,7 +144,9 @@ class PairedSource:
     @cached_property
     def _digest(self) -> str:
         fingerprints = list(map(fingerprint_of, self.label_files))
-        return digest_of(self.key, self._pairs_by_format, self.names_by_folder, fingerprints)
+        return digest_of(
+            self.key, self._pairs_by_format, self.names_by_folder, self._keypoint_numbers_by_folder, fingerprints
+        )
 
     def read(self) -> LabelSet:
         format_name, pairs = self._listing
@@ -134,10 +154,13 @@ class PairedSource:
         self._refuse_partly_named()
         images = []
         faults = []
+        is_from_label_studio = False
         for image, label_file in pairs.labels.items():
             name = within(self.root, image)
             try:
-                images.append(LabelledImage(name, name, *self._read_file(label_file)))
+                size, objects, names_label_studio = self._read_file(label_file)
+                images.append(LabelledImage(name, name, size, objects))
+                is_from_label_studio |= names_label_studio
             except BadLine as fault:
                 faults.append(str(fault))
         if faults:
@@ -150,14 +173,30 @@ class PairedSource:
         objects = [item for image in images for item in image.objects]
         if not objects:
             raise NoLabels(self._why_no_labels())
-        warnings = [*_doubts.about_pairs(pairs, self.root), *_doubts.about_repeats(repeats)]
-        if is_yolo:
-            warnings += _doubts.about_fractions(objects)
-            warnings += _doubts.about_keypoints(objects)
-        else:
-            warnings += _doubts.about_origin(objects, self.origin)
+        warnings = [*_doubts.about_pairs(pairs, self.root)]
+        if repeats:
+            lines = some([str(item) for item in repeats])
+            warnings.append(f'left out {len(repeats)} lines that repeat an earlier one: {lines}.')
         category_ids = _category_ids(self._tables_of_names(objects))
-        return LabelSet(images, category_ids, in_fractions=is_yolo, warnings=tuple(warnings))
+        labels = LabelSet(images, category_ids, in_fractions=is_yolo, warnings=tuple(warnings))
+        if not is_yolo:
+            return self._from_pixel_zero(labels, is_from_label_studio or begin_at_zero(images))
+        self._refuse_ambiguous_rows(objects)
+        return labels
+
+    def _from_pixel_zero(self, labels: LabelSet, counts_from_zero: bool) -> LabelSet:
+        """VOC's labels, with the corners counted as ours are."""
+        origin = int(not counts_from_zero) if self.origin is None else self.origin
+        for image in labels.images:
+            image.objects[:] = [item.shifted(-origin) for item in image.objects]
+        return labels._replace(counts_from_zero=counts_from_zero)
+
+    def _refuse_ambiguous_rows(self, objects: list[LabelledObject]) -> None:
+        used = {item.class_name for item in objects}
+        for names in filter(None, self.names_by_folder.values()):
+            refuse_shared_names(names, used)
+        if self.rows is None:
+            refuse_false_polygons(objects)
 
     def _refuse_two_formats(self) -> None:
         """An image that is labelled only in the other format would pass for background."""
@@ -180,15 +219,16 @@ class PairedSource:
                 'classes.txt there, or name one for all with --cfg-options coco_folder.names=FILE.'
             )
 
-    def _read_file(self, path: str | None) -> tuple[tuple[int, int] | None, list[LabelledObject]]:
-        """The size that it states, and its objects."""
+    def _read_file(self, path: str | None) -> tuple[tuple[int, int] | None, list[LabelledObject], bool]:
+        """The size that it states, its objects, and whether it says that Label Studio wrote it."""
         if path is None:
-            return None, []
-        names = self.names_by_folder[os.path.dirname(path)]
+            return None, [], False
+        folder = os.path.dirname(path)
+        names = self.names_by_folder[folder]
         if self.found_format == 'yolo':
-            return None, read_yolo_file(path, names)
+            return None, read_yolo_file(path, names, self._keypoint_numbers_by_folder[folder], self.rows), False
         file = VocFile(path)
-        return file.size(), file.objects(names, self.origin)
+        return file.size(), file.objects(names), file.is_from_label_studio
 
     def _tables_of_names(self, objects: list[LabelledObject]) -> Iterable[dict[int, str]]:
         yield from (names.by_number for names in self.names_by_folder.values() if names)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from .._outlines import bounds, corners
 from ._class_names import ClassNames
 from ._files import BadLine, read_text
-from ._records import LabelledObject
+from ._records import LabelledImage, LabelledObject, packed
 
 _CORNERS = ('xmin', 'ymin', 'xmax', 'ymax')
 _FLAGS = {'': False, '0': False, 'false': False, 'unspecified': False, '1': True, 'true': True}
 
 
 class VocFile:
-    """Its XML, with the line of each element. No entity is fetched from outside the file."""
+    """Its XML, with the line of each element. It may declare no entity."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -27,11 +30,15 @@ class VocFile:
         def start(tag: str, attributes: dict[str, str]) -> None:
             self._lines[builder.start(tag.lower(), attributes)] = parser.CurrentLineNumber
 
+        def refuse_entity(*_: object) -> None:
+            raise BadLine(path, parser.CurrentLineNumber, 'it declares an entity. Write the text in its place.')
+
+        parser.EntityDeclHandler = refuse_entity
         parser.StartElementHandler = start
         parser.EndElementHandler = lambda tag: builder.end(tag.lower())
         parser.CharacterDataHandler = builder.data
         try:
-            parser.Parse(read_text(path), True)
+            parser.Parse(_read_xml(path), True)
         except expat.ExpatError as error:
             reason = expat.ErrorString(error.code)
             raise BadLine(path, error.lineno, f'this is not XML: {reason}. Mend it, or save it again.') from None
@@ -48,8 +55,12 @@ class VocFile:
         height, width = round(self._number(size, 'height')), round(self._number(size, 'width'))
         return (height, width) if height and width else None
 
-    def objects(self, names: ClassNames | None, origin: int) -> list[LabelledObject]:
-        """``origin`` is the number of the first pixel. The ``<part>`` of an object, such as a hand, is none."""
+    @property
+    def is_from_label_studio(self) -> bool:
+        return _text(self._root, 'owner/name') == 'Label Studio'
+
+    def objects(self, names: ClassNames | None) -> list[LabelledObject]:
+        """Their corners are as written. The ``<part>`` of an object, such as a hand, is none."""
         known = None if names is None else set(names.by_number.values())
         objects = []
         for element in self._root.findall('object'):
@@ -58,7 +69,7 @@ class VocFile:
                 raise self._fault(element, 'the <object> has no <name>.')
             if names and known and name not in known:
                 raise self._fault(element, f'the class {name!r} is not in {names.file}. Correct one of the two.')
-            box = [value - origin for value in self._box(element)]
+            box = self._box(element)
             angle = self._rotation(element)
             rotated = corners(box, angle) if angle else None
             objects.append(
@@ -69,6 +80,7 @@ class VocFile:
                     self._path,
                     corners=rotated,
                     ignored_as='difficult' if self._is_difficult(element) else None,
+                    packed_segmentation=_polygons(element),
                 )
             )
         return objects
@@ -103,6 +115,41 @@ class VocFile:
 
     def _fault(self, element: Element, fault: str) -> BadLine:
         return BadLine(self._path, self._lines[element], fault)
+
+
+def begin_at_zero(images: Sequence[LabelledImage]) -> bool:
+    """Whether corners before pixel 1 outnumber those that are just past the image, if it begins at 0."""
+    before = past = 0
+    for image in images:
+        for left, top, right, bottom in (item.box for item in image.objects if not item.corners):
+            before += 0 <= left < 1 or 0 <= top < 1
+            past += image.size is not None and (bottom == image.size[0] + 1 or right == image.size[1] + 1)
+    return before > past
+
+
+def _read_xml(path: str) -> str:
+    """Tools often declare another encoding than the UTF-8 that they write, and expat reads none such as GBK."""
+    try:
+        return read_text(path)
+    except BadLine as fault:
+        content = Path(path).read_bytes()
+        declared = re.match(rb'<\?xml[^>]*encoding=["\']([\w-]+)', content)
+        try:
+            return content.decode(declared[1].decode() if declared else 'utf-8')
+        except (UnicodeError, LookupError):
+            raise fault from None
+
+
+def _polygons(element: Element) -> bytes | None:
+    """Roboflow writes ``<x1>``, ``<y1>``, ``<x2>`` and so on, and LabelMe an ``<x>`` and a ``<y>`` in each ``<pt>``."""
+    polygons = []
+    for polygon in element.findall('polygon'):
+        fields = [field for field in polygon.iter() if re.fullmatch(r'[xy]\d*', field.tag)]
+        numbers = [_finite(field.text or '') for field in fields]
+        if None in numbers or [field.tag[0] for field in fields] != ['x', 'y'] * (len(fields) // 2):
+            return None
+        polygons.append(numbers)
+    return packed(polygons) if polygons else None
 
 
 def _text(parent: Element, tag: str) -> str:

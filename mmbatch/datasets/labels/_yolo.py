@@ -3,38 +3,122 @@
 from __future__ import annotations
 
 import math
+import os.path
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from ..._errors import InputError
 from .._outlines import bounds
+from .._tally import setting, some
 from ._class_names import ClassNames
 from ._files import BadLine, read_lines
 from ._records import LabelledObject, packed
+
+ROWS = ('boxes', 'polygons')
 
 _BOX = 4
 _LEAST_POLYGON = 6
 _FARTHEST_OUT = 0.5  # of the image. A number beyond that is no fraction of it.
 _MOST_UNNAMED_CLASSES = 10_000
 _FORMS = 'Write "class x_centre y_centre width height", or "class x1 y1 x2 y2 x3 y3 ..." for a polygon'
+_IF_BOXES = (
+    'If each row is a box with keypoints, give their shape with kpt_shape in data.yaml, or as in --cfg-options '
+    f'coco_folder.kpt_shape=17,3. If a score or a track id follows the box, set {setting("yolo_rows", "boxes")}.'
+)
+_ROWS_SAMPLED = 100
+_ROUNDING = 0.02  # of the image
+_KEYPOINT_NUMBERS = (2, 3)  # x and y, with or without a flag
+_KEYPOINT_REACH = 0.6  # of a box's sides, from its centre
+_KEYPOINTS_INSIDE = 0.8  # Hidden ones may lie outside.
 
 
 class _BadRow(Exception):
     """What is wrong with a line."""
 
 
-def read_yolo_file(path: str, names: ClassNames | None) -> list[LabelledObject]:
-    """Without ``names``, a class is named by its number."""
+def keypoint_numbers_of(shape: Any) -> int:
+    """How many numbers follow the box in a row, by the setting ``kpt_shape``."""
+    if not (isinstance(shape, (list, tuple)) and len(shape) == 2 and all(type(n) is int and n > 0 for n in shape)):
+        raise InputError(
+            f'kpt_shape must be the count of keypoints and of the numbers that each has, as in 17,3. It is {shape!r}.'
+        )
+    return math.prod(shape)
+
+
+def read_yolo_file(
+    path: str, names: ClassNames | None, keypoint_numbers: int = 0, rows: str | None = None
+) -> list[LabelledObject]:
+    """Without ``names``, a class is named by its number. ``rows`` is one of ``ROWS``, and says what a long row is."""
     objects = []
     for line, text in read_lines(path):
         try:
             class_number, *coordinates = _numbers(text)
             class_name = _class_name(class_number, names)
-            if names and names.keypoint_numbers:
-                coordinates = _without_keypoints(coordinates, names.keypoint_numbers)
+            if rows == 'boxes':
+                coordinates = coordinates[:_BOX]
+            elif keypoint_numbers and rows is None:
+                coordinates = _without_keypoints(coordinates, keypoint_numbers)
             box, polygon = _shape(coordinates)
         except _BadRow as fault:
             raise BadLine(path, line, str(fault)) from None
-        outline = packed([polygon]) if polygon else None
-        objects.append(LabelledObject(line, class_name, box, path, packed_segmentation=outline))
+        if polygon:
+            objects.append(LabelledObject(line, class_name, box, path, packed_segmentation=packed([polygon])))
+        else:
+            objects.append(LabelledObject(line, class_name, box, path, box_format='cxcywh'))
     return objects
+
+
+def refuse_false_polygons(objects: Sequence[LabelledObject]) -> None:
+    """A box with further columns passes for a polygon. Such rows are all of one length, which polygons seldom are."""
+    outlined = [item for item in objects if item.packed_segmentation]
+    sample = outlined[:: len(outlined) // _ROWS_SAMPLED + 1]
+    rows = [item.segmentation()[0] for item in sample]
+    if len(set(map(len, rows))) != 1:
+        return
+    alike = [item for item, row in zip(sample, rows) if _reads_as_a_box(row)]
+    if len(alike) > len(sample) / 2:
+        raise InputError(
+            f'{len(outlined)} rows in {os.path.dirname(str(alike[0].label_file))} could be polygons, but look like a '
+            f'box followed by other numbers: {some([str(item) for item in alike])}. {_IF_BOXES} If they are polygons, '
+            'set yolo_rows=polygons.'
+        )
+
+
+def _reads_as_a_box(row: list[float]) -> bool:
+    """Whether the first four numbers are a box within the image, and the others could belong to it."""
+    centre = np.array(row[:2])
+    size = np.array(row[2:_BOX])
+    following = row[_BOX:]
+    if (abs(centre - 0.5) + size / 2 > 0.5 + _ROUNDING).any():
+        return False
+    if len(row) == _LEAST_POLYGON:  # A score and a track id, or one keypoint, are likelier than triangles throughout.
+        return True
+    for numbers in _KEYPOINT_NUMBERS:
+        if len(following) % numbers:
+            continue
+        points = np.reshape(following, (-1, numbers))[:, :2]
+        points = np.vstack([centre, points[points.any(axis=1)]])  # One that isn't labelled is at 0, 0.
+        extent = np.ptp(points, axis=0)
+        is_inside = (abs(points - centre) <= size * _KEYPOINT_REACH).all(axis=1).mean() >= _KEYPOINTS_INSIDE
+        fills_box = (extent >= size * _KEYPOINT_REACH).any()
+        is_size_apart = np.linalg.norm(size - centre) > np.linalg.norm(extent)  # A second corner would be near.
+        if is_inside and (fills_box or is_size_apart):
+            return True
+    return False
+
+
+def refuse_shared_names(names: ClassNames, used: set[str]) -> None:
+    """Placeholders such as ``N/A`` may repeat, as no row has their numbers."""
+    for name, count in Counter(names.by_number.values()).items():
+        if count > 1 and name in used:
+            numbers = ' and '.join(str(number) for number, own in names.by_number.items() if own == name)
+            raise InputError(
+                f'{names.file}: the classes {numbers} share the name {name!r}. Give each its own name, and if they are '
+                'one class, give their rows one number.'
+            )
 
 
 def _numbers(text: str) -> list[float]:
@@ -64,7 +148,7 @@ def _without_keypoints(coordinates: list[float], keypoint_numbers: int) -> list[
     if len(coordinates) not in (_BOX, _BOX + keypoint_numbers):
         raise _BadRow(
             f'it has {len(coordinates)} numbers after the class, but a box and the keypoints of kpt_shape make '
-            f'{_BOX + keypoint_numbers}. Correct kpt_shape in data.yaml, or remove it if the rows are polygons.'
+            f'{_BOX + keypoint_numbers}. Correct kpt_shape, or remove it if the rows are polygons.'
         )
     return coordinates[:_BOX]
 
@@ -73,14 +157,11 @@ def _shape(coordinates: list[float]) -> tuple[list[float], list[float] | None]:
     """The box as x1, y1, x2, y2, and the polygon if it is one."""
     count = len(coordinates)
     if count != _BOX and (count < _LEAST_POLYGON or count % 2):
-        score = ' If the last is a score, remove it.' if count % 2 and count > _BOX else ''
-        raise _BadRow(f'it has {count} numbers after the class. {_FORMS}.{score}')
+        raise _BadRow(f'it has {count} numbers after the class. {_FORMS}. {_IF_BOXES if count > _BOX else ""}'.strip())
     if min(coordinates) < -_FARTHEST_OUT or max(coordinates) > 1 + _FARTHEST_OUT:
-        keypoints = ' If the row has keypoints, say so with kpt_shape in data.yaml.' if count > _BOX else ''
-        raise _BadRow(
-            f'{max(coordinates, key=abs):g} is no fraction of the image. Divide pixels by its width and its height.'
-            + keypoints
-        )
+        begins_with_a_box = count > _BOX and max(map(abs, coordinates[:_BOX])) <= 1 + _FARTHEST_OUT
+        fix = _IF_BOXES if begins_with_a_box else 'Divide pixels by its width and its height.'
+        raise _BadRow(f'{max(coordinates, key=abs):g} is no fraction of the image. {fix}')
     if count > _BOX:
         return bounds(coordinates), coordinates
     x, y, width, height = coordinates
