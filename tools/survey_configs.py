@@ -69,7 +69,7 @@ def survey(path: Path, output: Path, options: Options) -> tuple[str, str, list[R
     except InputError as error:
         trains = cfg.get('model') and cfg.get('train_dataloader')
         return REFUSED if trains else NO_TRAINING, remove_suffix(str(error).partition('. ')[0], '.'), []
-    conversion = write_converted(str(path), output, options)
+    conversion = write_converted(str(path), output, options, force=True)
     if Config.fromfile(output).to_dict() != cfg.to_dict():
         sys.exit(f'{path}: the written config differs from the one that --fast makes.')
     return CONVERTED, *_extent(conversion)
@@ -93,10 +93,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--match', default='*.py', help='only the files that match this pattern, as in "yolox/*.py"')
     parser.add_argument('--list', action='store_true', help="print each file's result too")
-    parser.add_argument('--to', choices=['workers', 'device', 'bare'], default='workers', help='bare: without the flag')
+    parser.add_argument('--to', choices=['workers', 'device'], default='workers')
     args = parser.parse_args()
 
-    options = Options(None if args.to == 'bare' else args.to)
+    options = Options(args.to)
     roots = {name: Path(find_spec(name).origin).parent / '.mim' / 'configs' for name in PACKAGES if find_spec(name)}
     files = [(name, path) for name, root in roots.items() for path in sorted(root.rglob(args.match))]
     counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Literal
 
 from mmengine.config import Config
 
@@ -15,7 +14,7 @@ from ..render import load_kernels
 from ._arguments import add_data_arguments, folder_settings
 
 
-def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
+def add_conversion_arguments(parser: ArgumentParser, default: str = 'workers') -> None:
     """Add the flags that :func:`conversion_options` reads. ``default`` tells what happens without ``--to``."""
     group = parser.add_argument_group('conversion')
     group.add_argument(
@@ -35,7 +34,7 @@ def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
         action='append',
         default=[],
         metavar='HOOK',
-        help="convert the pipelines although this hook's code may change them",
+        help='take the code of this hook, or dataset, to leave the converted steps alone',
     )
     group.add_argument('--keep-pipeline', action='store_true', help='replace only the collate and the preprocessor')
     group.add_argument(
@@ -51,15 +50,13 @@ def add_conversion_arguments(parser: ArgumentParser, default: str) -> None:
     )
 
 
-def conversion_options(args: Namespace, default_place: Literal['workers'] | None) -> Options:
-    """``default_place`` is what the command does without ``--to``."""
-    in_workers = (args.to or default_place) == 'workers'
-    if args.cache and (args.keep_pipeline or not in_workers):
+def conversion_options(args: Namespace) -> Options:
+    if args.cache and (args.keep_pipeline or args.to == 'device'):
         raise InputError('--cache replaces the loading step, so it needs --to workers, without --keep-pipeline.')
     if not args.cache_size > 0:
         raise InputError(f'--cache-size must be more than 0 GB, but is {args.cache_size:g}.')
     return Options(
-        to=args.to,
+        to=args.to or 'workers',
         keep=tuple(args.keep),
         keep_pipeline=args.keep_pipeline,
         partners=args.partners,
@@ -74,15 +71,15 @@ def add_fast_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--fast', action='store_true', help='convert the config in memory. Each conversion flag implies it'
     )
-    add_conversion_arguments(parser, 'workers')
+    add_conversion_arguments(parser)
 
 
 def convert_if_fast(cfg: Config, args: Namespace) -> str | None:
     """Convert ``cfg`` in place if the arguments ask for it, and return the report."""
-    options = conversion_options(args, 'workers')
-    if not args.fast and options == Options():
+    options = conversion_options(args)
+    if not args.fast and not args.to and options == Options():
         return None
-    text = make_fast(cfg, options._replace(to=options.to or 'workers'))
+    text = make_fast(cfg, options)
     without_numba = load_kernels()
     return text if without_numba is None else f'{text}\n{without_numba}'
 
@@ -96,22 +93,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the file to write (default: NAME_fast.py, beside a file of yours, or here for a package's config)",
     )
     parser.add_argument('--force', action='store_true', help='overwrite that file if it exists')
-    parser.add_argument('--fast', action='store_true', help='the same as --to workers')
+    parser.add_argument('--fast', action='store_true', help='the default, and the same as --to workers')
     add_data_arguments(parser)
-    add_conversion_arguments(parser, 'the device, with the twins of mmbatch 0.1.0')
+    add_conversion_arguments(parser)
 
 
 def run(args: Namespace) -> None:
-    if args.fast and args.to is None:
-        args.to = 'workers'
     source = find_config(args.config)
     folder = Path(args.config).parent if Path(args.config).is_file() else Path()
     output = args.output or folder / f'{source.stem}_fast.py'
     if output.suffix != '.py':
         raise InputError(f'--output must name a .py file, but is {output}.')
-    if output.exists() and not args.force:
-        raise InputError(f'{output} exists. Pass --force to overwrite it, or choose another --output.')
-    conversion = write_converted(args.config, output, conversion_options(args, None), folder_settings(args))
+    conversion = write_converted(args.config, output, conversion_options(args), folder_settings(args), args.force)
     print(report(conversion))
     if conversion.edits:
         print(f'\nWrote {output}. Train with it as with the original.')

@@ -1,4 +1,4 @@
-"""Tell the preprocessor of a model which Runner trains it.
+"""Tell the preprocessor of a model which Runner trains it, and check that Runner's hooks against our transforms.
 
 mmengine publishes the iteration in the ``MessageHub`` of the Runner that was built last, which may be another one, and
 the hooks nowhere. This can go when a model can reach its own Runner.
@@ -12,7 +12,7 @@ from typing import Any
 from mmengine.hooks import RuntimeInfoHook
 from torch import nn
 
-from ..recipes import set_clocks
+from ..recipes import check_hooks, set_clocks
 
 
 def _extend(name: str, is_training: bool) -> None:
@@ -23,6 +23,8 @@ def _extend(name: str, is_training: bool) -> None:
         method(hook, runner)
         if isinstance(runner.model, nn.Module):
             set_clocks(runner.model, runner if is_training else None)
+            if is_training:
+                check_hooks(runner)
 
     setattr(RuntimeInfoHook, name, extended)
 

@@ -8,43 +8,37 @@ from mmengine.config import Config
 
 from .._errors import InputError
 from ..config import Address, Edit, dicts_in, edited, label, settings_of, toolbox_of
+from ..recipes import TRUSTED_HOOKS, trusted_in
 from ._device import move_to_device
 from ._hooks import hooks_of
 from ._metric import convert_metrics
-from ._options import BARE, RESUMING, VALIDATION, Options
+from ._options import DEFAULTS, RESUMING, VALIDATION, Options
 from ._pipelines import Unreadable
 from ._preprocessor import Irreplaceable, Replacement, replace_preprocessor
 from ._result import Conversion
 from ._resuming import convert_resuming
 from ._start_up import convert_datasets
-from ._toolboxes import replace_collate, toolbox_options
+from ._toolboxes import replace_collate
 from ._validation import convert_validation
 from ._workers import fuse_in_workers
 
 
-def convert(cfg: Config, options: Options = BARE) -> Conversion:
+def convert(cfg: Config, options: Options = DEFAULTS) -> Conversion:
     """Leave ``cfg`` as it is. Raises an ``InputError`` with the reason if nothing in it can be converted."""
     settings = settings_of(cfg)
     _check_config(settings)
     toolbox = toolbox_of(settings)
-    if toolbox:
-        options = toolbox_options(toolbox, options)
+    if toolbox and options.to == 'device':
+        raise InputError(f"--to device needs a detector's preprocessor, and this is a config of {toolbox}. Use --fast.")
     _check_options(settings, options)
+    options = options._replace(trust_hook=tuple(dict.fromkeys([*trusted_in(settings), *options.trust_hook])))
     try:
-        conversion = _convert(settings, options)
+        return _convert(settings, options)
     except Irreplaceable as reason:
         message = str(reason)
-        if options.to != 'workers' and not reason.has_advice and _fused_steps(settings, options):
+        if options.to != 'workers' and _fused_steps(settings, options):
             message += ' With --to workers, its pipeline can still be fused.'
         raise InputError(message) from None
-    fused = _fused_steps(settings, options) if options.to is None and conversion.edits else 0
-    if fused:
-        conversion.notes.append(
-            f'--to workers is the better choice, unless you have a GPU and few cores: it fuses {fused} steps where '
-            f'this moves {conversion.replaced}, keeps the training thread free, and follows later changes of the '
-            'schedule.'
-        )
-    return conversion
 
 
 def _check_config(settings: dict[str, Any]) -> None:
@@ -62,8 +56,9 @@ def _check_options(settings: dict[str, Any], options: Options) -> None:
     if options.partners == 'dataset' and options.to != 'workers':
         raise InputError('--partners dataset needs --to workers: the device has no dataset to load from.')
     hooks = hooks_of(settings)
+    trustable = [*(hook.config for hook in hooks), *dicts_in(settings['train_dataloader'].get('dataset'))]
     for name in options.trust_hook:
-        if not any(Options(trust_hook=(name,)).trusts(hook.label) for hook in hooks):
+        if not any(Options(trust_hook=(name,)).trusts(label(each)) for each in trustable):
             known = ', '.join(hook.label for hook in hooks)
             raise InputError(f'--trust-hook names {name}, which is none of its hooks: {known}.')
     parts = [
@@ -111,6 +106,9 @@ def _convert(settings: dict[str, Any], options: Options) -> Conversion:
             conversion += convert_metrics(settings, options)
             conversion += convert_validation(settings, replacement, options)
         conversion += convert_resuming(settings, options)
+    trusted = list(options.trust_hook)
+    if trusted != trusted_in(settings):  # The run checks the hooks again, since a config can gain one later.
+        conversion.edits.append(Edit((TRUSTED_HOOKS,), trusted))
     if not conversion.edits:
         return conversion
     edits = sorted(conversion.edits, key=lambda edit: 'data_preprocessor' in edit.address)

@@ -33,7 +33,7 @@ def move_to_device(settings: dict[str, Any], replacement: Replacement, options: 
     barred = dict.fromkeys(TWINS.values(), why_none_moves) if why_none_moves else {}
     schedule = read_schedule(settings, options)
     phases = [(phase, _cut(settings, phase, barred, options)) for phase in schedule.phases]
-    caps = _caps(phases) if options.to else {}
+    caps = _caps(phases)
     result = _shorten(phases, caps) if replacement.collates else Conversion()
     for phase, cuts in phases:
         when = f'from epoch {phase.begin} (counted from 0)' if len(phases) > 1 else ''
@@ -42,9 +42,7 @@ def move_to_device(settings: dict[str, Any], replacement: Replacement, options: 
     moved = [(phase.begin, list(cuts[0].running.values())) for phase, cuts in phases]
     transforms = stages(moved)
     if transforms:
-        result.notes += [*schedule.notes, *_differences(transforms)]
-        if options.to:
-            result.notes += _on_photos(phases, caps)
+        result.notes += [*schedule.notes, *_differences(transforms), *_on_photos(phases, caps)]
         resize = multi_scale(settings, [twins for _, twins in moved], replacement, options)
         if resize.edits:
             transforms += resize.edits.pop().value

@@ -7,11 +7,11 @@ from mmengine.config import Config
 from .._errors import InputError
 from ..config import apply_edits
 from ._conversion import convert
-from ._options import BARE, Options
+from ._options import DEFAULTS, Options
 from ._report import report
 
 
-def make_fast(cfg: Config, options: Options = BARE) -> str:
+def make_fast(cfg: Config, options: Options = DEFAULTS) -> str:
     """Convert ``cfg`` in place, and return the report."""
     try:
         conversion = convert(cfg, options)

@@ -9,7 +9,7 @@ from typing import Any
 from mmengine.registry import HOOKS
 
 from ..config import Address, ancestry, label, origin, resolve
-from ._hook_code import Change, changing_line
+from ..recipes import has_own_code, line_in_doubt
 
 PIPELINE_SWITCH = 'mmdet.PipelineSwitchHook'
 """It replaces the dataset's pipeline."""
@@ -43,6 +43,11 @@ class ConfiguredHook:
         return next((name for name in ancestry(self.kind) if name in _SWITCHES), None)
 
     @property
+    def is_known(self) -> bool:
+        """Whether all its code is mmengine's, mmbatch's or that of a known stock hook."""
+        return not has_own_code(self.kind)
+
+    @property
     def _arguments(self) -> dict[str, Any]:
         return self.config if isinstance(self.config, dict) else {}
 
@@ -64,14 +69,9 @@ class ConfiguredHook:
             return self._arguments['switch_epoch']
         return max_epochs - self._arguments.get('num_last_epochs', 15) - 1
 
-    def line_that_edits_steps(self) -> str | None:
-        """Where it may change steps that the converter would fuse. It may put a pipeline that it is given in place."""
-        sought = Change.EDITS if self.pipelines else Change.EDITS | Change.REPLACES
-        return changing_line(self.kind, sought, list(self.pipelines), _SWITCHES)
-
     def line_that_changes_pipeline(self) -> str | None:
-        """Where it may change in any way what a sample goes through."""
-        return changing_line(self.kind, Change.ANY)
+        """Return where its own code may change in any way what a sample goes through."""
+        return line_in_doubt(self.kind)
 
 
 def hooks_of(settings: dict[str, Any]) -> list[ConfiguredHook]:

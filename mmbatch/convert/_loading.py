@@ -85,7 +85,7 @@ def _only_move_pixels(steps: Sequence[Any]) -> bool:
 
 def _load_bytes(steps: list[Any], scope: str | None, options: Options) -> bool:
     """Turn ``to_float32`` off, in place, if no step needs it. Return whether it was turned off."""
-    image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile'], options)
+    image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile'], options) if steps else None
     if image is None or not image.get('to_float32'):
         return False
     if not _only_move_pixels(steps[2:]) or plain_step(steps[1], scope, _ANNOTATIONS, options) is None:

@@ -22,8 +22,8 @@ def _is_among(name: str, names: tuple[str, ...]) -> bool:
 class Options(NamedTuple):
     """Each is named as its flag."""
 
-    to: Literal['workers', 'device'] | None = None
-    """Where twins run. None is the device, with only the twins of 0.1.0, so that the result is that release's."""
+    to: Literal['workers', 'device'] = 'workers'
+    """Where twins run."""
     keep: tuple[str, ...] = ()
     """Steps that stay as they are."""
     keep_pipeline: bool = False
@@ -46,14 +46,13 @@ class Options(NamedTuple):
         return _is_among(hook, self.trust_hook)
 
     def flags(self) -> Iterator[str]:
-        """Those that give these options."""
+        """The command-line flags that give these options."""
         for name, value in self._asdict().items():
-            if value == self._field_defaults[name]:
+            if value == self._field_defaults[name] and name != 'to':
                 continue
             flag = f'--{name.replace("_", "-")}'
             for each in value if isinstance(value, tuple) else [value]:
                 yield flag if each is True else f'{flag} {shlex.quote(str(each))}'
 
 
-BARE = Options()
-"""``mmbatch convert`` without a flag."""
+DEFAULTS = Options()

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from mmengine.hooks import Hook
 from mmengine.registry import DATASETS
 
-from ..config import Address, Edit, ancestry, origin, resolve, scope_of
-from ._hooks import REBUILDING_SWITCH, ConfiguredHook, hooks_of
+from ..config import Address, Edit, ancestry, dicts_in, label, origin, resolve, scope_of
+from ..recipes import line_in_doubt
+from ._hooks import REBUILDING_SWITCH, hooks_of
 from ._options import Options
 
 TOP = ('train_dataloader', 'dataset')
@@ -60,17 +62,26 @@ def edit_steps(pipeline: Pipeline, new: Sequence[Any]) -> list[Edit]:
     return [Edit(pipeline.address, items)]
 
 
-def check_hook(hook: ConfiguredHook, line: str | None, change: str, options: Options) -> None:
-    """Raise ``Unreadable`` unless the hook is known to be harmless. ``line`` is where it may make that ``change``."""
-    if options.trusts(hook.label):
+def check_code(name: str, kind: Any, line: str | None, options: Options) -> None:
+    """Raise ``Unreadable`` unless the hook or dataset ``name`` is trusted, or has no ``line`` that is in doubt."""
+    if options.trusts(name):
         return
-    if hook.kind is None:
-        raise Unreadable(f'the hook {hook.label} is not registered here')
+    if kind is None:
+        raise Unreadable(f'the hook {name} is not registered here')
     if line is not None:
+        what = 'hook' if issubclass(kind, Hook) else 'dataset'
         raise Unreadable(
-            f'the hook {hook.label} may change {change} during the run, at {line}. If it leaves the steps that '
-            f'mmbatch replaces alone, pass --trust-hook {hook.label}'
+            f'the {what} {name} may change single steps during the run, at {line}. If it leaves the steps that '
+            f'mmbatch replaces alone, pass --trust-hook {name}'
         )
+
+
+def check_datasets(settings: dict[str, Any], options: Options) -> None:
+    """Raise ``Unreadable`` if a training dataset may edit the steps of its own pipeline."""
+    for config in dicts_in(settings['train_dataloader'].get('dataset')):
+        kind = resolve(DATASETS, config, settings.get('default_scope')) if 'pipeline' in config else None
+        if isinstance(kind, type):
+            check_code(label(config), kind, line_in_doubt(kind, {'pipeline'}, switches=True), options)
 
 
 def pipelines_in(dataset: Any, address: Address, scope: str | None, after: Any = None) -> Iterator[Pipeline]:
@@ -106,13 +117,21 @@ def find_pipelines(settings: dict[str, Any], options: Options) -> list[Pipeline]
     top = found[-1] if has_top else Pipeline((), (), scope)
     switched_to = []
     skipped = list(top.skipped)
+    check_datasets(settings, options)
+    # A wrapper of the user's own can't turn off a step within a Fused.
+    switches = all(each.wrapped is None or each.owner in MIXES for each in found)
     for hook in hooks_of(settings):
-        check_hook(hook, hook.line_that_edits_steps(), 'single steps', options)
+        check_code(hook.label, hook.kind, line_in_doubt(hook.kind, switches=switches), options)
         skipped += hook.skipped
         # A hook builds its pipeline during the run, when its own _scope_ no longer holds. mmyolo's builds the dataset.
-        built_in = top.scope if hook.switch == REBUILDING_SWITCH else scope
-        for key, steps in hook.pipelines.items():
-            switched_to.append(replace(top, address=(*hook.address, key), steps=steps, scope=built_in, owner=''))
+        later = replace(top, scope=top.scope if hook.switch == REBUILDING_SWITCH else scope, owner='')
+        if hook.is_known or options.trusts(hook.label):
+            given = hook.pipelines
+        elif hook.switch or hook.line_that_changes_pipeline():
+            given = {'pipeline': ()}  # It switches to steps of which nothing is known.
+        else:
+            given = {}
+        switched_to += [replace(later, address=(*hook.address, key), steps=steps) for key, steps in given.items()]
     if has_top:
         found[-1] = replace(top, skipped=skipped)
     return found + switched_to

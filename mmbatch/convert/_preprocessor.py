@@ -35,10 +35,6 @@ _AUGMENTS_FIRST = 'mmyolo.PPYOLOEDetDataPreprocessor'
 class Irreplaceable(Exception):
     """Why neither the collate function nor the preprocessor can be replaced."""
 
-    def __init__(self, reason: object, has_advice: bool = False) -> None:
-        super().__init__(reason)
-        self.has_advice = has_advice
-
 
 class Replacement(NamedTuple):
     conversion: Conversion
@@ -51,7 +47,7 @@ class Replacement(NamedTuple):
 def _batch_twins(config: dict[str, Any], scope: str | None, options: Options) -> list[Any]:
     """The twins of all of a preprocessor's batch augments, or none."""
     augments = Pipeline((), config.get('batch_augments') or (), scope_of(config, scope))
-    on_device = options._replace(to='device' if options.to else None)
+    on_device = options._replace(to='device')
     twins = [judge_step(augments, index, {}, on_device, MODELS).twin for index in range(len(augments.steps))]
     return twins if all(twins) else []
 
@@ -101,12 +97,10 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
         return _collate_alone(collate_config, collate, stays)
     # Whatever a collate of the user's gives to a stock preprocessor, ours takes too.
     own = collate not in _PREPROCESSORS[OURS]
-    if collate not in collates and not (own and (options.to or preprocessor == OURS)):
-        problem = (
+    if collate not in collates and not own:
+        raise Irreplaceable(
             f'the collate function {label(collate_config)} is not one that mmbatch can replace beside {label(config)}.'
         )
-        advice = ' Pass --to workers, which keeps it and converts the rest.' if own else ''
-        raise Irreplaceable(problem + advice, has_advice=own)
     unknown = config.keys() - {'type', '_scope_', *inspect.signature(BatchPreprocessor).parameters}
     if unknown:
         raise Irreplaceable(f'the preprocessor has the argument {min(unknown)}, which BatchPreprocessor does not take.')

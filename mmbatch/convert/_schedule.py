@@ -10,7 +10,7 @@ from mmengine.registry import DATASETS
 from ..config import Address, label, origin, resolve, scope_of
 from ._hooks import PIPELINE_SWITCH, REBUILDING_SWITCH, SKIPPING_SWITCH, ConfiguredHook, hooks_of
 from ._options import Options
-from ._pipelines import MIXES, TOP, Pipeline, Unreadable, check_hook
+from ._pipelines import MIXES, TOP, Pipeline, Unreadable, check_code, check_datasets
 
 _HOSTS = ('mmengine', 'mmdet', 'mmyolo', 'mmbatch')
 _WRAPPERS = ('mmengine.RepeatDataset', 'mmengine.ClassBalancedDataset')
@@ -92,9 +92,11 @@ def _add_mode_switch(schedule: Schedule, hook: ConfiguredHook, top: Pipeline, ma
 def read_schedule(settings: dict[str, Any], options: Options) -> Schedule:
     """Each phase begins in the very epoch in which a stock hook switches to it."""
     scope = settings.get('default_scope')
-    max_epochs = (settings.get('train_cfg') or {}).get('max_epochs')
+    loop = settings.get('train_cfg') or {}
+    max_epochs = loop.get('max_epochs')
     inputs: list[Address] = [('custom_hooks',)]
     first = _pipelines(settings['train_dataloader'].get('dataset'), TOP, scope, inputs)
+    check_datasets(settings, options)
     top = first[0] if first[0].address[:-1] == TOP else None
     mixes = top is not None and top.wrapped is not None
     schedule = Schedule([Phase(0, first)], inputs=inputs)
@@ -103,11 +105,17 @@ def read_schedule(settings: dict[str, Any], options: Options) -> Schedule:
             schedule.notes.append(
                 f'{hook.label} has no effect in your config, as it cannot reach inside a wrapper. That stays so.'
             )
+        elif hook.origin == PIPELINE_SWITCH and 'max_iters' in loop and hook.epoch(0) > 0:
+            schedule.notes.append(
+                f'{hook.label} has no effect in your config, as a loop by iterations stays in epoch 0. That stays so.'
+            )
         elif hook.origin == PIPELINE_SWITCH and not mixes:
             _add_pipeline_switch(schedule, hook, scope)
         elif top is not None and (hook.origin == REBUILDING_SWITCH or (hook.origin == SKIPPING_SWITCH and mixes)):
             _add_mode_switch(schedule, hook, top, max_epochs)
+        elif hook.switch and not options.trusts(hook.label):
+            raise Unreadable(f'the hook {hook.label} switches the pipeline in a way that a Stage cannot follow')
         else:
-            check_hook(hook, hook.line_that_changes_pipeline(), 'the pipeline', options)
+            check_code(hook.label, hook.kind, hook.line_that_changes_pipeline(), options)
     schedule.phases.sort(key=lambda phase: phase.begin)
     return schedule

@@ -141,10 +141,8 @@ def _read(address: Address, settings: dict[str, Any], prefix: str) -> tuple[str,
 
 
 def stale_message(base: str, options: Options) -> str:
-    """A bare conversion writes the very text that 0.1.0 wrote."""
-    named = f', {base},' if options.to else ''
     flags = ' '.join(['--force', *options.flags()])
-    return f'The recipe in the base config{named} has changed. Run mmbatch convert {flags} on it.'
+    return f'The recipe in the base config, {base}, has changed. Run mmbatch convert {flags} on it.'
 
 
 def config_text(header: str, stale: str, settings: dict[str, Any], conversion: Conversion, lazy: bool) -> str:

@@ -23,12 +23,6 @@ _OUR_SEGMENTERS = 'mmbatch.SegPreprocessor'
 _TAKE_LISTS = (_SEGMENTERS, _OUR_SEGMENTERS, 'mmpose.PoseDataPreprocessor', _CLASSIFIERS)
 
 
-def toolbox_options(toolbox: str, options: Options) -> Options:
-    if options.to == 'device':
-        raise InputError(f"--to device needs a detector's preprocessor, and this is a config of {toolbox}. Use --fast.")
-    return options._replace(to='workers')
-
-
 def _preprocessor(settings: dict[str, Any]) -> str:
     """Its package and class. A classifier gives a type to the one that has none."""
     try:

@@ -17,13 +17,6 @@ from ._partners import LoadedPartners, partners_of
 from ._pipelines import Pipeline
 from ._toolbox_twins import refuse_for_other_targets, toolbox_of_pipeline
 
-# Without --to, only these give way to twins, so that the result is the one that 0.1.0 gave.
-_IN_FIRST_RELEASE = {
-    *(f'mmcv.{name}' for name in ('RandomChoice', 'RandomChoiceResize', 'RandomResize')),
-    *(f'mmdet.{name}' for name in ('CachedMixUp', 'CachedMosaic', 'MixUp', 'Mosaic', 'FilterAnnotations', 'Pad')),
-    *(f'mmdet.{name}' for name in ('RandomAffine', 'RandomCrop', 'RandomFlip', 'Resize', 'YOLOXHSVRandomAug')),
-}
-
 
 class Verdict(NamedTuple):
     """The config of a step's twin, or else the reason why it stays."""
@@ -79,8 +72,6 @@ class _Judge:
             namesake = f'mmdet.{getattr(kind, "__name__", "")}' in TWINS and not toolbox_of_pipeline(self.pipeline)
             raise NoTwin(f"it is {origin(kind)}, and only mmdet's has a twin" if namesake else 'it has no twin')
         refuse_for_other_targets(origin(kind), self.pipeline, self.index)
-        if self.options.to is None and origin(kind) not in _IN_FIRST_RELEASE:
-            raise NoTwin(f'it is {origin(kind)}, whose twin is used only with --to')
         if cls in self.barred:
             raise NoTwin(self.barred[cls])
         arguments = cls.twin_arguments(arguments_of(step), replace(self, scope=scope_of(step, self.scope)))

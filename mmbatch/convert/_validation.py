@@ -12,6 +12,8 @@ from mmengine.registry import FUNCTIONS, TRANSFORMS
 
 from ..config import Edit, dicts_in, label, origin, resolve
 from ..loading import is_cacheable_resize
+from ..recipes import TO_VALIDATION, line_in_doubt
+from ._hooks import hooks_of
 from ._loading import plain_step
 from ._options import VALIDATION, Options
 from ._packer import packer_twin
@@ -87,6 +89,11 @@ def convert_validation(settings: dict[str, Any], replacement: Replacement, optio
     # What keeps steps out of the preprocessor also leaves open whether it reads our batches.
     packs = replacement.collates and not replacement.stays and _can_pack(loader, pipelines, options)
     result = Conversion()
+    for hook in hooks_of(settings) if options.cache else ():
+        line = None if options.trusts(hook.label) else line_in_doubt(hook.kind, TO_VALIDATION, switches=True)
+        if line:  # The cache would hide the resize from it. No other step changes its place or its settings.
+            result.notes.append(f'Validation has no cache, as the hook {hook.label} may change its steps, at {line}.')
+            options = options._replace(cache=None)
     if packs and 'packed_collate' not in label(loader.get('collate_fn')):
         result.edits.append(Edit(('val_dataloader', 'collate_fn'), {'type': 'packed_collate'}))
         result.changes.append('validation: batches are handed over by packed_collate')

@@ -177,7 +177,8 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
         packer = packer_twin(pipeline, (), options) if replacement.collates else None
         if packer and label(steps[-1]) != label(packer):
             steps[-1] = packer
-        result.tables.append(Table(pipeline.address, tuple(_rows(pipeline, verdicts, steps))))
+        if steps:
+            result.tables.append(Table(pipeline.address, tuple(_rows(pipeline, verdicts, steps))))
         result.edits += edit_steps(pipeline, steps)
         if pipeline.owner == MIX and FUSED in map(label, steps):
             result.edits.append(Edit((*pipeline.address[:-1], 'type'), OUR_MIX))

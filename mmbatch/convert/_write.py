@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 import copy
 import uuid
+from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
 from .._errors import InputError
+from .._outputs import check_output
+from ..compat import find_base
 from ..config import Edit, apply_edits, explain_stale, find_config, settings_of
 from ._conversion import convert
-from ._options import BARE, Options
+from ._options import DEFAULTS, Options
 from ._result import Conversion
 from ._source import config_text, inherit, inherit_file, stale_message
 
@@ -47,18 +52,45 @@ def _use_data(cfg: Config, data: dict[str, Any]) -> Conversion:
     return Conversion(edits, expand_coco_folder(trial).splitlines(), inputs=[('coco_folder',)])
 
 
-def write_converted(name: str, output: Path, options: Options = BARE, data: dict[str, Any] | None = None) -> Conversion:
+def _module_file(dotted: str) -> Path:
+    """Return the file of a module within a package, without importing it."""
+    package, *parts = dotted.split('.')
+    spec = find_spec(package)
+    folders = spec and spec.submodule_search_locations
+    return Path(next(iter(folders or ['.'])), *parts).with_suffix('.py')
+
+
+def _with_bases(path: Path) -> Iterator[Path]:
+    """Yield a config file and all that it inherits from. It must have loaded."""
+    yield path
+    if Config._is_lazy_import(str(path)):
+        bases = []
+        for module in Config._get_base_modules(ast.parse(path.read_bytes()).body):
+            dotted = module.lstrip('.')
+            levels = len(module) - len(dotted)
+            relative = '../' * (levels - 1) + dotted.replace('.', '/') + '.py'
+            bases.append(path.parent / relative if levels else _module_file(dotted))
+    else:
+        bases = [Path(find_base(base, str(path))[0]) for base in Config._get_base_files(str(path))]
+    for base in bases:
+        yield from _with_bases(base)
+
+
+def write_converted(
+    name: str, output: Path, options: Options = DEFAULTS, data: dict[str, Any] | None = None, force: bool = False
+) -> Conversion:
     """Convert the config ``name``, as the command takes it, into ``output``. Without edits, nothing is written.
 
-    ``data`` has settings of ``coco_folder``.
+    ``data`` has settings of ``coco_folder``. ``force`` replaces an existing file, unless the config is read from it.
     """
     source = find_config(name)
-    if output.exists() and output.samefile(source):
-        raise InputError(f'{output} is the config that the new one inherits from. Choose another --output.')
+    check_output(output, [source], force=force)
     output.parent.mkdir(parents=True, exist_ok=True)
     from_package = '::' in name and not name.startswith('mmbatch::')  # mmdet's own scripts can't find the latter.
     # Inheriting from a package adds scopes to the settings, so see them as the new config will.
     cfg = _load_text(inherit(name), output.parent, name) if from_package else _load(source, name)
+    if output.exists():
+        check_output(output, _with_bases(source), force=force)
     try:
         conversion = convert(cfg, options)
     except InputError as reason:

@@ -55,6 +55,8 @@ class SegPreprocessor(BaseDataPreprocessor):
         if not training:
             return stock(data, False)
         images, samples = read_batch(data, self.device, training, 'samples')
+        if max(len(self._images.mean), len(self._images.std)) == 3:  # mmseg spreads a grey image over three means.
+            images = [image.repeat(3, 1, 1) if len(image) == 1 else image for image in images]
         # Given images without channels, mmseg pads the maps, writes the metainfo and tells the size of the batch.
         hollow = [image[:0] for image in images]
         empty, samples = stack_batch(

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch.utils.data import get_worker_info
 
+from ..plan import Projection
 from ..registry import TRANSFORMS
+from ..structures import lazy_copy
+from ..targets import Scene, SemanticMap
 from ..transforms import Compose, Mixing, TransformConfig
 from ._partners import Partners
 from ._results import scene_of_results, to_results
@@ -43,6 +47,8 @@ class Fused:
         mixers = [transform for transform in self._recipe.modules() if isinstance(transform, Mixing)]
         self._mixes = bool(mixers)
         self._mixes_as_loaded = any(mixer.from_dataset and mixer.partners == 'cache' for mixer in mixers)
+        twins = [getattr(transform, 'twin', None) for transform in self._recipe.modules()]
+        self._resizes = any('scale_factor' in twin.writes for twin in twins if twin)
         self._partners = Partners(self, self.transforms)
         self._wrapped: Any = None
         self._rejected: str | None = None
@@ -55,7 +61,7 @@ class Fused:
         return []
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any] | None:
-        entered = scene_of_results(results)
+        entered = self._scene(results)
         context = WorkerContext(entered, _generator(self._rng), self._partners.for_mixer)
         # A MultiImageMixDataset tries a rejected sample again. It must count as a partner only once.
         context.is_retry = self._rejected is not None and self._rejected == entered.name
@@ -68,6 +74,18 @@ class Fused:
             self._partners.admit(entered, context)
         self._rejected = entered.name if scene is None and self._wrapped is not None else None
         return None if scene is None else to_results(scene, entered, results)
+
+    def _scene(self, results: dict[str, Any]) -> Scene:
+        """A stock resize gives a semantic map the size of its image, whatever size it had. mmseg's maps all get it."""
+        classes = results.get('gt_seg_map')
+        if classes is None or not (self._resizes or 'seg_fields' in results):
+            return scene_of_results(results)
+        others = lazy_copy(results)
+        del others['gt_seg_map']
+        scene = scene_of_results(others)
+        size = classes.shape[:2]
+        semantic = SemanticMap.of(classes[None], size).moved(Projection.resize(size, scene.size), None)
+        return scene.with_targets(dataclasses.replace(scene.targets, semantic=semantic))
 
     def __repr__(self) -> str:
         return f'Fused(transforms={self.transforms})'

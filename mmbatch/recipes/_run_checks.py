@@ -1,13 +1,14 @@
-"""Hold a preprocessor's transforms against the hooks, the loop and the dataset, which a config sets apart."""
+"""Hold our transforms, in the workers or in a preprocessor, against the run's hooks, loop and dataset."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._errors import InputError
 from ..transforms import Mixing, Stage
+from ._fused import Fused
+from ._own_code import TRUSTED_HOOKS, line_in_doubt, trusted_in
 from ._synonyms import refuse_picking_dataset
 
 _BETTER = 'Or train the original config with --fast, or convert it with --to workers: then the hooks alone decide.'
@@ -26,8 +27,8 @@ def _name(step: Any) -> str:
     return str(getattr(kind, '__name__', kind)).rpartition('.')[2]
 
 
-def _is_a(hook: Any, package: str, name: str) -> bool:
-    return any((base.__module__.partition('.')[0], base.__name__) == (package, name) for base in type(hook).__mro__)
+def _is_a(value: Any, package: str, name: str) -> bool:
+    return any((base.__module__.partition('.')[0], base.__name__) == (package, name) for base in type(value).__mro__)
 
 
 def _is_shortened(steps: Sequence[Any]) -> bool:
@@ -53,14 +54,72 @@ def _check_skipping(hook: Any, stages: Iterable[Stage], epochs: int) -> None:
     ends = {stage.end for stage in stages if stage.end is not None and set(map(_name, stage.transforms)) & skipped}
     if not ends or max(ends) == max(epoch, 0) or min(epoch, max(ends)) >= epochs:
         return
-    message = _disagreement(hook, max(epoch, 0), max(ends))
-    if epoch >= 0 or max(ends) >= epochs:
-        raise InputError(message)
-    warnings.warn(message, stacklevel=1)  # The Stage was set for this run, and the hook for a longer one.
+    raise InputError(_disagreement(hook, max(epoch, 0), max(ends)))
+
+
+def _datasets(dataset: Any) -> Iterator[Any]:
+    """Yield a dataset and all that it wraps."""
+    yield dataset
+    attributes = getattr(dataset, '__dict__', {})
+    for inner in [attributes.get('dataset'), *(attributes.get('datasets') or ())]:
+        if inner is not None:
+            yield from _datasets(inner)
+
+
+def _fused_in(steps: Any) -> Iterator[Any]:
+    """Yield the transforms of each ``Fused`` among built steps, and among those that they hold."""
+    if isinstance(steps, Fused):
+        yield from steps.transforms
+    elif isinstance(steps, (list, tuple)):
+        for step in steps:
+            yield from _fused_in(step)
+    elif hasattr(steps, 'transforms'):
+        yield from _fused_in(steps.transforms)
+
+
+def _check_wrapper(wrapper: Any, hooks: Sequence[Any]) -> None:
+    """mmdet's ``MultiImageMixDataset`` turns off whole steps by name, and can't look into a ``Fused``."""
+    switches = [hook for hook in hooks if _is_a(hook, 'mmdet', 'YOLOXModeSwitchHook')]
+    for keys in [wrapper._skip_type_keys or (), *(hook.skip_type_keys for hook in switches)]:
+        running = [step for step, kind in zip(wrapper.pipeline, wrapper.pipeline_types) if kind not in keys]
+        missed = {key.rpartition('.')[2] for key in keys}.intersection(map(_name, _fused_in(running)))
+        if missed:
+            raise InputError(
+                f'skip_type_keys names {min(missed)}, but that is within a mmbatch.Fused, where this dataset '
+                "can't turn it off. Set the dataset's type to 'mmbatch.MultiImageMixDataset', or derive yours from it."
+            )
+
+
+def check_hooks(runner: Any) -> None:
+    """Raise an ``InputError`` if a hook may mean to change a step that one of our transforms replaces.
+
+    The converter leaves such steps alone, but a config can gain a hook after it was converted.
+    """
+    datasets = list(_datasets(getattr(runner.train_dataloader, 'dataset', None)))
+    stages = [module for module in runner.model.modules() if isinstance(module, Stage)]
+    fused = _fused_in([getattr(dataset, 'pipeline', None) for dataset in datasets])
+    if not any(each.twin for each in [*fused, *(each for stage in stages for each in stage.transforms)]):
+        return
+    wrappers = [dataset for dataset in datasets if hasattr(dataset, '_skip_type_keys')]
+    stock_wrappers = [each for each in wrappers if not _is_a(each, 'mmbatch', 'MultiImageMixDataset')]
+    blind = [each for each in stock_wrappers if list(_fused_in(each.pipeline))]
+    for wrapper in blind:
+        _check_wrapper(wrapper, runner.hooks)
+    trusted = [name.rpartition('.')[2] for name in trusted_in(runner.cfg)]
+    for hook in runner.hooks:
+        name = type(hook).__name__
+        line = None if name in trusted else line_in_doubt(type(hook), switches=not blind)
+        if line:
+            raise InputError(
+                f"The hook {name} may change steps of the training pipeline, at {line}, but mmbatch's transforms have "
+                "replaced them, and wouldn't follow. Train the original config with --fast, which leaves the steps as "
+                f'they are. If the hook leaves them alone, add {TRUSTED_HOOKS} = {[*trusted, name]} to this config.'
+            )
 
 
 def check_run(runner: Any, by_epoch: bool) -> None:
     """Raise an ``InputError`` if the model would get other data than its config means."""
+    check_hooks(runner)
     modules = list(runner.model.modules())
     if any(isinstance(module, Mixing) for module in modules):
         refuse_picking_dataset(runner.train_dataloader.dataset)
@@ -68,10 +127,9 @@ def check_run(runner: Any, by_epoch: bool) -> None:
     boundaries = {at for stage in stages for at in (stage.begin, stage.end) if at}
     if not by_epoch:
         if boundaries:
-            warnings.warn(
+            raise InputError(
                 f'A mmbatch.Stage switches at epoch {min(boundaries)}, but an iteration-based loop stays in epoch 0, '
-                'so it never will. Give it by_epoch=False, and begin and end in iterations.',
-                stacklevel=1,
+                'so it never will. Give it by_epoch=False, and begin and end in iterations.'
             )
         return
     switches = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ._boxes import box_corners, box_sizes, clip_boxes
 from ._errors import TargetError
 from ._instances import LOSSLESS, MOVED_COLUMNS, Border, Instances, cat_columns, select_rows
+from ._maps import SemanticMap
 from ._masks import Masks
 from ._origin import NO_ANNOTATIONS, Origin
 from ._overlaps import box_ious, overlapping_pairs, shared_areas

@@ -1,7 +1,6 @@
 """The file that ``mmbatch convert`` writes."""
 
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def write(name, text=SETTINGS):
     return name
 
 
-def in_memory(name, to=None):
+def in_memory(name, to='workers'):
     cfg = load_config(name)
     make_fast(cfg, Options(to))
     return cfg.to_dict()
@@ -61,8 +60,9 @@ def in_memory(name, to=None):
 )
 def test_the_file_loads_as_fast_does_from_any_folder(text, tmp_path, monkeypatch):
     write('project/mine.py', text)
-    meant = in_memory('project/mine.py')
-    assert main(['convert', 'project/mine.py']) == main(['convert', 'project/mine.py', '-o', 'out/deep/x.py']) == 0
+    meant = in_memory('project/mine.py', 'device')
+    for output in ([], ['-o', 'out/deep/x.py']):
+        assert main(['convert', 'project/mine.py', '--to', 'device', *output]) == 0
     assert sorted(path.name for path in Path('project').iterdir()) == ['mine.py', 'mine_fast.py']
     monkeypatch.chdir('out')
     for path in (tmp_path / 'project' / 'mine_fast.py', Path('deep/x.py')):
@@ -126,7 +126,7 @@ def test_any_plain_value_is_written_as_itself(value):
 
 @pytest.mark.parametrize('text', [SETTINGS, LAZY])
 def test_a_later_change_to_the_recipe_is_not_undone_in_silence(text):
-    assert main(['convert', write('mine.py', text)]) == 0
+    assert main(['convert', write('mine.py', text), '--to', 'device']) == 0
     write('mine.py', text.replace('batch_size=2', 'batch_size=3'))
     assert Config.fromfile('mine_fast.py').train_dataloader.batch_size == 3
     for changed in (text.replace('0.5', '0.25'), text + SWITCH):
@@ -155,7 +155,7 @@ DATASET = "coco = train_dataloader['dataset']\ntrain_dataloader['dataset'] = "
     ],
 )
 def test_it_refuses_to_load_after_a_change_that_its_edits_would_undo_or_miss(text, before, change):
-    assert main(['convert', write('mine.py', text + before)]) == 0
+    assert main(['convert', write('mine.py', text + before), '--to', 'device']) == 0
     write('mine.py', f'{text}{before}\n{change}')
     with pytest.raises(ValueError, match='convert --force'):
         Config.fromfile('mine_fast.py')
@@ -165,11 +165,14 @@ def test_it_refuses_to_load_after_a_change_that_its_edits_would_undo_or_miss(tex
     ('arguments', 'message'),
     [
         (['mine.py'], 'mine_fast.py exists. Pass --force'),
-        (['mine.py', '-o', './mine.py', '--force'], 'the config that the new one inherits from'),
+        (['mine.py', '-o', './mine.py', '--force'], 'is an input of this command'),
         (['mine.py', '-o', 'new.yaml'], 'must name a .py file'),
         (['absent.py'], 'neither a file nor'),
         (['broken.py', '-o', 'mine_fast.py', '--force'], 'cannot read broken.py: SyntaxError'),
-        (['own.py', '-o', 'mine_fast.py', '--force'], 'cannot convert own.py: the preprocessor BoxInst'),
+        (
+            ['own.py', '--to', 'device', '-o', 'mine_fast.py', '--force'],
+            'cannot convert own.py: the preprocessor BoxInst',
+        ),
         (['lazy-1.py'], 'lazy-1.py is no module path'),
     ],
 )
@@ -202,7 +205,7 @@ def survey(monkeypatch, capsys, *flags):
 
 
 def test_the_survey_counts_each_file(monkeypatch, capsys):
-    table = survey(monkeypatch, capsys, '--to', 'bare')
+    table = survey(monkeypatch, capsys, '--to', 'device')
     assert '| converted | collate and preprocessor | 2 |' in table
     assert 'BoxInstDataPreprocessor has behaviour of its own' in table
     assert '2 of 3 detection configs convert' in table
@@ -215,16 +218,10 @@ def test_the_survey_says_how_much_is_fused(monkeypatch, capsys):
     assert 'Twins replace 5 of their 8 steps' in table and 'RandomShift 2' in table
 
 
-def test_without_flags_it_writes_what_the_first_release_wrote(capsys):
-    release = Path(__file__).parents[1] / 'released' / '0.1.0'
-    shutil.copy(release / 'tiny.py', 'tiny.py')
-    assert main(['convert', 'tiny.py']) == 0
-    assert Path('tiny_fast.py').read_bytes() == (release / 'tiny_fast.py').read_bytes()
-    assert '--to workers is the better choice' in capsys.readouterr().out
-
-
 @pytest.mark.parametrize('text', [SETTINGS, LAZY], ids=['plain', 'lazy'])
-@pytest.mark.parametrize('flags', [[], ['--to', 'workers', '--keep', 'PackDetInputs']], ids=['bare', 'workers'])
+@pytest.mark.parametrize(
+    'flags', [['--to', 'device'], ['--to', 'workers', '--keep', 'PackDetInputs']], ids=['device', 'workers']
+)
 @pytest.mark.parametrize('change', ["pipeline[1]['prob'] = 1.0", "del train_dataloader['dataset']"])
 def test_a_file_that_is_out_of_date_names_its_base(text, flags, change, capsys):
     assert main(['convert', write('project/mine.py', text), *flags]) == 0
@@ -253,6 +250,7 @@ def test_a_config_of_mmdet_2_is_told_apart(capsys):
 
 @pytest.mark.parametrize(('wrapper', 'moves'), [('mmbatch.TiledDetector', True), ('SemiBaseDetector', False)])
 def test_a_preprocessor_inside_a_wrapped_detector_is_found(wrapper, moves):
-    assert main(['convert', write('mine.py', f'{SETTINGS}model = dict(type={wrapper!r}, detector=model)')]) == 0
+    write('mine.py', f'{SETTINGS}model = dict(type={wrapper!r}, detector=model)')
+    assert main(['convert', 'mine.py', '--to', 'device']) == 0
     preprocessor = Config.fromfile('mine_fast.py').model.detector.data_preprocessor
     assert preprocessor.type == 'mmbatch.BatchPreprocessor' and ('transforms' in preprocessor) == moves

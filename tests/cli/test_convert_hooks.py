@@ -1,5 +1,6 @@
-"""A hook stops the fusing only if its code may change a pipeline, and the report then says where."""
+"""A hook stops the fusing if its code may get at the steps of a pipeline, and the report then says where."""
 
+import importlib
 import inspect
 
 import pytest
@@ -9,7 +10,9 @@ from mmengine.hooks import Hook
 
 from mmbatch._errors import InputError
 from mmbatch.cli import main
-from tests.cli.configs import FLIP, RESIZE, coco, config, fuse, outline
+from mmbatch.recipes import line_in_doubt
+from tests.cli.configs import FLIP, MOSAIC, RESIZE, coco, config, fuse, mix, outline
+from tests.toolboxes import require
 
 
 class Documented(Hook):
@@ -33,9 +36,14 @@ class OwnPipeline(Hook):
 class Reads(Hook):
     def before_train(self, runner):
         pipeline = runner.train_dataloader.dataset.pipeline
-        for index, step in enumerate(pipeline.transforms):
-            runner.logger.info(f'{index} of {len(pipeline.transforms)}: {step}', type(step).__name__)
-        runner.logger.info(pipeline)
+        runner.logger.info(f'{len(pipeline.transforms)} steps: {pipeline}')
+        self.hooks = []
+        self.count(runner)
+
+    def count(self, runner):
+        loader = runner.train_loop.dataloader
+        if self.every_n_epochs(runner, 2):
+            runner.logger.info(len(loader) * loader.batch_size, loader.dataset.metainfo['classes'])
 
 
 class Pops(Hook):
@@ -45,19 +53,19 @@ class Pops(Hook):
 
 class EditsThroughVariables(Hook):
     def before_train(self, runner):
-        self.steps = getattr(runner.train_dataloader.dataset, 'pipeline').transforms  # noqa: B009
+        self.steps = getattr(runner.train_dataloader.dataset, 'pipeline').transforms  # noqa: B009  # here
 
     def before_train_epoch(self, runner):
         for step in [each for each in self.steps if hasattr(each, 'prob')]:
-            step.prob = 0  # here
+            step.prob = 0
 
 
 class EditsWhatAMethodFinds(Hook):
     def steps(self, runner):
-        return runner.train_dataloader.dataset.pipeline.transforms
+        return runner.train_dataloader.dataset.pipeline.transforms  # here
 
     def before_train_epoch(self, runner):
-        del self.steps(runner)[2]  # here
+        del self.steps(runner)[2]
 
 
 class EditsTheConfig(Hook):
@@ -71,12 +79,12 @@ class HandsOn(Hook):
 
 
 def shorten(dataset):
-    dataset.pipeline = Compose(dataset.pipeline.transforms[:2])  # here
+    dataset.pipeline = Compose(dataset.pipeline.transforms[:2])
 
 
 class CallsAHelper(Hook):
     def before_train_epoch(self, runner):
-        shorten(runner.train_dataloader.dataset)
+        shorten(runner.train_dataloader.dataset)  # here
 
 
 class Inherits(Pops):
@@ -93,7 +101,7 @@ class Switches(Hook):
 
 class EditsWhatItIsGiven(Switches):
     def before_train(self, runner):
-        self.steps[2]['scale'] = (8, 8)  # here
+        self.steps[2]['scale'] = (8, 8)
 
 
 def with_hook(hook, **arguments):
@@ -114,7 +122,7 @@ def test_a_hook_that_only_speaks_of_the_pipeline_or_reads_it_changes_nothing(hoo
     assert ('fused RandomFlip' if to == 'workers' else 'moves RandomFlip') in said
 
 
-def test_a_hook_without_source_is_judged_by_the_names_that_its_code_uses():
+def test_a_hook_without_source_is_in_doubt_if_it_uses_its_runner():
     space = {'Hook': Hook}
     exec('class Logs(Hook):\n def before_train(self, runner): print("pipeline")', space)
     exec('class Edits(Hook):\n def before_train(self, runner): runner.dataset.pipeline.pop()', space)
@@ -127,7 +135,7 @@ def test_a_hook_without_source_is_judged_by_the_names_that_its_code_uses():
     ('hook', 'holder'),
     [
         *((each, each) for each in (Pops, EditsThroughVariables, EditsWhatAMethodFinds, EditsTheConfig, HandsOn)),
-        (CallsAHelper, shorten),
+        (CallsAHelper, CallsAHelper),
         (Inherits, Pops),
     ],
 )
@@ -140,12 +148,38 @@ def test_the_report_names_the_line_that_edits_and_the_flag_that_overrides_it(hoo
     assert 'RandomFlip' not in outline(cfg.train_dataloader.dataset.pipeline)
 
 
-def test_a_hook_may_put_the_pipeline_that_it_is_given_in_place_but_not_edit_it():
-    cfg = with_hook(Switches, late_pipeline=coco(RESIZE)['pipeline'])
+@pytest.mark.parametrize('hook', [Switches, EditsWhatItIsGiven])
+def test_a_hook_may_put_a_pipeline_in_place_which_is_fused_only_on_trust(hook):
+    late = coco(RESIZE)['pipeline']
+    cfg = with_hook(hook, late_pipeline=late)
     fuse(cfg)
+    assert outline(cfg.train_dataloader.dataset.pipeline) == [['RandomFlip']]
+    assert cfg.custom_hooks[0].late_pipeline == late
+    fuse(cfg, trust_hook=(hook.__name__,))
     assert outline(cfg.custom_hooks[0].late_pipeline) == [['Resize']]
-    said = fuse(with_hook(EditsWhatItIsGiven, late_pipeline=coco(RESIZE)['pipeline']))
-    assert place_of_the_change(EditsWhatItIsGiven) in said
+    assert 'may change' in fuse(with_hook(hook, late_pipeline=late), 'device')
+
+
+def test_no_detail_is_dropped_for_a_wrapper_whose_later_steps_are_unknown():
+    def loader(*hooks):
+        cfg = config(mix(MOSAIC, RESIZE), custom_hooks=list(hooks))
+        fuse(cfg)
+        return cfg.train_dataloader.dataset.dataset.pipeline[0].type
+
+    assert loader() == 'mmbatch.LoadShrunkImage'
+    assert loader(dict(type=Switches, late_pipeline=[RESIZE])) == 'LoadImageFromFile'
+
+
+@pytest.mark.parametrize('package', ['mmdet', 'mmyolo', 'mmseg', 'mmpose', 'mmpretrain'])
+def test_no_stock_hook_or_dataset_is_in_doubt(package):
+    require(package)
+    importlib.import_module(f'{package}.engine')
+    registry = importlib.import_module(f'{package}.registry')
+    hooks = registry.HOOKS.module_dict.values()
+    datasets = registry.DATASETS.module_dict.values()
+    lines = [line_in_doubt(kind) for kind in hooks if kind.__module__.startswith(package)]
+    lines += [line_in_doubt(kind, {'pipeline'}, True) for kind in datasets if kind.__module__.startswith(package)]
+    assert lines and not any(lines)
 
 
 def test_a_misspelt_hook_to_trust_is_refused():

@@ -94,7 +94,7 @@ def test_a_converted_file_gives_the_stock_samples_with_and_without_the_cache(tmp
     steps = [LOAD[0], dict(LOAD[1], with_mask=True), RESIZE, dict(type='PackDetInputs')]
     dataset = dict(data_root=str(tmp_path), ann_file='a.json', data_prefix=dict(img=''), pipeline=steps)
     (config := tmp_path / 'mine.py').write_text(f'_base_ = {MASK_RCNN!r}\ntrain_dataloader = dict(dataset={dataset})')
-    assert main(['convert', str(config), '--cache', str(tmp_path / 'my cache')]) == 1
+    assert main(['convert', str(config), '--to', 'device', '--cache', str(tmp_path / 'my cache')]) == 1
     assert 'needs --to workers' in capsys.readouterr().err
     assert main(['convert', str(config), '--to', 'workers', '--cache', str(tmp_path / 'my cache')]) == 0
 

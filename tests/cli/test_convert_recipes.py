@@ -1,4 +1,4 @@
-"""What moves, what stays, and what the report says about it."""
+"""What ``--to device`` moves, what stays, and what the report says about it."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,8 @@ from mmdet.datasets.transforms import Resize
 
 from mmbatch._errors import InputError
 from mmbatch._versions import remove_prefix
-from mmbatch.config._load import load_config
-from mmbatch.convert._fast import make_fast
+from mmbatch.config import load_config, without
+from mmbatch.convert import Options, make_fast
 from mmbatch.transforms._base import Compose, Transform
 from tests.cli.configs import (
     CACHED,
@@ -31,15 +31,24 @@ from tests.cli.configs import (
 )
 from tests.helpers import make_item, transform
 
+DEVICE = Options('device')
+
 
 def fast(cfg):
     """The report, on one line."""
-    return ' '.join(make_fast(cfg).split())
+    return ' '.join(make_fast(cfg, DEVICE).split())
 
 
 def moved(cfg):
     stages = cfg.model.data_preprocessor.get('transforms', [])
     return [remove_prefix(twin.type, 'mmbatch.') for stage in stages for twin in stage.transforms]
+
+
+def unshrunk(pipeline):
+    """The steps without the one that shrinks a large photo before it leaves the worker."""
+    return [
+        step for step in pipeline if step['type'] != 'mmbatch.Fused' or types(step.transforms) != ['mmbatch.Shrink']
+    ]
 
 
 def types(pipeline):
@@ -86,7 +95,7 @@ def test_only_a_tail_of_true_twins_moves(dataset, tail, said):
     cfg = config(dataset)
     assert said in fast(cfg)
     assert moved(cfg) == tail
-    kept = cfg.train_dataloader.dataset.pipeline[:-1]
+    kept = unshrunk(cfg.train_dataloader.dataset.pipeline)[:-1]
     assert types(kept) == types(dataset['pipeline'])[: len(kept)]
     assert len(kept) + len(tail) + len(dataset.get('skip_type_keys', ())) == len(dataset['pipeline']) - 1
     assert cfg.train_dataloader.collate_fn == dict(type='packed_collate')
@@ -94,7 +103,7 @@ def test_only_a_tail_of_true_twins_moves(dataset, tail, said):
 
 def test_moved_steps_do_not_run_in_evaluation():
     cfg = config(coco(RESIZE, dict(type='Pad', size=(96, 96))))
-    make_fast(cfg)
+    make_fast(cfg, DEVICE)
     transforms = cfg.model.data_preprocessor.transforms
     assert transform([make_item((20, 30))], *transforms)[0].shape[2:] == (96, 96)
     assert transform([make_item((20, 30))], *transforms, training=False)[0].shape[2:] == (20, 30)
@@ -131,10 +140,17 @@ def test_nothing_moves_under_a_hook_that_may_change_the_pipeline(hook):
 def test_a_switch_hook_stays_while_it_has_steps_of_its_own_to_switch():
     hook = dict(type='PipelineSwitchHook', switch_epoch=3, switch_pipeline=[*LOAD, RESIZE, FLIP, PACK])
     cfg = config(coco(NO_TWIN, FLIP), custom_hooks=[hook])
-    make_fast(cfg)
-    assert types(cfg.custom_hooks[0].switch_pipeline) == [*types(LOAD), 'mmbatch.PackDetInputs']
+    make_fast(cfg, DEVICE)
+    assert types(unshrunk(cfg.custom_hooks[0].switch_pipeline)) == [*types(LOAD), 'mmbatch.PackDetInputs']
     spans = [(s.get('begin'), s.get('end'), types(s.transforms)) for s in cfg.model.data_preprocessor.transforms]
     assert spans == [(3, None, ['mmbatch.Resize']), (None, None, ['mmbatch.RandomFlip'])]
+
+
+def test_a_switch_hook_goes_when_nothing_is_left_for_it_to_switch():
+    hook = dict(type='PipelineSwitchHook', switch_epoch=3, switch_pipeline=[*LOAD, FLIP, PACK])
+    cfg = config(coco(HSV, FLIP), custom_hooks=[hook])
+    assert 'PipelineSwitchHook: removed' in fast(cfg)
+    assert cfg.custom_hooks == []
 
 
 def test_names_are_read_in_the_scope_of_their_step():
@@ -142,7 +158,7 @@ def test_names_are_read_in_the_scope_of_their_step():
     steps = [FLIP, dict(type='mmdet.RandomResize', scale=[(8, 8), (9, 9)]), dict(FLIP, _scope_='mmdet')]
     cfg = config(dict(coco(*steps), type='YOLOv5CocoDataset'), default_scope='mmyolo')
     said = fast(cfg)
-    assert 'it is mmyolo.RandomFlip' in said and 'it resizes with mmyolo.Resize' in said
+    assert 'it resizes with mmyolo.Resize' in said
     assert moved(cfg) == ['RandomFlip']
     packer = cfg.train_dataloader.dataset.pipeline[-1]
     assert packer.packer == 'mmyolo.PackDetInputs'
@@ -153,6 +169,7 @@ def test_a_preprocessor_with_its_own_work_gets_the_flat_collate_alone():
     pytest.importorskip('mmyolo')
     name = 'mmyolo::ppyoloe/ppyoloe_plus_s_fast_8xb8-80e_coco.py'
     cfg = load_config(name)
+    cfg.model.data_preprocessor.batch_augments = []  # With twins for its augments, it would be replaced.
     model, steps = cfg.to_dict()['model'], types(cfg.train_dataloader.dataset.pipeline)
     assert 'PPYOLOEDetDataPreprocessor has behaviour of its own' in fast(cfg)
     assert cfg.train_dataloader.collate_fn == dict(type='flat_collate', use_ms_training=True)
@@ -165,7 +182,7 @@ def test_a_preprocessor_with_its_own_work_gets_the_flat_collate_alone():
         (config(coco(FLIP), dict(type=OwnPreprocessor)), 'OwnPreprocessor has behaviour of its own'),
         (config(coco(FLIP), dict(type='Misspelt')), 'Misspelt is not registered'),
         (config(coco(FLIP), dict(type='DetDataPreprocessor', to_rgb=True)), 'the argument to_rgb'),
-        (config(coco(FLIP), collate=dict(type=sorted)), 'the collate function sorted'),
+        (config(coco(FLIP), dict(type='mmyolo.YOLOv5DetDataPreprocessor')), 'the collate function pseudo_collate'),
         (config(coco(FLIP), model=dict(type='Detectron2Wrapper')), 'no data_preprocessor'),
         (
             config(
@@ -181,23 +198,23 @@ def test_a_preprocessor_with_its_own_work_gets_the_flat_collate_alone():
 def test_a_refusal_has_its_reason_and_changes_nothing(cfg, reason):
     before = cfg.to_dict()
     with pytest.raises(InputError, match=reason):
-        make_fast(cfg)
+        make_fast(cfg, DEVICE)
     assert cfg.to_dict() == before
 
 
 def test_a_preprocessor_at_the_top_of_the_config_is_found():
     cfg = config(coco(FLIP), model=dict(type='RetinaNet'), data_preprocessor=dict(type='DetDataPreprocessor'))
-    make_fast(cfg)
+    make_fast(cfg, DEVICE)
     assert cfg.data_preprocessor.type == 'mmbatch.BatchPreprocessor' and len(cfg.data_preprocessor.transforms) == 1
 
 
 def test_moved_steps_come_before_the_transforms_that_were_there_and_only_once():
     block = dict(type='mmbatch.PadToBlock', block_size=32)
     cfg = config(coco(FLIP), dict(type='mmbatch.BatchPreprocessor', transforms=[block]))
-    make_fast(cfg)
+    make_fast(cfg, DEVICE)
     once = cfg.to_dict()
     assert types(cfg.model.data_preprocessor.transforms) == ['mmbatch.Stage', 'mmbatch.PadToBlock']
-    assert make_fast(cfg) == 'Nothing is left to convert.' and cfg.to_dict() == once
+    assert make_fast(cfg, DEVICE) == 'Nothing is left to convert.' and cfg.to_dict() == once
 
     cfg = config(coco(FLIP), dict(type='mmbatch.BatchPreprocessor', transforms=[dict(type='mmbatch.Mosaic')]))
     assert 'take partners as the dataset gives them' in fast(cfg)
@@ -208,13 +225,13 @@ def test_a_batch_resize_stays_where_images_do_not_fill_a_square():
     augments = [dict(type='BatchSyncRandomResize', random_size_range=(32, 64))]
     steps = [dict(RESIZE, keep_ratio=True), dict(type='Pad', pad_to_square=True)]
     cfg = config(coco(*steps), dict(type='DetDataPreprocessor', batch_augments=augments))
-    make_fast(cfg)
+    make_fast(cfg, DEVICE)
     assert cfg.model.data_preprocessor.batch_augments == augments and moved(cfg) == ['Resize', 'Pad']
 
 
 def worker_steps(dataset):
     inner = worker_steps(dataset.dataset) if 'dataset' in dataset else []
-    return [*inner, *({key: value for key, value in step.items() if key != '_scope_'} for step in dataset.pipeline)]
+    return [*inner, *(without(step, ['_scope_']) for step in unshrunk(dataset.pipeline))]
 
 
 def at_epoch(transforms, epoch):
@@ -238,10 +255,13 @@ def at_epoch(transforms, epoch):
 )
 def test_it_arrives_at_the_shipped_recipes(stock, by_hand, switch):
     ours, theirs = load_config(f'mmdet::{stock}'), load_config(by_hand)
-    make_fast(ours)
+    make_fast(ours, DEVICE)
     for epoch in (switch - 1, switch):
         recipes = [list(at_epoch(cfg.model.data_preprocessor.transforms, epoch)) for cfg in (ours, theirs)]
         assert recipes[0] == recipes[1]
     assert worker_steps(ours.train_dataloader.dataset) == worker_steps(theirs.train_dataloader.dataset)
-    assert types(ours.get('custom_hooks', [])) == types(theirs.get('custom_hooks', []))
+    hooks = list(ours.get('custom_hooks', []))
+    if by_hand == 'rtmdet_recipe':  # Its switch stays, only to shrink to another size.
+        assert unshrunk(hooks.pop().switch_pipeline) == unshrunk(ours.train_dataloader.dataset.pipeline)
+    assert types(hooks) == types(theirs.get('custom_hooks', []))
     assert ours.model.data_preprocessor.get('batch_augments') is None

@@ -100,7 +100,7 @@ def test_the_model_sees_what_it_saw_before_in_every_epoch(name, data, tmp_path):
         pytest.importorskip('mmyolo')
     text, widths = RECIPES[name]
     (tmp_path / 'mine.py').write_text(COMMON.replace('DATA', repr(data)) + text)
-    assert main(['convert', str(tmp_path / 'mine.py')]) == 0
+    assert main(['convert', str(tmp_path / 'mine.py'), '--to', 'device']) == 0
     stock, converted = recorded(tmp_path / 'mine.py'), recorded(tmp_path / 'mine_fast.py')
     assert len(converted.data_preprocessor.transforms.transforms) > 0
     assert [inputs.shape[-1] for inputs, _ in stock.seen] == widths
@@ -180,7 +180,7 @@ def test_mmdets_script_trains_a_lazy_file(data, tmp_path):
         text + "default_scope, log_level, resize['scale'] = 'mmdet', 'INFO', (64, 64)\n"
         'default_hooks.update(logger=dict(type="LoggerHook", interval=1))'
     )
-    assert main(['convert', str(tmp_path / 'mine.py')]) == 0
+    assert main(['convert', str(tmp_path / 'mine.py'), '--to', 'device']) == 0
     script = Path(mmdet.__file__).parent / '.mim' / 'tools' / 'train.py'
     result = subprocess.run([sys.executable, script, 'mine_fast.py'], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
@@ -231,9 +231,9 @@ def narrow(model):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize('flags', [[], ['--to', 'workers'], ['--to', 'device']], ids=['bare', 'workers', 'device'])
+@pytest.mark.parametrize('to', ['workers', 'device'])
 @pytest.mark.parametrize('name', FAMILIES)
-def test_a_converted_family_takes_a_training_step(name, flags, data, tmp_path):
+def test_a_converted_family_takes_a_training_step(name, to, data, tmp_path):
     pytest.importorskip(name.partition('::')[0])
     settings = Config.fromfile(find_config(name)).to_dict()
     narrow(settings['model'])
@@ -245,12 +245,12 @@ def test_a_converted_family_takes_a_training_step(name, flags, data, tmp_path):
     settings['optim_wrapper'] = dict(optimizer=dict(type='SGD', lr=0.01))
     settings.update(work_dir=str(tmp_path), load_from=None, randomness=dict(seed=0))
     Config(settings, format_python_code=False).dump(tmp_path / 'mine.py')
-    assert main(['convert', str(tmp_path / 'mine.py'), *flags]) == 0
+    assert main(['convert', str(tmp_path / 'mine.py'), '--to', to]) == 0
 
     cfg = Config.fromfile(tmp_path / 'mine_fast.py')
     runner = build_runner(cfg, ['train'])
     model = runner.model
-    assert isinstance(model.data_preprocessor, BatchPreprocessor) != ('ppyoloe' in name and not flags)
+    assert isinstance(model.data_preprocessor, BatchPreprocessor)
     model.init_weights()
     runner.message_hub.update_info_dict(dict(iter=0, epoch=0))
     before = [parameter.clone() for parameter in model.parameters()]

@@ -1,4 +1,4 @@
-"""What ``--to workers`` fuses, which partners it gives a mosaic, and what an explicit ``--to device`` adds."""
+"""What ``--to workers`` fuses, which partners it gives a mosaic, and what ``--to device`` leaves in the workers."""
 
 import numpy as np
 import pytest
@@ -118,7 +118,7 @@ def test_a_named_step_is_kept(name):
     assert outline(device.train_dataloader.dataset.pipeline) == ['YOLOXHSVRandomAug', 'Resize']
 
 
-@pytest.mark.parametrize('to', [None, 'workers', 'device'])
+@pytest.mark.parametrize('to', ['workers', 'device'])
 def test_the_whole_pipeline_is_kept(to):
     cfg = config(coco(FLIP))
     fuse(cfg, to, keep_pipeline=True)
@@ -131,7 +131,6 @@ def test_the_whole_pipeline_is_kept(to):
         (config(coco(FLIP)), dict(keep=('Flip',)), 'none of its steps: LoadImageFromFile, LoadAnnotations, RandomFlip'),
         (config(coco(FLIP)), dict(to='device', partners='dataset'), 'needs --to workers'),
         (config(coco(FLIP), dict(type=OwnPreprocessor)), dict(to='device'), 'With --to workers'),
-        (config(coco(FLIP), collate=dict(type=sorted)), dict(to=None), 'Pass --to workers, which keeps it'),
         (config([], dict(type=OwnPreprocessor)), {}, 'behaviour of its own'),
     ],
 )

@@ -48,6 +48,7 @@ def test_a_recipe_drops_its_mixing_for_the_last_epoch(name, tmp_path):
     cfg = narrow_config(name)
     if name == 'yolox_recipe':
         cfg.model.data_preprocessor.transforms[-1].size_range = (640, 960)
+        cfg.custom_hooks[0].num_last_epochs = 0
     boxes = [step['boxes'] for step in train(cfg, tmp_path, 2)]
     assert max(boxes[:2]) > 2 >= max(boxes[2:])
 

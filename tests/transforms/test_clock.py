@@ -49,15 +49,15 @@ def test_ranks_agree_on_sizes_whatever_their_seeds(flag, data, tmp_path, monkeyp
     assert sizes(0) == sizes(1)
 
 
-def test_a_stage_that_waits_for_an_epoch_that_never_comes_is_reported(data, tmp_path):
+def test_a_stage_that_waits_for_an_epoch_that_never_comes_stops_the_run(data, tmp_path):
     cfg = staged(data, tmp_path, train_cfg=dict(by_epoch=False, max_iters=2))
-    with pytest.warns(UserWarning, match='by_epoch=False'):
+    with pytest.raises(InputError, match='by_epoch=False'):
         Runner.from_cfg(cfg).train()
 
 
 def converted(cfg, folder, options):
     cfg.dump(folder / 'mine.py')
-    assert main(['convert', str(folder / 'mine.py')]) == 0
+    assert main(['convert', str(folder / 'mine.py'), '--to', 'device']) == 0
     cfg = Config.fromfile(folder / 'mine_fast.py')
     cfg.merge_from_dict(options)
     return Runner.from_cfg(cfg)
@@ -83,6 +83,7 @@ def skipping(data, folder):
         (switching, {'custom_hooks.0.switch_epoch': 9}, 'at epoch 9 .* switch at epoch 2'),
         (switching, {'custom_hooks.0.switch_pipeline': [*LOAD, RESIZE, PACK]}, 'Resize would run twice'),
         (skipping, {'train_cfg.max_epochs': 1}, 'at epoch 0 .* switch at epoch 2'),
+        (skipping, {'custom_hooks.0.num_last_epochs': 9}, 'at epoch 0 .* switch at epoch 2'),
         (skipping, {'train_cfg.max_epochs': 6}, 'at epoch 4 .* switch at epoch 2'),
         (skipping, {'custom_hooks.0.num_last_epochs': 2}, 'at epoch 1 .* switch at epoch 2'),
     ],
@@ -94,6 +95,12 @@ def test_a_stage_that_disagrees_with_its_hook_stops_the_run_before_its_first_ste
     with pytest.raises(InputError, match=message):
         runner.train()
     assert not runner.model.seen
+
+
+def test_a_switch_that_an_iteration_based_loop_never_reaches_gets_no_stage(data, tmp_path):
+    cfg = switching(data, tmp_path)
+    cfg.train_cfg = dict(by_epoch=False, max_iters=3)
+    assert widths(converted(cfg, tmp_path, {}).train()) == [96] * 3
 
 
 def test_the_change_that_the_error_asks_for_is_enough(data, tmp_path):

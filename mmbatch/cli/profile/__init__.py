@@ -51,12 +51,11 @@ def _copy_with(cfg: Config, conversion: Conversion) -> Config:
     return converted
 
 
-def _converted(cfg: Config, options: Options) -> tuple[dict[str, Config], list[str]]:
+def _converted(cfg: Config, options: Options, both: bool) -> tuple[dict[str, Config], list[str]]:
     """A converted copy of ``cfg`` for each placement that differs, and why there are not two."""
     places = [options]
-    if options.to is None:
-        on_device = Options('device', options.keep, options.keep_pipeline, trust_hook=options.trust_hook)
-        places = [options._replace(to='workers'), on_device]
+    if both:
+        places.append(Options('device', options.keep, options.keep_pipeline, trust_hook=options.trust_hook))
     copies: dict[str, Config] = {}
     remarks = []
     for place in places:
@@ -70,7 +69,7 @@ def _converted(cfg: Config, options: Options) -> tuple[dict[str, Config], list[s
         if copies and not conversion.replaced:
             remarks.append('No step can move to the device.')
         else:
-            copies[str(place.to)] = _copy_with(cfg, conversion)
+            copies[place.to] = _copy_with(cfg, conversion)
     return copies, remarks
 
 
@@ -144,8 +143,8 @@ def run(args: Namespace) -> None:
     cfg = read_config(args)
     _check(cfg, args.config)
     _set_up_as_a_runner(cfg)
-    options = conversion_options(args, None)
-    converted, remarks = _converted(cfg, options)
+    options = conversion_options(args)
+    converted, remarks = _converted(cfg, options, both=args.to is None)
     titles = ['stock', *converted] if converted else ['as it is']
     seconds = args.seconds / (len(titles) + 1)
 
