@@ -15,9 +15,9 @@ from ..transport import send, send_all
 
 def read_batch(data: Any, device: torch.device, training: bool, output: str) -> tuple[list[Tensor], Any]:
     """Return ``(C, H, W)`` images on ``device``, and the samples if there are any: a list or a ``SampleTable``."""
-    packed = isinstance(data, Batch) and data._is_packed  # Then the collate has checked it, and it moves as a whole.
+    packed = isinstance(data, Batch) and data.is_packed  # Then the collate has checked it, and it moves as a whole.
     if packed:
-        data = data._unpack(device)
+        data = data.unpack(device)
     if (
         not isinstance(data, Mapping)
         or not isinstance(data.get('inputs'), (Tensor, list, tuple))

@@ -162,8 +162,12 @@ def _convex_mask(region: Region) -> np.ndarray:
     crossings = np.ceil(crossings - (left + 0.5)).clip(0, width).astype(int)
     starts = crossings.max(0, where=across > 0, initial=0)
     stops = np.maximum(crossings.min(0, where=across < 0, initial=width), starts)
-    runs = np.column_stack([starts, stops - starts, width - stops])
-    return np.tile(np.array([0, 1, 0], np.uint8), len(runs)).repeat(runs.ravel()).reshape(-1, width)
+    # Each row is three runs: before the span, within it and after it. Repeating is faster than comparing each pixel.
+    height = bottom - top
+    run_values = np.tile(np.array([0, 1, 0], np.uint8), height)
+    run_lengths = np.column_stack([starts, stops - starts, width - stops]).ravel()
+    mask = np.repeat(run_values, run_lengths)
+    return mask.reshape(height, width)
 
 
 def _halves(region: Region) -> tuple[Region, Region]:

@@ -19,6 +19,19 @@ _SAVE = tl.constexpr(table.SAVE)
 _MIX = tl.constexpr(table.MIX)
 _BEND = tl.constexpr(table.BEND)
 
+# The columns of the table's arrays, and last how many each has.
+_FIRST_STROKE, _END_STROKE, _PICTURE_HEIGHT, _PICTURE_WIDTH, _PICTURE_COLUMNS = map(tl.constexpr, range(5))
+_KIND, _LEFT, _TOP, _RIGHT, _BOTTOM, _FIRST_NUMBER, _EDGE_COUNT, _IMAGE, _STROKE_COLUMNS = map(tl.constexpr, range(9))
+_ADDRESS, _CHANNELS, _HEIGHT, _WIDTH, _PLANE_STEP, _ROW_STEP, _PIXEL_STEP, _IMAGE_COLUMNS = map(tl.constexpr, range(8))
+
+# Places among the table's numbers.
+_OUTPUT_CHANNEL, _MEAN, _STD, _PER_CHANNEL = map(tl.constexpr, range(4))
+_X_FROM, _Y_FROM, _X_TO, _Y_TO, _FIRST_EDGE = map(tl.constexpr, range(5))  # In a region.
+_PER_LINE = tl.constexpr(3)  # An edge, or a row of a matrix: a, b and c of a * x + b * y + c.
+_X_CELLS, _Y_CELLS, _X_SCALE, _Y_SCALE = map(tl.constexpr, range(9, 13))  # In a bend's arguments, after its matrix.
+_FIRST_LEVEL = tl.constexpr(1)  # In a look-up's arguments, after the flag for HSV.
+_LEVELS = tl.constexpr(256)
+
 
 @triton.jit(do_not_specialize=range(14))  # Triton would compile anew for sizes of 1, and for each alignment.
 def render(
@@ -46,19 +59,19 @@ def render(
     row = top + pixel // TILE_WIDTH
     first = tl.program_id(2) * 3
     triple = (first, tl.minimum(first + 1, channels - 1), tl.minimum(first + 2, channels - 1))
-    picture = pictures + tl.program_id(1) * 4
+    picture = pictures + tl.program_id(1) * _PICTURE_COLUMNS
 
     x, y = column.to(tl.float32) + 0.5, row.to(tl.float32) + 0.5
     zero = tl.full(x.shape, 0, tl.float32)
     colour = (zero, zero, zero)
     upper, middle, lower = colour, colour, colour  # The stack, of table.DEPTH entries.
-    for index in range(tl.load(picture), tl.load(picture + 1)):
-        stroke = strokes + index * 8
-        meets_columns = (tl.load(stroke + 1) < left + TILE_WIDTH) & (tl.load(stroke + 3) > left)
-        if meets_columns & (tl.load(stroke + 2) < top + TILE_HEIGHT) & (tl.load(stroke + 4) > top):
-            kind = tl.load(stroke)
-            image = images + tl.load(stroke + 7) * 7
-            inside, arguments = _inside(numbers + tl.load(stroke + 5), tl.load(stroke + 6), x, y)
+    for index in range(tl.load(picture + _FIRST_STROKE), tl.load(picture + _END_STROKE)):
+        stroke = strokes + index * _STROKE_COLUMNS
+        meets_columns = (tl.load(stroke + _LEFT) < left + TILE_WIDTH) & (tl.load(stroke + _RIGHT) > left)
+        if meets_columns & (tl.load(stroke + _TOP) < top + TILE_HEIGHT) & (tl.load(stroke + _BOTTOM) > top):
+            kind = tl.load(stroke + _KIND)
+            image = images + tl.load(stroke + _IMAGE) * _IMAGE_COLUMNS
+            inside, arguments = _inside(numbers + tl.load(stroke + _FIRST_NUMBER), tl.load(stroke + _EDGE_COUNT), x, y)
             if kind == _PAINT:
                 u, v = _project(arguments, x, y)
                 colour = _choose(inside, _sample(image, like, triple, u, v, inside), colour)
@@ -86,16 +99,16 @@ def render(
                 x, y = upper[0], upper[1]
                 upper, middle = middle, lower
 
-    shown = (row < tl.load(picture + 2)) & (column < tl.load(picture + 3))
+    shown = (row < tl.load(picture + _PICTURE_HEIGHT)) & (column < tl.load(picture + _PICTURE_WIDTH))
     out += tl.program_id(1).to(tl.int64) * image_stride
     places = out + row.to(tl.int64) * row_stride + column.to(tl.int64) * column_stride
     for k in tl.static_range(3):
-        normalization = numbers + triple[k] * 3
+        normalization = numbers + triple[k] * _PER_CHANNEL
         value = tl.where(
-            shown, tl.div_rn(colour[k] - tl.load(normalization + 1), tl.load(normalization + 2)), pad_value
+            shown, tl.div_rn(colour[k] - tl.load(normalization + _MEAN), tl.load(normalization + _STD)), pad_value
         )
         mask = (row < height) & (column < width) & (first + k < channels)
-        tl.store(places + tl.load(normalization).to(tl.int64) * channel_stride, value, mask)
+        tl.store(places + tl.load(normalization + _OUTPUT_CHANNEL).to(tl.int64) * channel_stride, value, mask)
 
 
 @triton.jit
@@ -116,16 +129,17 @@ def _line(factors: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tensor:
 @triton.jit
 def _inside(region: tl.tensor, edges: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
     """Return which points lie in a region, and the address of the numbers after it."""
-    inside = (x >= tl.load(region)) & (y >= tl.load(region + 1)) & (x < tl.load(region + 2)) & (y < tl.load(region + 3))
+    inside = (x >= tl.load(region + _X_FROM)) & (y >= tl.load(region + _Y_FROM))
+    inside = inside & (x < tl.load(region + _X_TO)) & (y < tl.load(region + _Y_TO))
     for edge in range(edges):
-        inside &= _line(region + 4 + edge * 3, x, y) >= 0
-    return inside, region + 4 + edges * 3
+        inside &= _line(region + _FIRST_EDGE + edge * _PER_LINE, x, y) >= 0
+    return inside, region + _FIRST_EDGE + edges * _PER_LINE
 
 
 @triton.jit
 def _project(matrix: tl.tensor, x: tl.tensor, y: tl.tensor) -> tl.tuple:
-    depth = tl.maximum(_line(matrix + 6, x, y), 1e-9)
-    return _line(matrix, x, y) / depth, _line(matrix + 3, x, y) / depth
+    depth = tl.maximum(_line(matrix + 2 * _PER_LINE, x, y), 1e-9)
+    return _line(matrix, x, y) / depth, _line(matrix + _PER_LINE, x, y) / depth
 
 
 @triton.jit
@@ -133,13 +147,13 @@ def _sample(
     image: tl.tensor, like: tl.tensor, triple: tl.tuple, x: tl.tensor, y: tl.tensor, inside: tl.tensor
 ) -> tl.tuple:
     """Sample three channels at positions in pixels, repeating the outermost pixels."""
-    x = _clamp(x - 0.5, 0.0, (tl.load(image + 3) - 1).to(tl.float32))
-    y = _clamp(y - 0.5, 0.0, (tl.load(image + 2) - 1).to(tl.float32))
+    x = _clamp(x - 0.5, 0.0, (tl.load(image + _WIDTH) - 1).to(tl.float32))
+    y = _clamp(y - 0.5, 0.0, (tl.load(image + _HEIGHT) - 1).to(tl.float32))
     column, row = tl.floor(x), tl.floor(y)
-    plane = tl.load(image + 4)
-    down = tl.load(image + 5)
-    across = tl.load(image + 6)
-    corner = tl.load(image).to(like.dtype) + row.to(tl.int64) * down + column.to(tl.int64) * across
+    plane = tl.load(image + _PLANE_STEP)
+    down = tl.load(image + _ROW_STEP)
+    across = tl.load(image + _PIXEL_STEP)
+    corner = tl.load(image + _ADDRESS).to(like.dtype) + row.to(tl.int64) * down + column.to(tl.int64) * across
     taps = (across, down, x - column, y - row, inside)
     return (
         _bilinear(corner + triple[0] * plane, taps),
@@ -167,9 +181,11 @@ def _read(places: tl.tensor, mask: tl.tensor) -> tl.tensor:
 @triton.jit
 def _bend(field: tl.tensor, arguments: tl.tensor, x: tl.tensor, y: tl.tensor, inside: tl.tensor) -> tl.tuple:
     x, y = _project(arguments, x, y)
-    shift = _sample(field, arguments, (0, 1, 1), x * tl.load(arguments + 9), y * tl.load(arguments + 10), inside)
-    x = x * tl.load(arguments + 11) + shift[0]
-    y = y * tl.load(arguments + 12) + shift[1]
+    cell_x = x * tl.load(arguments + _X_CELLS)
+    cell_y = y * tl.load(arguments + _Y_CELLS)
+    shift = _sample(field, arguments, (0, 1, 1), cell_x, cell_y, inside)
+    x = x * tl.load(arguments + _X_SCALE) + shift[0]
+    y = y * tl.load(arguments + _Y_SCALE) + shift[1]
     return tl.where(inside, x, -1.0), y  # -1 is outside every region.
 
 
@@ -186,9 +202,9 @@ def _look_up(colour: tl.tuple, table: tl.tensor) -> tl.tuple:
     if in_hsv:
         colour = _to_hsv(colour)
     colour = (
-        tl.load(table + 1 + colour[0].to(tl.int32)),
-        tl.load(table + 257 + colour[1].to(tl.int32)),
-        tl.load(table + 513 + colour[2].to(tl.int32)),
+        tl.load(table + _FIRST_LEVEL + colour[0].to(tl.int32)),
+        tl.load(table + _FIRST_LEVEL + _LEVELS + colour[1].to(tl.int32)),
+        tl.load(table + _FIRST_LEVEL + 2 * _LEVELS + colour[2].to(tl.int32)),
     )
     if in_hsv:
         colour = _from_hsv(colour)

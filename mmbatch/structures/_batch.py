@@ -59,26 +59,26 @@ class Batch(MutableMapping[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         added = parcel(self._added.items()) if self._added else ()
-        if self._is_packed:
+        if self.is_packed:
             return Batch, (self._pixels, self._layouts, self._annotations, added)
         kept = {key: value for key, value in self._open().items() if key not in self._added}
         return _plain, (kept, added)
 
     @property
-    def _is_packed(self) -> bool:
+    def is_packed(self) -> bool:
         """Whether the buffers are up to date. Whoever has read the images or samples may have edited them."""
         return self._opened is None
 
     def pin_memory(self) -> Batch:
         """Return a copy with its pixels in page-locked memory. It doesn't refer to the worker's slot."""
-        if not self._is_packed:
+        if not self.is_packed:
             return self
         added = tree_map_only(Tensor, lambda tensor: tensor.pin_memory(), self._added)
         return Batch(self._pixels.pin_memory(), self._layouts, self._annotations.clone(), added.items())
 
-    def _unpack(self, device: torch.device | None = None) -> dict[str, Any]:
+    def unpack(self, device: torch.device | None = None) -> dict[str, Any]:
         """Return images on ``device``, after one copy at most, and new samples: a table, or with cropped masks."""
-        if not self._is_packed:
+        if not self.is_packed:
             return dict(self)
         pixels = send(self._pixels, device)
         images = [part_of(pixels, layout.view(pixels)) for layout in self._layouts]
@@ -89,7 +89,7 @@ class Batch(MutableMapping[str, Any]):
             return value.restore() if isinstance(value, CroppedMasks) else value
 
         if self._opened is None:
-            batch = self._unpack()
+            batch = self.unpack()
             if isinstance(batch.get('data_samples'), SampleTable):
                 batch['data_samples'] = batch['data_samples'].samples()
             elif 'data_samples' in batch:

@@ -1,9 +1,4 @@
-"""One group of instances under a plan: a table whose columns move, and lose and gain rows, together.
-
-After a rotation, a moved box only encloses its object. Such a box is *loose*. To *tighten* it is to give it the bounds
-of its mask, which is possible if the row is *outlined*: if its mask showed the whole object to begin with. A table with
-masks has a column for each of the two, which never leaves it.
-"""
+"""One group of instances under a plan: a table whose columns move, and lose and gain rows, together."""
 
 from __future__ import annotations
 
@@ -25,8 +20,6 @@ from ._masks import Masks, masks_column
 from ._polygons import Polygons
 
 MOVED_COLUMNS = ('bboxes', 'masks', 'keypoints', 'keypoints_visible')
-_LOOSE = 'is loose'
-_OUTLINED = 'is outlined'
 
 
 class Border(NamedTuple):
@@ -59,6 +52,27 @@ class Form(NamedTuple):
         return tensor if issubclass(self.container, Tensor) else boxes_of(self.container, tensor)
 
 
+class BoxFit(NamedTuple):
+    """How each box stands to its mask. A box that is both loose and outlined can be tightened to the mask's bounds."""
+
+    loose: np.ndarray
+    """Whether the box only encloses its object, as it does after a rotation."""
+    outlined: np.ndarray
+    """Whether the mask showed the whole object to begin with."""
+
+    def select(self, rows: np.ndarray) -> BoxFit:
+        return BoxFit(self.loose.take(rows), self.outlined.take(rows))
+
+    @staticmethod
+    def cat(parts: Sequence[BoxFit]) -> BoxFit:
+        loose = np.concatenate([part.loose for part in parts])
+        outlined = np.concatenate([part.outlined for part in parts])
+        return BoxFit(loose, outlined)
+
+
+_NO_MASKS = BoxFit(np.zeros(0, bool), np.zeros(0, bool))
+
+
 @dataclass(eq=False)
 class Instances:
     """Columns are arrays, lists or :data:`Masks`, each with ``count`` rows. No method changes its object."""
@@ -66,6 +80,8 @@ class Instances:
     count: int
     columns: dict[str, Any]
     forms: dict[str, Form]
+    fit: BoxFit = _NO_MASKS
+    """It has rows only in a group with masks."""
 
     @classmethod
     def of(cls, fields: Mapping[str, Any], size: Size) -> Instances:
@@ -96,40 +112,44 @@ class Instances:
                 fields[name] = self.forms[name].restore(column)
             elif name == 'masks':
                 fields[name] = column.restore(size)
-            elif name not in (_LOOSE, _OUTLINED):
+            else:
                 fields[name] = column
         return fields
 
     def __len__(self) -> int:
         return self.count
 
-    def with_columns(self, columns: Mapping[str, Any]) -> Instances:
-        return Instances(self.count, {**self.columns, **columns}, self.forms)
+    def with_columns(self, columns: Mapping[str, Any], fit: BoxFit | None = None) -> Instances:
+        return Instances(self.count, {**self.columns, **columns}, self.forms, fit or self.fit)
 
     def without_column(self, name: str) -> Instances:
-        return Instances(self.count, {key: column for key, column in self.columns.items() if key != name}, self.forms)
+        columns = {key: column for key, column in self.columns.items() if key != name}
+        return Instances(self.count, columns, self.forms, self.fit)
 
     def with_masks(self, masks: Masks) -> Instances:
         """Add masks that haven't moved yet."""
         none = np.zeros(self.count, bool)
         outlined = masks.whole(self.columns.get('bboxes')) if self.count else none
-        return self.with_columns({'masks': masks, _LOOSE: none, _OUTLINED: outlined})
+        return self.with_columns({'masks': masks}, BoxFit(loose=none, outlined=outlined))
 
     def select(self, kept: np.ndarray) -> Instances:
         """Keep the rows where ``kept`` is true, in every column."""
         rows = kept.nonzero()[0]
         if len(rows) == self.count:
             return self
-        return Instances(len(rows), {name: select_rows(each, rows) for name, each in self.columns.items()}, self.forms)
+        columns = {name: select_rows(each, rows) for name, each in self.columns.items()}
+        fit = self.fit.select(rows) if 'masks' in columns else _NO_MASKS
+        return Instances(len(rows), columns, self.forms, fit)
 
     @staticmethod
     def cat(parts: Sequence[Instances]) -> Instances:
         filled = [part for part in parts if part.count]
         if len(filled) < 2:
             return (filled or parts)[0]
-        names = max([part.columns for part in filled], key=len)
+        names = dict.fromkeys(name for part in filled for name in part.columns)
         columns = {name: _joined(name, [part.columns.get(name) for part in filled]) for name in names}
-        return Instances(sum([part.count for part in filled]), columns, filled[0].forms)
+        fit = BoxFit.cat([part.fit for part in filled]) if 'masks' in columns else _NO_MASKS
+        return Instances(sum([part.count for part in filled]), columns, filled[0].forms, fit)
 
     def moved(self, move: Move, border: Border, flip_indices: Sequence[int] | None) -> Instances:
         if not self.count:
@@ -168,12 +188,12 @@ class Instances:
                 "has polygon masks, which can't follow a grid that folds the image over itself. Use a smoother "
                 'grid, or load bitmaps with LoadAnnotations(poly2mask=True).'
             )
-        columns = {'masks': masks.moved(move, border.drop)}
+        loose, outlined = self.fit
         if border.refit or not move.upright:
-            columns[_LOOSE] = np.ones(self.count, bool)
+            loose = np.ones(self.count, bool)
         if border.refit:  # As in stock, an object that came without a mask has no box afterwards.
-            columns[_OUTLINED] = self.columns[_OUTLINED] | masks.blank()
-        return self.with_columns(columns)
+            outlined = outlined | masks.blank()
+        return self.with_columns({'masks': masks.moved(move, border.drop)}, BoxFit(loose, outlined))
 
     def upright_boxes(self) -> np.ndarray:
         """Return ``(N, 4)`` boxes around the boxes of any kind, or around the masks if there are none."""
@@ -200,14 +220,14 @@ class Instances:
 
     def loosened(self, rows: np.ndarray | bool = True) -> Instances:
         """Mark boxes as loose, in a group with masks."""
-        return self.with_columns({_LOOSE: self.columns[_LOOSE] | rows})
+        return self.with_columns({}, BoxFit(self.fit.loose | rows, self.fit.outlined))
 
     def tightened(self) -> Instances:
         """Give loose boxes the bounds of their masks, and drop the rows of which nothing is left."""
         boxes = self.columns.get('bboxes')
         if 'masks' not in self.columns or boxes is None or boxes.shape[1] != 4:
             return self
-        chosen = self.columns[_LOOSE] & self.columns[_OUTLINED]
+        chosen = self.fit.loose & self.fit.outlined
         rows = chosen.nonzero()[0]
         if not len(rows):
             return self

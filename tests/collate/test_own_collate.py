@@ -54,7 +54,7 @@ class Model(BaseModel):
 class Watch(Hook):
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
         assert data_batch['counts'].tolist() == [1, 1]
-        assert isinstance(data_batch, Batch) and data_batch._is_packed
+        assert isinstance(data_batch, Batch) and data_batch.is_packed
         assert sys.platform != 'linux' or in_slot(data_batch['inputs'][0])
         runner.model.seen.append('hook')
 
