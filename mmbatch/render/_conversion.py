@@ -32,10 +32,11 @@ class Conversion:
             out[:, height:] = self._pad_value
             out[:, :height, width:] = self._pad_value
             out = out[:, :height, :width]
-        if len(out) == 1 or out.strides[0] != out.itemsize:
+        is_interleaved = out.strides[0] == out.itemsize and len(out) > 1 and size != (1, 1)
+        if not is_interleaved:
             self._write_planes(first, second, out)
             return
-        planes = np.empty(out.shape, np.float32)  # The output has its channels last.
+        planes = np.empty(out.shape, np.float32)
         self._write_planes(first, second, planes)
         if len(out) <= 4:
             cv2.merge(list(planes), out.transpose(1, 2, 0))
