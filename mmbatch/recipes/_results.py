@@ -26,8 +26,10 @@ _GROUPS = {
         'gt_instances_ids': 'ids',
     },
     'proposals': {'proposals': 'bboxes', 'proposals_scores': 'scores'},
+    'ignored_regions': {'gt_bboxes_ignore': 'bboxes', 'gt_labels_ignore': 'labels', 'gt_masks_ignore': 'masks'},
 }
 """For each group of instances, the field that each key of ``results`` becomes."""
+_MOVED_KEYS = {'img', 'gt_seg_map', 'gt_panoptic_seg', *(key for keys in _GROUPS.values() for key in keys)}
 _META = ('img_path', 'img_id', 'flip_direction', 'flip_indices', 'batch_shape', 'scale_factor', 'pad_param')
 _MOST_WAITING = 4  # Times the pixels of the result. A worker must not hold a whole batch of full photos.
 _DTYPES = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): UINT16 or torch.float32}
@@ -84,7 +86,7 @@ def to_results(scene: Scene, entered: Scene, results: dict[str, Any]) -> dict[st
     """Write ``scene`` into the ``results`` that ``entered`` was made from. A cache shares no array with them."""
     if scene.moves:
         try:
-            refuse_unknown_keys(results)
+            refuse_unknown_keys(results, _MOVED_KEYS)
         except TargetError as error:
             raise ValueError(f'{scene.name} {error}') from None
         _write_matrix(scene, results)

@@ -12,7 +12,7 @@ from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from PIL.Image import Image
 from torch import Tensor
 
-from ..structures import Size, fields, is_bitmaps, is_box_type, is_polygons
+from ..structures import Size, fields, is_bitmaps, is_box_type, is_polygons, lineage
 from ..targets import MOVED_COLUMNS, PROMPT_KEYS, TargetError
 
 _COORDINATES = (2, 3, 4, 5, 8)  # How many numbers a point or a box has.
@@ -25,29 +25,47 @@ _OTHER_NAMES = {
 }
 _MEANT = {name: key for key, names in _OTHER_NAMES.items() for name in names}
 _GEOMETRY = ('bbox', 'bboxes', 'bndbox', 'box', 'boxes', 'keypoints', 'mask', 'masks', 'polygons', 'segmentation')
+_TARGET_TYPES = {
+    *(f'mmdet.{name}' for name in ('BaseBoxes', 'BaseInstanceMasks')),
+    *(f'torchvision.{name}' for name in ('BoundingBoxes', 'KeyPoints', 'Mask')),
+}
 HOW_TO_GIVE_BOXES = (
     "Give boxes in pixels, as torchvision.tv_tensors.BoundingBoxes(boxes, format='XYXY', canvas_size=(height, width)), "
     "or with format='XYWH' or 'CXCYWH'."
 )
 
 
-def refuse_unknown_keys(results: Mapping[str, Any]) -> None:
-    """For ``results``. A key of the user's own passes, unless it stands in for one of mmdet's that is missing."""
+def refuse_unknown_keys(results: dict[str, Any], moved: Collection[str]) -> None:
+    """Check the keys of ``results`` other than the ``moved`` ones.
+
+    A key of the user's own passes, unless it stands in for one of mmdet's that is missing, or its type or name says
+    that it is a target.
+    """
     for name in results.get('seg_fields', ()):
         if name != 'gt_seg_map':
             raise TargetError(
                 f"has the map '{name}' in seg_fields, which mmbatch.Fused would leave behind when it moves the image. "
                 'Make it after the Fused, or keep the stock steps with --keep-pipeline.'
             )
-    suspects = {name: _MEANT[name] for name in _MEANT.keys() & results.keys()}
+    others = {name: value for name, value in dict.items(results) if name not in moved}
+    suspects = {name: _MEANT[name] for name in _MEANT.keys() & others.keys()}
     if 'gt_bboxes' not in results:
-        boxes = [name for name in results if name not in ('img', 'proposals') and _looks_like_boxes(results[name])]
-        suspects.update(dict.fromkeys(boxes, 'gt_bboxes'))
+        suspects.update({name: 'gt_bboxes' for name, value in others.items() if _looks_like_boxes(value)})
+    elif 'raw_ann_info' in results:  # mmpose's datasets leave the file's annotation beside what was loaded from it.
+        suspects = {name: key for name, key in suspects.items() if name not in ('segmentation', 'keypoints')}
     for name, key in sorted(suspects.items()):
         if key not in results and results[name] is not None and not isinstance(results[name], str):
             raise TargetError(
                 f"has the key '{name}', which mmbatch.Fused would leave behind when it moves the image. It moves "
                 f"mmdet's keys: call this one '{key}'. If it needn't move, add it after the Fused."
+            )
+    for name, value in others.items():
+        is_typed = not _TARGET_TYPES.isdisjoint(lineage(type(value)))
+        if is_typed or (str(name).startswith('gt_') and 'box' in name and _looks_like_boxes(value)):
+            raise TargetError(
+                f"has the key '{name}', which mmbatch.Fused would leave behind when it moves the image. Give its rows "
+                "to mmdet's keys, such as 'gt_bboxes', 'gt_bboxes_ignore' or 'proposals'. If it needn't move, add it "
+                'after the Fused, or keep the stock steps with --keep-pipeline.'
             )
 
 

@@ -116,7 +116,10 @@ class GeometricTransform(Transform):
             move = self._move(scene.size, context.rng)
         if self.twin is not None:
             scene = context.before_move(scene, move)
-        return scene.moved(move, self.border_val, Border(self.bbox_clip_border))
+        return scene.moved(move, self._fill(scene), Border(self.bbox_clip_border))
+
+    def _fill(self, scene: Scene) -> float | Sequence[float]:
+        return self.border_val
 
 
 @MODELS.register_module()
@@ -159,6 +162,11 @@ class RandomAffine(GeometricTransform):
 
     def output_size(self, size: tuple[int, int]) -> tuple[int, int]:
         return size[0] + 2 * self.border[1], size[1] + 2 * self.border[0]
+
+    def _fill(self, scene: Scene) -> float | Sequence[float]:
+        """The originals hand three numbers to OpenCV, which fills a fourth channel with 0."""
+        fill = self.border_val
+        return (*fill, 0) if scene.channels == 4 and isinstance(fill, Sequence) and len(fill) == 3 else fill
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         return self._draw_about_corner(self.output_size(size), rng)[0]

@@ -72,7 +72,8 @@ class YOLOv5RandomAffine(RandomAffine):
         move = Projection(matrix, size)
 
         scene = scene.with_targets(scene.targets.each_annotated(functools.partial(_with_areas, scale)))
-        scene = context.before_move(scene, move).moved(move, self.border_val, Border(self.bbox_clip_border, refit=True))
+        border = Border(self.bbox_clip_border, refit=True)
+        scene = context.before_move(scene, move).moved(move, self._fill(scene), border)
         return scene.with_targets(scene.targets.each(self._filter))
 
     def _filter(self, group: Instances) -> Instances:
