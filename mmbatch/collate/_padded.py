@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._versions import zip_strict
 from ..ops import check_block_size, pad_images, padded_size
-from ..structures import PaddedImages
+from ..structures import PaddedImages, check_batch_size
 from ..transport import allocate, is_plain_data, parcel
 
 
@@ -49,6 +49,7 @@ def make_padded_collate(block_size: int | None = None) -> Callable[..., tuple[An
 def _pad(images: list[Tensor], block_size: int | None) -> PaddedImages:
     """Do what ``pad_images`` does, but write each pixel once, and into the buffer that crosses."""
     size = padded_size(images, block_size)
+    check_batch_size([image.shape for image in images], 'sample {}'.format, size)
     images = [image.as_subclass(Tensor) for image in images]
     no_padding = all(image.shape[1:] == size for image in images)
     if not all(map(is_plain_data, images)):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..structures import DeferredPlanes, check_images, describe, peek
+from ..structures import DeferredPlanes, check_batch_size, check_images, describe, peek
 
 
 def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Any], dict[str, list[Any]]]:
@@ -33,8 +33,9 @@ def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Any], di
             )
     rest = {key: [item[key] for item in data_batch] for key in data_batch[0] if key != 'inputs'}
     samples = rest.get('data_samples', [None] * len(data_batch))
-    images = check_images([peek(item, 'inputs') for item in data_batch], samples)
-    return images, rest
+    images = [peek(item, 'inputs') for item in data_batch]
+    check_batch_size([getattr(image, 'shape', ()) for image in images], lambda index: describe(index, samples[index]))
+    return check_images(images, samples), rest
 
 
 def write_pixels(out: Tensor, image: Tensor | DeferredPlanes) -> None:

@@ -19,11 +19,13 @@ from ..structures import (
     Labels,
     Pieces,
     TypedBatch,
+    check_batch_size,
     concatenate,
     empty_like,
     has_layout,
     instance_count,
     is_per_instance,
+    layout_of,
     lineage,
     names_instances,
 )
@@ -167,6 +169,8 @@ class _Walk:
         if family == 'number':
             numbers = small(default_collate(list(values)))
             return lambda: numbers
+        if family in ('array', 'tensor') or (has_layout(kind) and layout_of(kind).stacked):
+            check_batch_size([value.shape for value in values], 'sample {}'.format)
         if family == 'array':
             arrays = [np.require(fit_for_torch(value, np.int32), requirements=('C', 'W')) for value in values]
             return self._stack([torch.as_tensor(array) for array in arrays])

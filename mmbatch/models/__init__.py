@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..tiling import TiledDetector
 from ._batch_transforms import BatchTransforms
+from ._heads import check_heads
 from ._preprocessor import BatchPreprocessor
 from ._sample_transforms import SampleTransforms
 from ._seg_preprocessor import SegPreprocessor, suit_seg_preprocessor

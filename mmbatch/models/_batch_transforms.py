@@ -11,26 +11,14 @@ from torch import Tensor, nn
 
 from .._versions import never_compiled, tree_leaves, zip_strict
 from ..plan import Colour, Source
-from ..recipes import SEMANTIC, Clock, Recipe, TypedSample, typed_columns
+from ..recipes import Clock, Recipe, TargetReader, TypedSample
 from ..registry import MODELS
 from ..render import RENDERERS
-from ..structures import (
-    Labels,
-    PaddedImages,
-    Piece,
-    Pieces,
-    TypedBatch,
-    check_images,
-    empty_like,
-    instance_count,
-    is_per_instance,
-    lineage,
-    names_instances,
-)
+from ..structures import Labels, PaddedImages, Piece, Pieces, TypedBatch, check_images, lineage
 from ..targets import Scene
 from ..transforms import TransformConfig
 from ._emit import Emitter, padding_masks
-from ._images import ImageWriter, in_dtype, require_choice
+from ._images import ImageWriter, PixelRange, in_dtype, require_choice
 
 
 @MODELS.register_module()
@@ -42,7 +30,7 @@ class BatchTransforms(nn.Module):
     Args:
         transforms: Configs or instances of ``mmbatch.transforms``.
         mean: With ``std``, normalise the images to float32. Without them, the images keep their dtype and range.
-        std: One number for each channel, like ``mean``.
+        std: One number for each channel, like ``mean``. For bytes, both may be out of 255 or out of 1.
         flip_indices: The mirror image of each keypoint.
         fixed_fields: Targets that look like coordinates or maps, but needn't follow the image.
         renderer: ``'auto'`` picks by device. The others force one.
@@ -69,21 +57,20 @@ class BatchTransforms(nn.Module):
         self._images = ImageWriter(mean, std)
         self._renderer = require_choice('renderer', renderer, RENDERERS)
         self._flip_indices = flip_indices
-        self._fixed_fields = tuple(fixed_fields)
-        self._image_fields = set(fixed_fields)
-        """Plain values that are known to have no row for each instance."""
-        self._empty_fields: dict[str, Any] = {}
-        """What the last batch with objects would have held for an image without any."""
+        self._reader = TargetReader(fixed_fields)
+        self._range = PixelRange()
 
     @never_compiled  # The planner is Python on the host, of which a compiler would make a graph for each batch.
     def forward(self, images: TypedBatch | PaddedImages, targets: Mapping[str, Any] | None = None) -> Any:
         """Return ``(images, targets)`` in the types they came in, or the images alone if there are no targets."""
-        sources = _read_images(images)
-        tensors = check_images([each.as_subclass(Tensor) for each in sources], [None] * len(sources))
+        originals = _read_images(images)
+        tensors = check_images([each.as_subclass(Tensor) for each in originals], [None] * len(originals))
         device = tensors[0].device
-        values, columns = ({}, {}) if targets is None else self._read_targets(targets, len(sources))
-        normalization = self._images.normalization(len(tensors[0]), None)
-        samples = self._samples(tensors, values, columns, normalization.blank())
+        values, columns = self._reader.read({} if targets is None else _by_sample(targets, len(tensors)), len(tensors))
+        sources = [Source(tensor) for tensor in tensors]
+        self._range.learn(sources)
+        normalization = self._range.fitted(self._images.normalization(len(tensors[0]), None))
+        samples = self._samples(sources, values, columns, normalization.blank())
 
         scenes = self._run(samples)
         canvas = Emitter().canvas(scenes)
@@ -93,7 +80,7 @@ class BatchTransforms(nn.Module):
         if isinstance(images, PaddedImages):
             images = PaddedImages(pixels, padding_masks(scenes, canvas).to(device))
         else:
-            pieces = [Piece(new[None], vars(old), True) for new, old in zip_strict(pixels, sources)]
+            pieces = [Piece(new[None], vars(old), True) for new, old in zip_strict(pixels, originals)]
             images = Pieces(images.kind, pieces).batch(pixels.flatten())
         if targets is None:
             return images
@@ -102,43 +89,13 @@ class BatchTransforms(nn.Module):
         batches = {name: _batched([each[name] for each in moved], targets.get(name), device) for name in columns}
         return images, {**targets, **batches}
 
-    def _read_targets(self, targets: Mapping[str, Any], count: int) -> tuple[dict[str, Any], dict[str, str]]:
-        """Return the fields that have a value for each image, and the column of each that follows the images."""
-        typed, plain = _by_sample(targets, count)
-        # An empty sample may have fewer axes than the others.
-        columns = typed_columns({name: max(values, key=_axes) for name, values in typed.items()})
-        counts = [instance_count({name: typed[name][index] for name in columns}) for index in range(count)]
-        if counts[0] is not None:
-            columns.update({name: name for name in self._per_instance(plain, [each or 0 for each in counts])})
-            self._note_empty_fields({**typed, **plain}, columns)
-        elif set(columns.values()) <= {SEMANTIC}:
-            # A batch of images without objects may have no such fields, and still get objects from a mosaic's cache.
-            empties = {name: empty for name, empty in self._empty_fields.items() if name not in plain}
-            columns.update(typed_columns(empties))
-            typed.update({name: [empty] * count for name, empty in empties.items()})
-        arrays = {name: values for name, values in plain.items() if name in columns or max(map(_axes, values)) > 1}
-        return {**typed, **arrays}, columns
-
-    def _per_instance(self, plain: Mapping[str, Any], counts: Sequence[int]) -> list[str]:
-        names = []
-        for name, values in plain.items():
-            if name not in self._image_fields and is_per_instance(name, values, counts):
-                names.append(name)
-            elif not names_instances(name):  # For good, or it would follow when a later batch matches it by chance.
-                self._image_fields.add(name)
-        return names
-
-    def _note_empty_fields(self, values: Mapping[str, Any], columns: Mapping[str, str]) -> None:
-        empties = {name: empty_like(_with_a_type(values[name][0])) for name in columns}
-        self._empty_fields = {name: empty for name, empty in empties.items() if empty is not None}
-
     def _samples(
-        self, images: Sequence[Tensor], values: Mapping[str, Any], columns: Mapping[str, str], blank: Colour
+        self, sources: Sequence[Source], targets: Sequence[Mapping[str, Any]], columns: Mapping[str, str], blank: Colour
     ) -> list[TypedSample]:
         samples = []
-        for index, image in enumerate(images):
-            target = {name: each[index] for name, each in values.items()}
-            sample = TypedSample(Source(image), image.dtype, target, columns, self._flip_indices, index)
+        for index, (source, target) in enumerate(zip_strict(sources, targets)):
+            dtype = source.pixels.dtype
+            sample = TypedSample(source, dtype, target, columns, self._flip_indices, self._range.is_unit, index)
             sample.scene.origin.blank = blank
             samples.append(sample)
         return samples
@@ -153,14 +110,7 @@ class BatchTransforms(nn.Module):
                 f'BatchTransforms returns one image for each that it gets, but its transforms made {len(scenes)} of '
                 f'{len(samples)}. Use Tile and SpaceToBatch in BatchPreprocessor.'
             )
-        for scene in scenes:
-            if scene.new_targets is not None:
-                samples[scene.origin.index].refuse_untyped_geometry(self._fixed_fields)
         return scenes
-
-
-def _axes(value: Any) -> int:
-    return getattr(value, 'ndim', 0)
 
 
 def _with_a_type(rows: Any) -> Any:
@@ -192,22 +142,21 @@ def _read_images(images: TypedBatch | PaddedImages) -> list[Tensor]:
     return images.to_samples()
 
 
-def _by_sample(targets: Mapping[str, Any], count: int) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
+def _by_sample(targets: Mapping[str, Any], count: int) -> dict[str, list[Any]]:
     """Return the samples of the typed batches, and those of the plain stacks and lists that have one for each image."""
     if not isinstance(targets, Mapping):
         raise TypeError(
             f'BatchTransforms takes its targets as one dict, but got a {type(targets).__name__}. If you have a dict '
             'for each sample, pass mmbatch.typed_collate(targets).'
         )
-    typed = {}
-    plain = {}
+    fields = {}
     for name, value in targets.items():
         if isinstance(value, TypedBatch):
             if len(value) != count:
                 raise ValueError(f'targets[{name!r}] has {len(value)} samples, but there are {count} images.')
-            typed[name] = value.to('cpu').to_samples()
+            fields[name] = value.to('cpu').to_samples()
         elif any(isinstance(leaf, TypedBatch) for leaf in tree_leaves(value)):
             raise ValueError(f'targets[{name!r}] has typed batches inside. Put each at the top level of targets.')
         elif (isinstance(value, (list, tuple)) or (isinstance(value, Tensor) and value.ndim)) and len(value) == count:
-            plain[name] = list(value)
-    return typed, plain
+            fields[name] = list(value)
+    return fields

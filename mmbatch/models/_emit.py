@@ -103,7 +103,10 @@ class Emitter:
                     data[name] = updated(value, {'sem_seg': self._padded_classes(value.sem_seg, scene, canvas)})
             if scene.padding.mask:
                 data['padding_mask'] = padding_masks([scene], canvas)[0]
-            samples.append(updated(sample, data, self._shapes(scene, canvas)))
+            meta: dict[str, Any] = self._shapes(scene, canvas)
+            if not pad and (scene.moves or scene.padding.pads_targets):
+                meta['pad_param'] = _pad_param(sample, scene, canvas)
+            samples.append(updated(sample, data, meta))
         self._write_masks(unwritten)
         return samples
 
@@ -171,6 +174,15 @@ class Emitter:
 @functools.lru_cache(maxsize=64)
 def _common_multiple(block: Size, divisor: int) -> Size:
     return lcm(block[0], divisor), lcm(block[1], divisor)
+
+
+def _pad_param(sample: BaseDataElement, scene: Scene, canvas: Size) -> np.ndarray:
+    """Return the padding at the top, bottom, left and right of an image in evaluation, which mmyolo's heads undo."""
+    matrix = scene.matrix()
+    x_scale, y_scale = (1, 1) if matrix is None else matrix.diagonal()[:2]
+    height, width = scene.origin.size
+    added = 0, canvas[0] - round(height * y_scale), 0, canvas[1] - round(width * x_scale)
+    return np.add(sample.get('pad_param', 0), added, dtype=np.float32)
 
 
 def _covering(size: Size, scene: Scene, canvas: Size) -> Size:

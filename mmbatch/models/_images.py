@@ -6,15 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..plan import Source
 from ..render import Normalization, render
-from ..structures import Size, describe
+from ..structures import MAX_VALUES, Size, describe
 from ..targets import MAX_SIDE, Scene
 from ..transport import Pool
 
-_MAX_VALUES = 2**32
+_STANDARDISED = 8  # Pixels that have been normalised stay below this.
+_BYTE_LEVEL = 32  # A pixel or a std above this is not out of 1.
 _DTYPES = {'float32': torch.float32, 'float16': torch.float16, 'bfloat16': torch.bfloat16}
 
 
@@ -32,6 +35,48 @@ def in_dtype(pixels: Tensor, dtype: torch.dtype) -> Tensor:
     if dtype != torch.bool:
         pixels.clamp_(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     return pixels.to(dtype)
+
+
+class PixelRange:
+    """The range of a plain loop's images. Bytes go to 255. For others, the first image that isn't black tells it."""
+
+    def __init__(self) -> None:
+        self._are_bytes = False
+        self._peak = 0.0
+        self._has_fractions = False
+
+    @property
+    def is_unit(self) -> bool:
+        """Whether they go from 0 to 1, as torchvision's floats do, or have been normalised."""
+        is_small = self._peak <= 1 or (self._peak < _STANDARDISED and self._has_fractions)
+        return is_small and not self._are_bytes
+
+    def learn(self, sources: Sequence[Source]) -> None:
+        self._are_bytes = sources[0].dtype == np.uint8
+        for source in sources:
+            if self._are_bytes or self._peak or source.pixels.is_meta:
+                return
+            pixels = source.pixels.detach().float().nan_to_num(0, 0, 0)
+            self._peak = float(pixels.abs().max())
+            self._has_fractions = bool(pixels.frac().any())
+
+    def fitted(self, normalization: Normalization) -> Normalization:
+        """Return a normalisation whose mean and std are in this range, or raise an error if it is meant for another."""
+        _, mean, std, _ = normalization
+        is_out_of_one = all(abs(value) <= 1 for value in mean + std) and any(value % 1 for value in mean + std)
+        if self._are_bytes:
+            scale = 255 if is_out_of_one else 1
+            return normalization._replace(
+                mean=tuple(value * scale for value in mean), std=tuple(value * scale for value in std)
+            )
+        is_too_small = is_out_of_one and self._peak > _BYTE_LEVEL
+        is_too_large = self.is_unit and self._peak and min(std) > _BYTE_LEVEL
+        if is_too_small or is_too_large:
+            raise ValueError(
+                f'mean={list(mean)} and std={list(std)} are for another range than that of the images, whose pixels '
+                f"reach {self._peak:g}. Give both in the images' own range, or pass the images as uint8."
+            )
+        return normalization
 
 
 class ImageWriter:
@@ -74,11 +119,11 @@ class ImageWriter:
         count = len(scenes)
         channels = scenes[0].channels
         shape = (count, *canvas, channels) if channels_last else (count, channels, *canvas)
-        if max(canvas) > MAX_SIDE or math.prod(shape) > _MAX_VALUES:
+        if max(canvas) > MAX_SIDE or math.prod(shape) > MAX_VALUES:
             largest = max(scenes, key=lambda scene: math.prod(scene.size))
             raise ValueError(
                 f'A batch of {count} images of {channels}x{canvas[0]}x{canvas[1]} is past the limits of {MAX_SIDE} '
-                f'pixels a side and {_MAX_VALUES} values. The largest is {largest.name}. '
+                f'pixels a side and {MAX_VALUES} values. The largest is {largest.name}. '
                 'Resize or tile the images, or check the sizes in transforms.'
             )
         out = (

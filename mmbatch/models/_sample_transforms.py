@@ -12,13 +12,12 @@ from torch import Tensor, nn
 
 from .._versions import tree_leaves
 from ..plan import Move, Source
-from ..recipes import SEMANTIC, Recipe, TypedSample, WorkerContext, is_typed, typed_columns
+from ..recipes import Recipe, TargetReader, TypedSample, WorkerContext, is_typed
 from ..render import Unrendered, UnrenderedPlanes, render_array
-from ..structures import empty_like, instance_count, is_per_instance, names_instances
 from ..targets import Scene
 from ..transforms import TransformConfig
 from ..transport import Pool
-from ._images import ImageWriter, in_dtype
+from ._images import ImageWriter, PixelRange, in_dtype
 
 _PIL_MODES = ('RGB', 'RGBA', 'L', 'I;16', 'I', 'F')
 _CPU = torch.device('cpu')
@@ -34,7 +33,7 @@ class SampleTransforms(nn.Module):
     Args:
         transforms: Configs or instances of ``mmbatch.transforms``.
         mean: With ``std``, return a normalised ``(C, H, W)`` tensor of float32, whatever the image came as.
-        std: One number for each channel, like ``mean``.
+        std: One number for each channel, like ``mean``. For bytes, both may be out of 255 or out of 1.
         flip_indices: The mirror image of each keypoint.
         fixed_fields: Targets that look like coordinates, maps or rows of instances, but needn't follow the image.
     """
@@ -60,11 +59,8 @@ class SampleTransforms(nn.Module):
         self._images = ImageWriter(mean, std)
         self._pool = Pool()
         self._flip_indices = flip_indices
-        self._fixed_fields = tuple(fixed_fields)
-        self._follows = dict.fromkeys(fixed_fields, False)
-        """For each plain value so far, whether it has a row for each instance."""
-        self._empty_fields: dict[str, Any] = {}
-        """What the samples with objects would have held without any."""
+        self._reader = TargetReader(fixed_fields)
+        self._range = PixelRange()
 
     def forward(self, *sample: Any) -> Any:
         """Return ``(image, target)``, or the image alone if it came alone."""
@@ -76,44 +72,15 @@ class SampleTransforms(nn.Module):
         target = sample[1] if len(sample) == 2 else None
 
         source, dtype = _read_image(image)
-        values, columns = ({}, {}) if target is None else self._read_target(target)
-        typed = TypedSample(source, dtype, values, columns, self._flip_indices)
-        typed.refuse_untyped_geometry(self._fixed_fields)
+        self._range.learn([source])
+        (values,), columns = self._reader.read(_as_one_sample(target), 1)
+        typed = TypedSample(source, dtype, values, columns, self._flip_indices, self._range.is_unit)
         (scene,) = self._recipe.run([typed.scene], _Context(typed.scene, self.training))
 
-        image = self._render(scene, image)
         if target is not None:
             target = {**target, **typed.fields_of(scene, scene.size)}
+        image = self._render(scene, image)
         return image if len(sample) == 1 else (image, target)
-
-    def _read_target(self, target: Any) -> tuple[dict[str, Any], dict[str, str]]:
-        """Return the fields, and the column of each that follows the image."""
-        _check_target(target)
-        values = dict(target)
-        if not instance_count(values):  # It may lack the fields of instances, and still get objects from a mosaic.
-            values.update({name: empty for name, empty in self._empty_fields.items() if name not in target})
-        typed = {name: value for name, value in values.items() if is_typed(value)}
-        columns = typed_columns(typed)
-        count = instance_count(typed)
-        if count is not None:
-            plain = [name for name in values if name not in typed]
-            columns.update({name: name for name in plain if self._has_rows(name, values[name], count)})
-        if count:
-            for name, column in columns.items():
-                if column != SEMANTIC and name not in self._empty_fields:
-                    self._empty_fields[name] = _without_rows(values[name])
-        return values, columns
-
-    def _has_rows(self, name: str, value: Any, count: int) -> bool:
-        """Whether a plain value is one of the instances' fields. That holds for good, so a wrong length is an error."""
-        if name not in self._follows:
-            is_sized = isinstance(value, (list, tuple)) or getattr(value, 'ndim', 0) > 0
-            rows = len(value) if is_sized and names_instances(name) else count
-            follows = is_per_instance(name, [value], [rows])
-            if not count:  # An empty list tells nothing yet.
-                return follows
-            self._follows[name] = follows
-        return self._follows[name]
 
     def _render(self, scene: Scene, like: Any) -> Any:
         if self._normalises or isinstance(like, Tensor):
@@ -132,7 +99,7 @@ class SampleTransforms(nn.Module):
         if not self._normalises and scene.dtype == torch.uint8 and device == _CPU:
             pixels = UnrenderedPlanes(Unrendered(scene.picture, scene.channels, np.dtype(np.uint8)), self._pool).make()
         else:
-            normalization = self._images.normalization(scene.channels, None)
+            normalization = self._range.fitted(self._images.normalization(scene.channels, None))
             (pixels,) = self._images.write([scene], scene.size, normalization, device, 'auto')
             if not self._normalises:
                 pixels = in_dtype(pixels, like.dtype)
@@ -172,7 +139,10 @@ def _read_image(image: Any) -> tuple[Source, torch.dtype]:
     return source, torch.uint8 if source.dtype == np.uint8 else torch.float32
 
 
-def _check_target(target: Any) -> None:
+def _as_one_sample(target: Any) -> dict[str, list[Any]]:
+    """Return each field as a list of one value."""
+    if target is None:
+        return {}
     if not isinstance(target, Mapping):
         raise TypeError(
             f'SampleTransforms takes its target as a dict, but got a {type(target).__name__}. Put it in one, or wrap '
@@ -181,7 +151,4 @@ def _check_target(target: Any) -> None:
     for name, value in target.items():
         if isinstance(value, (Mapping, list, tuple)) and any(map(is_typed, tree_leaves(value))):
             raise ValueError(f'targets[{name!r}] has typed targets inside. Put each at the top level of the target.')
-
-
-def _without_rows(value: Any) -> Any:
-    return empty_like(value) if is_typed(value) else value[:0]
+    return {name: [value] for name, value in target.items()}

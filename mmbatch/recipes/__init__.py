@@ -9,8 +9,8 @@ from ._recipe import Recipe
 from ._run_checks import check_hooks, check_run
 from ._samples import SampleOptions, scene_of_sample, to_sample
 from ._sampling import batches_evenly, loads_as_asked, mark_even_datasets, samples_evenly, wraps_evenly
-from ._typed import TypedSample
-from ._typed_fields import SEMANTIC, is_typed, typed_columns
+from ._typed import TargetReader, TypedSample
+from ._typed_fields import is_typed
 from ._worker_context import WorkerContext
 
 __all__: list[str] = []

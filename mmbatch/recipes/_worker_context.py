@@ -22,9 +22,11 @@ class WorkerContext(Context):
     def __init__(self, entered: Scene, rng: np.random.Generator, find_partners: FindPartners) -> None:
         super().__init__(True, rng, entered=[entered])
         self._find_partners = find_partners
+        self._recipe: Sequence[Transform] = ()
 
     def run(self, transforms: Sequence[Transform]) -> Scene | None:
         """Take the image through ``transforms``. Return None if one of them rejects it."""
+        self._recipe = self._recipe or transforms  # A partner goes through only the first of its image's transforms.
         scenes = list(self.entered)
         for transform in transforms:
             scenes = transform.forward(scenes, self)
@@ -33,13 +35,17 @@ class WorkerContext(Context):
         return scenes[0]
 
     def for_partner(self, entered: Scene) -> WorkerContext:
-        return WorkerContext(entered, self.rng, self._find_partners)
+        context = WorkerContext(entered, self.rng, self._find_partners)
+        context._recipe = self._recipe
+        return context
 
     def partners_from_dataset(self, mixer: Mixing) -> NextPartner | None:
         return self._find_partners(mixer, self)
 
     def maps_back(self, scene: Scene) -> bool:
-        return not scene.targets.groups  # A pipeline isn't told whether it is for training.
+        """A pipeline isn't told whether it is for training. One that augments annotated images is."""
+        augments = any(transform.training_only for transform in self._recipe)
+        return not (augments and scene.targets.groups)
 
     def before_move(self, scene: Scene, move: Move) -> Scene:
         """Resample as often as the stock steps do. An image that was small on the way is softer, as theirs is."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ._batch import Batch, ImageLayout
-from ._checks import are_sound_boxes, check_images, check_prompts, check_targets
+from ._checks import MAX_VALUES, are_sound_boxes, check_batch_size, check_images, check_prompts, check_targets
 from ._deferring import Deferred, DeferredPlanes, DeferringDict, Unseen, lazy_copy, peek
 from ._elements import (
     Size,
@@ -25,7 +25,7 @@ from ._elements import (
 from ._flat import flatten, is_overlap_mask, unflatten
 from ._flat_masks import FlatMasks
 from ._labels import Labels
-from ._layouts import Piece, has_layout, lineage
+from ._layouts import Piece, has_layout, layout_of, lineage
 from ._masks import CroppedMasks, mask_size
 from ._padded import PaddedImages
 from ._patch import EMPTY_PATCH, Box, Patch

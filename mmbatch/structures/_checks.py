@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,25 @@ from .._versions import fit_for_torch, zip_strict
 from ._deferring import DeferredPlanes
 from ._elements import Size, as_array, describe, fields, is_polygons
 from ._masks import mask_size
+
+MAX_VALUES = 2**32
+"""In the images of one batch."""
+
+
+def check_batch_size(
+    shapes: Sequence[Sequence[int]], name: Callable[[int], str], padded_to: Size | None = None
+) -> None:
+    """Refuse images of these shapes if they are too large for one batch. ``name`` names the one at an index."""
+    sizes = [math.prod(shape) for shape in shapes]
+    values = sum(sizes) if padded_to is None else len(shapes) * shapes[0][0] * math.prod(padded_to)
+    if values > MAX_VALUES:
+        largest = sizes.index(max(sizes))
+        padding = '' if padded_to is None else f', padded to {padded_to[0]}x{padded_to[1]},'
+        raise ValueError(
+            f'A batch of {len(shapes)} images{padding} has {values} values, which is past the limits: it may have '
+            f'{MAX_VALUES}. The largest is {name(largest)}, of {"x".join(map(str, shapes[largest]))}. Resize or tile '
+            'the images, or use a smaller batch.'
+        )
 
 
 def check_images(images: Sequence[Any], samples: Sequence[Any]) -> list[Any]:

@@ -11,7 +11,7 @@ from ._origin import NO_ANNOTATIONS, Origin
 from ._overlaps import box_ious, overlapping_pairs, shared_areas
 from ._paste import paste, require_masks
 from ._prompts import PROMPT_KEYS
-from ._scene import MAX_SIDE, Padding, Scene
+from ._scene import MAX_SIDE, UNIT_RANGE, Padding, Scene
 from ._targets import ANNOTATED, Annotations, Targets
 
 __all__: list[str] = []

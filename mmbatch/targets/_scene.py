@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..plan import Blend, Colour, ColourTable, Computed, Move, Picture, Projection, Recolour, Stack, Warp
-from ..structures import Size, round_up
+from ..structures import MAX_VALUES, Size, round_up
 from ._errors import TargetError
 from ._instances import LOSSLESS, Border
 from ._origin import Origin
@@ -24,6 +24,10 @@ MAX_SIDE = 32_000
 MAX_CHANNELS = 128
 """The most that OpenCV 5 holds in one image."""
 
+UNIT_RANGE = 'unit_range'
+"""The key of an origin's metainfo that says whether its pixels span about 1, and not 255."""
+
+_GREY = 114  # Of 255. The fill that transforms have by default.
 _CUT = Border()
 
 
@@ -78,6 +82,11 @@ class Scene:
     @property
     def targets(self) -> Targets:
         return self.new_targets or self.origin.targets
+
+    @property
+    def has_unit_range(self) -> bool:
+        """Only a plain loop says so. In mmdet's pipelines, a twin does with any pixels what its original does."""
+        return self.origin.meta.get(UNIT_RANGE, False)
 
     def with_targets(self, targets: Targets) -> Scene:
         return self.replaced(new_targets=targets)
@@ -173,6 +182,11 @@ class Scene:
                 f"{self.name}: 'inputs' has {self.channels} channels, and transforms can move at most {MAX_CHANNELS}. "
                 'Load fewer, or move the image in a step of your own in the pipeline.'
             )
+        if height * width * self.channels > MAX_VALUES:
+            raise ValueError(
+                f'{self.name}: a transform asks for a canvas of {self.channels}x{height}x{width}, which is past the '
+                f'limits: a whole batch may have {MAX_VALUES} values. Check its sizes and ratios.'
+            )
 
     def require_bgr(self, transform: object) -> None:
         if self.channels != 3 or self.dtype != torch.uint8:
@@ -183,6 +197,8 @@ class Scene:
 
     def _colour(self, fill: float | Sequence[float]) -> Colour:
         """Return a transform's fill value with one number for each channel."""
+        if self.has_unit_range:
+            fill = [value / 255 if value == _GREY else value for value in np.ravel(fill).tolist()]
         if isinstance(fill, (int, float)):
             return (fill,) * self.channels
         values = tuple(fill)

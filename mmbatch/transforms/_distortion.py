@@ -32,6 +32,15 @@ class _Distortion(Transform):
     def _draw(self, scene: Scene, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
         raise NotImplementedError
 
+    def _require_brightness(self, scene: Scene, name: str, *shifts: float) -> None:
+        """Refuse shifts that are meant for levels of 255, where the pixels span 1."""
+        if scene.has_unit_range:
+            self.require(
+                max(map(abs, shifts)) < 1,
+                f'{name} adds up to {max(map(abs, shifts))}, but {scene.name} has floats of about 0 to 1. Divide it by '
+                '255, or pass the images as uint8.',
+            )
+
     def detail(self) -> Detail:
         return ANY_SIZE
 
@@ -71,6 +80,7 @@ class PhotoMetricDistortion(_Distortion):
         self.hue_delta = hue_delta
 
     def _draw(self, scene: Scene, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
+        self._require_brightness(scene, 'brightness_delta', self.brightness_delta)
         shifts, scales, saturates, turns, swap = (rng.random(5) >= 0.5).tolist()
         shift = rng.uniform(-self.brightness_delta, self.brightness_delta) if shifts else 0
         contrast = rng.uniform(*self.contrast_range) if scales else 1
@@ -118,6 +128,9 @@ class PPYOLOERandomDistort(_Distortion):
         self.num_distort_func = num_distort_func
 
     def _draw(self, scene: Scene, rng: np.random.Generator) -> Callable[[Tensor], Tensor]:
+        brightness = self.configs[_BRIGHTNESS]
+        if brightness['prob']:
+            self._require_brightness(scene, 'brightness_cfg', brightness['min'], brightness['max'])
         matrix = np.eye(3, 4)  # All four are linear, so they take one pass together.
         for kind in rng.permutation(4)[: self.num_distort_func]:
             config = self.configs[kind]

@@ -9,7 +9,7 @@ import numpy as np
 from ..plan import Projection
 from ..registry import MODELS
 from ..structures import Size
-from ..targets import LOSSLESS, Scene
+from ..targets import LOSSLESS, MAX_SIDE, Scene
 from ._base import Transform
 from ._context import Context
 from ._resize import scale_factor, scaled
@@ -31,7 +31,7 @@ class Letterbox(Transform):
     """Scale each image to fit in ``size``, ``(height, width)``, and pad the rest with ``pad_val``.
 
     It runs in evaluation too. There the image always lies at the top left, so that ``scale_factor`` alone maps
-    predictions back. So it does in a ``Fused``, for a sample without annotations.
+    predictions back. So it does in a ``Fused``, unless that also augments and the sample has annotations.
 
     Args:
         size: ``(height, width)``, or the side of a square.
@@ -88,6 +88,7 @@ class MultiScale(Transform):
         self.require(interval > 0 and size_divisor > 0, 'interval and size_divisor must be positive.')
         if sizes is None:
             low, high = self.require_range('size_range', size_range)
+            self.require(high <= MAX_SIDE, f'size_range ends at {high}, past the limit of {MAX_SIDE} pixels a side.')
             sizes = range(low + -low % size_divisor, high + 1, size_divisor)
         self.sizes = [self.require_size('sizes', size) for size in sizes]
         self.require(self.sizes, 'there is no size to pick. Widen size_range, or list sizes.')

@@ -247,7 +247,7 @@ def test_evaluation_maps_back_and_leaves_the_targets():
     chain = [step('RandomAffine'), step('Stage', transforms=[step('Resize', scale=8)]), step('Letterbox', size=40)]
     images, (sample,) = transform([item], *chain, training=False)
     assert images.shape == (1, 3, 40, 40) and (images[:, :, 20:] == 114).all()
-    assert (sample.scale_factor, sample.img_shape, sample.pad_param.tolist()) == ((1, 1), (20, 40), [0.5, 1, 1.5, 2])
+    assert (sample.scale_factor, sample.img_shape, sample.pad_param.tolist()) == ((1, 1), (20, 40), [0.5, 21, 1.5, 2])
     assert torch.equal(sample.gt_instances.bboxes, item['data_samples'].gt_instances.bboxes.tensor)
 
 
