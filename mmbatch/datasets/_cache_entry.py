@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import mmap
 import os
 import pickle
-import struct
-import zlib
-from collections.abc import Iterator
+import socket
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from filelock import FileLock
 from mmengine.logging import print_log
 
+from ..loading import CacheFolder, Entry
 from ._fingerprints import digest_of
 
-# The version, the checksum of all that follows the header, and the length of the pickled value. The bulk comes last.
-_HEADER = struct.Struct('<64sIQ')
 _NO_BULK = np.zeros(0, np.uint8)
+_HOST_LETTERS = 8
+_SECONDS_TO_KEEP_UNUSED = 30 * 24 * 3600
 
 
 class Content(NamedTuple):
@@ -30,7 +30,10 @@ class Content(NamedTuple):
 
 
 class CacheEntry:
-    """One file, which is served only if it is whole and of the version asked for. A new version replaces the old.
+    """A value that is served only if it is whole and of the version asked for.
+
+    A machine reads the file that any has written, but replaces only its own. Machines with a copy of the data each
+    would otherwise take turns at replacing a file that the others have mapped.
 
     Args:
         folder: That of ``--cache``.
@@ -39,55 +42,61 @@ class CacheEntry:
     """
 
     def __init__(self, folder: str, key: tuple, version: tuple) -> None:
-        self._folder = os.path.join(os.path.abspath(os.path.expanduser(folder)), 'mmbatch-annotations')
-        self._path = os.path.join(self._folder, digest_of(*key)[:32])
+        self._folder = CacheFolder(folder, 'mmbatch-annotations')
+        self._key = digest_of(*key)[:24]
+        self._name = self._key + digest_of(socket.gethostname())[:_HOST_LETTERS]
         self._version = digest_of(*version).encode()
-        self._lock = FileLock(f'{self._path}.lock')
+        self._is_locked = False
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Wait for any other process that is making this entry. Readers need no lock."""
-        with contextlib.ExitStack() as stack:
-            # A folder that is read-only, or a file system without locks, costs only the sharing of the work.
-            with contextlib.suppress(OSError, NotImplementedError):
-                os.makedirs(self._folder, exist_ok=True)
-                stack.enter_context(self._lock)
-            yield
+        was_locked = self._is_locked
+        with contextlib.nullcontext() if was_locked else self._folder.locked(self._key):
+            self._is_locked = True
+            try:
+                yield
+            finally:
+                self._is_locked = was_locked
 
-    def read(self) -> Content | None:
-        try:
-            with open(self._path, 'rb') as file:
-                version, checksum, length = _HEADER.unpack(file.read(_HEADER.size))
-                if version != self._version:
-                    return None
-                mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        except (OSError, struct.error):
-            return None
-        body = np.frombuffer(mapped, np.uint8)[_HEADER.size :]
-        if _checksum(length, body) != checksum:
-            return None
-        return Content(pickle.loads(body[:length].data), body[length:])
+    def read(self, is_current: Callable[[Any], bool] = lambda value: True) -> Content | None:
+        """The first stored value of this version that ``is_current`` accepts, beginning with this machine's."""
+        for path in sorted(self._files('?' * _HOST_LETTERS), key=lambda path: path.name != self._name):
+            entry = self._folder.read(path.name, self._version, mapped=True)
+            if entry is None:
+                continue
+            value = pickle.loads(entry.description)
+            if is_current(value):
+                with contextlib.suppress(OSError):
+                    os.utime(path)  # It is in use.
+                return Content(value, entry.bulk)
+        return None
 
     def write(self, value: Any, bulk: np.ndarray = _NO_BULK) -> None:
         """Keep them if that is possible. The run goes on if it is not."""
-        pickled_value = np.frombuffer(pickle.dumps(value, protocol=4), np.uint8)
-        length = len(pickled_value)
-        header = _HEADER.pack(self._version, _checksum(length, pickled_value, bulk), length)
-        draft = f'{self._path}.draft'  # Always this name, so that what a killed run leaves doesn't pile up.
         with self.locked():
+            self._remove_leftovers()
             try:
-                with open(draft, 'wb') as file:
-                    file.writelines([header, pickled_value.data, bulk.data])
-                os.replace(draft, self._path)
+                self._folder.write(self._name, self._version, Entry(pickle.dumps(value, protocol=4), bulk))
+            except FileNotFoundError:  # The folder is being deleted, or another rank without a lock came between.
+                pass
             except OSError as error:
-                with contextlib.suppress(OSError):
-                    os.remove(draft)
-                message = f'The cache {self._folder} cannot be written ({error}). The next start will be no faster.'
+                message = (
+                    f'The cache {self._folder.path} cannot be written ({error}). The next start will be no faster.'
+                )
                 print_log(message, logger='current', level=logging.WARNING)
 
+    def _files(self, ending: str) -> list[Path]:
+        try:
+            return list(Path(self._folder.path).glob(self._key + ending))
+        except OSError:
+            return []
 
-def _checksum(length: int, *parts: np.ndarray) -> int:
-    checksum = zlib.crc32(str(length).encode())
-    for part in parts:
-        checksum = zlib.crc32(part.data, checksum)
-    return checksum
+    def _remove_leftovers(self) -> None:
+        """Remove what a killed run has left, and the files of machines that have long been gone."""
+        with contextlib.suppress(OSError):
+            for path in self._files('*.draft'):
+                path.unlink()
+            for path in self._files('?' * _HOST_LETTERS):
+                if time.time() - path.stat().st_mtime > _SECONDS_TO_KEEP_UNUSED:
+                    path.unlink()

@@ -6,18 +6,16 @@ import functools
 import hashlib
 import inspect
 import os
-import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Tuple
+from typing import Any
 
 from .._errors import InputError
+from .._paths import absolute_path
+from ..loading import Stamp, is_settled, stamp_of
 from ._memory import pickled
 
-Stamp = Tuple[int, int, int]
-
 _CHUNK = 2**20
-_SETTLED_NS = 3 * 10**9  # Some file systems count time in steps of two seconds.
 _known_digests: dict[tuple[str, Stamp], str] = {}
 
 
@@ -25,24 +23,10 @@ def digest_of(*values: Any) -> str:
     return hashlib.sha256(pickled(values)).hexdigest()
 
 
-def stamp_of(path: str) -> Stamp | None:
-    """A file's size and times, or None if it isn't there. No tool can set the ctime back."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _is_settled(stamp: Stamp) -> bool:
-    """A file that was written just now could be written again, and keep its times."""
-    return time.time_ns() - max(stamp[1:]) > _SETTLED_NS
-
-
 def fingerprint_of(path: str) -> Stamp | str:
     """For one of many small files: its stamp, where that can be trusted."""
     stamp = stamp_of(path)
-    return stamp if stamp and _is_settled(stamp) else digest_of_file(path)
+    return stamp if stamp and is_settled(stamp) else digest_of_file(path)
 
 
 def digest_of_file(path: str) -> str:
@@ -50,16 +34,16 @@ def digest_of_file(path: str) -> str:
     stamp = stamp_of(path)
     if stamp is None:
         raise InputError(f'the annotation file {path} does not exist.')
-    key = os.path.abspath(path), stamp
+    key = absolute_path(path), stamp
     if key in _known_digests:
         return _known_digests[key]
 
-    is_settled = _is_settled(stamp)
+    may_remember = is_settled(stamp)
     digest = hashlib.sha256()
     with open(path, 'rb') as file:
         for chunk in iter(functools.partial(file.read, _CHUNK), b''):
             digest.update(chunk)
-    if is_settled:
+    if may_remember:
         _known_digests[key] = digest.hexdigest()
     return digest.hexdigest()
 

@@ -10,6 +10,7 @@ from typing import Any
 from mmdet.datasets import BaseDetDataset
 from mmengine.registry import TASK_UTILS
 
+from .._paths import absolute_path
 from ._cache_entry import CacheEntry
 from ._fingerprints import digest_of_code, digest_of_file
 from ._memory import parsing, pickled, return_freed_memory
@@ -68,7 +69,7 @@ class IndexedDataset(BaseDetDataset):
     def _build_or_map_index(self, cache: str) -> None:
         file_digest = self._digest_of_labels()
         settings = {name: value for name, value in vars(self).items() if name not in _NO_PART_OF_THE_INDEX}
-        key = 'index', type(self).__name__, os.path.abspath(self.ann_file), settings
+        key = 'index', type(self).__name__, absolute_path(self.ann_file), settings
         entry = CacheEntry(cache, key, (file_digest, digest_of_code(self._classes_that_build_the_index())))
         if self._map_index(entry):
             return
@@ -96,12 +97,10 @@ class IndexedDataset(BaseDetDataset):
         return_freed_memory()
 
     def _map_index(self, entry: CacheEntry) -> bool:
-        content = entry.read()
+        content = entry.read(lambda value: self._is_current(value[0]))
         if content is None:
             return False
         learnt, addresses = content.value
-        if not self._is_current(learnt):
-            return False
         self.__dict__.update(learnt)
         self.data_address = addresses
         self.data_bytes = content.bulk

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import PIL
+from mmengine.dataset import Compose
 
 from ..registry import TRANSFORMS
 from ..structures import Size
-from ._shrunk_image import LoadShrunkImage
+from ._image_cache import CachedReader
 
 # Each changes the image in ``_resize_img`` alone, and notes the ratio of the sides. Some note ``keep_ratio`` too.
 _NOTES_KEEP_RATIO = {
@@ -52,7 +53,7 @@ def _take_resized(notes: dict[str, Any], results: dict[str, Any]) -> None:
 
 
 @TRANSFORMS.register_module()
-class LoadResizedImage(LoadShrunkImage):
+class LoadResizedImage:
     """``LoadImageFromFile`` and a stock resize, with a cache of the result. Pixels and metainfo are exactly theirs.
 
     An image that the resize enlarges is kept as it was decoded.
@@ -70,7 +71,7 @@ class LoadResizedImage(LoadShrunkImage):
     ) -> None:
         import mmcv
 
-        super().__init__(transforms, cache=cache, cache_size=cache_size, **kwargs)
+        self.steps = Compose(transforms)
         steps: list[Any] = self.steps.transforms
         resize = steps[-1] if steps else None
         self._before = steps[:-1]
@@ -87,7 +88,10 @@ class LoadResizedImage(LoadShrunkImage):
         notes = {'keep_ratio': keep_ratio} if _NOTES_KEEP_RATIO[name] else {}
         self._resize_targets._resize_img = functools.partial(_take_resized, notes)
         arguments = [getattr(resize, key, None) for key in _ARGUMENTS]
-        self._settings += repr((name, arguments, self.loader.to_float32, mmcv.__version__, PIL.__version__))
+        settings = name, arguments, kwargs.get('to_float32', False), mmcv.__version__, PIL.__version__
+        self._reader = CachedReader(settings, cache, cache_size, **kwargs)
+        self.loader = self._reader.loader
+        self.cache = self._reader.cache
 
     def __repr__(self) -> str:
         cache = self.cache and self.cache.folder
@@ -95,7 +99,7 @@ class LoadResizedImage(LoadShrunkImage):
 
     def __call__(self, results: dict) -> dict | None:
         try:
-            image, original = self._load(os.fspath(results['img_path']))
+            image, original = self._reader.load(os.fspath(results['img_path']), self.decode)
         except Exception:
             if self.loader.ignore_empty:
                 return None
@@ -116,7 +120,7 @@ class LoadResizedImage(LoadShrunkImage):
 
     def decode(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
         """Return the resized image if that is smaller, or else the decoded one, and the decoded one's size."""
-        image, original = super().decode(content, path)
+        image, original = self._reader.decode(content, path)
         resized = self._resize({'img': self._as_loaded(image)})['img']
         is_smaller = math.prod(resized.shape) < math.prod(image.shape)
         return resized if is_smaller else image, original

@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import cv2
 import numpy as np
 from mmengine.dataset import Compose
-from mmengine.fileio import FileClient, HardDiskBackend, LocalBackend, get_file_backend
 
 from .._errors import InputError
 from ..registry import TRANSFORMS
 from ..structures import DeferringDict, Size, Unseen
 from ..targets import MAX_SIDE
 from ..transforms import FITS, Detail
-from ._image_cache import ImageCache
+from ._image_cache import CachedReader
 from ._instances import scaled_instances
 from ._jpeg import REDUCTIONS, reduced, reducible_size
 
 _NAME = 'mmbatch.LoadShrunkImage'
-_FORMAT = 2  # Part of a cache entry's key. Raise it whenever the same settings come to give other pixels.
 
 
 @TRANSFORMS.register_module()
@@ -59,23 +55,20 @@ class LoadShrunkImage:
         enlarge: bool = True,
         **kwargs: Any,
     ) -> None:
-        from mmcv.transforms import LoadImageFromFile
-
         if scale is not None and not (np.shape(scale) == (2,) and min(scale) >= 1):
             raise ValueError(f'{_NAME}: scale must be (width, height) in pixels, but got {scale!r}.')
-        if fit not in FITS or not cache_size > 0:
-            raise ValueError(f'{_NAME}: fit must be one of {FITS} and cache_size positive, got {fit!r}, {cache_size}.')
-        self.loader = LoadImageFromFile(**kwargs)
+        if fit not in FITS:
+            raise ValueError(f'{_NAME}: fit must be one of {FITS}, but got {fit!r}.')
         self.steps = Compose(transforms)
         self.detail = Detail(None if scale is None else (int(scale[0]), int(scale[1])), fit, exact)
         self.enlarge = enlarge
-        self.cache = None if cache is None else ImageCache(cache, cache_size)
+        self._reader = CachedReader((self.detail.scale, fit, exact), cache, cache_size, **kwargs)
+        self.loader = self._reader.loader
+        self.cache = self._reader.cache
         if scale is not None:
             for step in self.steps.transforms:
                 _require_shrinkable(step)
         self._with_mask = any(getattr(step, 'with_mask', True) for step in self.steps.transforms)
-        decoder = cv2.__version__, self.loader.color_type, self.loader.imdecode_backend
-        self._settings = repr((_FORMAT, decoder, self.detail.scale, fit, exact))
 
     def __repr__(self) -> str:
         scale = self.detail.scale
@@ -87,7 +80,7 @@ class LoadShrunkImage:
     def __call__(self, results: dict) -> dict | None:
         path = os.fspath(results['img_path'])
         try:
-            image, original = self._load(path)
+            image, original = self._reader.load(path, self.decode)
         except Exception:
             if self.loader.ignore_empty:
                 return None
@@ -130,43 +123,7 @@ class LoadShrunkImage:
 
     def backend(self, path: str) -> Any:
         """Return mmengine's file back end for ``path``."""
-        if self.loader.file_client_args is not None:
-            return FileClient.infer_client(self.loader.file_client_args, path).client
-        return get_file_backend(path, backend_args=self.loader.backend_args, enable_singleton=True)
-
-    @cached_property
-    def _plain_paths_are_local(self) -> bool:
-        """mmengine picks a back end by the settings and the prefix alone, and is slow at it."""
-        return type(self.backend('.')) in (LocalBackend, HardDiskBackend)
-
-    def _is_local(self, path: str) -> bool:
-        return '://' not in path and self._plain_paths_are_local
-
-    def _read(self, path: str) -> bytes:
-        if not self._is_local(path):
-            return bytes(self.backend(path).get(path))
-        with open(path, 'rb', buffering=0) as file:
-            return file.read()
-
-    def _load(self, path: str) -> tuple[np.ndarray, Size]:
-        """Return what ``decode`` does, from the cache if it is there."""
-        if self.cache is None:
-            return self.decode(self._read(path), path)
-        content = None
-        if self._is_local(path):
-            path = os.path.abspath(path)
-            # Taken before the read, so that an edit in between outdates the entry. No tool can set ctime back.
-            stat = os.stat(path)
-            version = f'{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}'
-        else:
-            content = self._read(path)
-            version = hashlib.sha256(content).hexdigest()
-        key = self._settings + path
-        found = self.cache.get(key, version)
-        if found is None:
-            found = self.decode(self._read(path) if content is None else content, path)
-            self.cache.put(key, version, *found)
-        return found
+        return self._reader.backend(path)
 
     def decode(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
         """Return the image, shrunk but never enlarged, and the size at which ``LoadImageFromFile`` would give it."""
@@ -202,13 +159,7 @@ class LoadShrunkImage:
         return None if original is None else (image, original)
 
     def _imdecode(self, content: bytes, flag: str | int, path: str) -> np.ndarray:
-        from mmcv.image.io import imfrombytes
-
-        backend = self.loader.imdecode_backend
-        image = imfrombytes(content, flag, backend=backend) if content else None
-        if image is None:
-            raise InputError(f'{path} is damaged, or is no image that {backend} reads.')
-        return image
+        return self._reader.decode(content, path, flag)[0]
 
     def _divisor(self, size: Size) -> int:
         """Return the largest reduction that still covers the scale."""

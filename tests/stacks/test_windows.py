@@ -11,7 +11,7 @@ from mmengine.config import Config
 from mmbatch._shapes import write_shapes
 from mmbatch.cli import main
 from mmbatch.config import SMALL_RTMDET, find_config
-from mmbatch.loading._image_cache import ImageCache
+from mmbatch.loading._image_cache import CachedImage, ImageCache
 
 pytestmark = pytest.mark.skipif(sys.platform != 'win32', reason='needs Windows')
 
@@ -35,7 +35,7 @@ def test_training_with_fast_and_a_cache_on_a_chinese_path_with_the_output_piped(
     assert 'UnicodeEncodeError' not in result.stderr
     assert 'coco/bbox_mAP' in result.stdout
     assert (folder / 'run' / 'epoch_2.pth').is_file()
-    assert len([path for path in folder.glob('cache/*/*') if path.name != 'claimed']) >= 4
+    assert len([path for path in folder.glob('cache/*/*') if not path.name.startswith('claimed')]) >= 4
 
 
 def test_a_config_on_another_drive_is_converted(tmp_path):
@@ -49,9 +49,10 @@ def test_a_config_on_another_drive_is_converted(tmp_path):
 def test_the_cache_goes_on_after_writing_an_entry_that_is_open(tmp_path):
     cache = ImageCache(str(tmp_path), 1)
     image = np.ones((8, 8, 3), np.uint8)
-    cache.put('a', 'first', image, (8, 8))
-    with open(cache._path('a'), 'rb'):
-        cache.put('a', 'second', image, (8, 8))
-    cache.put('a', 'second', 2 * image, (8, 8))
-    assert (cache.get('a', 'second')[0] == 2).all()
-    assert len(list(Path(cache.folder).iterdir())) == 2, 'a draft is left behind'
+    cache.put('a', CachedImage(image, (8, 8), b'', b'first'))
+    (entry,) = Path(cache.folder).glob('?' * 32)
+    with entry.open('rb'):
+        cache.put('a', CachedImage(image, (8, 8), b'', b'second'))
+    cache.put('a', CachedImage(2 * image, (8, 8), b'', b'second'))
+    assert (cache.get('a').image == 2).all()
+    assert not list(Path(cache.folder).glob('*.draft'))

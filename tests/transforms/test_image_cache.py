@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from mmbatch import LoadShrunkImage
-from mmbatch.loading import _image_cache
+from mmbatch.loading import _cache_folder, _image_cache
 
 FORK = multiprocessing.get_context('fork')
 ENTRY = 60 * 80 * 3
@@ -40,7 +40,7 @@ def write(path, seed):
 
 
 def entries(root):
-    return sorted(path for path in root.glob('cache/*/*') if path.name != 'claimed')
+    return sorted(path for path in root.glob('cache/*/*') if not path.name.startswith('claimed'))
 
 
 def epoch(root, scale=(80, 80), **settings):
@@ -70,7 +70,7 @@ def test_a_later_run_decodes_only_for_other_settings(root):
 
 @pytest.mark.parametrize('room', [100, 5])
 def test_two_ranks_fill_it_at_once_within_its_limit(root, room):
-    start, limit = FORK.Barrier(2), room * 4 * 4097 / 1e9
+    start, limit = FORK.Barrier(2), room * 4 * 4096 / 1e9
 
     def rank():
         start.wait()
@@ -141,13 +141,13 @@ def test_it_leaves_room_on_the_disk(root, warnings, monkeypatch):
 def test_a_disk_that_fills_during_a_write_costs_only_speed(root, warnings, monkeypatch):
     def nearly_full(path, mode, **options):
         file = open(path, mode, **options)  # noqa: SIM115
-        if mode == 'xb':
+        if mode == 'wb':
             with file:
                 file.write(b'half')
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return file
 
-    monkeypatch.setattr(_image_cache, 'open', nearly_full, raising=False)
+    monkeypatch.setattr(_cache_folder, 'open', nearly_full, raising=False)
     assert (epoch(root), entries(root)) == (12, [])
     (warning,) = warnings
     assert 'No space left' in warning
@@ -159,11 +159,13 @@ def test_a_read_only_folder_serves_what_it_has(root, warnings):
 
     def reader():
         if os.getuid() == 0:  # root may write anywhere.
+            for path in root.glob('cache/**/*'):
+                os.chown(path, 65534, -1)
             os.setuid(65534)
         assert [epoch(root), epoch(root)] == [1, 1]
         assert 'Permission denied' in warnings[0]
 
-    (folder := root / 'cache' / 'mmbatch-images').chmod(0o555)
+    (folder := root / 'cache' / 'mmbatch-images').chmod(0o500)
     codes = in_children(reader)
     folder.chmod(0o755)
     assert codes == [0]
