@@ -25,7 +25,7 @@ model = dict(
 # No Resize: the images reach the model at their own size.
 load = [dict(type='LoadImageFromFile'), dict(type='LoadAnnotations')]
 train_pipeline = [*load, dict(type='PackDetInputs')]
-test_pipeline = [*load, dict(type='PackDetInputs', meta_keys=('img_id', 'img_path', 'ori_shape'))]
+test_pipeline = [*load, dict(type='PackDetInputs')]
 train_dataloader = dict(batch_size=1, num_workers=1, dataset=dict(pipeline=train_pipeline))
 val_dataloader = dict(batch_size=1, num_workers=1, dataset=dict(pipeline=test_pipeline))
 test_dataloader = val_dataloader

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from .._errors import InputError
+from .._outputs import check_output
 from ..bench import SUITES, describe_machine, run_suite
 
 
@@ -30,6 +31,9 @@ def run(args: Namespace) -> None:
         raise InputError(f'there is no suite {min(unknown)}. Choose from {", ".join(SUITES)}.')
     if sys.platform != 'linux':
         raise InputError('this needs Linux, as it forks and reads /proc. mmbatch profile times your config anywhere.')
+    if args.json:
+        check_output(args.json, mark=b'"machine": {', option='--json')
+        args.json.parent.mkdir(parents=True, exist_ok=True)
     machine = describe_machine()
     print(', '.join(f'{key}: {value}' for key, value in machine.items()))
     reports = []

@@ -5,7 +5,8 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .._errors import InputError
+from .._outputs import check_output
+from ..config import read_config_file
 from ._trained import add_detector_arguments, read_detector
 
 
@@ -21,14 +22,13 @@ def run(args: Namespace) -> None:
     from ..trained import CONFIG_FILE, WEIGHTS_FILE, export
 
     files = [args.output / CONFIG_FILE, args.output / WEIGHTS_FILE]
-    inputs = [Path(name) for name in (args.config, args.checkpoint) if Path(name).is_file()]
-    for file in filter(Path.exists, files):
-        if any(map(file.samefile, inputs)):
-            raise InputError(f'{file} is what you are exporting. Choose another --output.')
-        if not args.force:
-            raise InputError(f'{file} exists. Pass --force to overwrite it, or choose another --output.')
+    cfg = read_config_file(args.config, args.cfg_options)
+    # mmengine puts the text of each base, under its path, before a config's own.
+    bases = [line for line in cfg.text.splitlines() if line.endswith(CONFIG_FILE)]
+    for file in files:
+        check_output(file, [cfg.filename, *bases, args.checkpoint], force=args.force)
 
-    detector = read_detector(args)
+    detector = read_detector(cfg, args.checkpoint)
     notes = export(detector, args.output)
     print(f'Wrote {files[0]} and {files[1]}, with {len(detector.classes)} classes. They load without mmbatch.')
     for note in notes:

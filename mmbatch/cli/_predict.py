@@ -10,16 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine.config import Config
 from mmengine.device import get_device
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import track
 
 from .._errors import InputError
-from ..config import walk
+from .._outputs import is_own_picture
+from ..config import read_config_file, value_at, walk
+from ._fonts import Font
 from ._prediction_folder import PredictionFolder
 from ._trained import add_detector_arguments, read_detector
 
-_LINES_OF_PROGRESS = 10
+# What the heads, and the kinds of NMS, call the least score that they keep.
+_THRESHOLDS = ('score_thr', 'conf_thr', 'filter_thr', 'score_threshold', 'min_score')
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -46,16 +50,18 @@ def run(args: Namespace) -> int:
         raise InputError(f'--score-thr must be from 0 to 1, but is {args.score_thr:g}.')
     device = _device(args.device)
     output = PredictionFolder(args.output, args.images)
-    stems = _stems_of_pictures(args.images, output.pictures)
-    detector = read_detector(args)
-    _warn_of_higher_thresholds(detector.cfg.model, args.score_thr)
+    stems = _stems_of_pictures(args.images)
+    cfg = read_config_file(args.config, args.cfg_options)
+    _lower_thresholds(cfg, args)
+    detector = read_detector(cfg, args.checkpoint)
     predictor = Predictor(detector, device, args.score_thr)
+    font = Font(() if args.no_pictures or args.no_names else detector.classes)
 
     images: list[dict[str, Any]] = []
     unreadable: list[dict[str, str]] = []
     output.clear()
     try:
-        for path in _with_progress(list(stems)):
+        for path in track(list(stems), 'Predicting', console=Console(stderr=True)):
             try:
                 image, size, detections = predictor(path)
             except Unreadable as reason:
@@ -65,7 +71,8 @@ def run(args: Namespace) -> int:
             entry: dict[str, Any] = dict(file=path, height=size[0], width=size[1], detections=detections.to_json())
             images.append(entry)
             if not args.no_pictures:
-                picture = picture_of(image, size, detections, with_names=not args.no_names)
+                shown = detections._replace(names=list(map(font.legible, detections.names)))
+                picture = picture_of(image, size, shown, with_names=not args.no_names, font=font.path)
                 entry['picture'] = output.save_picture(picture, stems[path])
     finally:  # What was found so far outlasts an interruption.
         output.save_json(dict(classes=detector.classes, score_thr=args.score_thr, images=images, unreadable=unreadable))
@@ -87,18 +94,22 @@ def _device(name: str | None) -> torch.device:
         raise InputError(f'cannot use the device {name!r}: {reason}') from None
 
 
-def _warn_of_higher_thresholds(model: dict[str, Any], score_thr: float) -> None:
-    for address, value in walk(model, ('model',)):
-        if address[-1] == 'score_thr' and isinstance(value, float) and value > score_thr:
-            option = f'{".".join(map(str, address))}={score_thr:g}'
-            print(f'Warning: the model drops scores below {value:g}. Add --cfg-options {option}.', file=sys.stderr)
+def _lower_thresholds(cfg: Config, args: Namespace) -> None:
+    """Let the model keep all that ``--score-thr`` asks for. Its proposals stay as they are."""
+    for address, value in list(walk(cfg.get('model'), ('model',))):
+        is_for_testing = ('test_cfg' in address and 'rpn' not in address) or len(address) == 2
+        if is_for_testing and address[-1] in _THRESHOLDS and value and value > args.score_thr:
+            key = '.'.join(map(str, address))
+            if key in (args.cfg_options or ()):
+                raise InputError(f'{key} follows --score-thr here. Pass --score-thr {value:g} in its place.')
+            value_at(cfg, address[:-1])[address[-1]] = args.score_thr
 
 
-def _stems_of_pictures(inputs: Sequence[str], pictures: Path) -> dict[str, str]:
-    """For each image, the path of its picture within ``pictures``, less the suffix. No two are alike."""
+def _stems_of_pictures(inputs: Sequence[str]) -> dict[str, str]:
+    """For each image, the path of its picture within ``pictures/``, less the suffix. No two are alike."""
     stems: dict[str, str] = {}
     taken = set()
-    for path, name in _listed(inputs, pictures):
+    for path, name in _listed(inputs):
         if path in stems:
             continue
         stem = plain = os.path.splitext(name)[0]
@@ -111,29 +122,17 @@ def _stems_of_pictures(inputs: Sequence[str], pictures: Path) -> dict[str, str]:
     return stems
 
 
-def _listed(inputs: Sequence[str], pictures: Path) -> Iterator[tuple[str, str]]:
+def _listed(inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each image's path, and its name within the folder that was given."""
     from ..datasets import images_under, what_is_there
 
-    earlier = os.path.join(pictures.resolve(), '')
     for name in inputs:
         if not os.path.exists(name):
             raise InputError(f'{name} does not exist.')
         if not os.path.isdir(name):
             yield name, os.path.basename(name)
             continue
-        paths = [path for path in images_under(name) if not os.path.realpath(path).startswith(earlier)]
+        paths = [path for path in images_under(name) if not is_own_picture(path)]
         if not paths:
-            raise InputError(f'{name} has no images. {what_is_there(name)}')
+            raise InputError(f'{name} has no images, and videos are not read. {what_is_there(name)}')
         yield from ((path, os.path.relpath(path, name)) for path in paths)
-
-
-def _with_progress(paths: Sequence[str]) -> Iterator[str]:
-    """A bar on a terminal, and a few lines in a log."""
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        for number, path in enumerate(progress.track(paths, description='Predicting'), 1):
-            yield path
-            if not console.is_terminal and number % -(-len(paths) // _LINES_OF_PROGRESS) == 0:
-                print(f'{number} of {len(paths)} images', file=sys.stderr)

@@ -10,10 +10,10 @@ from typing import Any
 from PIL.Image import Image
 
 from .._errors import InputError
+from .._outputs import PICTURE_MARK, check_output, save_picture
 
-_JPEG_QUALITY = 90
 _LONGEST_JPEG_SIDE = 65_500
-_KEYS = {'classes', 'score_thr', 'images', 'unreadable'}
+_WRITER = 'mmbatch predict'
 
 
 class PredictionFolder:
@@ -29,37 +29,24 @@ class PredictionFolder:
             place = Path(name).resolve()
             if self.pictures.resolve() in (place, *place.parents):
                 raise InputError(f'{name} lies where the pictures would be written. Choose another --output.')
-        self._earlier = set(map(Path, images_under(str(self.pictures))))
-        if others := self._earlier - self._listed_pictures():
-            raise _in_the_way(min(others))
+        check_output(self.json, mark=f'"written_by": "{_WRITER}"'.encode())
+        self._earlier = images_under(str(self.pictures))
+        for picture in self._earlier:
+            check_output(picture, mark=PICTURE_MARK)
 
     def clear(self) -> None:
         self._path.mkdir(parents=True, exist_ok=True)
         for picture in self._earlier:
-            picture.unlink()
+            Path(picture).unlink()
 
     def save_picture(self, picture: Image, stem: str) -> str:
         """Return its path within the folder."""
         suffix = '.jpg' if max(picture.size) <= _LONGEST_JPEG_SIDE else '.png'
         file = self.pictures / (stem + suffix)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(file, quality=_JPEG_QUALITY)
+        check_output(file, mark=PICTURE_MARK)  # A hidden one was not listed.
+        save_picture(picture, file)
         return file.relative_to(self._path).as_posix()
 
     def save_json(self, content: dict[str, Any]) -> None:
-        self.json.write_text(json.dumps(content, ensure_ascii=False), encoding='utf-8', errors='backslashreplace')
-
-    def _listed_pictures(self) -> set[Path]:
-        if not self.json.exists():
-            return set()
-        try:
-            content = json.loads(self.json.read_bytes())
-        except ValueError:
-            content = None
-        if not isinstance(content, dict) or not content.keys() >= _KEYS:
-            raise _in_the_way(self.json)
-        return {self._path / entry['picture'] for entry in content['images'] if 'picture' in entry}
-
-
-def _in_the_way(file: Path) -> InputError:
-    return InputError(f'{file} is not from mmbatch predict, or not from a call that ended. Choose another --output.')
+        text = json.dumps({'written_by': _WRITER, **content}, ensure_ascii=False)
+        self.json.write_text(text, encoding='utf-8', errors='backslashreplace')

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 from typing import TYPE_CHECKING
 
-from ..config import idle_options, read_config_file
+from mmengine.config import Config
+
 from ._arguments import add_options_argument
 
 if TYPE_CHECKING:
@@ -19,12 +20,10 @@ def add_detector_arguments(parser: ArgumentParser) -> None:
     add_options_argument(parser)
 
 
-def read_detector(args: Namespace) -> Detector:
+def read_detector(cfg: Config, checkpoint: str) -> Detector:
     from ..trained import load_detector
 
-    cfg = read_config_file(args.config, args.cfg_options)
-    idle = idle_options(cfg, args.cfg_options or ())
-    detector = load_detector(cfg, args.checkpoint)
-    for warning in (*idle, *detector.warnings):
+    detector = load_detector(cfg, checkpoint)
+    for warning in detector.warnings:
         print(f'Warning: {warning}', file=sys.stderr)
     return detector

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._boxes import box_corners, box_sizes, clip_boxes
+from ._boxes import box_corners, box_sizes, clip_boxes, seen
 from ._errors import TargetError
 from ._instances import LOSSLESS, MOVED_COLUMNS, Border, Instances, cat_columns, select_rows
 from ._maps import SemanticMap

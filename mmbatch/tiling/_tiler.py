@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Callable, List, Sequence
@@ -13,7 +12,9 @@ import torch
 from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch import Tensor
 
+from .._errors import InputError
 from .._versions import zip_strict
+from ..ops import fit_masks
 from ..plan import Projection, TileGrid
 from ..structures import Size, fields, is_box_type, updated
 from ..targets import cat_columns, clip_boxes, select_rows
@@ -26,6 +27,7 @@ Detect = Callable[[List[Tensor], List[Any]], Sequence[Any]]
 """Takes images and their samples, and returns samples with ``pred_instances`` in the frame of ``ori_shape``."""
 
 MAX_MASK_BYTES = 2**34
+_REMEDY = 'Remove Resize and Pad from the pipelines of val_dataloader and test_dataloader, and from tta_pipeline.'
 
 # Metainfo that is true of the image, but not of its tiles. CenterNet's head always reads `border`.
 _OF_THE_IMAGE = ('instances', 'pad_param', 'homography_matrix', 'pad_shape', 'batch_input_shape')
@@ -51,7 +53,8 @@ class Tiler:
         """Return the instances in a ``(C, H, W)`` image, on the CPU. ``rescale`` maps them to ``ori_shape``."""
         size = image.shape[1], image.shape[2]
         tiles = self.grid.windows(size, name)
-        self._check(sample, name, len(tiles), len(image), fill)
+        self._check(sample, name, len(image), fill)
+        self._check_resizing(sample, name, size)
         windows, contents = self._views(tiles, size)
         results = self._run(image, sample, windows, contents, detect, fill)
         parts = [
@@ -102,19 +105,38 @@ class Tiler:
             return columns, views
         return _select(columns, np.flatnonzero(valid)), views[valid]
 
-    def _check(self, sample: Any, name: str, tiles: int, channels: int, fill: float | Sequence[float]) -> None:
+    def _check(self, sample: Any, name: str, channels: int, fill: float | Sequence[float]) -> None:
         if 'proposals' in sample:
-            raise ValueError(f"mmbatch.TiledDetector can't tile the proposals of {name}. Use a detector with an RPN.")
+            raise InputError(f"mmbatch.TiledDetector can't tile the proposals of {name}. Use a detector with an RPN.")
         if np.size(fill) not in (1, channels):
-            raise ValueError(f'mmbatch.TiledDetector: {name} has {channels} channels, but pad_val is {fill}.')
-        smallest_factor = 1 if tiles == 1 else 0.49  # Halving a scene may be meant, to save time.
-        if max(sample.get('scale_factor', (1,))) < smallest_factor:
-            warnings.warn(
-                'mmbatch.TiledDetector got an image that the pipeline has shrunk to a single tile, or by more than '
-                'half. Remove Resize and Pad from the pipelines of val_dataloader and test_dataloader, and from '
-                'tta_pipeline.',
-                stacklevel=1,
+            raise InputError(f'mmbatch.TiledDetector: {name} has {channels} channels, but pad_val is {fill}.')
+
+    def _check_resizing(self, sample: Any, name: str, size: Size) -> None:
+        """Raise unless the sample tells the way back to its file, and the pipeline has left something to tile."""
+        if 'ori_shape' not in sample:
+            return
+        original = tuple(map(int, sample.ori_shape[:2]))
+        x_scale, y_scale = sample.get('scale_factor', (1, 1))[:2]
+        if 'scale_factor' in sample:  # Padding may have been added, and a second Resize forgets the first.
+            is_explained = original[0] * y_scale < size[0] + 2 and original[1] * x_scale < size[1] + 2
+        else:
+            is_explained = original == size
+        if not is_explained:
+            raise InputError(
+                f'mmbatch.TiledDetector: the pipeline has turned {name} from the (height, width) {original} to {size}, '
+                f"and no scale_factor in PackDetInputs' meta_keys says how, so its boxes would be misplaced. {_REMEDY}"
             )
+
+        # Halving a scene may be meant, to save time. So may any one view of test-time augmentation, which has 'flip'.
+        is_one_tile_now = self._fits_a_tile(size) and not self._fits_a_tile(original) and 'flip' not in sample
+        if is_one_tile_now or max(x_scale, y_scale) < 0.49:
+            raise InputError(
+                f'mmbatch.TiledDetector: the pipeline has shrunk {name} from the (height, width) {original} to {size}, '
+                f'which loses what tiling is for. {_REMEDY} To run on shrunk tiles, set tile_size above input_size.'
+            )
+
+    def _fits_a_tile(self, size: Sequence[int]) -> bool:
+        return size[0] <= self.grid.size[0] and size[1] <= self.grid.size[1]
 
     def _run(
         self,
@@ -141,11 +163,13 @@ class Tiler:
         data = fields(result)
         maps = [key for key, value in data.items() if isinstance(value, PixelData)]
         found = fields(data['pred_instances']) if 'pred_instances' in data else {}
+        if isinstance(found.get('masks'), Tensor):
+            found = {**found, 'masks': fit_masks(found['masks'], self.input_size, name=name)}
         columns = {key: _on_host(value) for key, value in found.items()}
         has_upright_boxes = {'bboxes', 'scores', 'labels'} <= columns.keys() and columns['bboxes'].shape[1:] == (4,)
         if maps or not has_upright_boxes:
             shapes = {key: getattr(column, 'shape', 'a list') for key, column in columns.items()}
-            raise ValueError(
+            raise InputError(
                 'mmbatch.TiledDetector merges instances with upright bboxes, scores and labels, but no rotated boxes '
                 f'and no semantic or panoptic maps. For {name} the detector gave {maps or shapes}.'
             )
@@ -160,7 +184,7 @@ class Tiler:
             return [run_lengths(*joined(patches, size), size) for patches in objects]
         nbytes = len(objects) * math.prod(size)
         if nbytes > MAX_MASK_BYTES:
-            raise ValueError(
+            raise InputError(
                 f'mmbatch.TiledDetector: the {len(objects)} masks of {name} would take {nbytes / 2**30:.0f} GiB, and '
                 f'the limit is {MAX_MASK_BYTES / 2**30:.0f}. Set rle_masks=True, or score_thr or max_per_img.'
             )

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from pycocotools import mask as run_length
 
 from ..metrics import encode_masks
-from ..structures import as_array
+from ..structures import Size, as_array
+from ..targets import clip_boxes, seen, select_rows
 
 
 class Detections(NamedTuple):
@@ -37,7 +39,17 @@ class Detections(NamedTuple):
         if 'keypoints' in instances:
             keypoints = np.dstack([as_array(instances.keypoints), as_array(instances.keypoint_scores)])[rows]
         masks = _coded(instances.masks, rows) if 'masks' in instances else None
-        return cls(as_array(instances.bboxes)[rows], all_scores[rows], labels, names, masks, keypoints)
+        boxes = as_array(instances.bboxes)[rows]
+        if masks and not boxes.any():  # SOLO leaves its boxes at zero.
+            boxes = run_length.toBbox(masks)
+            boxes[:, 2:] += boxes[:, :2]
+        return cls(boxes, all_scores[rows], labels, names, masks, keypoints)
+
+    def inside(self, size: Size) -> Detections:
+        """Cut to an image of (h, w) ``size``. Many heads take the padding around it for a part of it."""
+        rows = np.flatnonzero(seen(self.boxes, size))
+        kept = Detections(*(None if column is None else select_rows(column, rows) for column in self))  # type: ignore[arg-type]
+        return kept._replace(boxes=clip_boxes(kept.boxes, size))
 
     def to_json(self) -> list[dict[str, Any]]:
         columns: dict[str, list] = {

@@ -14,6 +14,7 @@ from .._errors import InputError
 from ..convert import assignment
 from ._detector import Detector, build_model
 from ._ours import NotStock
+from ._predictor import dataset_for_testing
 from ._stock_config import StockConfig
 
 CONFIG_FILE = 'config.py'
@@ -26,7 +27,7 @@ def export(detector: Detector, folder: Path) -> list[str]:
         raise InputError('neither the checkpoint nor the config names the classes. Give the test dataset a metainfo.')
     try:
         stock = StockConfig(detector)
-        text = '\n'.join(assignment(key, value) for key, value in stock.settings.items()) + '\n'
+        text = _text_of(stock.settings)
         weights = _weights_for(text, detector)
     except NotStock as reason:
         raise InputError(f'this model needs mmbatch: {reason}.') from None
@@ -41,6 +42,19 @@ def export(detector: Detector, folder: Path) -> list[str]:
         for name in (WEIGHTS_FILE, CONFIG_FILE):
             shutil.move(str(Path(drafts, name)), folder / name)
     return stock.notes
+
+
+class _Variable(str):
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _text_of(settings: dict[str, Any]) -> str:
+    """The test dataset refers to ``test_pipeline``, so that an edit there reaches mmdet and mmdeploy alike."""
+    dataset = dataset_for_testing(settings)
+    if 'test_pipeline' in settings and dataset['pipeline'] == settings['test_pipeline']:
+        dataset['pipeline'] = _Variable('test_pipeline')
+    return ''.join(f'{assignment(key, value)}\n' for key, value in settings.items())
 
 
 def _weights_for(config_text: str, detector: Detector) -> dict[str, Any]:

@@ -34,6 +34,11 @@ def imports_mmbatch(module_name: str) -> bool:
     )
 
 
+def is_from_host(config: dict[str, Any], scope: str | None) -> bool:
+    """Whether ``config`` names a class of mmdet's, or of another of the packages that mmbatch plugs into."""
+    return _package(getattr(_kind_of(config, scope), '__module__', None) or '') in _HOSTS
+
+
 def refuse_ours(value: Any, scope: str | None) -> None:
     """Raise ``NotStock`` at the first config within ``value`` whose class can't be imported without mmbatch."""
     for config in dicts_in(value):

@@ -14,14 +14,16 @@ from pycocotools import mask as run_length
 from ..targets import box_corners
 from ._detections import Detections
 
-_FONT = Path(mpl.get_data_path(), 'fonts', 'ttf', 'DejaVuSans.ttf')
+_FONT = str(Path(mpl.get_data_path(), 'fonts', 'ttf', 'DejaVuSans.ttf'))
 _PIXELS_FOR_A_STROKE = 500  # Of the image's longer side.
 _LARGEST_STROKE = 5
 _LEAST_KEYPOINT_SCORE = 0.3
 _MASK_OPACITY = 110
 
 
-def picture_of(image: np.ndarray, size: tuple[int, int], detections: Detections, with_names: bool) -> Image.Image:
+def picture_of(
+    image: np.ndarray, size: tuple[int, int], detections: Detections, with_names: bool, font: str = _FONT
+) -> Image.Image:
     """``image`` is BGR or grey, of any depth, and is resized to ``size``, the (h, w) that the detections are in."""
     picture = Image.fromarray(cv2.resize(_as_rgb(image), size[::-1]))
     stroke = min(max(size) // _PIXELS_FOR_A_STROKE + 1, _LARGEST_STROKE)
@@ -38,7 +40,7 @@ def picture_of(image: np.ndarray, size: tuple[int, int], detections: Detections,
                 pen.ellipse((x - 2 * stroke, y - 2 * stroke, x + 2 * stroke, y + 2 * stroke), colour)
         if with_names:
             text = f'{detections.names[row]} {detections.scores[row]:.2f}'
-            _write(pen, text, corners.min(axis=0), colour, _font(6 + 4 * stroke))
+            _write(pen, text, corners.min(axis=0), colour, _font(font, 6 + 4 * stroke))
     return picture
 
 
@@ -54,8 +56,8 @@ def _write(
 
 
 @functools.lru_cache(maxsize=None)
-def _font(pixels: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(str(_FONT), pixels)
+def _font(path: str, pixels: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(path, pixels)
 
 
 def _colour(label: int) -> tuple[int, ...]:

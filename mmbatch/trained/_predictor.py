@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,12 @@ from mmengine.dataset import Compose, pseudo_collate
 
 from .._errors import InputError
 from ..config import label, short_label
+from ..ops import fit_masks
 from ._detections import Detections
 from ._detector import Detector
 from ._stock_steps import loads_labels
+
+_VIDEOS = ('.mp4', '.m4v', '.mov', '.avi', '.mkv', '.webm', '.wmv', '.flv', '.mpg', '.mpeg', '.mts', '.ts', '.3gp')
 
 
 class Unreadable(Exception):
@@ -40,6 +44,8 @@ class Predictor:
 
     @torch.no_grad()
     def __call__(self, path: str) -> Prediction:
+        if Path(path).suffix.lower() in _VIDEOS:
+            raise Unreadable("videos aren't read. Save its frames as images, as with ffmpeg -i VIDEO frames/%06d.jpg")
         # A grounding model is prompted with its classes.
         results = dict(img_path=path, img_id=0, instances=[], text=self._classes, custom_entities=True)
         try:
@@ -63,16 +69,25 @@ class Predictor:
             raise InputError(
                 'this model predicts no objects, but only a map of the image. Use mmbatch test --show-dir.'
             )
-        return Prediction(image, (height, width), Detections.of(sample.pred_instances, self._classes, self._score_thr))
+        found = sample.pred_instances
+        if isinstance(found.get('masks'), torch.Tensor):
+            found.masks = fit_masks(found.masks, (height, width), name=path)
+        detections = Detections.of(found, self._classes, self._score_thr)
+        return Prediction(image, (height, width), detections.inside((height, width)))
+
+
+def dataset_for_testing(settings: Any) -> dict[str, Any]:
+    """The one whose pipeline prepares an image for the model. Empty if the config has none."""
+    dataset = (settings.get('test_dataloader') or settings.get('val_dataloader') or {}).get('dataset') or {}
+    while not dataset.get('pipeline') and ('dataset' in dataset or 'datasets' in dataset):
+        dataset = dataset.get('dataset') or dataset['datasets'][0]
+    return dataset
 
 
 def _test_steps(detector: Detector) -> list[Any]:
     """Without those that load labels."""
     cfg = detector.cfg
-    dataset = (cfg.get('test_dataloader') or cfg.get('val_dataloader') or {}).get('dataset') or {}
-    while not dataset.get('pipeline') and ('dataset' in dataset or 'datasets' in dataset):
-        dataset = dataset.get('dataset') or dataset['datasets'][0]
-    steps = [step for step in dataset.get('pipeline') or () if not loads_labels(step)]
+    steps = [step for step in dataset_for_testing(cfg).get('pipeline') or () if not loads_labels(step)]
     if not steps:
         raise InputError(f'{cfg.filename} has no test_dataloader with a pipeline, which says how to prepare an image.')
     if not short_label(steps[0]).startswith('Load'):

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from mmengine.config.lazy import LazyAttr, LazyObject
+from mmengine.registry import DATASETS
 
-from ..config import RUNNER_KEYS, dicts_in, plain_copy, settings_of, short_label, walk
+from ..config import RUNNER_KEYS, dicts_in, plain_copy, scope_of, settings_of, short_label, walk
 from ..datasets import use_folder_datasets
 from ._detector import Detector, classes_in_config
 from ._ours import NotStock, imports_mmbatch, our_name, refuse_ours
-from ._stock_data import PLACEHOLDER_ROOT, to_stock_datasets, to_stock_metrics
+from ._predictor import dataset_for_testing
+from ._private import without_private
+from ._stock_data import to_stock_datasets, to_stock_metrics
 from ._stock_preprocessor import StockPreprocessor, stock_preprocessor
-from ._stock_steps import StockSteps, loads_labels
+from ._stock_steps import StockSteps, loads_labels, plain_name
 
 _OF_ONE_RUN = ('work_dir', 'load_from', 'resume', 'launcher', 'experiment_name', 'coco_folder', 'runner_type')
 # What a config can do without, and the settings that go together.
@@ -39,7 +43,6 @@ class StockConfig:
         self._imports = self._foreign_imports()
         self._steps = StockSteps(self._scope, prefers_yolo_world='yolo_world' in self._imports)
         self._preprocessor = self._replace_preprocessor()
-        self._placeholders: set[str] = set()
         (self.settings.get('default_hooks') or {}).pop('fast_resume', None)
 
         optional = {key for keys in _OPTIONAL.values() for key in keys}
@@ -86,8 +89,9 @@ class StockConfig:
         refuse_ours([settings[key] for key in keys], self._scope)
 
     def _convert_loader(self, loader: dict[str, Any], split: str) -> None:
-        if to_stock_datasets(loader, split, self._classes):
-            self._placeholders.add(f'{split}_dataloader')
+        to_stock_datasets(loader, split, self._classes)
+        if dataset := loader.get('dataset'):
+            dataset['type'] = plain_name(dataset['type'], DATASETS, scope_of(dataset, self._scope))
         to_stock_metrics(self.settings.get(f'{split}_evaluator'), loader)
         if self._preprocessor and split != 'train':
             for dataset in dicts_in(loader):
@@ -108,11 +112,9 @@ class StockConfig:
             loader['collate_fn'] = {**collate, 'type': stock}
 
     def _finish(self) -> None:
-        if self._placeholders & self.settings.keys():
-            self.notes.append(
-                f'The paths under {PLACEHOLDER_ROOT} are placeholders, which predicting does not need. To train or '
-                "test, name files in COCO's format that list the classes in the order of metainfo."
-            )
+        self._add_test_pipeline()
+        self.settings, notes = without_private(self.settings)
+        self.notes += notes
         if self._imports:
             self.settings['custom_imports'] = dict(imports=self._imports)
             self.notes.append(f'It imports {", ".join(self._imports)}, which must be there too.')
@@ -121,6 +123,14 @@ class StockConfig:
         if all(part['_scope_'] == self._scope for part in scoped):
             for part in scoped:
                 del part['_scope_']
+
+    def _add_test_pipeline(self) -> None:
+        """mmdeploy reads it from the top of the config."""
+        dataset = dataset_for_testing(self.settings)
+        scope = scope_of(dataset, self._scope)
+        own_scope = {} if scope == self._scope else {'_scope_': scope}
+        if dataset.get('pipeline'):
+            self.settings = {'test_pipeline': [{**own_scope, **step} for step in dataset['pipeline']], **self.settings}
 
 
 def _plain_settings(detector: Detector) -> dict[str, Any]:
@@ -135,6 +145,8 @@ def _plain_settings(detector: Detector) -> dict[str, Any]:
 
 def _dotted(value: Any) -> Any:
     """A lazy config names classes and functions. A registry finds them by their dotted names too."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if isinstance(value, (LazyObject, LazyAttr)):
         value = value.build()
     return f'{value.__module__}.{value.__qualname__}' if hasattr(value, '__qualname__') else value

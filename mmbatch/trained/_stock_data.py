@@ -8,27 +8,27 @@ from typing import Any
 
 from ..config import dicts_in, short_label
 from ._ours import our_name
+from ._private import PLACEHOLDER_ROOT
 
-PLACEHOLDER_ROOT = 'data/'
 _SAME_NAME = {'CocoDataset': 'mmdet', 'MultiImageMixDataset': 'mmdet', 'YOLOv5CocoDataset': 'mmyolo'}
 _KEPT = ('_scope_', 'pipeline', 'indices', 'serialize_data', 'max_refetch', 'return_classes', 'batch_shapes_cfg')
 _COLOURS_OF_COCO = 80
 
 
-def to_stock_datasets(loader: dict[str, Any], split: str, classes: Sequence[str]) -> bool:
-    """Change ``loader`` in place. Return whether it has got placeholders for paths."""
-    has_placeholders = False
+def to_stock_datasets(loader: dict[str, Any], split: str, classes: Sequence[str]) -> None:
+    """Change ``loader`` in place."""
     for dataset in list(dicts_in(loader)):
         name = our_name(dataset)
         if name in _SAME_NAME:
             dataset['type'] = f'{_SAME_NAME[name]}.{name}'
             dataset.pop('cache', None)
         elif name == 'CocoFolderDataset':
-            has_placeholders = True
             stock = _coco_dataset(dataset, split, classes)
             dataset.clear()
             dataset.update(stock)
-    return has_placeholders
+        metainfo = dataset.get('metainfo')
+        if isinstance(metainfo, dict) and isinstance(metainfo.get('classes'), str):  # The path of a list of names.
+            metainfo['classes'] = tuple(classes)
 
 
 def to_stock_metrics(evaluator: Any, loader: dict[str, Any]) -> None:
@@ -42,7 +42,7 @@ def to_stock_metrics(evaluator: Any, loader: dict[str, Any]) -> None:
         metric.pop('max_detections', None)
         datasets = [each for each in dicts_in(loader) if short_label(each).endswith('CocoDataset')]
         if name == 'CocoFolderMetric' and not metric.get('ann_file') and len(datasets) == 1:
-            metric['ann_file'] = os.path.join(datasets[0]['data_root'], datasets[0]['ann_file'])
+            metric['ann_file'] = os.path.join(datasets[0].get('data_root') or '', datasets[0]['ann_file'])
 
 
 def _coco_dataset(ours: dict[str, Any], split: str, classes: Sequence[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from mmengine.registry import TRANSFORMS
+from mmengine.registry import TRANSFORMS, Registry
 
 from ..config import arguments_of, dicts_in, label, resolve, scope_of, short_label, without
 from ..registry import MODELS
@@ -82,10 +82,7 @@ class StockSteps(NamedTuple):
             yield self.within(item)
 
     def _spelt(self, name: str) -> str:
-        """Without its package, where that means the same step. mmdet's inferencers and hooks look for such names."""
-        short = name.rpartition('.')[2]
-        kind = resolve(TRANSFORMS, {'type': short}, self.scope)
-        return short if kind is not None and kind.__module__.startswith(f'{name.partition(".")[0]}.') else name
+        return plain_name(name, TRANSFORMS, self.scope)
 
     def _check_partners(self, name: str, kind: type[Mixing], arguments: dict[str, Any]) -> None:
         if name.startswith('mmdet.'):
@@ -102,6 +99,13 @@ class StockSteps(NamedTuple):
             inspect.signature(original).bind(**arguments_of(step))
         except TypeError as error:
             raise NotStock(f"{name} doesn't take the arguments of its twin ({error})") from None
+
+
+def plain_name(name: str, registry: Registry, scope: str | None) -> str:
+    """A type without its package, where that means the same. mmdet's inferencers and mmdeploy look for such names."""
+    short = name.rpartition('.')[2]
+    kind = resolve(registry, {'type': short}, scope)
+    return short if kind is not None and kind.__module__.startswith(f'{name.partition(".")[0]}.') else name
 
 
 def loads_labels(step: Any) -> bool:

@@ -59,7 +59,12 @@ def image(shapes_folder):
 def assert_same_detections(entry, stock):
     """``entry`` is of ``detections.json``, and ``stock`` has the fields of ``pred_instances``."""
     ours = entry['detections']
-    assert len(ours) == DETECTIONS and len({each['score'] for each in ours}) > 1
+    size = np.array([entry['width'], entry['height']])
+    boxes = np.asarray(stock['bboxes'])
+    in_image = (boxes[:, :2] < size).all(axis=1) & (boxes[:, 2:] > 0).all(axis=1)
+    stock = {key: np.asarray(column)[in_image] for key, column in stock.items()}
+    stock['bboxes'] = stock['bboxes'].clip(0, np.tile(size, 2))
+    assert len(boxes) == DETECTIONS and len({each['score'] for each in ours}) > 1
     assert [each['label'] for each in ours] == np.asarray(stock['labels']).tolist()
     np.testing.assert_allclose([each['score'] for each in ours], stock['scores'], atol=2e-4)
     np.testing.assert_allclose([each['box'] for each in ours], stock['bboxes'], atol=0.02)
@@ -161,12 +166,11 @@ def test_folders_keep_their_shape_and_a_bad_file_stops_nothing(run_of, image, tm
     assert not any(entry['detections'] for entry in content['images'])
     assert [Path(entry['file']).name for entry in content['unreadable']] == ['cut.png', 'thin.png']
     said = capsys.readouterr().err
-    assert 'cut.png' in said and '5 of 5 images' in said
+    assert 'cut.png' in said and '100%' in said
 
     output = photos / 'out'
-    predicted(run_of('rtmdet'), image, output, '--cfg-options', 'model.test_cfg.score_thr=0.6')
+    predicted(run_of('rtmdet'), image, output)
     assert [path.name for path in output.rglob('*.jpg')] == ['val_0001.jpg']
-    assert 'drops scores below 0.6. Add --cfg-options model.test_cfg.score_thr=0.' in capsys.readouterr().err
     shutil.copy(image, output / 'pictures' / 'a.jpg')
     assert main(arguments) == 1 and (output / 'pictures' / 'a.jpg').read_bytes() == image.read_bytes()
 
@@ -220,7 +224,7 @@ def test_mistakes_are_named_and_overwrite_nothing(run_of, image, tmp_path, capsy
         (['export', run[0], str(tmp_path / 'absent.pth'), *output], 'absent.pth'),
         (['export', run[0], str(Path(run[1]).parent), *output], f'such as {run[1]}'),
         (['export', run[0], str(image), *output], image.name),
-        (['predict', *run, str(image), '-o', str(tmp_path)], 'not from mmbatch predict'),
+        (['predict', *run, str(image), '-o', str(tmp_path)], 'this command did not write it'),
         (['predict', *run, str(tmp_path / 'absent.jpg'), *output], 'absent.jpg does not exist'),
         (['predict', *run, str(image), *output, '--score-thr', '30'], 'from 0 to 1'),
     ]:

@@ -1,5 +1,3 @@
-from unittest import mock
-
 import cv2
 import numpy as np
 import pytest
@@ -7,12 +5,14 @@ import torch
 from mmdet.models import DetDataPreprocessor
 from mmengine.dataset import pseudo_collate
 from mmengine.structures import InstanceData
+from PIL import Image
 
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.cli import main
 from mmbatch.cli.preview._cells import read_cells
 from mmbatch.cli.preview._sheet import render_sheet
 from mmbatch.config._load import load_config
+from tests.cli.trained import record_texts
 from tests.helpers import NORMALISE, box_masks, make_item, step
 from tests.recorder import LOAD, PACK, draw, recording_config
 
@@ -42,20 +42,20 @@ def test_a_cell_shows_what_the_model_gets(output, masks, padding_mask):
     assert (cell.keypoints.tolist(), cell.labels, cell.prompts) == ([[12, 20]], ['a $x$'], 'a $x$, b')
 
 
-def test_a_stock_preprocessor_and_names_that_look_like_formulas(tmp_path):
+def test_a_stock_preprocessor_and_names_that_look_like_formulas(monkeypatch):
+    written = record_texts(monkeypatch)
     preprocessor = DetDataPreprocessor(**dict(NORMALISE, bgr_to_rgb=False))
     ignored = InstanceData(bboxes=torch.tensor([[10.0, 10, 8, 4, np.pi / 2]]))
     data = preprocessor(pseudo_collate([item(data=dict(ignored_instances=ignored))]), True)
     (cell,) = read_cells(data, preprocessor, [r'$\nonsense_$'])
     np.testing.assert_allclose(cell.picture[16, 12], [0, 0, 1], atol=1e-5)
     np.testing.assert_allclose(cell.ignored, [[[12, 6], [12, 14], [8, 14], [8, 6]]], atol=1e-5)
-    figure = render_sheet([cell])
-    figure.savefig(tmp_path / 'sheet.png')
-    assert [text.get_text() for text in figure.axes[0].texts] == [r'$\nonsense_$']
-    assert not render_sheet([cell], with_names=False).axes[0].texts
+    render_sheet([cell], [], with_names=False)
+    assert r'$\nonsense_$' not in written
+    render_sheet([cell], [])
+    assert r'$\nonsense_$' in written
 
 
-@pytest.mark.filterwarnings('ignore:Glyph')
 def test_the_command_follows_the_seed_and_the_epoch(small_options, tmp_path, capsys):
     cfg = load_config('coco_folder', small_options)
     cfg.model.data_preprocessor.transforms = [step('Stage', begin=1, transforms=[step('Mosaic', img_scale=(64, 32))])]
@@ -93,7 +93,7 @@ def test_after_a_switch_it_shows_what_the_model_then_gets(hook, flags, tmp_path,
     sizes = []
     monkeypatch.setattr(
         'mmbatch.cli.preview.render_sheet',
-        lambda cells, with_names: sizes.append(cells[0].picture.shape[:2]) or mock.Mock(),
+        lambda cells, classes, with_names: sizes.append(cells[0].picture.shape[:2]) or Image.new('RGB', (1, 1)),
     )
     for epoch in '012':
         assert main(['preview', str(tmp_path / 'mine.py'), '--epoch', epoch, *flags]) == 0

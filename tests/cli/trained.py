@@ -3,7 +3,9 @@
 import json
 
 import torch
+from matplotlib.backends.backend_agg import RendererAgg
 from mmdet.apis import inference_detector
+from PIL.ImageDraw import ImageDraw
 
 from mmbatch.cli import main
 from mmbatch.config import load_config, short_label
@@ -63,3 +65,21 @@ def predicted(run, images, output, *flags):
     """The content of the JSON file that ``predict`` writes."""
     assert main(['predict', *run, str(images), '-o', str(output), '--score-thr', '0', '--device', 'cpu', *flags]) == 0
     return json.loads((output / 'detections.json').read_text('utf-8'))
+
+
+def record_texts(monkeypatch):
+    """Return a list that gets each text that matplotlib or Pillow then writes into a picture."""
+    written = []
+
+    def record(owner, name, place):
+        original = getattr(owner, name)
+
+        def write(*args, **kwargs):
+            written.append(args[place])
+            return original(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, write)
+
+    record(RendererAgg, 'draw_text', 4)
+    record(ImageDraw, 'text', 2)
+    return written

@@ -297,11 +297,6 @@ def test_refusals(options, message):
         detect(np.zeros((1100, 1100), np.uint8), **options)
 
 
-def test_a_resize_left_in_the_pipeline_is_pointed_out():
-    with pytest.warns(UserWarning, match='Remove Resize'):
-        detect(np.zeros((64, 64), np.uint8), meta=dict(scale_factor=(0.1, 0.1)))
-
-
 @pytest.mark.parametrize('name', ['mask_rcnn', 'detr'])
 @torch.no_grad()
 def test_one_tile_gives_what_the_stock_detector_gives(name):

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 from mmengine.config import Config
@@ -13,6 +12,7 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import set_random_seed
 
 from ..._errors import InputError
+from ..._outputs import PICTURE_MARK, check_output, save_picture
 from ...config import build_loader, build_preprocessor, toolbox_of
 from .._arguments import add_config_arguments, read_config
 from .._convert import add_fast_arguments, convert_if_fast
@@ -37,8 +37,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_fast_arguments(parser)
 
 
-def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
-    """The images of one epoch, made in this process."""
+def _cells(cfg: Config, epoch: int, seed: int, count: int) -> tuple[list[Cell], Sequence[str]]:
+    """The first images of an epoch, made in this process, and the names of the classes."""
     toolbox = toolbox_of(cfg)
     pack_moved_keypoints(cfg)
     loader = build_loader(cfg, seed)
@@ -54,10 +54,14 @@ def _cells(cfg: Config, epoch: int, seed: int) -> Iterator[Cell]:
         print(f'Warning: {warning}')
     classes = getattr(loader.dataset, 'metainfo', {}).get('classes') or ()
     hub = MessageHub.get_current_instance()
+    cells: list[Cell] = []
     for iteration, indices in enumerate(loader.batch_sampler or (), epoch * len(loader)):
         hub.update_info_dict({'seed': seed, 'epoch': epoch, 'iter': iteration})
         batch = loader.collate_fn([loader.dataset[index] for index in indices])
-        yield from read_cells(preprocessor(batch, True), preprocessor, classes, toolbox)
+        cells += read_cells(preprocessor(batch, True), preprocessor, classes, toolbox)
+        if len(cells) >= count:
+            break
+    return cells[:count], list(map(str, classes))
 
 
 def run(args: Namespace) -> None:
@@ -70,10 +74,12 @@ def run(args: Namespace) -> None:
     output = args.output or Path(cfg.get('work_dir') or Path('work_dirs', Path(cfg.filename).stem), 'preview.png')
     if output.suffix.lower() not in ('.png', '.jpg', '.jpeg'):
         raise InputError(f'{output} must end in .png or .jpg.')
+    check_output(output, mark=PICTURE_MARK)
     convert_if_fast(cfg, args)
     MMLogger.get_current_instance().setLevel('WARNING')
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
-        cells = list(itertools.islice(_cells(cfg, args.epoch, args.seed), args.images))
-    output.parent.mkdir(parents=True, exist_ok=True)
-    render_sheet(cells, with_names=not args.no_names).savefig(output)
+        cells, classes = _cells(cfg, args.epoch, args.seed, args.images)
+    if not cells:
+        raise InputError(f'the train_dataloader of {args.config} gives no batch, so there is nothing to show.')
+    save_picture(render_sheet(cells, classes, with_names=not args.no_names), output)
     print(f'{len(cells)} images: {output}')

@@ -9,9 +9,12 @@ from collections.abc import Sequence
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
+from PIL import Image
 
+from .._fonts import Font
 from ._cells import Cell
 
 _COLUMNS = 4
@@ -38,7 +41,7 @@ def _painted(cell: Cell) -> np.ndarray:
     return picture
 
 
-def _render(axes: Axes, cell: Cell, with_names: bool) -> None:
+def _render(axes: Axes, cell: Cell, font: Font, with_names: bool) -> None:
     height, width = cell.picture.shape[:2]
     colours = _colours(np.arange(len(cell.boxes)))
     axes.imshow(_painted(cell), extent=(0, width, height, 0))
@@ -47,20 +50,25 @@ def _render(axes: Axes, cell: Cell, with_names: bool) -> None:
     axes.scatter(cell.keypoints[:, 0], cell.keypoints[:, 1], s=8, c='white', edgecolors='black', linewidths=0.5)
     for (left, top), label, colour in zip(cell.boxes[:, 0], cell.labels if with_names else (), colours):
         plate = {'facecolor': 'black', 'edgecolor': 'none', 'alpha': 0.6, 'pad': 0.5}
-        axes.text(left, top, label, color=(colour + 1) / 2, size=6, va='top', bbox=plate, clip_on=True)
+        axes.text(left, top, font.legible(label), color=(colour + 1) / 2, size=6, va='top', bbox=plate, clip_on=True)
     axes.set(xlim=(0, width), ylim=(height, 0))
-    heading = f'{cell.name[-48:]}  {height}x{width}'
-    axes.set_title('\n'.join([heading, *textwrap.wrap(cell.prompts, 64, max_lines=2)]), size=7)
+    heading = f'{font.legible(cell.name)[-48:]}  {height}x{width}'
+    prompts = ', '.join(map(font.legible, cell.prompts.split(', ')))
+    axes.set_title('\n'.join([heading, *textwrap.wrap(prompts, 64, max_lines=2)]), size=7)
 
 
-def render_sheet(cells: Sequence[Cell], with_names: bool = True) -> Figure:
+def render_sheet(cells: Sequence[Cell], classes: Sequence[str], with_names: bool = True) -> Image.Image:
+    texts = [text for cell in cells for text in (cell.name, cell.prompts, *cell.labels)]
+    font = Font(classes if with_names else (), texts)
     columns = min(_COLUMNS, len(cells))
     rows = math.ceil(len(cells) / columns)
     tallest = min(max(cell.picture.shape[0] / cell.picture.shape[1] for cell in cells), 1.5)
     figure = Figure((columns * _INCHES, rows * (_INCHES * tallest + 0.4)), dpi=100, layout='constrained')
-    with mpl.rc_context({'text.parse_math': False}):  # A name with dollar signs is no formula.
+    canvas = FigureCanvasAgg(figure)
+    with font.in_matplotlib():
         for index, cell in enumerate(cells, 1):
             axes = figure.add_subplot(rows, columns, index)
             axes.set_axis_off()
-            _render(axes, cell, with_names)
-    return figure
+            _render(axes, cell, font, with_names)
+        canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert('RGB')
