@@ -13,6 +13,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from PIL import Image, ImageOps
 
+from .._errors import InputError
+from .._outputs import PICTURE_MARK, check_output, save_picture
 from .._shapes import CLASSES, write_shapes
 from ..compat import SHIPPED_CONFIGS
 from ..config import SMALL_RTMDET, load_config
@@ -63,11 +65,24 @@ def _save_sheet(runner: Runner, path: Path) -> None:
     batch = loader.collate_fn([loader.dataset[index] for index in range(rows * columns)])
     cells = [_cell(sample) for sample in runner.model.eval().val_step(batch)]
     sheet = np.vstack([np.hstack(cells[row * columns : (row + 1) * columns]) for row in range(rows)])
-    Image.fromarray(sheet).save(path)
+    save_picture(Image.fromarray(sheet), path)
+
+
+def _check_outputs(data: Path, picture: Path) -> None:
+    """Only an earlier demo's files are replaced."""
+    if not any(data.glob('*')):
+        check_output(picture, mark=PICTURE_MARK, option='--work-dir')
+        return
+    labels = data / 'train.json'
+    text = labels.read_bytes() if labels.is_file() else b''
+    if not text.startswith(b'{"info": {}') or not all(f'"{name}"'.encode() in text for name in CLASSES):
+        raise InputError(f"{data} holds files that are not the demo's. Choose another --work-dir.")
 
 
 def run(args: Namespace) -> None:
     data = args.work_dir / 'shapes'
+    picture = args.work_dir / 'detections.png'
+    _check_outputs(data, picture)
     write_shapes(data, 'train', args.images, seed=0, size=(_SIDE, _SIDE))
     write_shapes(data, 'val', max(args.images // 4, _SHEET[0] * _SHEET[1]), seed=1, size=(_SIDE, _SIDE))
     options = {
@@ -86,7 +101,6 @@ def run(args: Namespace) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings('ignore', module='mmdet|torch')  # deprecations inside the hosts
         runner.train()
-        picture = args.work_dir / 'detections.png'
         _save_sheet(runner, picture)
 
     # mmdet reports no figures for a model that detects nothing.

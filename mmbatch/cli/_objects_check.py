@@ -14,6 +14,7 @@ import torch
 from .._errors import InputError
 
 _SAMPLES = 64
+CHECK_THE_CLASSES = 'The classes in its metainfo must be spelt as the categories in its ann_file, capitals included.'
 
 
 @contextlib.contextmanager
@@ -49,13 +50,13 @@ def _may_have_objects(item: Any) -> bool:
     return len(instances) > 0
 
 
-def _annotated_objects(dataset: Any, indices: list[int]) -> list[dict[str, Any]]:
+def _annotated_objects(dataset: Any) -> Iterator[dict[str, Any]] | None:
+    """All of them, or None if the dataset doesn't tell."""
     while not hasattr(dataset, 'get_data_info') and hasattr(dataset, 'dataset'):
         dataset = dataset.dataset
     if not hasattr(dataset, 'get_data_info'):
-        return []
-    infos = [dataset.get_data_info(index % len(dataset)) for index in indices]
-    return [instance for info in infos for instance in info.get('instances', ())]
+        return None
+    return (each for index in range(len(dataset)) for each in dataset.get_data_info(index).get('instances', ()))
 
 
 def _loads_masks(step: Any) -> bool:
@@ -80,14 +81,20 @@ def check_objects(dataset: Any) -> str | None:
         if not indices or any(_may_have_objects(trial[index]) for index in indices):
             return None
     problem = f'no object reaches the model in {len(indices)} samples of the training set'
-    objects = _annotated_objects(dataset, indices)
-    if not objects:
-        return f'{problem}, as they have no labels. Check its ann_file, and the classes in its metainfo.'
-    if all(each.get('ignore_flag') for each in objects):
-        return f'{problem}, as all their labels are regions to ignore. Check iscrowd in its ann_file.'
-    if _loads_masks(dataset) and not any(each.get('mask') for each in objects):
+    objects = _annotated_objects(dataset)
+    if objects is None:
+        return f'{problem}. Check its labels, and the crops and filters of its pipeline.'
+    kinds = {(bool(each.get('ignore_flag')), bool(each.get('mask'))) for each in objects}
+    has_outlines = [has_outline for is_ignored, has_outline in kinds if not is_ignored]
+    if not kinds:
+        raise InputError(f'{problem}, as it has no labels. {CHECK_THE_CLASSES}')
+    if not has_outlines:
+        raise InputError(f'{problem}, as all its labels are regions to ignore. Check iscrowd in its ann_file.')
+    if _loads_masks(dataset) and not any(has_outlines):
         raise InputError(
             f'{problem}. The pipeline loads masks and drops each object without one, and the labels have no '
             'outlines. Export them with a segmentation, or choose a config without masks or mask-refine.'
         )
-    return f'{problem}, although they have labels. Check the crops and filters of its pipeline.'
+    return (
+        f'{problem}, although it has labels. Unless objects are that rare, check the crops and filters of its pipeline.'
+    )

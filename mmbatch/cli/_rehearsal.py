@@ -7,7 +7,7 @@ from mmengine.runner import Runner
 
 from .._errors import InputError
 from ..config import toolbox_of
-from ._objects_check import same_random_numbers
+from ._objects_check import CHECK_THE_CLASSES, same_random_numbers
 
 
 @torch.no_grad()
@@ -34,7 +34,12 @@ def rehearse(runner: Runner) -> None:
         return
     from ..datasets import CocoFolderDataset, check_labels, check_limits
 
-    training_set = runner.train_dataloader.dataset
+    try:
+        training_set = runner.train_dataloader.dataset
+    except ValueError as error:
+        if 'at least one array to concatenate' not in str(error):  # mmengine's way to say that no sample is left
+            raise
+        raise InputError(f'filter_cfg leaves no image in the training set. {CHECK_THE_CLASSES}') from error
     validation_set = runner.val_dataloader.dataset if runner.cfg.get('val_dataloader') else None
     with same_random_numbers():
         check_labels(runner.cfg, training_set)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-import re
 import zipfile
 from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.logging import print_log
 from mmengine.runner import CheckpointLoader
+
+from ..runs import checkpoint_folder, step_of
 
 
 def _is_whole(path: Path) -> bool:
@@ -30,14 +31,7 @@ def _saved_at(path: Path) -> str:
 
 def _numbered_checkpoints(folder: Path, template: str | None) -> list[Path]:
     """Those whose name holds an epoch or an iteration, the highest first."""
-    pattern = r'(?:epoch|iter)_(\d+)\.pth'
-    if template:
-        pattern = r'(\d+)'.join(re.escape(part) for part in re.split(r'\{.*?\}', template))
-    numbers = {}
-    for path in folder.glob('*'):
-        match = re.fullmatch(pattern, path.name)
-        if match:
-            numbers[path] = int(match[1])
+    numbers = {path: step for path in folder.glob('*') if (step := step_of(path.name, template)) is not None}
     return sorted(numbers, key=numbers.__getitem__, reverse=True)
 
 
@@ -49,7 +43,7 @@ def newest_checkpoint(cfg: Config) -> str | None:
     last = pointer.read_text(errors='replace').strip('\0 \r\n') if pointer.is_file() else ''
     if '://' in last:
         return last
-    folder = work_dir if hook.get('out_dir') in (None, cfg.work_dir) else Path(hook['out_dir'], work_dir.name)
+    folder = checkpoint_folder(cfg.work_dir, hook.get('out_dir'))
     numbered = _numbered_checkpoints(folder, hook.get('filename_tmpl'))
     candidate = folder / Path(last).name
     named = candidate if candidate.is_file() and _is_whole(candidate) else None

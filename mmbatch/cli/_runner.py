@@ -13,6 +13,7 @@ from mmengine.runner import Runner
 
 from .._errors import InputError
 from ..compat import prepare_cpu_ranks
+from ..runs import FOLDER_RUNNER, prepare_test, prepare_training, without_saving_config
 from ._arguments import add_config_arguments, read_config
 from ._collate_check import check_collate
 
@@ -26,11 +27,18 @@ def add_runner_arguments(parser: ArgumentParser) -> None:
     parser.add_argument('--local-rank', '--local_rank', type=int, default=0, help='set by torch.distributed.launch')
 
 
+def _launcher(args: Namespace) -> str:
+    """Never the config's own: one that was saved by a run on several GPUs must still serve on one."""
+    if args.launcher != 'none':
+        return args.launcher
+    return (args.cfg_options or {}).get('launcher') or 'none'
+
+
 def configure(args: Namespace, checkpoint: str | None = None) -> Config:
     """The config that the arguments of :func:`add_runner_arguments` describe."""
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     cfg = read_config(args, checkpoint)
-    cfg.launcher = args.launcher
+    cfg.launcher = _launcher(args)
     cfg.work_dir = args.work_dir or cfg.get('work_dir') or str(Path('work_dirs', Path(cfg.filename).stem))
     return cfg
 
@@ -46,7 +54,14 @@ def build_runner(cfg: Config, splits: Sequence[str]) -> Runner:
         if isinstance(collate, dict):
             collate.pop('_scope_', None)
     prepare_cpu_ranks(cfg)
-    runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    if cfg.get('runner_type') == FOLDER_RUNNER:  # It does for mmdet's scripts what follows here.
+        cfg.pop('runner_type')
+    with without_saving_config():
+        runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    if splits[0] == 'train':
+        prepare_training(runner)
+    else:
+        prepare_test(runner)
     for split in splits:
         check_collate(cfg, runner.model, split)
     return runner

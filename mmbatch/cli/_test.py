@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.dist import is_main_process
+from mmengine.runner import Runner
 
 from .._errors import InputError
-from ..config import dicts_in, label
+from .._outputs import check_output
+from ..config import dicts_in, label, toolbox_of, walk
+from ..runs import read_record
 from ._runner import add_runner_arguments, build_runner, configure
+
+_SPLITS = ('train', 'val', 'test')
+_READERS = ('dataloader', 'evaluator')
+_RESULT_FILES = ('bbox', 'segm', 'gt', 'panoptic')
+_MARK_OF_A_LOG = 'vis_data'  # A folder that has it is never listed as data.
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,20 +63,53 @@ def _use_tta(cfg: Config) -> None:
     dataset.pop('batch_shapes_cfg', None)  # mmyolo's batch shapes would override the augmented sizes
 
 
+def _size_heads(cfg: Config, checkpoint: str) -> None:
+    """For the checkpoint's classes, as ``predict`` does."""
+    from ..trained import load_detector
+
+    counts = [value for address, value in walk(cfg.get('model')) if address[-1:] == ('num_classes',)]
+    if counts and not toolbox_of(cfg):
+        learnt = read_record(checkpoint).classes
+        if learnt and len(learnt) not in counts:
+            load_detector(cfg, checkpoint)
+
+
+def _check_outputs(runner: Runner, args: Namespace) -> None:
+    inputs = [args.config, args.checkpoint]
+    for part in dicts_in([runner.cfg.get(f'{split}_{kind}') for split in _SPLITS for kind in _READERS]):
+        files = [part[key] for key in ('ann_file', 'proposal_file') if isinstance(part.get(key), str)]
+        inputs += [Path(part.get('data_root') or '', file) for file in files]
+    if args.out:
+        check_output(args.out, inputs, force=True, option='--out')
+    for metric in runner.test_evaluator.metrics:
+        if prefix := getattr(metric, 'outfile_prefix', None):
+            for kind in _RESULT_FILES:
+                check_output(f'{prefix}.{kind}.json', inputs, force=True, option='outfile_prefix')
+
+    if args.show_dir and is_main_process():
+        _claim_folder(Path(runner.log_dir).resolve(), Path(runner.log_dir, args.show_dir).resolve())
+
+
+def _claim_folder(log_dir: Path, pictures: Path) -> None:
+    """The pictures take the names of the images, and an absolute ``--show-dir`` leaves the run's log folder."""
+    if log_dir in (pictures, *pictures.parents) or (pictures / _MARK_OF_A_LOG).is_dir():
+        return
+    if any(pictures.glob('*')):
+        raise InputError(f'{pictures} is not empty, and its images could be written over. Choose another --show-dir.')
+    (pictures / _MARK_OF_A_LOG).mkdir(parents=True)
+
+
 def run(args: Namespace) -> None:
-    import matplotlib
     from mmdet.engine.hooks.utils import trigger_visualization_hook
     from mmdet.evaluation import DumpDetResults
 
     from ..datasets import check_limits
+    from ._fonts import legible_names
 
     if args.out and not args.out.endswith(('.pkl', '.pickle')):
         raise InputError(f'--out writes a pickle, so {args.out} must end in .pkl.')
     cfg = configure(args, args.checkpoint)
-    saved = Path(cfg.work_dir, Path(cfg.filename).name)
-    if saved.exists():
-        # The Runner saves its config under that name, and would replace the one that training saved.
-        object.__setattr__(cfg, '_filename', str(saved.with_name(f'{saved.stem}_test{saved.suffix}')))
+    _size_heads(cfg, args.checkpoint)
     cfg.load_from = args.checkpoint
     cfg.resume = False
     if args.tta:
@@ -74,8 +117,10 @@ def run(args: Namespace) -> None:
     if args.show or args.show_dir:
         trigger_visualization_hook(cfg, args)
     runner = build_runner(cfg, ['test'])
+    _check_outputs(runner, args)
     check_limits(runner.cfg, 'test', runner.test_dataloader.dataset)
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
-    with matplotlib.rc_context({'text.parse_math': False}):  # A class name with two $ signs is no formula.
+    draws = any(getattr(hook, 'draw', False) for hook in runner.hooks)
+    with legible_names(runner.visualizer) if draws else nullcontext():
         runner.test()

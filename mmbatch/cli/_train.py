@@ -10,7 +10,6 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from .._errors import InputError
-from ..config import idle_options
 from ._convert import add_fast_arguments, convert_if_fast
 from ._objects_check import check_objects
 from ._rehearsal import rehearse
@@ -23,15 +22,15 @@ class _LastWords(Hook):
 
     priority = 'LOWEST'
 
-    def __init__(self, report: str | None, warnings: list[str]) -> None:
+    def __init__(self, report: str | None, warning: str | None) -> None:
         self._report = report
-        self._warnings = warnings
+        self._warning = warning
 
     def before_train(self, runner: Runner) -> None:
         if self._report:
             runner.logger.info(f'Converted by --fast:\n{self._report}')
-        for warning in self._warnings:
-            runner.logger.warning(warning)
+        if self._warning:
+            runner.logger.warning(self._warning)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -82,12 +81,10 @@ def _apply_resume(cfg: Config, asked: str | None) -> None:
 
 def run(args: Namespace) -> None:
     cfg = configure(args)
-    idle = idle_options(cfg, args.cfg_options or ())
     _apply_flags(cfg, args)
     _apply_resume(cfg, args.resume)
     report = convert_if_fast(cfg, args)
     runner = build_runner(cfg, ['train', 'val'])
     rehearse(runner)
-    warnings = [*idle, check_objects(runner.train_dataloader.dataset)]
-    runner.register_hook(_LastWords(report, list(filter(None, warnings))))
+    runner.register_hook(_LastWords(report, check_objects(runner.train_dataloader.dataset)))
     runner.train()

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import os.path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.runner import Runner
+from mmengine.runner import BaseLoop, Runner
 
 from .._errors import InputError
 from ..registry import RUNNERS
+from ..runs import FOLDER_RUNNER, prepare_test, prepare_training, read_record, without_saving_config
 from ._config_parts import dicts_in, type_name
 from ._empty_images import relies_on_filter, step_that_fails_on_empty_images
-from ._export import Export, NoSplit
-from ._heads import set_class_count
+from ._export import Export, NoSplit, Split
+from ._heads import follow_class_count
 from ._limits import check_limits
 from ._override import holder_of_dataset, refuse_other_tasks, use_folder_datasets
-from ._overview import forget_files
 from ._settings import Settings
-from .labels import source_of
 
 
 def expand_coco_folder(
@@ -35,7 +33,7 @@ def expand_coco_folder(
         training_only: Where the export has no other split, remove that loader.
     """
     settings = Settings.of(cfg.pop('coco_folder'))
-    if cfg.get('runner_type') == 'mmbatch.CocoFolderRunner':
+    if cfg.get('runner_type') == FOLDER_RUNNER:
         cfg.pop('runner_type')
     loaders = {split: cfg.get(f'{split}_dataloader') for split in ('train', 'val', 'test')}
     holders = {split: holder_of_dataset(loader) for split, loader in loaders.items() if loader}
@@ -46,7 +44,6 @@ def expand_coco_folder(
     classes, classes_argument, classes_source = export.classes(checkpoint)
 
     lines = [f'Data in {settings.root}, with the {len(classes)} classes of {classes_source}']
-    files_to_read = set()
     for split, holder in holders.items():
         if checkpoint and split != 'test':
             continue
@@ -64,7 +61,7 @@ def expand_coco_folder(
             paths = dict(data_root=settings.root, data_prefix=dict(img=images))
         else:
             try:
-                paths, description = export.split(split)
+                paths, description = _tested_split(export, checkpoint) if checkpoint else export.split(split)
             except NoSplit as error:
                 if not training_only:
                     raise
@@ -84,13 +81,22 @@ def expand_coco_folder(
             dataset['test_mode'] = True
         if any('segm' in (metric.get('metric') or ()) for metric in dicts_in(cfg.get(f'{split}_evaluator'))):
             dataset['with_masks'] = True
-        if checkpoint or split != 'test':
-            file = os.path.join(settings.root, dataset['ann_file'])
-            files_to_read.add(source_of(settings.root, file, dataset.get('labels')).key)
 
-    forget_files(export.sources_read - files_to_read)
-    set_class_count(cfg.get('model'), len(classes))
+    lines += follow_class_count(cfg, len(classes))
     return '\n    '.join(lines)
+
+
+def _tested_split(export: Export, checkpoint: str) -> Split:
+    """Where the checkpoint's run set a share of the images aside, that share serves, whichever the settings give."""
+    share = read_record(checkpoint).val_share
+    if not export.settings.val_share:
+        try:
+            return export.split('test')
+        except NoSplit:
+            if not share:
+                raise
+    export.settings.val_share = share or export.settings.val_share
+    return export.split('test')
 
 
 def _is_ours(dataset: dict) -> bool:
@@ -116,14 +122,21 @@ def _must_skip_empty(cfg: Config, settings: Settings) -> bool:
 
 @RUNNERS.register_module()
 class CocoFolderRunner(Runner):
-    """As a config's ``runner_type``, it makes ``coco_folder`` work with mmdet's own scripts too."""
+    """As a config's ``runner_type``, it gives mmdet's own scripts ``coco_folder`` and the rules of a run."""
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> Runner:
-        found = expand_coco_folder(cfg)
-        runner = super().from_cfg(cfg)
-        runner.logger.info(found)
+        found = expand_coco_folder(cfg) if 'coco_folder' in cfg else None
+        with without_saving_config():
+            runner = super().from_cfg(cfg)
+        if found:
+            runner.logger.info(found)
         return runner
+
+    def build_train_loop(self, loop: Any) -> Any:
+        if not isinstance(loop, BaseLoop):
+            prepare_training(self)
+        return super().build_train_loop(loop)
 
     def build_val_loop(self, loop: Any) -> Any:
         built = super().build_val_loop(loop)
@@ -132,6 +145,9 @@ class CocoFolderRunner(Runner):
         return built
 
     def build_test_loop(self, loop: Any) -> Any:
+        has_trained = isinstance(self._train_loop, BaseLoop)  # Then load_from is not what is tested.
+        if not isinstance(loop, BaseLoop) and not has_trained:
+            prepare_test(self)
         built = super().build_test_loop(loop)
         if built is not loop:
             check_limits(self.cfg, 'test', built.dataloader.dataset)

@@ -37,16 +37,16 @@ def test_a_recipe_that_needs_outlines_refuses_labels_without_them(command, tmp_p
 
 @pytest.mark.parametrize('command', ['train', 'preview'])
 @pytest.mark.parametrize(
-    ('steps', 'change', 'cause'),
+    ('steps', 'change', 'cause', 'status'),
     [
-        ([dict(type='FilterAnnotations', min_gt_bbox_wh=(99, 99), keep_empty=False)], {}, 'crops and filters'),
-        ([], dict(iscrowd=1), 'regions to ignore'),
-        ([], dict(category_id=77), 'no labels'),
+        ([dict(type='FilterAnnotations', min_gt_bbox_wh=(99, 99), keep_empty=False)], {}, 'crops and filters', 0),
+        ([], dict(iscrowd=1), 'regions to ignore', 1),
+        ([], dict(category_id=77), 'no labels', 1),
     ],
 )
-def test_other_causes_are_named_in_a_warning(command, steps, change, cause, tmp_path, capsys):
-    assert main([command, written(tmp_path, [*LOAD, *steps, PACK], change)]) == 0
-    said = capsys.readouterr().out
+def test_other_causes_are_named_and_the_certain_ones_stop(command, steps, change, cause, status, tmp_path, capsys):
+    assert main([command, written(tmp_path, [*LOAD, *steps, PACK], change)]) == status
+    said = ''.join(capsys.readouterr())
     assert 'no object reaches the model' in said and cause in said
 
 

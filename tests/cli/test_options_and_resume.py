@@ -34,15 +34,6 @@ def test_a_folder_keeps_its_name(name, shapes_folder, tmp_path, monkeypatch, con
     assert cfg.train_dataloader.dataset.data_root == cfg.work_dir == cfg.load_from == name
 
 
-def test_an_option_that_changes_nothing_is_pointed_out(shapes_folder, configured, capsys):
-    arguments = ['train', 'mmdet::yolox/yolox_s_8xb8-300e_coco.py', '--data', shapes_folder, '--cfg-options']
-    configured(*arguments, 'train_cfg.max_epochs=3', 'work_dir=here')
-    assert 'changes nothing' not in ''.join(capsys.readouterr())
-    configured(*arguments, 'img_scale=(320,320)')
-    said = ''.join(capsys.readouterr())
-    assert 'img_scale=... changes nothing' in said and 'train_dataloader.dataset.pipeline.0.img_scale' in said
-
-
 def test_other_values_are_read_as_in_mmengine_but_keep_their_spaces():
     add_options_argument(parser := ArgumentParser())
     expected = {
