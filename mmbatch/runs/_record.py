@@ -43,8 +43,11 @@ class Record(NamedTuple):
         if _KEY in meta:
             return cls(**{name: value for name, value in meta[_KEY].items() if name in cls._fields})
         dataset_meta = {key.lower(): value for key, value in (meta.get('dataset_meta') or meta).items()}
+        classes = dataset_meta.get('classes')
+        if not isinstance(classes, (list, tuple)) or any(isinstance(each, dict) for each in classes):  # As mmpose's.
+            classes = ()
         share = _SHARE_IN_CONFIG.search(str(meta.get('cfg')))
-        return cls(tuple(dataset_meta.get('classes') or ()), float(share[1]) if share else None, is_inferred=True)
+        return cls(tuple(classes), float(share[1]) if share else None, is_inferred=True)
 
     def check_resumes_on(self, classes: Sequence[str], checkpoint: str) -> None:
         """Stop unless the run's classes are ``classes``, in any order."""
@@ -108,6 +111,7 @@ class RecordHook(Hook):
         record = Record.of(checkpoint)
         if self._task == 'resume':
             self._check_resumed_classes(runner.train_dataloader.dataset, record)
+            self._check_resumed_images(runner.train_dataloader.dataset, record)
             self._trained_before = record.trained_images
         if self._task == 'test' and not reads_prompts(runner):
             self._match_tested_classes(runner.test_loop, record)
@@ -126,8 +130,8 @@ class RecordHook(Hook):
 
     def _new_record(self, runner: Runner) -> Record:
         validation_set = runner.val_dataloader.dataset if runner.cfg.get('val_dataloader') else None
-        trained = {*self._trained_before, *_fingerprints(runner.train_dataloader.dataset)}
-        trained.difference_update(_fingerprints(validation_set))
+        trained = {*self._trained_before, *dict(_fingerprints(runner.train_dataloader.dataset))}
+        trained.difference_update(dict(_fingerprints(validation_set)))
         by_share = [each for each in _parts(validation_set) if (getattr(each, 'part', None) or [None])[0] == 0]
         return Record(
             classes=self._classes,
@@ -146,9 +150,23 @@ class RecordHook(Hook):
                 f'now has {_some(now)}. Put its categories back in that order, or add --data, which goes by name.'
             )
 
+    def _check_resumed_images(self, dataset: Any, record: Record) -> None:
+        trained = set(record.trained_images)
+        if not trained or not any(_fingerprints(dataset)):
+            return
+        if trained.isdisjoint(fingerprint for fingerprint, _ in _fingerprints(dataset)):
+            raise InputError(
+                f'{self._checkpoint} was trained on none of the images of this training set. Resume on the data of that '
+                f'run, or leave out --resume and fine-tune with --cfg-options load_from={self._checkpoint}'
+            )
+
     def _match_tested_classes(self, loop: Any, record: Record) -> None:
         dataset = loop.dataloader.dataset
-        if not record.classes or (record.is_inferred and record.classes == _listed_classes(dataset)):
+        if not record.classes:
+            return
+        # A classifier's data set may name by its folders what a published checkpoint names in words.
+        is_for_detection = any(kind.__name__ == 'BaseDetDataset' for kind in type(next(_parts(dataset))).__mro__)
+        if record.is_inferred and (record.classes == _listed_classes(dataset) or not is_for_detection):
             return
         names = _label_names(dataset)
         unknown = [name for name in names if name not in record.classes]
@@ -168,7 +186,7 @@ class RecordHook(Hook):
         if not record.trained_images:
             return
         trained = set(record.trained_images)
-        images = _fingerprints(getattr(runner, f'{split}_dataloader').dataset)
+        images = dict(_fingerprints(getattr(runner, f'{split}_dataloader').dataset))
         seen = [path for fingerprint, path in images.items() if fingerprint in trained]
         if not seen:
             return
@@ -263,9 +281,8 @@ def _check_spelling(listed: Sequence[str], in_file: Sequence[str], ann_file: str
             )
 
 
-def _fingerprints(dataset: Any) -> dict[int, str]:
-    """The images of a ``CocoFolderDataset``, by a number that their size and their path within the folder decide."""
-    paths = {}
+def _fingerprints(dataset: Any) -> Iterator[tuple[int, str]]:
+    """Each image of a ``CocoFolderDataset``, as a hash of its size and its place in the folder, and its path."""
     for part in _parts(dataset):
         if not hasattr(part, 'part_names'):
             continue
@@ -274,8 +291,7 @@ def _fingerprints(dataset: Any) -> dict[int, str]:
             if os.path.isfile(path):
                 name = path[len(part.data_root) :] if part.data_root and path.startswith(part.data_root) else path
                 text = ascii((Path(name).as_posix().lstrip('/'), os.path.getsize(path)))
-                paths[int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], 'big')] = path
-    return paths
+                yield int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], 'big'), path
 
 
 def _some(names: Sequence[str], most: int = 8) -> str:

@@ -64,6 +64,10 @@ def prepare_test(runner: Runner) -> None:
 def _config_to_save(cfg: Config) -> Config:
     """A copy without the record: mmengine would treat class names as a template, and a new run starts afresh."""
     saved = copy.deepcopy(cfg)
+    saved.setdefault('launcher', 'none')
+    if saved.get('resume'):  # Whoever used the file would be taken back to that checkpoint.
+        saved.resume = False
+        saved.load_from = None
     if any(_folder_datasets([cfg.get('train_dataloader'), cfg.get('test_dataloader')])):
         saved.setdefault('runner_type', FOLDER_RUNNER)  # With it, mmdet's own scripts go by the record too.
     return saved

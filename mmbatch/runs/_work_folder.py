@@ -115,7 +115,7 @@ class WorkFolderHook(Hook):
         stem, timestamp = _run_that_saved([path for path in checkpoints or steps if path.is_file()], own_config)
 
         configs = [own_config] if _is_saved_config(own_config) else []
-        for path in self._work_dir.glob('*'):
+        for path in self._work_dir.glob('*') if self._resumed_step is None else ():
             # If its run has a config beside its log, the one of that name at the top was that run's input.
             is_that_runs = path.stem == stem and not (self._work_dir / timestamp / path.name).exists()
             if path != own_config and is_that_runs and _is_saved_config(path):
@@ -180,8 +180,11 @@ def _is_input(path: Path, cfg: Config) -> bool:
 
 
 def _is_saved_config(path: Path) -> bool:
-    """Whether a run has written it. The commands and mmdet's scripts set ``launcher`` and ``work_dir`` in each."""
+    """Whether a run has written it: it has the settings that the scripts add, or a log folder has its copy."""
     if path.suffix not in ('.py', '.json', '.yaml', '.yml') or not path.is_file():
         return False
-    words = set(re.findall(rb'\w+', path.read_bytes()))
-    return {b'launcher', b'work_dir'} <= words and words.isdisjoint({b'_base_', b'read_base'})
+    text = path.read_bytes()
+    words = set(re.findall(rb'\w+', text))
+    if {b'launcher', b'work_dir'} <= words and words.isdisjoint({b'_base_', b'read_base'}):
+        return True
+    return any(logged.read_bytes() == text for logged in path.parent.glob('*/vis_data/config.py'))

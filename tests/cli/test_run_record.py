@@ -145,6 +145,7 @@ def test_resuming_from_an_earlier_epoch_keeps_the_later_ones():
     assert train('--resume', SAVED[1], train_cfg__max_epochs=2) == 0
     assert holds(WORK, {name: earlier[name] for name in ('epoch_2.pth', 'epoch_3.pth', 'mine.py')})
     assert sorted(contents(WORK)) == ['epoch_1.pth', 'epoch_2.pth', 'last_checkpoint', 'mine.py']
+    assert not Config.fromfile(SAVED[0]).resume
 
 
 def test_resuming_in_a_copy_leaves_the_originals_best_checkpoint():
@@ -249,6 +250,12 @@ def test_a_run_does_not_resume_on_other_classes(has_record, capsys):
     assert train('--data', one_class('green'), '--resume') == 1
     assert "classes 'red', and this data has 'green'" in capsys.readouterr().err
     assert contents(WORK) == earlier
+
+
+def test_a_run_does_not_resume_on_other_images_of_the_same_classes(capsys):
+    assert train('--data', 'data') == 0
+    assert train('--data', str(write_coco(Path('larger'), size=(200, 200))), '--resume') == 1
+    assert 'trained on none of the images' in capsys.readouterr().err
 
 
 def test_test_sizes_the_heads_for_the_checkpoint(capsys):
