@@ -5,6 +5,7 @@ from __future__ import annotations
 from ._conversion import convert
 from ._fast import make_fast
 from ._hooks import hooks_of
+from ._metric import use_our_metric
 from ._options import Options
 from ._report import report
 from ._result import Conversion, Row

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._coco_metric import CocoMetric
+from ._coco_metric import CocoMetric, limit_for
 from ._folder_metric import CocoFolderMetric
 from ._mask_codes import encode_masks
 

@@ -9,7 +9,8 @@ import contextlib
 import functools
 import io
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -20,11 +21,11 @@ from mmengine.logging import print_log
 from pycocotools import mask as run_length
 
 from .._versions import zip_strict
+from ._mask_codes import fitted_code
+from ._truth import IGNORED_AREA, image_size, quiet
 
-_ID_ZERO_WARNING = (
-    'An annotation has the id 0. pycocotools never counts such an object as found, and these are its figures. Number '
-    'the annotations from 1: the figures will be right, and come sooner.'
-)
+COCO_LIMIT = 100
+"""How many detections of a class in an image count for pycocotools' mAP."""
 
 
 class Library(NamedTuple):
@@ -50,47 +51,45 @@ def fast_library() -> Library | None:
 
 class Curves(NamedTuple):
     precision: np.ndarray
-    """(IoU thresholds, recalls, classes in the order of their ids, areas, limits), with -1 where there is no object."""
+    """(IoU thresholds, recalls, labels, areas, limits), with -1 where there is no object."""
+    iou_thresholds: np.ndarray
     stats: np.ndarray
     """COCO's twelve figures."""
 
 
 class Evaluation:
-    """The ground truth, ready for any number of validations.
+    """The ground truth, ready for any number of validations. The library gets no field but those that were checked.
 
     Arrays hold only numbers, and an id may be text. So images and categories go by their place in the sorted ids,
     which is the order in which pycocotools breaks ties.
 
     Args:
-        truth: pycocotools' ``COCO``.
+        truth: pycocotools' ``COCO``, after ``check_truth``.
         category_ids: The id of each label.
+
+    Attributes:
+        most_of_a_class: The largest number of objects of one class in one image.
     """
 
     def __init__(self, truth: Any, image_ids: Sequence[Any], category_ids: Sequence[Any], library: Library) -> None:
         self._library = library
-        self._image_numbers = {key: number for number, key in enumerate(sorted(set(image_ids)))}
-        category_numbers = {key: number for number, key in enumerate(sorted(set(category_ids)))}
-        self._category_of_label = np.array([category_numbers[key] for key in category_ids], np.int64)
-        self._images = [{**truth.imgs[key], 'id': number} for key, number in self._image_numbers.items()]
-        self._categories = [{'id': number} for number in category_numbers.values()]
-
-        self._annotations: list[dict] = []
-        for entry in truth.loadAnns(truth.getAnnIds(imgIds=list(self._image_numbers))):
-            if entry['category_id'] in category_numbers:
-                renumbered = {
-                    'id': 0 if entry['id'] in (0, '0') else len(self._annotations) + 1,
-                    'image_id': self._image_numbers[entry['image_id']],
-                    'category_id': category_numbers[entry['category_id']],
-                }
-                self._annotations.append({**entry, **renumbered})
-        self._truth = self._file(self._library, self._annotations)
-
-        # pycocotools takes a match with the id 0 for no match, and the fast library doesn't. The figures are to be
-        # stock's, so pycocotools measures the class of that object.
-        zeros = [entry['category_id'] for entry in self._annotations if entry['id'] == 0]
-        self._slow_category = zeros[0] if zeros and library is not PYCOCOTOOLS else None
-        if zeros:
-            print_log(_ID_ZERO_WARNING, 'current', logging.WARNING)
+        self._image_numbers = _numbered(image_ids)
+        self._images = [truth.imgs[key] for key in self._image_numbers]
+        self._category_numbers = _numbered(category_ids)
+        self._category_of_label = np.array([self._category_numbers[key] for key in category_ids], np.int64)
+        self._annotations = [
+            entry
+            for key in self._image_numbers
+            for entry in truth.imgToAnns.get(key, ())
+            if entry['category_id'] in self._category_numbers
+        ]
+        counts = Counter(
+            (entry['image_id'], entry['category_id'])
+            for entry in self._annotations
+            if not entry['iscrowd'] and entry['area'] != IGNORED_AREA
+        )
+        self.most_of_a_class = max(counts.values(), default=0)
+        self._truths: dict[bool, Any] = {}
 
     def curves(
         self, metric: str, predictions: Sequence[dict], iou_thresholds: Any, limits: Sequence[int], map_limit: int
@@ -103,52 +102,54 @@ class Evaluation:
             limits: The three numbers of detections, for each image and class, at which recall is measured.
             map_limit: The one at which mAP is. pycocotools always takes 100.
         """
-        detections = self._masks(predictions) if metric == 'segm' else self._boxes(predictions)
-        match = functools.partial(self._match, metric, iou_thresholds, limits, detections)
-        categories = self._category_of_label.tolist()
-        slow = self._slow_category
-        if slow is None:
-            evaluator = match(self._library, categories)
-        elif metric == 'proposal':  # All classes count as one.
-            evaluator = match(PYCOCOTOOLS, categories)
-        else:
-            evaluator = match(self._library, categories)
-            of_slow = match(PYCOCOTOOLS, [slow]).eval
-            evaluator.eval['precision'][:, :, slow] = of_slow['precision'][:, :, 0]
-            evaluator.eval['recall'][:, slow] = of_slow['recall'][:, 0]
-        return Curves(evaluator.eval['precision'], _summarize(evaluator, map_limit))
-
-    def _match(
-        self,
-        metric: str,
-        iou_thresholds: Any,
-        limits: Sequence[int],
-        detections: np.ndarray | list[dict],
-        library: Library,
-        categories: list[int],
-    ) -> Any:
-        """The library's evaluator, once it has run on ``categories``."""
-        with _quiet():
-            truth = self._truth if library is self._library else self._file(library, self._annotations)
-            if isinstance(detections, list):
-                found = self._file(library, detections)
-            else:
-                rows = detections[np.isin(detections[:, -1], categories)]
-                found = truth.loadRes(rows) if len(rows) else self._file(library, [])
-            evaluator = library.evaluator(truth, found, 'segm' if metric == 'segm' else 'bbox')
+        with_masks = metric == 'segm'
+        if with_masks not in self._truths:
+            objects = [self._object(entry, with_masks) for entry in self._annotations]
+            self._truths[with_masks] = self._file(objects, with_masks)
+        truth = self._truths[with_masks]
+        thresholds = np.array(iou_thresholds, np.float64, ndmin=1)
+        with quiet():
+            found = (
+                self._file(self._masks(predictions), True) if with_masks else truth.loadRes(self._boxes(predictions))
+            )
+            evaluator = self._library.evaluator(truth, found, 'segm' if with_masks else 'bbox')
             evaluator.params.imgIds = list(self._image_numbers.values())
-            evaluator.params.catIds = categories
+            evaluator.params.catIds = self._category_of_label.tolist()
             evaluator.params.maxDets = list(limits)
-            evaluator.params.iouThrs = iou_thresholds
+            evaluator.params.iouThrs = thresholds
             evaluator.params.useCats = int(metric != 'proposal')
             evaluator.evaluate()
             evaluator.accumulate()
-        return evaluator
+        # The figures at 0.5 and 0.75 are looked up by equality, and np.arange gives 0.7500000000000002.
+        evaluator.params.iouThrs = thresholds.round(10)
+        precision = evaluator.eval['precision']
+        if metric != 'proposal':
+            precision = precision[:, :, self._category_of_label]
+        return Curves(precision, evaluator.params.iouThrs, _summarize(evaluator, map_limit))
 
-    def _file(self, library: Library, annotations: list[dict]) -> Any:
-        file = library.file()
-        file.dataset = dict(info={}, images=self._images, categories=self._categories, annotations=annotations)
-        with _quiet():
+    def _object(self, entry: dict, with_masks: bool) -> dict[str, Any]:
+        fields = {key: entry[key] for key in ('id', 'bbox', 'area', 'iscrowd')}
+        fields['image_id'] = self._image_numbers[entry['image_id']]
+        fields['category_id'] = self._category_numbers[entry['category_id']]
+        if with_masks and entry['segmentation']:
+            fields['segmentation'] = entry['segmentation']
+        elif with_masks:  # mmdet doesn't train on an object without an outline either.
+            height, width = image_size(self._images[fields['image_id']])
+            x, y, box_width, box_height = entry['bbox']
+            box = np.clip([x, y, box_width, box_height], -height - width, height + width)
+            (code,) = run_length.frPyObjects(box[None], height, width)
+            fields.update(segmentation=code, area=IGNORED_AREA)
+        return fields
+
+    def _file(self, annotations: list[dict], with_masks: bool) -> Any:
+        images = [dict(id=number) for number in self._image_numbers.values()]
+        if with_masks:
+            for image, entry in zip_strict(images, self._images):
+                image['height'], image['width'] = image_size(entry)
+        categories = [dict(id=number) for number in self._category_numbers.values()]
+        file = self._library.file()
+        file.dataset = dict(info={}, images=images, categories=categories, annotations=annotations)
+        with quiet():
             file.createIndex()
         return file
 
@@ -169,9 +170,12 @@ class Evaluation:
             if not len(each['labels']):
                 continue
             image = self._image_numbers[each['img_id']]
+            size = image_size(self._images[image])
+            name = f'the image {each["img_id"]!r}, by the annotation file of the metric,'
+            codes = [fitted_code(code, size, name) for code in each['masks']]
             scores = each.get('mask_scores', each['scores']).tolist()
             categories = self._category_of_label[each['labels']].tolist()
-            for code, score, category in zip_strict(each['masks'], scores, categories):
+            for code, score, category in zip_strict(codes, scores, categories):
                 detection = {
                     'id': len(detections) + 1,
                     'image_id': image,
@@ -183,6 +187,11 @@ class Evaluation:
                 }
                 detections.append(detection)
         return detections
+
+
+def _numbered(ids: Iterable[Any]) -> dict[Any, int]:
+    in_order = sorted(set(ids), key=lambda key: (isinstance(key, str), key))
+    return {key: number for number, key in enumerate(in_order)}
 
 
 def joined(predictions: Sequence[dict], key: str) -> np.ndarray:
@@ -198,7 +207,7 @@ def _summarize(evaluator: Any, map_limit: int) -> np.ndarray:
     with contextlib.redirect_stdout(io.StringIO()) as output:
         summary.summarize()
     lines = output.getvalue().splitlines()
-    if map_limit != 100:
+    if map_limit != COCO_LIMIT:
         precision = evaluator.eval['precision'][:, :, :, 0, evaluator.params.maxDets.index(map_limit)]
         measured = precision[precision > -1]
         summary.stats[0] = measured.mean() if measured.size else -1
@@ -206,8 +215,3 @@ def _summarize(evaluator: Any, map_limit: int) -> np.ndarray:
         lines[0] = f'{title}maxDets={map_limit:>3d} ] = {summary.stats[0]:0.3f}'
     print('\n'.join(lines))
     return summary.stats
-
-
-def _quiet() -> contextlib.AbstractContextManager:
-    """Both libraries print each step that they take."""
-    return contextlib.redirect_stdout(io.StringIO())

@@ -15,10 +15,6 @@ _RECALLS = ('AR@100', 'AR@300', 'AR@1000', 'AR_s@1000', 'AR_m@1000', 'AR_l@1000'
 NAMES = _PRECISIONS + _RECALLS
 """Of ``Curves.stats``."""
 
-_ALL = slice(None)
-# The IoU thresholds and the area of each of _PRECISIONS. mmdet takes the first and the sixth threshold for 50 and 75.
-_SELECTIONS = ((_ALL, 0), (0, 0), (5, 0), (_ALL, 1), (_ALL, 2), (_ALL, 3))
-
 
 def proposal_figures(curves: Curves, names: Sequence[str] | None) -> dict[str, float]:
     stats = dict(zip(NAMES, curves.stats))
@@ -35,8 +31,14 @@ def overall_figures(curves: Curves, names: Sequence[str] | None, metric: str) ->
 def class_figures(curves: Curves, classes: Sequence[str]) -> dict[str, float]:
     figures = {}
     table = [['category', *_PRECISIONS]]
-    for number, name in enumerate(classes):
-        row = [_mean(curves.precision[thresholds, :, number, area, -1]) for thresholds, area in _SELECTIONS]
+    every = slice(None)
+    at_50 = curves.iou_thresholds == 0.5
+    at_75 = curves.iou_thresholds == 0.75
+    # The IoU thresholds and the area of each of _PRECISIONS.
+    selections = ((every, 0), (at_50, 0), (at_75, 0), (every, 1), (every, 2), (every, 3))
+    for label, name in enumerate(classes):
+        precision = curves.precision[:, :, label, :, -1]
+        row = [_mean(precision[thresholds][:, :, area]) for thresholds, area in selections]
         figures[f'{name}_precision'] = row[0]
         table.append([f'{name}', *(f'{value}' for value in row)])
     print_log('\n' + AsciiTable(table).table, 'current')

@@ -13,10 +13,7 @@ from ._coco_metric import CocoMetric
 
 @METRICS.register_module()
 class CocoFolderMetric(CocoMetric):
-    """``CocoMetric`` for a ``CocoFolderDataset``. The files at ``outfile_prefix`` carry the export's category ids.
-
-    It computes with labels, because ``CocoMetric`` gives classes each other's figures unless their ids ascend.
-    """
+    """``CocoMetric`` for a ``CocoFolderDataset``. The files at ``outfile_prefix`` carry the export's category ids."""
 
     def __init__(self, ann_file: str | None = None, **kwargs: Any) -> None:
         super().__init__(ann_file, **kwargs)
@@ -31,7 +28,7 @@ class CocoFolderMetric(CocoMetric):
 
     def _annotation(self, instance: dict) -> dict[str, Any]:
         annotation = super()._annotation(instance)
-        if 'area' in instance:  # It decides what is small, medium and large.
+        if 'area' in instance and not instance.get('difficult'):  # It decides what is small, medium and large.
             annotation['area'] = instance['area']
         return annotation
 
@@ -57,11 +54,12 @@ class CocoFolderMetric(CocoMetric):
 def _replace_labels(path: str, category_ids: Sequence[int | str]) -> None:
     """In a file of detections, which is a list, or of the ground truth."""
     content = load(path)
-    objects = content
     if isinstance(content, dict):
         objects = content['annotations']
         for category in content['categories']:
             category['id'] = category_ids[category['id']]
+    else:  # The model may know classes that the export lacks.
+        objects = content = [entry for entry in content if entry['category_id'] < len(category_ids)]
     for entry in objects:
         entry['category_id'] = category_ids[entry['category_id']]
     dump(content, path)

@@ -1,11 +1,41 @@
-"""Run-length codes of predicted masks, which fill a small part of their image."""
+"""Run-length codes of masks, in the form that both evaluators take."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from pycocotools import mask as run_length
+
+from .._errors import InputError
+from ..loading import run_lengths
+from ..ops import fit_masks
+
+
+def checked_code(code: dict, size: Sequence[int], name: str) -> dict:
+    """The compressed code at its image's ``size``. The evaluators never return from runs of another total length."""
+    try:
+        height, width = (int(float(side)) for side in code['size'])
+        runs = run_lengths(code['counts'])
+        is_whole = runs.ndim == 1 and runs.min() >= 0 and runs.sum() == height * width
+    except (KeyError, TypeError, ValueError, OverflowError):
+        is_whole = False
+    if not is_whole:
+        raise InputError(f'{name} has a run-length code whose counts do not add up to its size. Encode it again.')
+    compressed = run_length.frPyObjects(dict(size=[height, width], counts=runs.tolist()), height, width)
+    return fitted_code(compressed, size, name)
+
+
+def fitted_code(code: dict, size: Sequence[int], name: str) -> dict:
+    """A compressed code, stretched to the height and width of its image if it is a few rows or columns off."""
+    if list(code['size']) == list(size[:2]):
+        return code
+    fit_masks(torch.empty(1, *code['size'], device='meta'), size, name)  # Refuses a wrong size before it is decoded.
+    mask = torch.from_numpy(run_length.decode(code)).bool()
+    (fitted,) = encode_masks(fit_masks(mask[None], size, name).numpy())
+    return fitted
 
 
 def encode_masks(masks: np.ndarray) -> list[dict]:

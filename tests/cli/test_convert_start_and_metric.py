@@ -62,11 +62,11 @@ def test_keep_reaches_the_parts_that_the_data_flag_puts_in(shapes_folder, tmp_pa
     assert 'cache' not in cfg.train_dataloader.dataset
 
 
-def test_without_the_library_the_metric_stays_and_the_report_says_so_once(monkeypatch):
+def test_without_the_library_the_metric_is_still_ours_and_the_report_names_the_library_once(monkeypatch):
     monkeypatch.setattr('mmbatch.convert._metric.find_spec', lambda name: None)
     cfg = load_config(RTMDET)
     assert fast(cfg).count('pip install ultrafast-pycocotools') == 1
-    assert cfg.val_evaluator.type == cfg.test_evaluator.type == 'CocoMetric'
+    assert cfg.val_evaluator.type == cfg.test_evaluator.type == 'mmbatch.CocoMetric'
 
 
 def test_subclasses_stay():

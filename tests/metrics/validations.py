@@ -78,7 +78,7 @@ def make_validation(folder, seed, ids='ascending'):
         for instance in instances:
             left, top, right, bottom = instance['bbox']
             annotation = dict(
-                id=first_id + len(annotations),
+                id=1 + len(annotations),
                 image_id=image_id,
                 category_id=category_ids[instance['bbox_label']],
                 bbox=[left, top, right - left, bottom - top],
