@@ -1,94 +1,120 @@
-"""Warn of images that have more objects than the model may return or the metric counts."""
+"""The limits on how many objects a model returns for an image, against how many the labels have."""
 
 from __future__ import annotations
 
 import logging
-import math
-from collections import Counter
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from mmengine.config import Config
 from mmengine.logging import print_log
 
+from .._errors import InputError
+from ..metrics import limit_for
 from ._config_parts import addressed_dicts, type_name
+from ._dataset import CocoFolderDataset
 
-_MODEL_LIMITS = ('max_per_img', 'max_per_image', 'num_queries')
-_COCO_LIMIT = 100
+_QUERIES = ('num_queries', 'num_proposals')
+"""These are sizes of weights."""
+_DETECTIONS = ('max_per_img', 'max_per_image', 'topk', 'top_k', 'corner_topk')
+_CANDIDATES = ('nms_pre', 'num_dets')
+"""These count before duplicates are removed."""
+_CANDIDATES_PER_OBJECT = 10  # As in mmdet's configs.
+
 _IMAGES_TO_COUNT = 2000
 _WORRYING_SHARE = 0.01
 
 
-def check_limits(cfg: Config, split: str, dataset: Any) -> None:
-    """``dataset`` is that of ``split``, which is 'val' or 'test'."""
-    if not hasattr(dataset, 'get_data_info'):
+class _Limit(NamedTuple):
+    address: tuple
+    """The keys that lead to it in the config."""
+    holder: dict
+
+    @property
+    def key(self) -> str:
+        return self.address[-1]
+
+    @property
+    def value(self) -> int:
+        return self.holder[self.key]
+
+    @property
+    def counts_candidates(self) -> bool:
+        return self.key in _CANDIDATES or 'rpn' in self.address
+
+    def option(self, value: int) -> str:
+        """As ``--cfg-options`` takes it."""
+        return f'{".".join(map(str, self.address))}={value}'
+
+
+def _limits(cfg: Config) -> Iterator[_Limit]:
+    for name in ('model', 'tta_model'):
+        for address, part in addressed_dicts(cfg.get(name), (name,)):
+            is_tiled = type_name(part) == 'TiledDetector'
+            is_for_testing = is_tiled or 'test_cfg' in address or 'tta_cfg' in address
+            for key in _DETECTIONS + _CANDIDATES if is_for_testing else _QUERIES:
+                if isinstance(part.get(key), int) and part[key] > 0:
+                    yield _Limit((*address, key), part)
+            if is_tiled:
+                break  # The limits of the detector within hold for each tile.
+
+
+def _raised(limits: list[_Limit], objects: int) -> Iterator[tuple[_Limit, int]]:
+    """Each limit that has to rise for so many objects in an image, and its new value."""
+    if all(limit.value >= objects for limit in limits):
         return
-    totals = []
-    of_one_class = []
+    for limit in limits:
+        needed = limit_for(objects) * (_CANDIDATES_PER_OBJECT if limit.counts_candidates else 1)
+        if limit.value < needed:
+            yield limit, needed
+
+
+def raise_limits(cfg: Config, most_objects: int) -> list[str]:
+    """Let the model return ``most_objects`` for an image, as far as its queries allow. Return the lines to report.
+
+    The number of queries stays, so that the checkpoints of a config fit it whatever the data.
+    """
+    limits = list(_limits(cfg))
+    queries = [limit.value for limit in limits if limit.key in _QUERIES]
+    options = []
+    for limit, needed in list(_raised(limits, most_objects)):
+        value = min([needed, *queries])
+        if value > limit.value and limit.key not in _QUERIES:
+            limit.holder[limit.key] = value
+            options.append(limit.option(value))
+    return [f'An image has {most_objects} objects, so {" ".join(options)}'] if options else []
+
+
+def check_limits(cfg: Config, split: str, dataset: Any) -> None:
+    """Warn if the model can't return all the objects of ``dataset``, which is that of ``split``: 'val' or 'test'.
+
+    Raises:
+        InputError: If a new run on a user's folder has too few queries, which can't be mended after training.
+    """
+    limits = [limit for limit in _limits(cfg) if limit.address[0] == 'model']
+    if not limits or not hasattr(dataset, 'get_data_info'):
+        return
+    counts = []
     for index in range(0, len(dataset), len(dataset) // _IMAGES_TO_COUNT + 1):
         instances = dataset.get_data_info(index).get('instances', ())
-        by_class = Counter(each.get('bbox_label') for each in instances if not each.get('ignore_flag'))
-        totals.append(sum(by_class.values()))
-        of_one_class.append(max(by_class.values(), default=0))
+        counts.append(sum(not each.get('ignore_flag') for each in instances))
 
-    model_limits = _model_limits(cfg.get('model'))
-    metric_limits = _metric_limits(cfg.get(f'{split}_evaluator'), f'{split}_evaluator')
-    model_limit = min(model_limits.values(), default=math.inf)
-    metric_limit = min(metric_limits.values(), default=math.inf)
-    crowded = sum(total > model_limit or most > metric_limit for total, most in zip(totals, of_one_class))
-    if not crowded or crowded < _WORRYING_SHARE * len(totals):
+    def share_beyond(limit: _Limit) -> float:
+        return sum(max(count - limit.value, 0) for count in counts) / max(sum(counts), 1)
+
+    too_low = [limit for limit in limits if share_beyond(limit) >= _WORRYING_SHARE]
+    if not too_low:
         return
-
-    needed = math.ceil(max(totals) / 100) * 100
-    limits = []
-    if model_limits:
-        limits.append(f'the model returns at most {model_limit} for an image')
-    if metric_limits:
-        limits.append(f"COCO's mAP counts at most {metric_limit} of a class in an image")
-    options = [f'{address}={needed}' for address, limit in model_limits.items() if limit < needed]
-    for address, limit in metric_limits.items():
-        if limit < needed:
-            options += _options_for_metric(cfg, address, needed)
-    message = (
-        f'{crowded / len(totals):.0%} of the {split} images have more objects than can be found and counted, up to '
-        f'{max(totals)}: {", and ".join(limits)}. Even perfect predictions would score low. To raise the limits, add '
-        f'--cfg-options {" ".join(options)}'
+    lowest = min(too_low, key=lambda limit: limit.value)
+    problem = (
+        f'the model returns at most {lowest.value} objects for an image, and the {split} images have up to '
+        f"{max(counts)}, so {share_beyond(lowest):.0%} of their objects can't be found"
     )
-    print_log(message, logger='current', level=logging.WARNING)
-
-
-def _dotted(address: tuple) -> str:
-    return '.'.join(map(str, address))
-
-
-def _model_limits(model: Any) -> dict[str, int]:
-    """By the name that ``--cfg-options`` takes."""
-    limits = {}
-    for address, part in addressed_dicts(model, ('model',)):
-        if 'train_cfg' in address:
-            continue
-        keys = (*_MODEL_LIMITS, 'topk') if 'test_cfg' in address else _MODEL_LIMITS
-        for key in keys:
-            if isinstance(part.get(key), int) and part[key] > 0:
-                limits[_dotted((*address, key))] = part[key]
-        if type_name(part) == 'TiledDetector':
-            break  # The limits of the detector within hold for each tile.
-    return limits
-
-
-def _metric_limits(evaluator: Any, key: str) -> dict[tuple, int]:
-    """By the address of each of COCO's metrics."""
-    return {
-        address: metric.get('max_detections') or _COCO_LIMIT
-        for address, metric in addressed_dicts(evaluator, (key,))
-        if type_name(metric) in ('CocoMetric', 'CocoFolderMetric')
-    }
-
-
-def _options_for_metric(cfg: Config, address: tuple, limit: int) -> list[str]:
-    metric = cfg
-    for key in address:
-        metric = metric[key]
-    options = [f'{_dotted(address)}.max_detections={limit}']
-    if not str(metric['type']).startswith('mmbatch.'):  # Whatever its proposal_nums, mmdet's takes mAP at 100.
-        options.insert(0, f'{_dotted(address)}.type=mmbatch.CocoMetric')
-    return options
+    options = ' '.join(limit.option(value) for limit, value in _raised(limits, max(counts)))
+    has_too_few_queries = any(limit.key in _QUERIES for limit in too_low)
+    is_new_run = split == 'val' and not cfg.get('resume')
+    if has_too_few_queries and is_new_run and isinstance(dataset, CocoFolderDataset):
+        without_weights = ' load_from=None, as those weights have fewer queries' if cfg.get('load_from') else ''
+        raise InputError(f'{problem}. Add --cfg-options {options}{without_weights}.')
+    fix = 'Train a new model with' if has_too_few_queries else 'To raise the limit, add'
+    print_log(f'{problem}. {fix} --cfg-options {options}', logger='current', level=logging.WARNING)

@@ -1,20 +1,16 @@
 """Ordinary exports on which ``--data`` could leak, hide objects, stop in mid-run or give wrong advice."""
 
 import json
-import shlex
 import zlib
 
 import cv2
 import numpy as np
 import pytest
 import torch
-from mmengine.config import DictAction
 from mmengine.registry import DATASETS, METRICS, DefaultScope
 
 from mmbatch._errors import InputError
-from mmbatch.cli import main
 from mmbatch.config import load_config
-from tests.narrow import MODEL_OPTIONS
 
 RTMDET = 'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py'
 COPY_PASTE = 'mmdet::simple_copy_paste/mask-rcnn_r50_fpn_rpn-2conv_4conv1fc_syncbn-all_32xb2-ssj-scp-90k_coco.py'
@@ -73,36 +69,29 @@ def test_an_export_without_copies_keeps_its_released_split(tmp_path, pattern):
     assert file_names(pointed(RTMDET, tmp_path, val_share=0.2), 'val') == set(released)
 
 
-def map_of_perfect_predictions(cfg):
+def map_of_perfect_predictions(cfg, limit):
     validation = dataset(cfg, 'val')
     metric = METRICS.build(cfg.val_evaluator)
     metric.dataset_meta = validation.metainfo
     for index in range(len(validation)):
         sample = validation[index]['data_samples']
-        boxes = torch.tensor([each['bbox'] for each in sample.instances])[: cfg.model.test_cfg.max_per_img]
+        boxes = torch.tensor([each['bbox'] for each in sample.instances])[:limit]
         found = dict(bboxes=boxes, labels=torch.zeros(len(boxes), dtype=torch.long), scores=torch.ones(len(boxes)))
         metric.process({}, [dict(sample.metainfo, pred_instances=found)])
     return metric.evaluate(len(validation))['coco/bbox_mAP']
 
 
-def test_limits_that_hide_objects_are_named_and_the_advice_lifts_them(tmp_path, capsys, monkeypatch):
+def test_the_limits_of_a_real_config_follow_the_labels(tmp_path):
     write_split(tmp_path / 'train', {'a.png': 1})
     write_split(tmp_path / 'valid', {'a.png': 150, 'b.png': 130, 'c.png': 5, 'd.png': 5, 'e.png': 5})
-    monkeypatch.setattr('mmengine.runner.Runner.train', lambda runner: None)
-    options = {f'model.{key}': value for key, value in MODEL_OPTIONS['rtmdet'].items()}
-    options['model.test_cfg.max_per_img'] = 100
-    arguments = [f'{key}={value}' for key, value in options.items()]
-    folders = ['--data', str(tmp_path), '--work-dir', str(tmp_path)]
-    assert main(['train', RTMDET, *folders, '--cfg-options', *arguments]) == 0
-    (warning,) = [line for line in capsys.readouterr().out.splitlines() if '40% of the val images' in line]
-    assert 'the model returns at most 100' in warning
-    assert 'mAP counts at most 100' in warning
-    assert map_of_perfect_predictions(pointed(RTMDET, tmp_path, options)) < 0.75
+    cfg = pointed('mmdet::faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py', tmp_path)
+    limits = cfg.model.test_cfg
+    assert (limits.rcnn.max_per_img, limits.rpn.max_per_img, limits.rpn.nms_pre) == (200, 2000, 2000)
+    assert cfg.model.train_cfg.rpn_proposal.max_per_img == 1000
+    assert map_of_perfect_predictions(cfg, limits.rcnn.max_per_img) == 1
 
-    for option in shlex.split(warning.partition('--cfg-options')[2]):
-        key, _, text = option.partition('=')
-        options[key] = DictAction._parse_iterable(text)
-    assert map_of_perfect_predictions(pointed(RTMDET, tmp_path, options)) == 1
+    cfg = pointed(RTMDET, tmp_path)
+    assert (cfg.model.test_cfg.max_per_img, cfg.tta_model.tta_cfg.max_per_img) == (300, 200)
 
 
 @pytest.fixture
