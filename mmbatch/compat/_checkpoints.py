@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
+from mmengine.optim import OneCycleParamScheduler
 from mmengine.runner import CheckpointLoader
 from mmengine.runner import checkpoint as stock_module
 
@@ -31,11 +32,25 @@ _PLAIN_KINDS = 'biufcSU'
 _stock_load = CheckpointLoader.load_checkpoint
 
 
-def _statistic(owner: object, name: str) -> Callable[..., Any]:
-    """Stand in for ``getattr``, by which a history names its methods. The real one reaches any code at all."""
-    if owner is not HistoryBuffer or name not in ('min', 'max', 'mean', 'current'):
+class _OneCycleCurves:
+    """Stands in for ``OneCycleParamScheduler``, so that a file can name its two functions and can't build one."""
+
+    _annealing_cos = OneCycleParamScheduler._annealing_cos
+    _annealing_linear = OneCycleParamScheduler._annealing_linear
+
+
+# Log histories and OneCycleLR keep functions of their class in their state, which a file names by getattr.
+_ATTRIBUTES = {
+    HistoryBuffer: ('min', 'max', 'mean', 'current'),
+    _OneCycleCurves: ('_annealing_cos', '_annealing_linear'),
+}
+
+
+def _listed_attribute(owner: object, name: str) -> Callable[..., Any]:
+    """Stand in for ``getattr``, which reaches any code at all."""
+    if not any(owner is cls and name in names for cls, names in _ATTRIBUTES.items()):
         raise pickle.UnpicklingError(f'GLOBAL builtins.getattr was used for {name!r}')
-    return getattr(HistoryBuffer, name)
+    return getattr(owner, name)
 
 
 def _plain_dtype(code: str, *flags: bool) -> np.dtype:
@@ -61,10 +76,11 @@ def _allowed(listed: list[Any]) -> list[Any]:
     pairs = [item if isinstance(item, tuple) else (item, f'{item.__module__}.{item.__qualname__}') for item in listed]
     named = {
         **{name: value for value, name in pairs},
-        'builtins.getattr': _statistic,
+        'builtins.getattr': _listed_attribute,
         'builtins.bytes': bytes,
         'builtins.slice': slice,
         'mmengine.logging.history_buffer.HistoryBuffer': HistoryBuffer,
+        'mmengine.optim.scheduler.param_scheduler.OneCycleParamScheduler': _OneCycleCurves,
         'mmengine.config.config.ConfigDict': ConfigDict,
         'numpy.dtype': _plain_dtype,
         'numpy.ndarray': _empty_array,

@@ -1,13 +1,21 @@
-"""mmengine resumes an iteration-based run by loading every past batch, and throwing it away.
+"""Two defects of mmengine's resuming.
 
-This can go once ``IterBasedTrainLoop`` skips the batches' indices instead.
+An iteration-based run loads every past batch, and throws it away. An epoch-based run seeds its workers and itself as at
+its start, and draws the same numbers again. This can go once mmengine skips the batches' indices, and seeds by the
+iteration.
 """
 
 from __future__ import annotations
 
+import copy
+import functools
 import itertools
+import random
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
 from mmengine.hooks import Hook
 from mmengine.runner import IterBasedTrainLoop, Runner
 from torch.utils.data import DataLoader, IterableDataset
@@ -15,11 +23,23 @@ from torch.utils.data import DataLoader, IterableDataset
 from ..registry import HOOKS
 
 
+class ReseedHook(Hook):
+    """Give an epoch-based run that resumes new random numbers. They follow from the run's seed and the iteration."""
+
+    priority = 'LOWEST'
+
+    def before_train(self, runner: Runner) -> None:
+        loop = runner.train_loop
+        if loop.iter and not isinstance(loop, IterBasedTrainLoop) and isinstance(loop.dataloader, DataLoader):
+            _reseed_run(loop.dataloader, loop.iter)
+
+
 @HOOKS.register_module()
 class FastResumeHook(Hook):
     """When an iteration-based run resumes, skip the past batches without loading them.
 
-    The run goes on with the very images that it would have had. A loop with a ``run`` of its own is left alone.
+    The run goes on with the very images that it would have had, and with new random numbers. A loop with a ``run`` of
+    its own is left alone.
     """
 
     priority = 'LOWEST'
@@ -34,8 +54,29 @@ class FastResumeHook(Hook):
         if loop.iter >= loop.max_iters:  # No batch will be used.
             loop.dataloader_iterator = itertools.repeat(None)
             return
+        _reseed_run(loader, loop.iter)
         _skip(loop.dataloader_iterator, loop.iter)
         loop.dataloader_iterator = _FirstBatch(loop)
+
+
+def _reseed(iteration: int) -> None:
+    """Seed this process anew, from the seed that it has."""
+    (seed,) = np.random.SeedSequence([torch.initial_seed(), iteration]).generate_state(1).tolist()
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def _start_worker(stock_start: Callable[[int], None] | None, iteration: int, worker_id: int) -> None:
+    if stock_start is not None:
+        stock_start(worker_id)
+    _reseed(iteration)
+
+
+def _reseed_run(loader: DataLoader, iteration: int) -> None:
+    """This process, and the workers that start from now on."""
+    _reseed(iteration)
+    loader.worker_init_fn = functools.partial(_start_worker, loader.worker_init_fn, iteration)
 
 
 class _FirstBatch:
@@ -54,30 +95,33 @@ class _FirstBatch:
 
 
 def _skip(batches: Any, count: int) -> None:
-    """Advance mmengine's iterator, which starts a finite loader anew for each pass."""
+    """Advance mmengine's iterator, which starts a finite loader anew for each pass, and give it new workers."""
     loader = batches._dataloader
-    count -= _skip_within_pass(batches._iterator, count)
-    while count:
+    started = batches._iterator
+    sent_to_workers = getattr(started, '_send_idx', 0)
+    if count < sent_to_workers:  # So early, loading them is quick, and the workers draw what they would have drawn.
+        for _ in range(count):
+            next(started)
+        return
+
+    indices = started._sampler_iter
+    count -= sent_to_workers
+    while True:
+        skipped = sum(1 for _ in itertools.islice(indices, count))
+        count -= skipped
+        if not count:
+            break
+        if batches._epoch and not skipped:  # The loader is empty.
+            return
         batches._epoch += 1
         _set_epoch(loader, batches._epoch)
-        length = sum(1 for _ in loader._index_sampler)
-        if length == 0:
-            return
-        if length <= count:
-            count -= length
-        else:
-            batches._iterator = iter(loader)
-            count -= _skip_within_pass(batches._iterator, count)
+        indices = iter(loader._index_sampler)
 
-
-def _skip_within_pass(iterator: Any, count: int) -> int:
-    """Advance one of torch's iterators, and return how far it went. Only what the workers have begun is loaded."""
-    begun = getattr(iterator, '_send_idx', 0) - getattr(iterator, '_rcvd_idx', 0)
-    to_load = min(begun, count)
-    skipped = sum(1 for _ in itertools.islice(iterator._sampler_iter, count - to_load))
-    for _ in range(to_load):
-        next(iterator)
-    return skipped + to_load
+    # The loop started its workers before any hook ran. They end with the last reference to their iterator.
+    loader._iterator = None
+    rest_of_pass = copy.copy(loader)
+    vars(rest_of_pass)['batch_sampler' if loader._auto_collation else 'sampler'] = indices
+    batches._iterator = iter(rest_of_pass)
 
 
 def _set_epoch(loader: DataLoader, epoch: int) -> None:
