@@ -156,7 +156,7 @@ class RecordHook(Hook):
             return
         if trained.isdisjoint(fingerprint for fingerprint, _ in _fingerprints(dataset)):
             raise InputError(
-                f'{self._checkpoint} was trained on none of the images of this training set. Resume on the data of that '
+                f'{self._checkpoint} was trained on none of these training images. Resume on the data of that '
                 f'run, or leave out --resume and fine-tune with --cfg-options load_from={self._checkpoint}'
             )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import OrderedDict
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from mmengine.hooks import Hook
@@ -101,10 +102,14 @@ def _is_in_backbone(name: str) -> bool:
 
 
 def _is_class_layer(name: str, own: dict[str, Tensor], weights: dict[str, Tensor]) -> bool:
-    """A head's layer that differs only in its outputs. In YOLOv8, the whole class branch widens with the classes."""
+    """A head's layer that differs in one dimension. In YOLOv8, the whole class branch widens with the classes."""
     if name.startswith(('backbone.', 'neck.')):
         return False
-    return 'cls' in name or (name in own and name in weights and own[name].shape[1:] == weights[name].shape[1:])
+    if 'cls' in name:
+        return True
+    if name not in own or name not in weights:  # The module has renamed it.
+        return False
+    return sum(ours != theirs for ours, theirs in zip_longest(own[name].shape, weights[name].shape)) == 1
 
 
 class WeightsHook(Hook):

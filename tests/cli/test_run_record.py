@@ -2,8 +2,11 @@
 
 import itertools
 import json
+import os
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +16,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner import CheckpointLoader, Runner
 
 from mmbatch.cli import main
-from tests.stand_in import BOX, figures_in, write_coco, write_config
+from tests.stand_in import BOX, ColourDetector, figures_in, write_coco, write_config
 
 GREEN_FIRST = ((1, 'green'), (2, 'red'))
 STARTS = itertools.count()
@@ -130,6 +133,19 @@ def test_a_config_in_the_work_folder_is_never_written_over(is_base):
     assert (WORK / 'mine.py').read_bytes() == written
     (saved,) = WORK.glob('*/mine.py')
     assert 'Fused' in saved.read_text()
+
+
+@pytest.mark.slow
+def test_two_ranks_fine_tune_into_the_folder_of_their_checkpoint():
+    assert train('--data', 'data') == 0
+    earlier = {name: contents(WORK)[name] for name in ('mine.py', 'epoch_1.pth')}
+    launch = [sys.executable, '-m', 'torch.distributed.run', '--standalone', '--local-addr=127.0.0.1']
+    command = ['-m', 'mmbatch', 'train', 'mine.py', '--data', 'data', '--work-dir', 'work', '--launcher', 'pytorch']
+    environment = {**os.environ, 'PYTHONPATH': str(Path(__file__).parents[2])}
+    arguments = [*launch, '--nproc-per-node=2', *command, *flags(dict(load_from=SAVED[1]))]
+    subprocess.run(arguments, env=environment, check=True, timeout=300)
+    assert holds(WORK, earlier)
+    assert load(SAVED[1])['meta']['mmbatch_data']['classes'] == ('red', 'green')
 
 
 def test_a_run_that_fails_to_start_changes_nothing():
@@ -284,6 +300,31 @@ def test_another_models_weights_are_refused(weights, cause, capsys):
     assert cause in capsys.readouterr().err
     assert main(['test', 'mine.py', 'other.pth']) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_the_way_on_takes_the_weights_that_fit(capsys, monkeypatch):
+    def with_init_cfg(model, init_cfg=None, **settings):
+        build(model, **settings)
+        model.init_cfg = init_cfg
+
+    build = ColourDetector.__init__
+    monkeypatch.setattr(ColourDetector, '__init__', with_init_cfg)
+    torch.save({'backbone.bias': torch.ones(4), 'other.weight': torch.ones(9)}, 'other.pth')
+    assert train(load_from='other.pth') == 1
+    assert train('--cfg-options', *capsys.readouterr().err.split(' set ')[-1].split()) == 0
+    assert load(SAVED[1])['state_dict']['backbone.bias'].tolist() == [1] * 4
+
+
+def test_a_class_layer_may_have_its_classes_in_any_dimension(monkeypatch):
+    def with_a_bias_like_yolov7s(model, **settings):
+        build(model, **settings)
+        model.bbox_head.implicit = torch.nn.Parameter(torch.ones(1, settings['bbox_head']['num_classes'], 1, 1))
+
+    build = ColourDetector.__init__
+    monkeypatch.setattr(ColourDetector, '__init__', with_a_bias_like_yolov7s)
+    assert train('--data', one_class('red')) == 0
+    assert train(load_from=SAVED[1]) == 0
+    assert load(SAVED[1])['state_dict']['bbox_head.implicit'].shape == (1, 2, 1, 1)
 
 
 def test_fine_tuning_may_add_a_head():
