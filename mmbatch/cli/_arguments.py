@@ -81,7 +81,11 @@ def add_options_argument(parser: ArgumentParser) -> None:
 def _config_options(args: Namespace) -> dict[str, Any]:
     """``--cfg-options``, and the settings that ``--data`` stands for."""
     data = {} if args.data is None else {'coco_folder.root': args.data, 'coco_folder.override': True}
-    return {**(args.cfg_options or {}), **data}
+    options = args.cfg_options or {}
+    for key, value in data.items():
+        if options.get(key, value) != value:
+            raise InputError(f'--cfg-options {key}=... would be dropped: --data sets it. Leave out one of the two.')
+    return {**options, **data}
 
 
 def folder_settings(args: Namespace) -> dict[str, Any]:

@@ -141,6 +141,12 @@ def test_an_option_that_the_data_flag_would_drop_stops(tmp_path, key, value):
         load_config(RCNN, {key: value, **on_data(write_coco(tmp_path))})
 
 
+def test_two_data_folders_stop(tmp_path, capsys):
+    data = ['--data', str(write_coco(tmp_path / 'data')), '--cfg-options', 'coco_folder.root=other']
+    assert main(['train', write_config(tmp_path / 'config.py'), *data, '--work-dir', str(tmp_path / 'run')]) == 1
+    assert 'coco_folder.root=... would be dropped' in capsys.readouterr().err
+
+
 def test_other_options_hold_beside_the_data_flag(tmp_path):
     dots = [('red', (x, y, x + 2, y + 2)) for x in range(0, 96, 8) for y in range(0, 96, 8)]
     options = {'model.test_cfg.rcnn.max_per_img': 50, 'train_dataloader.dataset.pipeline.3.prob': 0.25}
