@@ -13,6 +13,7 @@ from mmengine.runner import Runner
 
 from .._errors import InputError
 from ..compat import prepare_cpu_ranks
+from ..convert import use_our_metric
 from ..runs import FOLDER_RUNNER, prepare_test, prepare_training, without_saving_config
 from ._arguments import add_config_arguments, read_config
 from ._collate_check import check_collate
@@ -38,6 +39,7 @@ def configure(args: Namespace, checkpoint: str | None = None) -> Config:
     """The config that the arguments of :func:`add_runner_arguments` describe."""
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     cfg = read_config(args, checkpoint)
+    use_our_metric(cfg)
     cfg.launcher = _launcher(args)
     cfg.work_dir = args.work_dir or cfg.get('work_dir') or str(Path('work_dirs', Path(cfg.filename).stem))
     return cfg

@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -139,11 +140,13 @@ def test_a_config_in_the_work_folder_is_never_written_over(is_base):
 def test_two_ranks_fine_tune_into_the_folder_of_their_checkpoint():
     assert train('--data', 'data') == 0
     earlier = {name: contents(WORK)[name] for name in ('mine.py', 'epoch_1.pth')}
-    launch = [sys.executable, '-m', 'torch.distributed.run', '--standalone', '--local-addr=127.0.0.1']
-    command = ['-m', 'mmbatch', 'train', 'mine.py', '--data', 'data', '--work-dir', 'work', '--launcher', 'pytorch']
-    environment = {**os.environ, 'PYTHONPATH': str(Path(__file__).parents[2])}
-    arguments = [*launch, '--nproc-per-node=2', *command, *flags(dict(load_from=SAVED[1]))]
-    subprocess.run(arguments, env=environment, check=True, timeout=300)
+    with socket.socket() as probe:
+        probe.bind(('127.0.0.1', 0))
+        port = probe.getsockname()[1]
+    root = Path(__file__).parents[2]
+    environment = dict(os.environ, PYTHON=sys.executable, PYTHONPATH=str(root), PORT=str(port), GLOO_SOCKET_IFNAME='lo')
+    arguments = ['mine.py', '2', '--data', 'data', '--work-dir', 'work', *flags(dict(load_from=SAVED[1]))]
+    subprocess.run(['bash', root / 'tools/dist_train.sh', *arguments], env=environment, check=True, timeout=400)
     assert holds(WORK, earlier)
     assert load(SAVED[1])['meta']['mmbatch_data']['classes'] == ('red', 'green')
 
