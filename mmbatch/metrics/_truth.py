@@ -45,6 +45,7 @@ def check_truth(truth: Any, name: str, with_masks: bool) -> None:
     if with_masks and annotations and not any(each['segmentation'] for each in annotations):
         raise InputError(f"{name}: no object has a segmentation, so 'segm' can't be measured. Set metric='bbox'.")
     truth.dataset['annotations'] = annotations
+    truth.dataset.setdefault('info', {})  # Some versions of pycocotools need it.
     with quiet():
         truth.createIndex()
 
