@@ -135,3 +135,18 @@ def test_a_box_that_contradicts_the_upright_size_needs_other_photos_to_outvote_i
     assert build(tmp_path, photos).get_data_info(0)['instances'][0]['bbox'] == [40, 6, 60, 16]
     with pytest.raises(InputError, match='label_frame=stored'):
         build(tmp_path, photos[:1])
+
+
+@pytest.mark.parametrize('suffix', ['jpg', 'png', 'webp', 'tiff'])
+@pytest.mark.parametrize('color_type', ['color', 'color_ignore_orientation', 'unchanged'])
+def test_the_exif_tag_agrees_with_the_decoder_for_every_turn(tmp_path, suffix, color_type):
+    stored = np.zeros((*UPRIGHT_SIZE, 3), np.uint8)
+    stored[6:18, 4:14] = 255
+    photos = []
+    for code in range(10):  # 0 and 9 are no orientation.
+        exif = Image.Exif()
+        exif[0x0112] = code
+        if suffix != 'tiff' or 1 <= code <= 8:
+            Image.fromarray(stored).save(tmp_path / f'{code}.{suffix}', exif=exif, lossless=True)
+            photos.append((dict(id=code, file_name=f'{code}.{suffix}'), dict(image_id=code, category_id=0, bbox=BOX)))
+    assert_labels_are_on_the_blocks(build(tmp_path, photos, color_type=color_type, label_frame='stored'))
