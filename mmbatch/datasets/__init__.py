@@ -13,11 +13,10 @@ from ._coco_dataset import CocoDataset
 from ._dataset import CocoFolderDataset, classes_in_checkpoint
 from ._folder import CocoFolderRunner, expand_coco_folder
 from ._heads import check_labels, set_class_count
-from ._layout import what_is_there
 from ._limits import check_limits
 from ._mix import MultiImageMixDataset
 from ._override import use_folder_datasets
-from .labels import images_under, is_output, mark_as_output
+from .labels import images_under, what_is_there
 
 __all__ = ['CocoDataset', 'CocoFolderDataset', 'CocoFolderMetric', 'CocoFolderRunner']
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._errors import InputError
+from .._paths import absolute_path
 from ._fingerprints import digest_of, stamp_of
 from ._image_check import ImageFile, check_images, decoder_version, is_repeatable
-from ._image_paths import find_in_subfolders, image_paths
+from ._image_paths import find_in_subfolders, image_paths, in_own_export
 from ._image_reader import ImageReader, Readable
 from ._tally import Tally, setting, some
 from .labels import LabelledImage
@@ -45,18 +46,23 @@ class ImageFolder:
         """The path of each image, and those of the paths that were found in a subfolder."""
         if self.names_are_exact:
             return [os.path.join(self.folder, name) for name in file_names], []
-        paths = image_paths(self.folder, file_names)
+        paths = self._named_paths(file_names)
         if not is_repeatable(self.reader):  # A user's loader or back end may find images where there is no file.
             return paths, []
         moved = find_in_subfolders(self.folder, paths, self.ann_file)
         return [moved.get(path, path) for path in paths], list(moved.values())
+
+    def _named_paths(self, file_names: Sequence[str]) -> list[str]:
+        paths = image_paths(self.folder, file_names)
+        is_absolute = not self.names_are_exact and all(map(os.path.isabs, file_names))
+        return in_own_export(self.ann_file, paths) if is_absolute else paths
 
     def usable(self, images: Sequence[LabelledImage], tally: Tally, trust_sizes: bool) -> list[UsableImage]:
         """With ``trust_sizes``, only the images without a stated size are read."""
         file_names = [image.file_name for image in images]
         trusted_sizes = [image.size if trust_sizes else None for image in images]
         if all(trusted_sizes):
-            paths = image_paths(self.folder, file_names)
+            paths = self._named_paths(file_names)
         else:
             paths, tally.in_subfolders = self._locate(file_names)
         files = [
@@ -64,7 +70,7 @@ class ImageFolder:
             for image, path, size in zip(images, paths, trusted_sizes)
             if size is None
         ]
-        answers = iter(check_images(self.reader, files, self.cache, (os.path.abspath(self.ann_file), self.part)))
+        answers = iter(check_images(self.reader, files, self.cache, (absolute_path(self.ann_file), self.part)))
 
         usable = []
         for image, path, size in zip(images, paths, trusted_sizes):

@@ -8,32 +8,57 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._outputs import is_own_picture
+from .._paths import absolute_path
 from .._versions import remove_prefix
-from .labels import SPLITS, is_split
+from .labels import SPLITS, files_under, in_own_copy, is_image, is_split, names_in, splits_named_by, within
 
 _LEADS_OUT_OF_THE_FOLDER = re.compile(r'/|\.\./|\w+:/')
+_NAMED_FOR_IMAGES = re.compile('image|img|photo', re.IGNORECASE)
+_NAMES_TRIED = 50
 
 
 def find_images(root: str, ann_file: str, file_names: Sequence[str]) -> str:
-    """The folder, within ``root``, that has most of ``file_names``, which are some of those in ``ann_file``."""
-    file_folder = os.path.dirname(ann_file)
-    top = file_folder
-    if os.path.basename(file_folder).lower() == 'annotations':
-        top = os.path.dirname(file_folder)
-    split_name = remove_prefix(Path(ann_file).stem, 'instances_')
+    """The folder, within ``root``, that has most of ``file_names``, which are those in ``ann_file``."""
+    sample = file_names[:: len(file_names) // _NAMES_TRIED + 1]
+    top = _top_of(ann_file)
     images = os.path.join(top, 'images')
-    of_the_split = [os.path.join(images, split_name), os.path.join(top, split_name)]
+    subset = remove_prefix(Path(ann_file).stem, 'instances_')
+    splits = splits_named_by(subset)
+    own = [os.path.join(parent, subset) for parent in (images, top)]
+    for parent in (images, top):
+        names = names_in(os.path.join(root, parent))
+        own += [os.path.join(parent, name) for name in names if any(is_split(name, split) for split in splits)]
     # Splits may use the same file names, so a folder of the split's own comes before one that they could share.
-    candidates = [*of_the_split, images, top, 'images', '']
-    if not file_folder:
-        candidates = [images, *of_the_split, top]
+    candidates = [*own, *(os.path.join(folder, 'images') for folder in own), images, top, 'images', '']
+    candidates = [folder for folder in candidates if os.path.isdir(os.path.join(root, folder))]
 
-    folders = [os.path.join(root, candidate) for candidate in candidates]
-    scores = [sum(map(os.path.isfile, image_paths(folder, file_names))) for folder in folders]
-    if not any(scores):
-        scores = [os.path.isdir(folder) for folder in folders]
-    best = candidates[scores.index(max(scores))]
+    def found_in(folder: str) -> int:
+        return sum(map(os.path.isfile, image_paths(os.path.join(root, folder), sample)))
+
+    best = max(candidates, key=found_in)
+    if not found_in(best):
+        others = [folder for folder in _image_folders(root, splits_named_by(ann_file)) if found_in(folder)]
+        best = others[0] if len(others) == 1 else best
     return best or '.'
+
+
+def _top_of(ann_file: str) -> str:
+    """The folder of the export that a COCO file describes."""
+    folder = os.path.dirname(ann_file)
+    return os.path.dirname(folder) if os.path.basename(folder).lower() == 'annotations' else folder
+
+
+def _image_folders(root: str, splits: set[str]) -> list[str]:
+    """Those with images that are named for them, as ``my_images`` is, and for no other split than ``splits``."""
+    paths = filter(is_image, files_under(root, skip_unreadable=True))
+    folders = [within(root, folder) for folder in dict.fromkeys(map(os.path.dirname, paths))]
+    return [folder for folder in folders if _NAMED_FOR_IMAGES.search(folder) and splits_named_by(folder) <= splits]
+
+
+def in_own_export(ann_file: str, paths: Sequence[str]) -> list[str]:
+    """A copy of an export has its own images, although absolute names in its file lead to the original's."""
+    return in_own_copy(_top_of(absolute_path(ann_file)), ann_file, paths)
 
 
 def image_paths(folder: str, file_names: Sequence[str]) -> list[str]:
@@ -63,19 +88,19 @@ def find_in_subfolders(folder: str, paths: Sequence[str], ann_file: str) -> dict
     other_splits = SPLITS.keys() - named[-1:]
 
     namesakes = defaultdict(list)
-    for parent, subfolders, files in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if not any(is_split(name, split) for split in other_splits)]
-        if parent != folder:
-            for name in files:
-                namesakes[name].append(os.path.join(parent, name))
+    for file in files_under(folder, skip_unreadable=True):
+        *subfolders, name = within(folder, file).split('/')
+        if subfolders and not any(is_split(each, split) for each in subfolders for split in other_splits):
+            namesakes[name].append(file)
 
     uses = Counter(map(os.path.basename, set(paths)))
     found = {}
     for path in missing:
         name = os.path.basename(path)
-        if uses[name] != 1 or len(namesakes[name]) != 1:
+        files = [file for file in namesakes[name] if not is_own_picture(file)]
+        if uses[name] != 1 or len(files) != 1:
             continue
-        (namesake,) = namesakes[name]
+        (namesake,) = files
         # Folders side by side, as for two cameras, may well use the same names.
         if Path(path).parent in Path(namesake).parents:
             found[path] = namesake

@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
 from .._errors import InputError
-from ._tally import some
-from .labels import SPLITS, images_under, is_image, is_split, is_yaml, names_in, within
+from .._outputs import is_own_picture
+from .labels import (
+    SPLITS,
+    images_under,
+    is_image,
+    is_run_output,
+    is_split,
+    is_yaml,
+    names_in,
+    splits_named_by,
+    within,
+)
 
 # In any case. SPLIT stands for a split's name, with a year if it has one.
 _COCO_LAYOUTS = {
@@ -35,7 +43,8 @@ _PAIRED_LAYOUTS = (
 )
 _UNSPLIT_LAYOUTS = (*(f'{top}ImageSets/Main/trainval.txt' for top in _DEVKIT), 'images', 'JPEGImages', '*/JPEGImages')
 _DEEPEST = 4
-_NO_ANNOTATIONS = 'notes.json'  # Label Studio puts it beside YOLO's labels.
+_NO_ANNOTATIONS = ('notes.json', 'detections.json')  # Label Studio's beside YOLO's labels, and that of predict.
+_TRAINING_WORD = re.compile(rf'(?<![a-z]){SPLITS["train"]}(\d{{4}})?(?![a-z])', re.IGNORECASE)
 
 
 def _matches(root: str, pattern: str, split: str = 'train') -> list[str]:
@@ -57,6 +66,31 @@ def _only_match(root: str, pattern: str, split: str) -> str | None:
     return paths[0] if paths else None
 
 
+def find_export(root: str) -> str:
+    """The path within ``root``, with a final slash, of an export with splits that has all its images. Else nothing."""
+    top = ''
+    for _ in range(_DEEPEST):
+        if _has_splits(os.path.join(root, top)):
+            return top
+        holders = [name for name in names_in(os.path.join(root, top)) if _has_images(os.path.join(root, top, name))]
+        if len(holders) != 1:
+            break
+        top += f'{holders[0]}/'
+    return ''
+
+
+def _has_splits(folder: str) -> bool:
+    patterns = (*_COCO_LAYOUTS, *_PAIRED_LAYOUTS)
+    has_yaml = any(is_yaml(name) and name.lower().startswith('data') for name in names_in(folder))
+    return has_yaml or any(_matches(folder, pattern, split) for pattern in patterns for split in SPLITS)
+
+
+def _has_images(path: str) -> bool:
+    """Whether it is an image of the user's, or a folder with one."""
+    images = images_under(path) if os.path.isdir(path) else filter(is_image, [path])
+    return not is_run_output(path) and not all(map(is_own_picture, images))
+
+
 def find_coco_file(root: str, split: str) -> tuple[str, str] | None:
     """Its path within ``root``, and the name of its layout."""
     for pattern, layout in _COCO_LAYOUTS.items():
@@ -66,27 +100,63 @@ def find_coco_file(root: str, split: str) -> tuple[str, str] | None:
 
 
 def find_lone_json(root: str) -> str | None:
-    files = [file for pattern in ('*.json', '*/*.json', '*/*/*.json') for file in _matches(root, pattern)]
-    files = [file for file in files if os.path.basename(file) != _NO_ANNOTATIONS]
-    is_of_another_split = any(_names_a_split(file, ('val', 'test')) for file in files)
-    return files[0] if len(files) == 1 and not is_of_another_split else None
+    """The only JSON file that is named for neither validation nor testing, and that mmbatch did not write."""
+    files = []
+    for file in [file for pattern in ('*.json', '*/*.json', '*/*/*.json') for file in _matches(root, pattern)]:
+        *folders, name = file.split('/')
+        is_output = any(is_run_output(os.path.join(root, *folders[: end + 1])) for end in range(len(folders)))
+        if name not in _NO_ANNOTATIONS and not is_output:
+            files.append(file)
+    # Another split's file must be found as such, or else its images would be lost without a word.
+    known = {file for split in ('val', 'test') for pattern in _COCO_LAYOUTS for file in _matches(root, pattern, split)}
+    others = [file for file in files if file not in known]
+    return others[0] if len(others) == 1 and not splits_named_by(others[0]) - {'train'} else None
 
 
 def split_places(root: str, split: str) -> Iterator[str]:
     """The folders and lists within ``root`` that may have a split's images, the likeliest first."""
-    return filter(None, (_only_match(root, pattern, split) for pattern in _PAIRED_LAYOUTS))
+    places = filter(None, (_only_match(root, pattern, split) for pattern in _PAIRED_LAYOUTS))
+    return (place for place in places if not _is_label_file(os.path.join(root, place)))
+
+
+def _is_label_file(path: str) -> bool:
+    """``test.txt`` is no list of images beside ``test.jpg``."""
+    folder, name = os.path.split(path)
+    stem, suffix = os.path.splitext(name)
+    return bool(suffix) and any(is_image(each) and os.path.splitext(each)[0] == stem for each in names_in(folder))
+
+
+def places_beside(root: str, training_place: str, split: str) -> list[str]:
+    """The places whose path is that of the training images, with a name of ``split`` for theirs."""
+    parts = within(root, training_place).split('/')
+    for place in reversed(range(len(parts))):
+        pattern = _TRAINING_WORD.sub('SPLIT', parts[place])
+        if pattern != parts[place]:
+            parent = os.path.join(root, '/'.join([*parts[:place], '']))
+            matches = _matches(parent, '/'.join([pattern, *parts[place + 1 :]]), split)
+            return [within(root, os.path.join(parent, match)) for match in matches]
+    return []
+
+
+def has_traces_of(root: str, split: str) -> bool:
+    """Whether there is a place of images or of labels that is named for a split."""
+    return any(_matches(root, pattern, split) for pattern in (*_PAIRED_LAYOUTS, 'labels/SPLIT'))
 
 
 def unsplit_places(root: str) -> Iterator[str]:
-    """The same for an export without splits. A folder with images in one that is named for a split is none."""
+    """The places that may have all images of an export. One with images in a folder named for a split is none."""
     for place in (*filter(None, (_only_match(root, each, 'train') for each in _UNSPLIT_LAYOUTS)), '.'):
-        folders = {os.path.dirname(image) for image in images_under(os.path.join(root, place))}
-        if not any(_names_a_split(within(root, folder), SPLITS) for folder in folders):
+        images = images_under(os.path.join(root, place))
+        folders = {os.path.dirname(image) for image in images}
+        named = {folder for folder in folders if splits_named_by(within(root, folder))}
+        if all(is_own_picture(image) for image in images if os.path.dirname(image) in named):
             yield place
 
 
-def _names_a_split(path: str, splits: Iterable[str]) -> bool:
-    return any(is_split(word, split) for word in re.split(r'[/_. -]', path) for split in splits)
+def find_training_folder(root: str) -> str | None:
+    """The only folder of training images under any other name than ``images``, as ``my_images/train`` is."""
+    places = [place for place in _matches(root, '*/SPLIT') if _has_images(os.path.join(root, place))]
+    return places[0] if len(places) == 1 else None
 
 
 def what_is_looked_for(split: str) -> str:
@@ -96,26 +166,3 @@ def what_is_looked_for(split: str) -> str:
         f'with a label file is found by a data.yaml, images/{split}, {split}/images, {split}.txt or '
         f'ImageSets/Main/{split}.txt.'
     )
-
-
-def what_is_there(root: str) -> str:
-    """The images and the files that may be labels."""
-    counts: dict[str, Counter[str]] = {kind: Counter() for kind in ('images', '.txt files', '.xml files')}
-    single_files = []
-    for folder, subfolders, files in os.walk(root):
-        is_deepest = len(Path(within(root, folder)).parts) >= _DEEPEST
-        subfolders[:] = [] if is_deepest else sorted(name for name in subfolders if not name.startswith('.'))
-        for name in sorted(files):
-            kind = 'images' if is_image(name) else f'{os.path.splitext(name)[1].lower()} files'
-            if kind in counts:
-                counts[kind][folder] += 1
-            elif is_yaml(name) or kind in ('.json files', '.csv files', '.zip files'):
-                single_files.append(within(root, os.path.join(folder, name)))
-
-    parts = [some(single_files)] if single_files else []
-    for kind, folders in counts.items():
-        if folders:
-            parts.append(f'{sum(folders.values())} {kind} in {some([within(root, each) for each in folders])}')
-    if not counts['images']:
-        parts.append('no images')
-    return f'It has {"; ".join(parts)}.'

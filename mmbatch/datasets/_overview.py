@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
-from collections.abc import Iterable
-from typing import NamedTuple
+import tempfile
+import weakref
+from functools import lru_cache
+from typing import IO, NamedTuple
 
 from ._cache_entry import CacheEntry
 from ._fingerprints import digest_of_code
-from ._memory import parsing, pickled, return_freed_memory
+from ._memory import parsing, pickled
 from .labels import LabelSet, Source
 
-_FILE_NAMES = 50
-
-# Both hold bytes, since objects would pin the memory of the parse.
-_overviews: dict[str, bytes] = {}  # by a source's digest
-_waiting_files: dict[tuple, tuple[str, bytes]] = {}  # by its key, and with its digest
+_SOURCES_KEPT = 8
 
 
 class Overview(NamedTuple):
@@ -23,46 +22,71 @@ class Overview(NamedTuple):
 
     classes: tuple[str, ...]
     file_names: tuple[str, ...]
-    """Of some images, spread over the split."""
     has_objects: bool
+    most_objects: int
+    """In one image."""
     counts_from_zero: bool
 
 
-def overview(source: Source, cache: str | None = None, keep_file: bool = True) -> Overview:
-    """If this parses the labels, then with ``keep_file`` the result waits for :func:`read_labels`."""
-    digest = source.digest()
-    if digest in _overviews:
-        return pickle.loads(_overviews[digest])
+class _Reader:
+    """Reads one state of one source, and remembers what it has parsed.
 
-    entry = CacheEntry(cache, ('overview', *source.key), (digest, digest_of_code())) if cache else None
-    stored = entry.read() if entry else None
-    if stored:
-        _overviews[digest] = stored.value
-    else:
-        with parsing():
-            _parse(source, digest, keep_file)
-        if entry and source.digest() == digest:
-            entry.write(_overviews[digest])
-    return pickle.loads(_overviews[digest])
+    Nobody knows which splits a command will go on to build, so the parsed labels wait in a temporary file, and take
+    none of the process's memory. The overview is held as bytes, since objects would pin the memory of the parse.
+    """
+
+    def __init__(self, digest: str) -> None:
+        self._digest = digest
+        self._overview: bytes | None = None
+        self._parsed: IO[bytes] | None = None
+
+    def overview(self, source: Source, cache: str | None) -> Overview:
+        if self._overview is None:
+            entry = CacheEntry(cache, ('overview', *source.key), (self._digest, digest_of_code())) if cache else None
+            if entry and (stored := entry.read()):
+                self._overview = stored.value
+            else:
+                with parsing():
+                    self._overview = self._parse(source)
+                if entry and source.digest() == self._digest:
+                    entry.write(self._overview)
+        return pickle.loads(self._overview)
+
+    def labels(self, source: Source) -> LabelSet:
+        if self._parsed is None:
+            return source.read()
+        self._parsed.seek(0)
+        return LabelSet.from_bytes(self._parsed.read())
+
+    def _parse(self, source: Source) -> bytes:
+        labels = source.read()
+        with contextlib.suppress(OSError):  # Without room for the file, the labels are parsed again.
+            self._parsed = self._file_with(labels.to_bytes())
+        file_names = tuple(image.file_name for image in labels.images)
+        most_objects = max((len(image.objects) for image in labels.images), default=0)
+        classes = tuple(labels.category_ids)
+        return pickled(Overview(classes, file_names, most_objects > 0, most_objects, labels.counts_from_zero))
+
+    def _file_with(self, content: bytes) -> IO[bytes]:
+        with contextlib.ExitStack() as stack:
+            file = stack.enter_context(tempfile.TemporaryFile())
+            file.write(content)
+            file.flush()
+            weakref.finalize(self, stack.pop_all().close)
+        return file
 
 
-def _parse(source: Source, digest: str, keep_file: bool) -> None:
-    labels = source.read()
-    stride = len(labels.images) // _FILE_NAMES + 1
-    file_names = tuple(image.file_name for image in labels.images[::stride])
-    has_objects = any(image.objects for image in labels.images)
-    _overviews[digest] = pickled(Overview(tuple(labels.category_ids), file_names, has_objects, labels.counts_from_zero))
-    if keep_file:
-        _waiting_files[source.key] = digest, labels.to_bytes()
+@lru_cache(maxsize=_SOURCES_KEPT)
+def reader_of(key: tuple, digest: str) -> _Reader:
+    """The one reader of the source that has this key and digest."""
+    return _Reader(digest)
+
+
+def overview(source: Source, cache: str | None = None) -> Overview:
+    """With ``cache``, a folder, it is kept there for later runs."""
+    return reader_of(source.key, source.digest()).overview(source, cache)
 
 
 def read_labels(source: Source) -> LabelSet:
-    digest, content = _waiting_files.get(source.key, (None, b''))
-    return LabelSet.from_bytes(content) if digest == source.digest() else source.read()
-
-
-def forget_files(keys: Iterable[tuple]) -> None:
-    """No dataset is going to read the sources with these keys."""
-    for key in keys:
-        if _waiting_files.pop(key, None):
-            return_freed_memory()
+    """They are not parsed again if :func:`overview` has just done so."""
+    return reader_of(source.key, source.digest()).labels(source)

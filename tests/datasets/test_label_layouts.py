@@ -133,12 +133,14 @@ def test_a_yaml_file_may_be_named_and_its_download_is_never_run(tmp_path):
 
 
 def test_labels_elsewhere_are_named(as_coco, tmp_path):
-    write_paired(tmp_path, 'photos/{split}/{stem}.png', 'drawn/{split}/{stem}.txt', {'my.names': NAME_LINES})
+    write_paired(tmp_path, 'photos/{split}/{stem}.png', 'drawn/june/{split}/{stem}.txt', {'my.names': NAME_LINES})
     with pytest.raises(
-        InputError, match=r'It has 5 images in photos/train.*5 \.txt files in drawn/train.*train_images'
+        InputError, match=r'It has 5 images in photos/train.*5 \.txt files in drawn/june/train.*_images'
     ):
         expanded(tmp_path)
-    settings = dict(train='drawn/train', train_images='photos/train', val='drawn/val', val_images='photos/val')
+    settings = dict(
+        train='drawn/june/train', train_images='photos/train', val='drawn/june/val', val_images='photos/val'
+    )
     assert list(map(contents, datasets_in(tmp_path, **settings))) == list(map(contents, datasets_in(as_coco)))
 
 
@@ -212,7 +214,7 @@ def test_a_folder_without_names_does_not_add_classes(tmp_path):
         expanded(tmp_path)
 
 
-@pytest.mark.parametrize('folder', ['pets/images/{split}', '{split}_set/images'])
+@pytest.mark.parametrize('folder', ['{stem}/images/{split}', '{split}_set/images'])
 def test_splits_that_are_not_recognised_are_never_joined(folder, tmp_path):
     write_paired(tmp_path, folder + '/{stem}.png', folder.replace('images', 'labels') + '/{stem}.txt')
     with pytest.raises(InputError, match=r'no train annotations.* 5 images in .*subfolder'):

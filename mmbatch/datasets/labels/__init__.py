@@ -5,7 +5,19 @@ from __future__ import annotations
 from ._coco import no_list
 from ._data_yaml import DataYaml, find_data_yaml, is_yaml
 from ._doubts import BOX_FORMATS, about_overhang, refuse_other_box_formats, with_box_format
-from ._files import SPLITS, images_under, is_image, is_output, is_split, mark_as_output, names_in, within
+from ._files import (
+    SPLITS,
+    files_under,
+    images_under,
+    in_own_copy,
+    is_image,
+    is_run_output,
+    is_split,
+    names_in,
+    splits_named_by,
+    what_is_there,
+    within,
+)
 from ._records import Id, LabelledImage, LabelledObject, LabelSet
 from ._sources import FORMATS, CocoSource, NoLabels, PairedSource, Source, source_of
 

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import os.path
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import yaml  # type: ignore[import-untyped]
 
 from ..._errors import InputError
+from ..._paths import absolute_path
 from ..._versions import remove_prefix
-from ._files import SPLITS, BadLine, is_split, moved_to, names_in, read_text
+from ._files import SPLITS, BadLine, in_own_copy, is_split, moved_to, names_in, original_of, within
 
 _USUAL_NAMES = ('data', 'dataset')
 _NOTHING = ('', '~', 'null', 'None')
+_MOST_CLASSES = 100_000
+_DEEPEST = 20
+_MOST_CHARACTERS = 5_000_000  # with its aliases written out
+_CHARACTERS_OF_A_VALUE = 10
 
 
 def is_yaml(path: str) -> bool:
@@ -25,12 +32,15 @@ class DataYaml:
     def __init__(self, path: str) -> None:
         self.path = path
         try:
-            content = yaml.load(read_text(path), yaml.BaseLoader)
+            content = yaml.load(Path(path).read_bytes(), yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
             hint = " Put a path with backslashes in 'single quotes'." if 'escape' in str(error.problem) else ''
             raise BadLine(path, error.problem_mark.line + 1, f'this is not YAML: {error.problem}.{hint}') from None
         except yaml.YAMLError as error:
-            raise InputError(f'{path} is not YAML: {error}') from None
+            raise InputError(f'{path} is not YAML text. Save the file as UTF-8. {error}') from None
+        except RecursionError:
+            raise _too_large(path) from None
+        _check_size(path, content)
         if not isinstance(content, dict):
             raise InputError(f'{path} has no keys such as train and names. Write each as "key: value".')
         self._content = {key: value for key, value in content.items() if value not in _NOTHING}
@@ -55,6 +65,8 @@ class DataYaml:
         count = self._content.get('nc')
         if count is not None and not str(count).isdecimal():
             raise InputError(f'{self.path}: nc must be the number of classes, but is {count!r}.')
+        if count is not None and float(count) > _MOST_CLASSES:
+            raise InputError(f'{self.path} has nc: {count:.20}, but at most {_MOST_CLASSES:,} classes are read.')
         if names is None:
             return None if count is None else {number: str(number) for number in range(int(count))}
         if isinstance(names, list):
@@ -78,18 +90,42 @@ class DataYaml:
 
     def places(self, split: str) -> list[str]:
         """Where those entries lie. Nothing if none of them exists, as Roboflow lists splits that it leaves out."""
-        base = self._base()
-        places = {entry: self._find(entry, base) for entry in self.entries(split)}
+        places = {entry: self._places.get(entry) for entry in self.entries(split)}
         found = [place for place in places.values() if place]
         lost = [entry for entry, place in places.items() if not place]
         if found and lost:
             raise InputError(f'{self.path} lists {lost[0]} under {split}, which does not exist. Correct or remove it.')
         return found
 
-    def _find(self, entry: str, base: str) -> str | None:
-        path = os.path.normpath(os.path.join(base, os.path.expanduser(entry)))
-        is_misleading = entry.startswith('../') and self._means_own_folder_by_dots()
-        return path if os.path.exists(path) and not is_misleading else moved_to(self._folder, entry)
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        """Of the entries of all splits that exist. A copy of a folder has its own, wherever its file still points."""
+        entries = [entry for split in SPLITS for entry in self.entries(split)]
+        base = self._base()
+        paths = in_own_copy(self._folder, self.path, [self._path_of(entry, base) for entry in entries])
+        self._refuse_two_copies(paths)
+        places = [
+            path if os.path.exists(path) else moved_to(self._folder, entry) for entry, path in zip(entries, paths)
+        ]
+        return {entry: place for entry, place in zip(entries, places) if place}
+
+    def _path_of(self, entry: str, base: str) -> str:
+        if entry.startswith('../') and self._means_own_folder_by_dots():
+            return _joined(self._folder, remove_prefix(entry, '../'))
+        return _joined(base, os.path.expanduser(entry))
+
+    def _refuse_two_copies(self, paths: list[str]) -> None:
+        """Without a file like this in the other folder, nothing shows that this one was copied from there."""
+        other = original_of(self._folder, paths)
+        if other is None:
+            return
+        for path in paths:
+            own = os.path.join(self._folder, within(other, path))
+            if own != path and set(names_in(own)) & set(names_in(path)):
+                raise InputError(
+                    f'{self.path} leads to {path}, but {own} has files of the same names. To read its own, write '
+                    f'"path: ." and make its other paths relative. To read the others, move the file to {other}.'
+                )
 
     def _means_own_folder_by_dots(self) -> bool:
         """Roboflow writes ``../train`` for the folder beside the file. Above it there may lie another export."""
@@ -108,9 +144,36 @@ class DataYaml:
         bases.append(os.path.join(above, written))
         relative = [entry for split in SPLITS for entry in self.entries(split) if not os.path.isabs(entry)]
         for base in filter(None, bases):
-            if any(os.path.exists(os.path.normpath(os.path.join(base, entry))) for entry in relative):
+            if any(os.path.exists(_joined(base, entry)) for entry in relative):
                 return base
         return self._folder
+
+
+def _joined(base: str, entry: str) -> str:
+    return absolute_path(os.path.join(base, entry))
+
+
+def _check_size(path: str, content: Any) -> None:
+    """A few lines of aliases can stand for billions of values, so stop counting at the limit."""
+    characters = 0
+    waiting = [(content, 0)]
+    while waiting:
+        value, depth = waiting.pop()
+        if isinstance(value, (dict, list)):
+            items = [*value, *value.values()] if isinstance(value, dict) else value
+            waiting += [(item, depth + 1) for item in items]
+            characters += _CHARACTERS_OF_A_VALUE * len(items)
+        elif value:
+            characters += len(value)
+        if depth > _DEEPEST or characters > _MOST_CHARACTERS:
+            raise _too_large(path)
+
+
+def _too_large(path: str) -> InputError:
+    return InputError(
+        f'{path} is nested more than {_DEEPEST} deep, or has more than {_MOST_CHARACTERS:,} characters with its '
+        'aliases written out. Keep only its paths and names.'
+    )
 
 
 def _is_class(item: tuple[str, Any]) -> bool:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..._errors import InputError
 from .._outlines import BadOutline, bounds, read_polygons
 from .._tally import setting, some
-from ._files import within
-from ._pairs import Pairs
 from ._records import Id, LabelledImage, LabelledObject, LabelSet
 
 BOX_FORMATS = {'xywh': 'a corner and a size', 'cxcywh': 'a centre and a size', 'xyxy': 'two corners'}
@@ -22,25 +19,6 @@ _SAME_AREA = 0.001
 _DECIMALS = 8
 # A few boxes that are drawn past an edge can all fit once they are moved by half their size.
 _LEAST_EVIDENCE = {'xywh': 5, 'cxcywh': 5, 'xyxy': 1}
-
-
-def about_pairs(pairs: Pairs, root: str) -> Iterator[str]:
-    images_of = defaultdict(list)
-    for image, label in pairs.labels.items():
-        images_of[label].append(image)
-    unlabelled = [within(root, image) for image in images_of.pop(None, [])]
-    if unlabelled:
-        yield (
-            f'{len(unlabelled)} of the {len(pairs.labels)} images have no label file, and count as background: '
-            f'{some(unlabelled)}.'
-        )
-    if pairs.orphans:
-        files = some([within(root, label) for label in pairs.orphans])
-        yield f'{len(pairs.orphans)} label files have no image of their name, and are not read: {files}.'
-    shared = [images for images in images_of.values() if len(images) > 1]
-    if shared:
-        groups = some([' and '.join(within(root, image) for image in images) for images in shared])
-        yield f'images that differ only in their suffix share one label file: {groups}. Rename those that differ.'
 
 
 def with_box_format(image: LabelledImage, box_format: str, ann_file: str) -> LabelledImage:

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Sequence
 from pathlib import Path
 
+import webencodings
+
 from ..._errors import InputError
+from ..._paths import absolute_path
+from .._tally import some
 
 _COMMON_SUFFIXES = ('.jpg', '.jpeg', '.jfif', '.mpo', '.png', '.bmp', '.webp', '.tif', '.tiff', '.ppm', '.pgm', '.jp2')
 _RARE_SUFFIXES = ('.gif', '.avif', '.heic', '.heif', '.dng')  # Not every decoder reads these, and then we say so.
 _SUFFIXES = _COMMON_SUFFIXES + _RARE_SUFFIXES
-_LIST_OF_OUTPUTS = '.mmbatch-output'
+_PATHS_TRIED = 20
+_DEEPEST = 4
 SPLITS = {'train': 'train(?:ing)?', 'val': 'val(?:id|idation)?', 'test': 'test(?:ing)?'}
 
 
@@ -35,47 +40,35 @@ def is_image(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)
 
 
-def mark_as_output(path: str | os.PathLike) -> None:
-    """Record beside a picture or a folder that mmbatch wrote it, so that it is never listed as data."""
-    folder, name = os.path.split(os.path.abspath(path))
-    if not is_output(path):
-        os.makedirs(folder, exist_ok=True)
-        with open(os.path.join(folder, _LIST_OF_OUTPUTS), 'ab') as file:
-            file.write(os.fsencode(name) + b'\n')
-
-
-def is_output(path: str | os.PathLike) -> bool:
-    """Whether :func:`mark_as_output` was called for this very path."""
-    folder, name = os.path.split(os.path.abspath(path))
-    return name in _outputs_in(folder)
-
-
-def _outputs_in(folder: str) -> set[str]:
-    file = Path(folder, _LIST_OF_OUTPUTS)
-    return set(map(os.fsdecode, file.read_bytes().splitlines())) if file.is_file() else set()
+def splits_named_by(path: str) -> set[str]:
+    """The splits whose name is a word of ``path``, as in ``obj_train_data/``."""
+    return {split for word in re.split(r'[/\\_. -]', path) for split in SPLITS if is_split(word, split)}
 
 
 def names_in(folder: str) -> list[str]:
-    """What a folder holds, in order, less hidden files and our own output. Nothing if it is no folder."""
-    return [entry.name for entry in _entries_in(folder)]
+    """What a folder holds, in order, less what systems and notebooks hide there. Nothing if it is no folder."""
+    return sorted(entry.name for entry in _entries_in(folder))
 
 
 def _entries_in(folder: str) -> list[os.DirEntry[str]]:
     if not os.path.isdir(folder):
         return []
-    skipped = {'__MACOSX', *_outputs_in(folder)}
     with os.scandir(folder) as entries:
-        kept = [entry for entry in entries if not entry.name.startswith('.') and entry.name not in skipped]
-    return sorted(kept, key=lambda entry: entry.name)
+        return [entry for entry in entries if not entry.name.startswith('.') and entry.name != '__MACOSX']
+
+
+def is_run_output(folder: str) -> bool:
+    """Whether a folder is where runs write: the default one, or a run's own, which has its log and pictures."""
+    return os.path.basename(folder) == 'work_dirs' or os.path.isdir(os.path.join(folder, 'vis_data'))
 
 
 def images_under(folder: str) -> list[str]:
-    """The paths of the images in a folder and in all its subfolders."""
+    """The paths of the images in a folder and in its subfolders, as :func:`files_under` lists them."""
     return [path for path in files_under(folder) if is_image(path)]
 
 
-def files_under(folder: str) -> list[str]:
-    """The paths of the files in a folder and in all its subfolders, in the order of their names.
+def files_under(folder: str, skip_unreadable: bool = False) -> list[str]:
+    """The paths of the files in a folder and in its subfolders, in the order of their names, less what runs wrote.
 
     Links are followed. A folder that several ways lead to is listed once, by the way with the fewest links.
     """
@@ -85,12 +78,15 @@ def files_under(folder: str) -> list[str]:
     while waiting:
         parent = waiting.popleft()
         real = os.path.realpath(parent)
-        if real in seen:
+        if real in seen or (skip_unreadable and not os.access(parent, os.R_OK | os.X_OK)):
             continue
         seen.add(real)
-        for entry in _entries_in(parent):
-            if not os.path.isdir(entry) if entry.is_symlink() else not entry.is_dir():
+        for entry in sorted(_entries_in(parent), key=lambda entry: entry.name):
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            if not is_folder:
                 files.append(entry.path)
+            elif is_run_output(entry.path):
+                continue
             elif entry.is_symlink():
                 waiting.append(entry.path)
             else:
@@ -98,10 +94,34 @@ def files_under(folder: str) -> list[str]:
     return sorted(files, key=lambda path: path.split(os.sep))
 
 
+def what_is_there(root: str) -> str:
+    """The images and the files that may be labels."""
+    counts: dict[str, Counter[str]] = {kind: Counter() for kind in ('images', '.txt files', '.xml files')}
+    single_files = []
+    for folder, subfolders, files in os.walk(root):
+        is_deepest = len(Path(within(root, folder)).parts) >= _DEEPEST
+        subfolders[:] = [] if is_deepest else sorted(name for name in subfolders if not name.startswith('.'))
+        subfolders[:] = [name for name in subfolders if not is_run_output(os.path.join(folder, name))]
+        for name in sorted(files):
+            kind = 'images' if is_image(name) else f'{os.path.splitext(name)[1].lower()} files'
+            if kind in counts:
+                counts[kind][folder] += 1
+            elif kind in ('.yaml files', '.yml files', '.json files', '.csv files', '.zip files'):
+                single_files.append(within(root, os.path.join(folder, name)))
+
+    parts = [some(single_files)] if single_files else []
+    for kind, folders in counts.items():
+        if folders:
+            parts.append(f'{sum(folders.values())} {kind} in {some([within(root, each) for each in folders])}')
+    if not counts['images']:
+        parts.append('no images')
+    return f'It has {"; ".join(parts)}.'
+
+
 def within(root: str, path: str) -> str:
     """``path`` as it is named from ``root``: relative if it lies within, and otherwise absolute."""
-    absolute = os.path.abspath(path)
-    top = os.path.join(os.path.abspath(root), '')
+    absolute = absolute_path(path)
+    top = os.path.join(absolute_path(root), '')
     if os.path.join(absolute, '').startswith(top):
         absolute = absolute[len(top) :] or '.'
     return absolute.replace(os.sep, '/')
@@ -122,19 +142,39 @@ def moved_to(folder: str, written: str) -> str | None:
     return None
 
 
+def lies_in(folder: str, path: str) -> bool:
+    """Whether ``path`` is ``folder`` or lies within it, as it is written."""
+    return not os.path.isabs(within(folder, path))
+
+
+def original_of(folder: str, paths: Sequence[str]) -> str | None:
+    """The other folder into which ``paths`` lead, if none leads into ``folder`` although it has the same ones."""
+    if any(lies_in(folder, path) for path in paths):
+        return None
+    for path in paths[:_PATHS_TRIED]:
+        written = absolute_path(path).replace(os.sep, '/')
+        own = moved_to(folder, written)
+        if own and os.path.exists(path):
+            return None if os.path.samefile(own, path) else written[: -len(within(folder, own))]
+    return None
+
+
+def in_own_copy(folder: str, file: str, paths: Sequence[str]) -> list[str]:
+    """The ``paths`` that ``file`` names. If ``folder`` was copied with that file from where they lead, its own."""
+    original = original_of(folder, paths) if lies_in(folder, file) else None
+    if original is None or not os.path.exists(os.path.join(original, within(folder, file))):
+        return list(paths)
+    return [absolute_path(os.path.join(folder, within(original, path))) for path in paths]
+
+
 def read_text(path: str) -> str:
-    """UTF-8, with or without a byte-order mark, or UTF-16, or what an XML declaration says."""
-    content = Path(path).read_bytes()
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """UTF-8, or what a byte-order mark says."""
     try:
-        return content.decode('utf-16' if is_wide else 'utf-8-sig')
+        text, _ = webencodings.decode(Path(path).read_bytes(), 'utf-8', errors='strict')
     except UnicodeDecodeError as error:
-        line = content.count(b'\n', 0, error.start) + 1
-    declared = re.match(rb'<\?xml[^>]*encoding=["\']([\w-]+)', content)
-    try:
-        return content.decode(declared[1].decode() if declared else 'utf-8')
-    except (UnicodeError, LookupError):
+        line = error.object.count(b'\n', 0, error.start) + 1
         raise BadLine(path, line, 'this is not UTF-8 text. Save the file as UTF-8.') from None
+    return text
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:

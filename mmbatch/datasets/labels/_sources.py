@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any, Union
 
 from ..._errors import InputError
+from ..._paths import absolute_path
 from .._fingerprints import digest_of, digest_of_file, fingerprint_of
 from .._tally import some
-from . import _doubts
 from ._class_names import ClassNames, find_keypoint_numbers, find_names
 from ._coco import parse_coco_file
 from ._data_yaml import DataYaml, is_yaml
-from ._files import BadLine, within
+from ._files import BadLine, what_is_there, within
 from ._pairs import Pairs, list_images, pair
 from ._records import Id, LabelledImage, LabelledObject, LabelSet
 from ._voc import VocFile, begin_at_zero
@@ -36,7 +36,7 @@ class CocoSource:
 
     @property
     def key(self) -> tuple:
-        return (os.path.abspath(self.path),)
+        return (absolute_path(self.path),)
 
     def digest(self) -> str:
         """It changes whenever the result of :meth:`read` may."""
@@ -60,6 +60,7 @@ class PairedSource:
         origin: The number that VOC's files give the first pixel. By default 1, unless they show that it is 0.
         kpt_shape: How many keypoints follow a YOLO box, and how many numbers each has. By default a ``data.yaml`` says.
         rows: What YOLO's rows of more than four numbers are: ``'boxes'`` with further columns, or ``'polygons'``.
+        without: The lists of other splits, whose images are left out.
     """
 
     path: str
@@ -71,6 +72,7 @@ class PairedSource:
     origin: int | None = None
     kpt_shape: Sequence[int] | None = None
     rows: str | None = None
+    without: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -82,7 +84,7 @@ class PairedSource:
 
     @property
     def key(self) -> tuple:
-        return os.path.abspath(self.path), os.path.abspath(self.root), repr(astuple(self)[2:])
+        return absolute_path(self.path), absolute_path(self.root), repr(astuple(self)[2:])
 
     @cached_property
     def places(self) -> list[str]:
@@ -97,9 +99,13 @@ class PairedSource:
         own_folders = (folder, self.path) if folder and os.path.isdir(self.path) else None
         places = own_folders[:1] if own_folders else self.places
         images = [image for place in places for image in list_images(place, self.root, folder)]
+        lists = [os.path.join(self.root, file) for file in self.without]
+        if left_out := {image for file in lists for image in list_images(file, self.root, folder)}:
+            images = [image for image in images if image not in left_out]
         # Where both are there, the text was made from the XML, and has no names unless a YAML file gives them.
         formats = [self.format] if self.format else sorted(FORMATS, reverse=is_yaml(self.path))
-        return {name: pair(images, _SUFFIXES[name], own_folders) for name in formats}
+        pairs = pair(images, [_SUFFIXES[name] for name in formats], self.root, own_folders)
+        return {name: pairs[_SUFFIXES[name]] for name in formats}
 
     @cached_property
     def _listing(self) -> tuple[str, Pairs]:
@@ -110,8 +116,18 @@ class PairedSource:
         return self._listing[0]
 
     @property
-    def has_images(self) -> bool:
-        return bool(self._listing[1].labels)
+    def image_files(self) -> list[str]:
+        return list(self._listing[1].labels)
+
+    @property
+    def has_usual_layout(self) -> bool:
+        """Whether any label file lies beside its image, or in a folder that is named for labels."""
+        return self._listing[1].is_usual
+
+    @property
+    def orphans(self) -> list[str]:
+        """The label files, in any format, that lie near its images and belong to none."""
+        return [file for pairs in self._pairs_by_format.values() for file in pairs.orphans]
 
     @property
     def label_files(self) -> list[str]:
@@ -151,6 +167,8 @@ class PairedSource:
     def read(self) -> LabelSet:
         format_name, pairs = self._listing
         self._refuse_two_formats()
+        if self.label_files:
+            pairs.check(self.root)
         self._refuse_partly_named()
         images = []
         faults = []
@@ -172,8 +190,8 @@ class PairedSource:
         repeats = [item for image in images for item in _remove_repeats(image.objects)] if is_yolo else []
         objects = [item for image in images for item in image.objects]
         if not objects:
-            raise NoLabels(self._why_no_labels())
-        warnings = [*_doubts.about_pairs(pairs, self.root)]
+            raise self.error_for_no_labels()
+        warnings = list(pairs.warnings(self.root))
         if repeats:
             lines = some([str(item) for item in repeats])
             warnings.append(f'left out {len(repeats)} lines that repeat an earlier one: {lines}.')
@@ -239,20 +257,36 @@ class PairedSource:
         elif used:
             yield {number: str(number) for number in range(max(map(int, used)) + 1)}
 
+    def error_for_no_labels(self) -> NoLabels:
+        return NoLabels(self._why_no_labels())
+
     def _why_no_labels(self) -> str:
-        where = some(self.places) or f'{self.split} of {self.path}'
+        fix = self._fix_for_no_labels()
+        if not self.places:
+            entries = ', '.join(DataYaml(self.path).entries(self.split)) or 'nothing'
+            return f'{self.path} gives {self.split}: {entries}, which does not exist. {what_is_there(self.root)} {fix}'
+        where = some(self.places)
         if self.label_files:
-            return f'the {len(self.label_files)} label files of {where} have not one object, so it has no labels.'
-        fix = 'name theirs with --cfg-options coco_folder.SPLIT=FOLDER, and that of the images with SPLIT_images=FOLDER'
-        if not self.has_images:
-            return f'{where} has no images. If it is the folder of the labels, {fix}.'
-        images = list(self._listing[1].labels)
-        stem = os.path.splitext(os.path.basename(images[0]))[0]
+            return f'the {len(self.label_files)} label files of {where} have not one object, so it has no labels. {fix}'
+        if not self.image_files:
+            return f'{where} has no images. {what_is_there(self.root)} {fix}'
+        image = within(self.root, self.image_files[0])
+        stem = os.path.splitext(os.path.basename(image))[0]
         files = ' or '.join(stem + _SUFFIXES[name] for name in ([self.format] if self.format else FORMATS))
+        instead = f', but there is {within(self.root, self.orphans[0])}' if self.orphans else ''
         return (
-            f'{where} has {len(images)} images, but no labels: for {within(self.root, images[0])}, say, there is no '
-            f'{files} beside it, nor in a folder labels or Annotations beside its own. If they lie elsewhere, {fix}.'
+            f'{where} has {len(self.image_files)} images, but no labels: for {image}, say, there is no {files} near '
+            f'it{instead}. {what_is_there(self.root)} {fix}'
         )
+
+    def _fix_for_no_labels(self) -> str:
+        if not is_yaml(self.path):
+            return (
+                "Give each label file its image's name, or name the folder of the labels with --cfg-options "
+                'coco_folder.SPLIT=FOLDER, and that of the images with coco_folder.SPLIT_images=FOLDER.'
+            )
+        instead = ', or remove that line to test on the validation split' if self.split == 'test' else ''
+        return f'Restore the files, or correct {self.split} in {self.path}{instead}.'
 
 
 Source = Union[CocoSource, PairedSource]
