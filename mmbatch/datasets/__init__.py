@@ -10,7 +10,7 @@ from typing import Any
 
 from ..metrics import CocoFolderMetric
 from ._coco_dataset import CocoDataset
-from ._dataset import CocoFolderDataset, classes_in_checkpoint
+from ._dataset import CocoFolderDataset
 from ._folder import CocoFolderRunner, expand_coco_folder
 from ._heads import check_labels, set_class_count
 from ._limits import check_limits

@@ -9,11 +9,11 @@ from typing import Any
 
 from mmengine.logging import print_log
 from mmengine.registry import TASK_UTILS
-from mmengine.runner import CheckpointLoader
 
 from .._errors import InputError
 from .._versions import zip_strict
 from ..registry import DATASETS
+from ..runs import read_record
 from ._frames import FRAMES, LABEL_STUDIO, UPRIGHT, Placement, about_rotated_fractions, find_placements, in_pixels
 from ._image_check import is_repeatable
 from ._image_folder import ImageFolder, UsableImage
@@ -338,11 +338,4 @@ class CocoFolderDataset(IndexedDataset):
 
 def checkpoint_classes(checkpoint: str) -> tuple[str, ...]:
     """The classes that a checkpoint was trained on, or none if it doesn't say."""
-    return classes_in_checkpoint(CheckpointLoader.load_checkpoint(checkpoint, 'cpu'))
-
-
-def classes_in_checkpoint(content: dict[str, Any]) -> tuple[str, ...]:
-    meta = content.get('meta', {})
-    dataset_meta = meta.get('dataset_meta') or meta
-    by_lower_case_key = {key.lower(): value for key, value in dataset_meta.items()}
-    return tuple(by_lower_case_key.get('classes') or ())
+    return read_record(checkpoint).classes

@@ -13,7 +13,7 @@ from mmcv.transforms import LoadImageFromFile
 from mmengine.logging import print_log
 
 from .._versions import zip_strict
-from ..loading import LoadShrunkImage
+from ..loading import CachedReader, LoadShrunkImage
 from ._cache_entry import CacheEntry
 from ._fingerprints import Stamp, digest_of, digest_of_code
 from ._image_reader import ImageReader, Readable, Unreadable
@@ -37,7 +37,7 @@ def is_repeatable(reader: ImageReader) -> bool:
 
 
 def decoder_version() -> tuple[str, ...]:
-    return cv2.__version__, PIL.__version__, digest_of_code([LoadImageFromFile, LoadShrunkImage])
+    return cv2.__version__, PIL.__version__, digest_of_code([LoadImageFromFile, LoadShrunkImage, CachedReader])
 
 
 def check_images(

@@ -193,6 +193,12 @@ def test_label_studio_numbers_its_classes_in_its_notes(files, tmp_path):
     assert objects(paired(tmp_path, ROW, files)) == [('cat', BOX)]
 
 
+def test_notes_that_were_saved_as_utf_16_still_count(tmp_path):
+    paired(tmp_path, ROW, {'classes.txt': 'dog\ncat'})
+    (tmp_path / 'notes.json').write_text(notes('cat', 'dog'), encoding='utf-16')
+    assert objects(tmp_path) == [('cat', BOX)]
+
+
 def test_a_data_yaml_that_contradicts_the_notes_is_refused(tmp_path):
     files = {'classes.txt': 'dog\ncat', 'notes.json': notes('cat', 'dog'), 'data.yaml': 'names: [dog, cat]'}
     with pytest.raises(InputError, match=r'data\.yaml and .*notes\.json differ'):

@@ -12,7 +12,7 @@ from ..._errors import InputError
 from ..._paths import absolute_path
 from ._coco import category_names, read_json
 from ._data_yaml import DataYaml, find_data_yaml, is_yaml
-from ._files import BadLine, is_image, names_in, read_lines
+from ._files import BadLine, is_image, names_in, read_lines, read_text
 
 _LISTS = ('classes.txt', '_darknet.labels')
 _POSSIBLE_LISTS = ('labels.txt', 'names.txt', 'class_names.txt', 'label_list.txt')  # These may hold other things too.
@@ -113,7 +113,7 @@ def _possible_list(path: str) -> ClassNames | None:
 
 
 def _label_studio_notes(path: str) -> ClassNames | None:
-    if os.path.basename(path) != _LABEL_STUDIO_NOTES or b'"categories"' not in Path(path).read_bytes():
+    if os.path.basename(path) != _LABEL_STUDIO_NOTES or '"categories"' not in read_text(path):
         return None
     content = read_json(path)
     return _from_categories(path) if isinstance(content, dict) and content.get('categories') else None

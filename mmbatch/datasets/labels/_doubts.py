@@ -48,7 +48,7 @@ def refuse_other_box_formats(labels: LabelSet, sizes: Mapping[Id, tuple[int, int
             raise InputError(
                 f'{ann_file}: a box must be {BOX_FORMATS[own]}, but by their outlines, their areas or the edges of '
                 f'their images, these are {BOX_FORMATS[other]}: {_names(witnesses)}. If all are, set '
-                f'{setting("box_format", other)}. If none is, set box_format={own}.'
+                f'{setting("box_format", other)}. If none is, set box_format={own}. Otherwise correct those.'
             )
 
 
