@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,3 +41,14 @@ def fit_masks(masks: Tensor, size: Sequence[int], name: str = 'an image') -> Ten
         centres = 2 * torch.arange(wanted, device=masks.device) + 1
         masks = masks.index_select(axis, centres * has // (2 * wanted))
     return masks
+
+
+def fit_predicted_masks(model: torch.nn.Module, inputs: Any, outputs: Any) -> None:
+    """A detector's forward hook, so that every metric, the visualiser and saved predictions get masks that fit."""
+    if not isinstance(outputs, list):
+        return
+    for sample in outputs:
+        found: Any = getattr(sample, 'pred_instances', None)
+        masks = getattr(found, 'masks', None)
+        if isinstance(masks, Tensor) and masks.ndim == 3 and 'ori_shape' in sample:
+            found.masks = fit_masks(masks, sample.ori_shape, sample.get('img_path') or 'an image')

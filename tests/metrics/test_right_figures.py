@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
+from mmengine.fileio import load
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.structures import InstanceData
 
@@ -14,7 +15,7 @@ from mmbatch._errors import InputError
 from mmbatch.cli import main
 from mmbatch.config import load_config
 from mmbatch.metrics import CocoMetric
-from tests.stand_in import BOX, figures_in, paint, write_coco, write_config
+from tests.stand_in import BOX, ColourDetector, figures_in, paint, write_coco, write_config
 
 GRID = [('red', (x, y, x + 3, y + 3)) for x in range(0, 100, 5) for y in range(0, 75, 5)]
 DETR = 'mmdet::detr/detr_r18_8xb2-500e_coco.py'
@@ -110,7 +111,7 @@ def test_a_config_with_its_own_data_is_told_how_to_raise_its_limit(tmp_path, cap
     assert train(tmp_path)['coco/bbox_mAP'] == pytest.approx(1 / 3, abs=0.01)
     (warning,) = [line for line in capsys.readouterr().out.splitlines() if 'the model returns at most 100' in line]
     options = shlex.split(warning.partition('--cfg-options')[2])
-    assert train(tmp_path / 'data' / '..', '--cfg-options', *options)['coco/bbox_mAP'] == 1
+    assert train(tmp_path, '--cfg-options', *options)['coco/bbox_mAP'] == 1
 
 
 def test_too_few_queries_stop_a_new_run(tmp_path, capsys):
@@ -175,6 +176,21 @@ def test_the_masks_of_rtmdet_ins_on_a_photo_of_1500_by_1000(tmp_path, time_limit
     metric = CocoMetric(str(tmp_path / 'val.json'), 'segm')
     figures = measure(metric, found.bboxes.tolist(), [0], images=[1], size=(1000, 1500), masks=found.masks)
     assert figures['coco/segm_mAP'] == 1
+
+
+def test_saved_predictions_have_masks_that_fit(tmp_path, only_red, monkeypatch):
+    predict = ColourDetector.predict
+
+    def with_narrow_masks(self, images, samples):
+        for sample in predict(self, images, samples):
+            sample.pred_instances.masks = torch.ones(len(sample.pred_instances), 100, 99, dtype=torch.bool)
+        return samples
+
+    monkeypatch.setattr(ColourDetector, 'predict', with_narrow_masks)
+    train(tmp_path)
+    trained = [str(tmp_path / 'mine.py'), str(tmp_path / 'run' / 'epoch_1.pth')]
+    assert main(['test', *trained, '--work-dir', str(tmp_path / 'test'), '--out', str(tmp_path / 'found.pkl')]) == 0
+    assert load(tmp_path / 'found.pkl')[0]['pred_instances']['masks'][0]['size'] == [100, 100]
 
 
 def test_masks_are_fitted_to_the_size_in_the_file_and_an_object_without_one_is_ignored(only_red, time_limit):
