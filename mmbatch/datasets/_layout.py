@@ -10,6 +10,7 @@ from .._errors import InputError
 from .._outputs import is_own_picture
 from .labels import (
     SPLITS,
+    files_under,
     images_under,
     is_image,
     is_run_output,
@@ -138,9 +139,11 @@ def places_beside(root: str, training_place: str, split: str) -> list[str]:
     return []
 
 
-def has_traces_of(root: str, split: str) -> bool:
-    """Whether there is a place of images or of labels that is named for a split."""
-    return any(_matches(root, pattern, split) for pattern in (*_PAIRED_LAYOUTS, 'labels/SPLIT'))
+def has_traces_of(root: str, split: str, others: list[str]) -> bool:
+    """Whether any file is in a place of images or of labels that is named for a split, or in one of ``others``."""
+    named = [place for pattern in (*_PAIRED_LAYOUTS, 'labels/SPLIT') for place in _matches(root, pattern, split)]
+    paths = [*others, *(os.path.join(root, place) for place in named)]
+    return any(files_under(path) if os.path.isdir(path) else os.path.getsize(path) for path in paths)
 
 
 def unsplit_places(root: str) -> Iterator[str]:

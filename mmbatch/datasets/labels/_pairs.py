@@ -8,6 +8,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import groupby, product
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -163,6 +165,7 @@ class _Tree:
         self.suffixes = tuple(suffixes)
         self._names = lru_cache(maxsize=None)(_names_if_readable)
         self._kinds = lru_cache(maxsize=None)(_subfolders_of_a_kind)
+        self.taken_labels = lru_cache(maxsize=None)(self._taken_labels)
 
     def images(self, folder: str) -> list[str]:
         return list(filter(is_image, self._names(folder)))
@@ -179,12 +182,13 @@ class _Tree:
                 ranked.append((min(ranks), folder))
         return sorted(ranked)
 
-    def taken_labels(self, label_folder: str, suffix: str) -> set[str]:
-        """The names of its files that belong to an image in a counterpart."""
+    def _taken_labels(self, label_folder: str) -> set[str]:
+        """The names of its files that belong to an image beside them, or in a counterpart."""
         taken: set[str] = set()
         for folder in self._counterparts(label_folder):
             if any(each == label_folder for _, each in self.label_folders(folder)):
-                taken.update(_match(self.images(folder), self.labels(label_folder, suffix)).values())
+                for suffix in self.suffixes:
+                    taken.update(_match(self.images(folder), self.labels(label_folder, suffix)).values())
         return taken
 
     def _counterparts(self, folder: str) -> list[str]:
@@ -203,7 +207,7 @@ class _Tree:
             yield from self._ways(subfolder, parts, most_kinds - 1)
 
     def folders_with_labels_of(self, image_names: Iterable[str]) -> set[str]:
-        """All in ``root`` that have a label file with one of these images' names."""
+        """All in ``root`` that have a label file with one of these images' names, which no nearer image has."""
         keys = {_folded(key) for name in image_names for key in (name, _stem(name))}
         return set().union(*(self._label_folders_by_stem.get(key, ()) for key in keys))
 
@@ -218,7 +222,8 @@ class _Tree:
     def _label_folders_by_stem(self) -> dict[str, list[str]]:
         folders = defaultdict(list)
         for folder, name in map(os.path.split, self._files):
-            if name.lower().endswith(self.suffixes) and not _has_another_use(name):
+            is_free = name.lower().endswith(self.suffixes) and name not in self.taken_labels(folder)
+            if is_free and not _has_another_use(name):
                 folders[_folded(_stem(name))].append(folder)
         return folders
 
@@ -260,9 +265,7 @@ class _PairedFolder:
         self._wanted -= self.own_pictures
         if self._unlabelled() and not named_folders and lies_in(tree.root, folder):
             others = tree.folders_with_labels_of(self._unlabelled()) - {each for _, each in nearest}
-            for label_folder in sorted(others, key=lambda each: (_distance(folder, each), each)):
-                for suffix in tree.suffixes:
-                    self._take_from_afar(label_folder, suffix)
+            self._search_afar(others)
 
     def orphans(self, suffix: str, used: set[str]) -> list[str]:
         """The label files near these images that no image has. An empty one loses nothing."""
@@ -293,12 +296,19 @@ class _PairedFolder:
             self._take(label_folder, suffix, new, rank)
             self._spare.update(os.path.join(label_folder, name) for name in set(names) - set(matches.values()))
 
-    def _take_from_afar(self, label_folder: str, suffix: str) -> None:
+    def _search_afar(self, label_folders: set[str]) -> None:
+        ranked = sorted((_distance(self._folder, each), each) for each in label_folders)
+        for rank, equally_near in groupby(ranked, key=itemgetter(0)):
+            if not self._unlabelled():
+                break
+            for (_, label_folder), suffix in product(equally_near, self._tree.suffixes):
+                self._take_from_afar(label_folder, suffix, rank)
+
+    def _take_from_afar(self, label_folder: str, suffix: str, rank: tuple[int, int]) -> None:
         names = self._tree.labels(label_folder, suffix)
         matches = _match(self._images, names)
-        taken = self._tree.taken_labels(label_folder, suffix)
+        taken = self._tree.taken_labels(label_folder)
         free = {image: name for image, name in matches.items() if image not in self.settled and name not in taken}
-        rank = _distance(self._folder, label_folder)
         self._refuse_rivals(label_folder, suffix, free, rank)
         new = {image: name for image, name in free.items() if image not in self.labels[suffix]}
         if 2 * len(new) <= len(matches):
@@ -334,7 +344,9 @@ class _PairedFolder:
 
 
 def _names_if_readable(folder: str) -> list[str]:
-    return names_in(folder) if os.access(folder, os.R_OK) or os.path.basename(folder) in _LABEL_FOLDERS else []
+    """The folders above a user's may be closed to them. One of labels must not pass for empty."""
+    is_needed = any(part.lower() in _LABEL_FOLDERS for part in folder.split(os.sep))
+    return names_in(folder) if is_needed or os.access(folder, os.R_OK) else []
 
 
 def _subfolders_of_a_kind(folder: str) -> list[str]:
@@ -343,8 +355,8 @@ def _subfolders_of_a_kind(folder: str) -> list[str]:
 
 
 def _parts_only_in(folder: str, other: str) -> list[str]:
-    parts = list(Path(folder).parts)
-    for part in Path(other).parts:
+    parts = folder.split(os.sep)
+    for part in other.split(os.sep):
         if part in parts:
             parts.remove(part)
     return parts
