@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmengine.config import Config
+from mmengine.model import is_model_wrapper
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
 from .._errors import InputError
 from ..compat import prepare_cpu_ranks
 from ..convert import use_our_metric
+from ..ops import fit_predicted_masks
 from ..runs import FOLDER_RUNNER, prepare_test, prepare_training, without_saving_config
 from ._arguments import add_config_arguments, read_config
 from ._collate_check import check_collate
@@ -60,6 +62,8 @@ def build_runner(cfg: Config, splits: Sequence[str]) -> Runner:
         cfg.pop('runner_type')
     with without_saving_config():
         runner = RUNNERS.build(cfg) if 'runner_type' in cfg else Runner.from_cfg(cfg)
+    model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+    model.register_forward_hook(fit_predicted_masks)
     if splits[0] == 'train':
         prepare_training(runner)
     else:

@@ -13,7 +13,7 @@ from ._coco_dataset import CocoDataset
 from ._dataset import CocoFolderDataset
 from ._folder import CocoFolderRunner, expand_coco_folder
 from ._heads import check_labels, set_class_count
-from ._limits import check_limits
+from ._limits import check_limits, raise_limits
 from ._mix import MultiImageMixDataset
 from ._override import use_folder_datasets
 from .labels import images_under, what_is_there

@@ -14,7 +14,7 @@ from ._config_parts import dicts_in, type_name
 from ._empty_images import relies_on_filter, step_that_fails_on_empty_images
 from ._export import Export, NoSplit, Split
 from ._heads import follow_class_count
-from ._limits import check_limits
+from ._limits import check_limits, raise_limits
 from ._override import holder_of_dataset, refuse_other_tasks, use_folder_datasets
 from ._settings import Settings
 
@@ -83,6 +83,7 @@ def expand_coco_folder(
             dataset['with_masks'] = True
 
     lines += follow_class_count(cfg, len(classes))
+    lines += raise_limits(cfg, export.most_objects())
     return '\n    '.join(lines)
 
 
