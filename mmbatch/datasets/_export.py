@@ -246,7 +246,8 @@ class Export:
                 return None if split == 'test' and self._is_empty(found) else found
             # Its reading says what it lacks. Test images often have no labels at all.
             has_orphans = isinstance(found.source, PairedSource) and found.source.orphans
-            if found.has_images and (has_orphans or (split == 'val' and train and train.how != _UNSPLIT)):
+            is_expected = is_yaml(found.file) or (split == 'val' and train and train.how != _UNSPLIT)
+            if found.has_images and (has_orphans or is_expected):
                 unlabelled = unlabelled or found
         return unlabelled
 
@@ -263,8 +264,8 @@ class Export:
         """What the training split's YAML file names. If that is nothing, a labelled place with the split's name."""
         file = DataYaml(train.source.path)
         named = self._paired(train.file, split, f'by {train.file}')
-        if file.places(split):
-            return named if named.has_images or split == 'test' else None
+        if named.has_images:
+            return named
 
         beside = [each for place in file.places('train') for each in _layout.places_beside(self._root, place, split)]
         places = beside or self._in_export(_layout.split_places(self._top, split))
@@ -275,11 +276,12 @@ class Export:
 
         # The path is lost. Roboflow also lists splits that it leaves out, but then nothing else has their name.
         if split == 'test':
-            return named if beside or _layout.has_traces_of(self._top, split) else None
+            paths = [os.path.join(self._root, place) for place in beside]
+            return named if _layout.has_traces_of(self._top, split, paths) else None
         if other := next((found for found in others if found.has_images), None):
             raise InputError(
-                f'{file.path} gives {split}: {", ".join(file.entries(split))}, which does not exist, but {other.file} '
-                'does. Correct that line.'
+                f'{file.path} gives {split}: {", ".join(file.entries(split))}, which has no images, but {other.file} '
+                'has. Correct that line.'
             )
         return None
 

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -116,12 +117,14 @@ def test_the_commands_train_beside_a_lost_test_split_and_refuse_to_test(tmp_path
 
 def test_a_test_split_of_which_there_is_no_trace_was_left_out(tmp_path):
     assert stems(lay_out(tmp_path, SPLIT, {'data.yaml': f'{YAML}test: images/test'}), 'test') == 'b'
+    (tmp_path / 'images/test').mkdir()
+    assert stems(tmp_path, 'test') == 'b'
 
 
 def test_a_lost_validation_path_is_named_beside_what_exists(tmp_path):
     names = 'train/images/a.png train/labels/a.txt val/images/b.png val/labels/b.txt'
     lay_out(tmp_path, names, {'data.yaml': 'train: train/images\nval: valid/images\nnames: [red]'})
-    with pytest.raises(InputError, match='val: valid/images, which does not exist, but val/images does'):
+    with pytest.raises(InputError, match='val: valid/images, which has no images, but val/images has'):
         read(tmp_path, 'val')
 
 
@@ -313,6 +316,21 @@ def test_a_file_past_a_limit_is_refused_at_once(case, tmp_path):
     message = stand_in.run_capped(lambda: read(tmp_path), megabytes=200, seconds=20)
     assert message.startswith(('InputError', 'BadLine')) and name in message and cause in message
     assert len(message) < 500
+
+
+def test_labels_that_wait_for_their_dataset_take_no_memory(tmp_path):
+    content = json.loads(coco('a.png'))
+    content['annotations'][0]['segmentation'] = [[0.5] * 100_000]
+    lay_out(tmp_path, 'a.png', {'train.json': json.dumps(content)})
+    loader = dict(dataset=dict(type='mmdet.CocoDataset', pipeline=[]))
+    cfg = Config(dict(train_dataloader=loader, coco_folder=dict(root=str(tmp_path))))
+    tracemalloc.start()
+    try:
+        expand_coco_folder(cfg)
+        held, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 300_000 and peak > 900_000
 
 
 def test_a_yaml_file_may_use_aliases(tmp_path):
