@@ -126,11 +126,6 @@ class Export:
             description += '; no labelled test split'
         return Split(arguments, description)
 
-    def images(self, split: str) -> list[str]:
-        """The absolute paths of all images that a split's labels have, whatever ``val_share`` takes of them."""
-        found = self._annotations(split)
-        return self._image_files(found, split) if found else []
-
     def most_objects(self) -> int:
         """The most that one image has, in the splits that can be read."""
         return max((each.most_objects for each in self._overviews()), default=0)
