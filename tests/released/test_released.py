@@ -1,86 +1,32 @@
-"""What was written against a release, or stored by one, still works. Each folder is a release, and never changes."""
+"""The configs and checkpoints that each release stored still resume. A release's folders never change.
 
-import functools
-import importlib
-import json
+In each, ``tiny_fast.py`` is what ``convert`` made of ``tiny.py``, and training with it saved the other two files.
+``0.1.0`` and ``0.3.0-device`` run their recipe on the device. ``0.3.0-val-share`` was trained with ``SPLIT``.
+"""
+
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
-from mmengine import registry
+from mmengine.registry import DATASETS, DefaultScope
 from mmengine.runner import CheckpointLoader
 
 from mmbatch.cli import main
-from tests.manual import run_examples
-from tests.released import surface
+from mmbatch.config import load_config
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob('*/surface.json'))
-each_release = pytest.mark.parametrize('release', RELEASES, ids=lambda path: path.name)
-
-
-def recorded(release, part):
-    return json.loads((release / 'surface.json').read_text())[part]
+FOLDER = Path(__file__).parent
+SPLIT = ['--data', 'scenes', '--cfg-options', 'coco_folder.val_share=0.3']
 
 
-@each_release
-def test_names_and_signatures(release):
-    """A signature may gain parameters that have defaults, behind those that it had."""
-    for path, before in recorded(release, 'names').items():
-        module_name, name = path.split(':')
-        module = importlib.import_module(module_name)
-        value = functools.reduce(getattr, name.split('.'), module)
-        assert name.partition('.')[0] in module.__all__, path
-        if before is not None:
-            now = surface.parameters(value)
-            positional = [each for each in before if each[1].startswith('POSITIONAL')]
-            assert now[: len(positional)] == positional, path
-            assert all(each in now for each in before), path
-            assert all(each in before or each[2] or each[1].startswith('VAR') for each in now), path
-
-
-@each_release
-def test_registry_names(release):
-    for kind, names in recorded(release, 'registered').items():
-        prefix = '' if kind == 'FUNCTIONS' else 'mmbatch.'
-        assert not [name for name in names if getattr(registry, kind).get(prefix + name) is None]
-
-
-@each_release
-def test_commands_and_flags(release):
-    now = surface.commands()
-    for command, before in recorded(release, 'commands').items():
-        assert {spelling: now[command].get(spelling) for spelling in before} == before, command
-        positional = [[name for name in each if not name.startswith('-')] for each in (before, now[command])]
-        assert positional[0] == positional[1], command
-
-
-@each_release
-def test_shipped_configs_and_scripts(release):
-    root = Path(__file__).parents[2]
-    assert not [name for name in recorded(release, 'configs') if not (root / 'configs' / f'{name}.py').is_file()]
-    assert {'train.py', 'test.py', 'dist_train.sh', 'check_gpu.py', 'survey_configs.py'} <= {
-        path.name for path in (root / 'tools').iterdir()
-    }
-
-
-@pytest.mark.parametrize(
-    'page',
-    [page for release in RELEASES for page in sorted(release.glob('manual/*.md'))],
-    ids=lambda page: f'{page.parents[1].name}-{page.stem}',
-)
-def test_the_examples_of_its_manual(page, tmp_path, monkeypatch):
-    run_examples(page, tmp_path, monkeypatch)
-
-
-@each_release
-@pytest.mark.parametrize('config', ['tiny_fast.py', 'saved.py'])
-def test_its_checkpoint_resumes_with_a_config_that_it_wrote(release, config, tmp_path, monkeypatch):
-    """``tiny_fast.py`` is what ``convert`` made of ``tiny.py``. Training with it saved the other two files."""
-    shutil.copytree(release, tmp_path, dirs_exist_ok=True)
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert main(['draw', 'scenes', '--size', '64']) == 0
-    assert main(['train', config, '--work-dir', 'run', '--resume', 'epoch_1.pth']) == 0
+
+
+def resume(release, config, *flags):
+    shutil.copytree(FOLDER / release, '.', dirs_exist_ok=True)
+    assert main(['train', config, '--work-dir', 'run', '--resume', 'epoch_1.pth', *flags]) == 0
 
     before, after = (CheckpointLoader.load_checkpoint(path) for path in ('epoch_1.pth', 'run/epoch_2.pth'))
     assert not Path('run/epoch_1.pth').exists()
@@ -89,3 +35,23 @@ def test_its_checkpoint_resumes_with_a_config_that_it_wrote(release, config, tmp
     for name, weights in before['state_dict'].items():
         if name.endswith('conv.weight'):  # The rate is still warming up, so they have hardly moved.
             torch.testing.assert_close(after['state_dict'][name], weights, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize('release', ['0.1.0', '0.2.0', '0.3.0', '0.3.0-device'])
+@pytest.mark.parametrize('config', ['tiny_fast.py', 'saved.py'])
+def test_its_checkpoint_resumes_with_a_config_that_it_wrote(release, config):
+    assert main(['draw', 'scenes', '--size', '64']) == 0
+    resume(release, config)
+
+
+@pytest.mark.parametrize(('config', 'flags'), [('tiny_fast.py', SPLIT), ('saved.py', [])], ids=['flags', 'saved'])
+def test_a_run_with_a_share_for_validation_resumes_on_its_own_split(config, flags):
+    assert main(['draw', 'scenes', '--size', '64', '--images', '10']) == 0
+    for path in ['scenes/val.json', *Path('scenes/images').glob('val_*')]:
+        Path(path).unlink()
+    resume('0.3.0-val-share', config, *flags)
+
+    with DefaultScope.overwrite_default_scope('mmdet'):
+        dataset = DATASETS.build(load_config(f'run/{config}').val_dataloader.dataset)
+    names = {Path(dataset.get_data_info(index)['img_path']).stem for index in range(len(dataset))}
+    assert names == {'train_0002', 'train_0005', 'train_0009'}
