@@ -11,6 +11,8 @@ from .._errors import InputError
 from .._versions import zip_strict
 from ..config import Address, Edit, find_preprocessor, label, origin, resolve, scope_of, value_at
 from ..models import BatchPreprocessor
+from ..recipes import line_in_doubt
+from ._hooks import hooks_of
 from ._options import Options
 from ._pipelines import Pipeline
 from ._result import Conversion
@@ -52,6 +54,11 @@ def _batch_twins(config: dict[str, Any], scope: str | None, options: Options) ->
     return twins if all(twins) else []
 
 
+def _hook_may_edit_augments(settings: dict[str, Any], options: Options) -> bool:
+    untrusted = [hook for hook in hooks_of(settings) if not options.trusts(hook.label)]
+    return any(line_in_doubt(hook.kind, {'batch_augments'}) for hook in untrusted)
+
+
 def collate_of(settings: dict[str, Any]) -> tuple[Any, str]:
     """The collate function's config, and its package and name."""
     loader = settings['train_dataloader']
@@ -90,7 +97,8 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
             f'the preprocessor {label(config)} is not registered here. Check custom_imports and the scope.'
         )
     collate_config, collate = collate_of(settings)
-    twins = _batch_twins(config, scope, options) if preprocessor == _AUGMENTS_FIRST else []
+    may_replace_augments = preprocessor == _AUGMENTS_FIRST and not _hook_may_edit_augments(settings, options)
+    twins = _batch_twins(config, scope, options) if may_replace_augments else []
     collates = _FLAT_COLLATES if twins else _PREPROCESSORS.get(preprocessor)
     if collates is None:
         stays = f'the preprocessor {label(config)} has behaviour of its own, which BatchPreprocessor lacks'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,21 +11,12 @@ import numpy as np
 
 from .._errors import InputError
 from ..registry import TRANSFORMS
-from ._shrunk_image import LoadShrunkImage
+from ..structures import Size
+from ._image_cache import CachedReader
 
 _IGNORED = 255
 _PNG = b'\x89PNG\r\n\x1a\n'
 _GREY_BYTES = b'\x08\x00'  # The bit depth and the colour type in its header.
-
-
-class _LoadMap(LoadShrunkImage):
-    def _imdecode(self, content: bytes, flag: str | int, path: str) -> np.ndarray:
-        """OpenCV gives the same values as Pillow for a PNG of grey bytes, and sooner."""
-        if content.startswith(_PNG) and content[24:26] == _GREY_BYTES:
-            classes = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
-            if classes is not None and classes.ndim == 2:
-                return classes
-        return super()._imdecode(content, flag, path)
 
 
 @TRANSFORMS.register_module()
@@ -49,10 +41,10 @@ class LoadSegAnnotations:
         cache_size: float = 20,
     ) -> None:
         self.reduce_zero_label = reduce_zero_label
-        self._loader = _LoadMap(
-            [],
-            cache=cache,
-            cache_size=cache_size,
+        self._reader = CachedReader(
+            ('map',),
+            cache,
+            cache_size,
             color_type='unchanged',
             imdecode_backend=imdecode_backend,
             backend_args=backend_args,
@@ -66,8 +58,8 @@ class LoadSegAnnotations:
                 f'{path}: the dataset has reduce_zero_label={reduces}, but its LoadAnnotations has '
                 f'{self.reduce_zero_label}. Set it in the dataset alone.'
             )
-        loaded: Any = self._loader({'img_path': path})
-        classes = loaded['img'].squeeze().astype(np.uint8, copy=False)
+        stored, _ = self._reader.load(os.fspath(path), self._decode)
+        classes = stored.squeeze().astype(np.uint8, copy=False)
         renumbered = results.get('label_map')
         if reduces or renumbered:
             classes = cv2.LUT(classes, _table(reduces, renumbered or {}))
@@ -75,8 +67,16 @@ class LoadSegAnnotations:
         results['seg_fields'].append('gt_seg_map')
         return results
 
+    def _decode(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
+        """OpenCV gives the same values as Pillow for a PNG of grey bytes, and sooner."""
+        if content.startswith(_PNG) and content[24:26] == _GREY_BYTES:
+            classes = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+            if classes is not None and classes.ndim == 2:
+                return classes, (classes.shape[0], classes.shape[1])
+        return self._reader.decode(content, path)
+
     def __repr__(self) -> str:
-        return f'LoadSegAnnotations(reduce_zero_label={self.reduce_zero_label}, loader={self._loader})'
+        return f'LoadSegAnnotations(reduce_zero_label={self.reduce_zero_label}, loader={self._reader.loader})'
 
 
 def _table(reduces: bool, renumbered: Mapping[int, int]) -> np.ndarray:

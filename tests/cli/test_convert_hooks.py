@@ -182,6 +182,21 @@ def test_no_stock_hook_or_dataset_is_in_doubt(package):
     assert lines and not any(lines)
 
 
+class EditsAugments(Hook):
+    def before_train_epoch(self, runner):
+        runner.model.data_preprocessor.batch_augments[0].interval = 1
+
+
+@pytest.mark.parametrize(('hook', 'stays'), [(EditsAugments, True), (Reads, False)])
+def test_a_batch_resize_that_a_hook_may_edit_stays(hook, stays):
+    pytest.importorskip('mmyolo')
+    augments = [dict(type='mmyolo.PPYOLOEBatchRandomResize', random_size_range=(32, 64), keep_ratio=False)]
+    preprocessor = dict(type='mmyolo.PPYOLOEDetDataPreprocessor', batch_augments=augments)
+    cfg = config(coco(FLIP), preprocessor, dict(type='flat_collate'), custom_hooks=[dict(type=hook)])
+    fuse(cfg)
+    assert (cfg.model.data_preprocessor.batch_augments == augments) == stays
+
+
 def test_a_misspelt_hook_to_trust_is_refused():
     with pytest.raises(InputError, match=r'--trust-hook names Pop, .*: Pops'):
         fuse(with_hook(Pops), trust_hook=('Pop',))

@@ -109,7 +109,7 @@ def test_a_converted_file_gives_the_stock_samples_with_and_without_the_cache(tmp
         truth, expected = ours['data_samples'].gt_instances, stock['data_samples'].gt_instances
         np.testing.assert_allclose(truth.bboxes.tensor, expected.bboxes.tensor, atol=1e-4)
         np.testing.assert_array_equal(truth.masks.masks, expected.masks.masks)
-    assert len(list(tmp_path.glob('my cache/mmbatch-images/*'))) == 2
+    assert len(list(tmp_path.glob('my cache/mmbatch-images/' + '?' * 32))) == 1
 
 
 @pytest.mark.parametrize('move', [dict(RESIZE, scale=(133300, 80000)), dict(RESIZE, scale=(1333, 800))], ids=str)

@@ -167,7 +167,7 @@ def test_it_trains_and_validates(name, data, tmp_path):
     assert re.search(r' loss: \d', log)
     assert re.search(rf'{MODELS[name][2]}: \d', log)
     files = 4 if cfg.default_scope == 'mmseg' else 2
-    assert len(list((tmp_path / 'cache/mmbatch-images').iterdir())) == files + 1
+    assert len(list(tmp_path.glob('cache/mmbatch-images/' + '?' * 32))) == files
 
 
 @pytest.mark.parametrize('name', MODELS)

@@ -120,6 +120,6 @@ def test_maps_load_as_in_stock_from_the_file_and_from_the_cache(mode, reduces, l
     loader = LoadSegAnnotations(cache=str(tmp_path))
     for _ in range(2):
         assert_same(loader(copy.deepcopy(results)), theirs)
-        assert len(list((tmp_path / 'mmbatch-images').iterdir())) == 2  # The entry, and the count of its blocks.
+        assert len(list(tmp_path.glob('mmbatch-images/' + '?' * 32))) == 1
     with pytest.raises(InputError, match='reduce_zero_label'):
         LoadSegAnnotations(not reduces)(results)
