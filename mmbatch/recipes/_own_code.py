@@ -26,9 +26,10 @@ _HARMLESS = {
     *('_epoch', '_iter', '_max_epochs', '_max_iters'),
     *('epoch', 'iter', 'max_epochs', 'max_iters', 'stop_training', 'val_begin', 'val_interval'),
     *('batch_sampler', 'batch_size', 'num_workers', 'persistent_workers', 'sampler'),
-    *('_DataLoader__initialized', '_iterator', '__class__', 'get_data_info', 'metainfo', 'METAINFO'),
+    *('_DataLoader__initialized', '_iterator', '__class__'),
+    *('ann_file', 'data_prefix', 'data_root', 'get_cat_ids', 'get_data_info', 'metainfo', 'METAINFO'),
 }
-_READERS = {'hasattr', 'isinstance', 'len', 'print', 'repr', 'str', 'type'}
+_READERS = {'hasattr', 'isinstance', 'len', 'repr', 'str', 'type', 'print', 'print_log', 'debug', 'info', 'warning'}
 _KNOWN = {
     # Stock classes that put a whole pipeline in place, or turn steps off by name, which the converter allows for.
     'mmdet.MultiImageMixDataset',
@@ -96,10 +97,26 @@ def _passes_on_within(call: Any, kind: Any) -> bool:
     return inspect.isfunction(function) and 'runner' in inspect.signature(function).parameters
 
 
+def _is_harmless(attributes: list[str], value: ast.AST, use: Any, switches: bool) -> bool:
+    """Whether ``use`` leaves the steps alone. Its ``value`` was reached from a loader through ``attributes``."""
+    for attribute in reversed(attributes):
+        if attribute in _HARMLESS:
+            return True
+        if attribute == 'dataset':  # A sampler has one too.
+            break
+    callee = getattr(use, 'func', None)
+    if callee is value:
+        return attributes[-1] == 'pipeline' or (switches and attributes[-1] == 'update_skip_type_keys')
+    if isinstance(getattr(value, 'ctx', None), ast.Store):
+        return switches and attributes[-1] == 'pipeline'
+    function = getattr(callee, 'id', None) or getattr(callee, 'attr', None)
+    return function in _READERS or isinstance(use, (ast.Compare, ast.FormattedValue))
+
+
 def _doubtful_lines(tree: ast.AST, kind: Any, runners: set[str], ways: Collection[str], switches: bool) -> list[int]:
     parents: dict[Any, Any] = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
     nodes: list[Any] = [node for node in parents if isinstance(node, (ast.Name, ast.Attribute))]
-    variables: set[str] = set()  # Those that hold a loop, a loader, a dataset or a part of one.
+    variables: set[str] = set()  # The names that hold a loop, a loader, a dataset or a part of one.
     lines = []
     for node in sorted(nodes, key=lambda node: (node.lineno, node.col_offset)):
         name = node.id if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) else None
@@ -108,22 +125,18 @@ def _doubtful_lines(tree: ast.AST, kind: Any, runners: set[str], ways: Collectio
         is_way = getattr(node, 'attr', None) in ways and not is_hooks_own
         if not (is_runner or is_way or name in variables):
             continue
-        attributes = [getattr(node, 'attr', '')]
-        while isinstance(parents[node], (ast.Attribute, ast.IfExp, ast.keyword)):
-            node = parents[node]
-            attributes.append(getattr(node, 'attr', ''))
-        use = parents[node]
-        callee = getattr(use, 'func', None)
-        is_set = isinstance(getattr(node, 'ctx', None), ast.Store)
-        is_read = getattr(callee, 'id', None) in _READERS or isinstance(use, (ast.Compare, ast.FormattedValue))
-        is_run = callee is node and attributes[-1] == 'pipeline'
-        is_switch = (is_set and attributes[-1] == 'pipeline') or attributes[-1] == 'update_skip_type_keys'
-        if _HARMLESS.intersection(attributes) or is_read or is_run or (switches and is_switch):
+        value = node
+        attributes = [getattr(value, 'attr', '')]
+        while isinstance(parents[value], (ast.Attribute, ast.IfExp, ast.keyword)):
+            value = parents[value]
+            attributes.append(getattr(value, 'attr', ''))
+        use = parents[value]
+        if _is_harmless(attributes, value, use, switches) or (is_runner and _passes_on_within(use, kind)):
             continue
         if isinstance(use, ast.Assign) and all(isinstance(target, ast.Name) for target in use.targets):
             variables.update(target.id for target in use.targets)  # type: ignore[attr-defined]
-        elif not (is_runner and _passes_on_within(use, kind)):
-            lines.append(use.lineno if hasattr(use, 'lineno') else node.lineno)
+        else:
+            lines.append(node.lineno)
     return lines
 
 

@@ -37,6 +37,7 @@ class Reads(Hook):
     def before_train(self, runner):
         pipeline = runner.train_dataloader.dataset.pipeline
         runner.logger.info(f'{len(pipeline.transforms)} steps: {pipeline}')
+        runner.logger.info(pipeline)
         self.hooks = []
         self.count(runner)
 
@@ -76,6 +77,11 @@ class EditsTheConfig(Hook):
 class HandsOn(Hook):
     def before_train_epoch(self, runner):
         runner.model.adapt(steps=runner.train_dataloader.dataset.pipeline.transforms)  # here
+
+
+class GoesByTheSampler(Hook):
+    def before_train_epoch(self, runner):
+        runner.train_dataloader.sampler.dataset.pipeline.transforms.pop(2)  # here
 
 
 def shorten(dataset):
@@ -135,7 +141,7 @@ def test_a_hook_without_source_is_in_doubt_if_it_uses_its_runner():
     ('hook', 'holder'),
     [
         *((each, each) for each in (Pops, EditsThroughVariables, EditsWhatAMethodFinds, EditsTheConfig, HandsOn)),
-        (CallsAHelper, CallsAHelper),
+        *((each, each) for each in (GoesByTheSampler, CallsAHelper)),
         (Inherits, Pops),
     ],
 )

@@ -136,4 +136,4 @@ def test_yolox_pose_takes_a_training_step(tmp_path, monkeypatch):
         model = MODELS.build(cfg.model)
         batch = next(iter(build_loader(cfg)))
         losses = model.train_step(batch, OptimWrapper(torch.optim.SGD(model.parameters(), lr=0.01)))
-    assert 0 < losses['loss_pose'].item() < math.inf
+    assert 0 < losses['loss_kpt'].item() < math.inf
