@@ -98,7 +98,7 @@ def _lower_thresholds(cfg: Config, args: Namespace) -> None:
     """Let the model keep all that ``--score-thr`` asks for. Its proposals stay as they are."""
     for address, value in list(walk(cfg.get('model'), ('model',))):
         is_for_testing = ('test_cfg' in address and 'rpn' not in address) or len(address) == 2
-        if is_for_testing and address[-1] in _THRESHOLDS and value and value > args.score_thr:
+        if is_for_testing and address[-1] in _THRESHOLDS and isinstance(value, float) and value > args.score_thr:
             key = '.'.join(map(str, address))
             if key in (args.cfg_options or ()):
                 raise InputError(f'{key} follows --score-thr here. Pass --score-thr {value:g} in its place.')

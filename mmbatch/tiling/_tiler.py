@@ -54,7 +54,7 @@ class Tiler:
         size = image.shape[1], image.shape[2]
         tiles = self.grid.windows(size, name)
         self._check(sample, name, len(image), fill)
-        self._check_resizing(sample, name, size)
+        self._check_resizing(image, sample, name)
         windows, contents = self._views(tiles, size)
         results = self._run(image, sample, windows, contents, detect, fill)
         parts = [
@@ -111,25 +111,22 @@ class Tiler:
         if np.size(fill) not in (1, channels):
             raise InputError(f'mmbatch.TiledDetector: {name} has {channels} channels, but pad_val is {fill}.')
 
-    def _check_resizing(self, sample: Any, name: str, size: Size) -> None:
+    def _check_resizing(self, image: Tensor, sample: Any, name: str) -> None:
         """Raise unless the sample tells the way back to its file, and the pipeline has left something to tile."""
         if 'ori_shape' not in sample:
             return
+        size = image.shape[1], image.shape[2]
         original = tuple(map(int, sample.ori_shape[:2]))
-        x_scale, y_scale = sample.get('scale_factor', (1, 1))[:2]
-        if 'scale_factor' in sample:  # Padding may have been added, and a second Resize forgets the first.
-            is_explained = original[0] * y_scale < size[0] + 2 and original[1] * x_scale < size[1] + 2
-        else:
-            is_explained = original == size
-        if not is_explained:
+        if not (_agrees_with_scale(image, sample) if 'scale_factor' in sample else original == size):
             raise InputError(
                 f'mmbatch.TiledDetector: the pipeline has turned {name} from the (height, width) {original} to {size}, '
-                f"and no scale_factor in PackDetInputs' meta_keys says how, so its boxes would be misplaced. {_REMEDY}"
+                f"and no scale_factor and pad_param in PackDetInputs' meta_keys say how, so its boxes would be "
+                f'misplaced. {_REMEDY}'
             )
 
         # Halving a scene may be meant, to save time. So may any one view of test-time augmentation, which has 'flip'.
         is_one_tile_now = self._fits_a_tile(size) and not self._fits_a_tile(original) and 'flip' not in sample
-        if is_one_tile_now or max(x_scale, y_scale) < 0.49:
+        if is_one_tile_now or max(sample.get('scale_factor', (1,))) < 0.49:
             raise InputError(
                 f'mmbatch.TiledDetector: the pipeline has shrunk {name} from the (height, width) {original} to {size}, '
                 f'which loses what tiling is for. {_REMEDY} To run on shrunk tiles, set tile_size above input_size.'
@@ -203,10 +200,27 @@ def _placed(columns: dict[str, Any], window: Sequence[int], content: Size, size:
     return _moved({**columns, 'bboxes': clip_boxes(columns['bboxes'], content)}, image_from_input)
 
 
-def _to_original(sample: Any, size: Size) -> Projection:
-    """Return the way back through the pipeline's resize and padding."""
+def _scale_and_offset(sample: Any) -> tuple[float, float, float, float]:
+    """Return by what the pipeline has scaled x and y, and the padding that it has put to the left and above."""
     x_scale, y_scale = map(float, sample.get('scale_factor', (1, 1))[:2])
     top, _, left, _ = map(float, sample.get('pad_param', sample.get('border', (0, 0, 0, 0))))
+    return x_scale, y_scale, left, top
+
+
+def _agrees_with_scale(image: Tensor, sample: Any) -> bool:
+    """Whether the scaled file ends within ``image``, and only flat padding follows. A second Resize forgets the first."""
+    x_scale, y_scale, left, top = _scale_and_offset(sample)
+    bottom = round(top + sample.ori_shape[0] * y_scale)
+    right = round(left + sample.ori_shape[1] * x_scale)
+    if bottom > image.shape[1] + 1 or right > image.shape[2] + 1:
+        return False
+    margins = image[:, bottom + 1 :], image[:, :, right + 1 :]
+    return all(bool((margin == margin[:, :1, :1]).all()) for margin in margins)
+
+
+def _to_original(sample: Any, size: Size) -> Projection:
+    """Return the way back through the pipeline's resize and padding."""
+    x_scale, y_scale, left, top = _scale_and_offset(sample)
     unscaled = round(size[0] / y_scale), round(size[1] / x_scale)
     height, width = sample.get('ori_shape', unscaled)[:2]
     return Projection.scaling((int(height), int(width)), 1 / x_scale, 1 / y_scale, -left / x_scale, -top / y_scale)

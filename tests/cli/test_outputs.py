@@ -3,6 +3,7 @@
 import json
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 from mmdet.registry import DATASETS, MODELS
 from mmengine.config import Config
+from PIL import ImageFont
 from pycocotools import mask as run_length
 
 from mmbatch.cli import main
@@ -239,10 +241,13 @@ def test_class_names_are_legible_or_else_numbers(command, has_font, tmp_path, mo
     drawing = f"visualizer = dict(type='DetLocalVisualizer', name={tmp_path.name!r})\n"
     run = stand_in_run(drawing + "default_hooks.update(visualization=dict(type='DetVisualizationHook'))", FRUIT)
     written = record_texts(monkeypatch)
+    monkeypatch.setattr(ImageFont, 'truetype', mock.Mock(wraps=ImageFont.truetype))
     arguments = dict(preview=run[:1], predict=[*run, 'data/images'], test=[*run, '--show-dir', 'shown'])
     with warnings.catch_warnings():
         warnings.filterwarnings('error', 'Glyph')
         assert main([command, *arguments[command]]) == 0
     names = {text.split()[0].rstrip(':') for text in written if '.png' not in text}
     assert names == (set(FRUIT) if has_font else {'0', '1'})
+    if command == 'predict' and has_font:  # Pillow does not warn of a letter that its font lacks.
+        assert ImageFont.truetype.call_args[0][0] in fonts
     assert ('0 = 苹果, 1 = 香蕉' in capsys.readouterr().err) != has_font

@@ -58,6 +58,7 @@ def test_a_resize_that_the_sample_tells_is_undone(steps, tile_size, tmp_path):
         ([resize(2.0), PACK_NO_SCALE], 'no scale_factor'),
         ([resize(0.8), PACK_NO_SCALE], 'no scale_factor'),
         ([resize(0.5), dict(type='Resize', scale=(80, 80)), PACK], 'no scale_factor'),
+        ([resize(2.0), dict(type='Resize', scale=(300, 300)), PACK], 'no scale_factor'),
         ([resize(0.6), PACK], 'has shrunk'),
         ([resize(0.2), PACK], 'has shrunk'),
     ],
