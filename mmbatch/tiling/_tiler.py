@@ -208,7 +208,7 @@ def _scale_and_offset(sample: Any) -> tuple[float, float, float, float]:
 
 
 def _agrees_with_scale(image: Tensor, sample: Any) -> bool:
-    """Whether the scaled file ends within ``image``, and only flat padding follows. A second Resize forgets the first."""
+    """Whether the scaled file ends within ``image``, and only flat padding follows it."""
     x_scale, y_scale, left, top = _scale_and_offset(sample)
     bottom = round(top + sample.ori_shape[0] * y_scale)
     right = round(left + sample.ori_shape[1] * x_scale)

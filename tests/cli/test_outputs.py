@@ -1,6 +1,9 @@
 """What the commands write: over nothing of the user's, with nothing private, and right for the image."""
 
+import contextlib
+import io
 import json
+import sys
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -20,7 +23,7 @@ from mmbatch.config import load_config
 from tests.cli import own_parts  # noqa: F401
 from tests.cli.trained import predicted, record_texts, save_run, small_config
 from tests.pointed import RTMDET, YOLOV8
-from tests.stand_in import BOX, ColourDetector, paint, write_coco, write_config
+from tests.stand_in import BOX, ColourDetector, paint, run_capped, write_coco, write_config
 
 FRUIT = ('苹果', '香蕉')
 VOC = """<annotation><size><width>100</width><height>100</height></size><object><name>red</name>
@@ -251,3 +254,15 @@ def test_class_names_are_legible_or_else_numbers(command, has_font, tmp_path, mo
     if command == 'predict' and has_font:  # Pillow does not warn of a letter that its font lacks.
         assert ImageFont.truetype.call_args[0][0] in fonts
     assert ('0 = 苹果, 1 = 香蕉' in capsys.readouterr().err) != has_font
+
+
+@pytest.mark.parametrize(
+    'arguments', [['preview', 'rtmdet', '--images', '1000000'], ['draw', 'new', '--size', '99999']]
+)
+def test_too_large_a_picture_is_refused_at_once(arguments):
+    def refused():
+        assert main(arguments) == 1
+        assert 'must be from' in sys.stderr.getvalue()
+
+    with contextlib.redirect_stderr(io.StringIO()):
+        assert run_capped(refused) == ''
