@@ -63,10 +63,6 @@ def is_variable(key: str) -> bool:
     return key.partition('.')[0] not in RUNNER_KEYS
 
 
-def idle_options(cfg: Config, keys: Iterable[str]) -> list[str]:
-    return []
-
-
 def check_variable(key: str, value: Any, without: Config, cfg: Config, given: Iterable[str]) -> list[Address]:
     """Return the settings that follow a variable. Stop if there are none, or if others should have followed too.
 
@@ -165,23 +161,31 @@ def settings_of_options(cfg: Config, keys: Iterable[str], moved: Mapping[str, li
 
 
 def keep_options(cfg: Config, asked: Mapping[str, _Settings]) -> None:
-    """After ``coco_folder`` has been expanded, set the options that it overrode again, or stop if they name data."""
+    """After ``coco_folder`` has been expanded, set the options that it overrode again, or stop if they name data.
+
+    What followed a variable is not set again, since it would give way in an edited file too.
+    """
     settings = _run_settings(cfg)
-    unwrapped = {_unwrapped(address): value for address, value in settings.items()}
+    unwrapped = {_unwrapped(dotted(address)): value for address, value in settings.items()}
     for key, wanted in asked.items():
         for address, value in wanted.items():
-            is_in_use = cfg.get(address[0]) is not None
-            if not is_in_use or address[-1] == '_delete_' or repr(unwrapped.get(_unwrapped(address))) == repr(value):
+            place = _unwrapped(dotted(address))
+            now = unwrapped.get(place)
+            advice = 'The settings of coco_folder choose the files and the classes, as in coco_folder.train=FILE.'
+            if address[-2:] == ('filter_cfg', 'filter_empty_gt'):
+                now = bool(unwrapped.get(place.replace('filter_cfg.filter_empty_gt', 'skip_empty')))
+                advice = f'Its counterpart is coco_folder.skip_empty={value}.'
+            if repr(now) == repr(value) or cfg.get(address[0]) is None or address[-1] == '_delete_':
                 continue
             if address not in settings or any(part in _KEYS_OF_THE_DATA for part in address):
                 raise InputError(
                     f'--cfg-options {key}=... would be dropped: with --data, {dotted(address)} follows from the '
-                    'folder. Leave out one of the two. The settings of coco_folder choose the files and the classes, '
-                    'as in coco_folder.train=FILE.'
+                    f'folder. Leave out one of the two. {advice}'
                 )
-            set_setting(cfg, address, value)
+            if not is_variable(key):
+                set_setting(cfg, address, value)
 
 
-def _unwrapped(address: Address) -> Address:
-    """The address of a dataset's setting, once the first of several datasets has taken the place of them all."""
-    return tuple(re.sub(r'\.datasets\.0(\.datasets\.0|\.dataset)*(?=\.)', '', dotted(address)).split('.'))
+def _unwrapped(key: str) -> str:
+    """The key of a dataset's setting, once the first of several datasets has taken the place of them all."""
+    return re.sub(r'\.datasets\.0(\.datasets\.0|\.dataset)*(?=\.)', '', key)

@@ -134,6 +134,7 @@ def test_a_converted_config_takes_a_variable_only_if_its_recipe_stays(tmp_path):
         ('val_evaluator.ann_file', 'other.json'),
         ('model.roi_head.bbox_head.num_classes', 5),
         ('data_root', 'elsewhere/'),
+        ('train_dataloader.dataset.filter_cfg.filter_empty_gt', True),
     ],
 )
 def test_an_option_that_the_data_flag_would_drop_stops(tmp_path, key, value):

@@ -34,8 +34,7 @@ def root(tmp_path):
 
 def start_anew():
     """Forget what a new process wouldn't know."""
-    _overview._overviews.clear()
-    _overview._waiting_files.clear()
+    _overview.reader_of.cache_clear()
 
 
 @pytest.fixture
@@ -193,4 +192,3 @@ def test_the_data_flag_parses_a_file_once_and_with_the_cache_not_again(root, wor
             lengths = [len(DATASETS.build(cfg[f'{split}_dataloader'].dataset)) for split in ('train', 'val')]
         assert lengths == [3, 2]
         assert work() == expected
-        assert not _overview._waiting_files
