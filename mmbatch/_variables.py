@@ -62,6 +62,11 @@ def evaluate_again(cfg: Config, **more_variables: Any) -> Config:
     return evaluate(cfg.filename, {**variables, **more_variables}, options)
 
 
+def options_of(cfg: Config) -> Mapping[str, Any]:
+    """The options, by their dotted keys, that ``cfg`` was read with."""
+    return vars(cfg).get('_evaluated_with', ({}, {}))[1]
+
+
 def flat_settings(value: Any, address: tuple = ()) -> dict[tuple, Any]:
     """Each setting of a config by its keys and indices. A list of numbers is one setting. Nothing gets imported."""
     if isinstance(value, Config):
