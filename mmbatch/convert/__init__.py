@@ -10,6 +10,6 @@ from ._options import Options
 from ._report import report
 from ._result import Conversion, Row
 from ._source import assignment
-from ._write import write_converted
+from ._write import config_files, write_converted
 
 __all__: list[str] = []

@@ -60,7 +60,7 @@ def _module_file(dotted: str) -> Path:
     return Path(next(iter(folders or ['.'])), *parts).with_suffix('.py')
 
 
-def _with_bases(path: Path) -> Iterator[Path]:
+def config_files(path: Path) -> Iterator[Path]:
     """Yield a config file and all that it inherits from. It must have loaded."""
     yield path
     if Config._is_lazy_import(str(path)):
@@ -73,7 +73,7 @@ def _with_bases(path: Path) -> Iterator[Path]:
     else:
         bases = [Path(find_base(base, str(path))[0]) for base in Config._get_base_files(str(path))]
     for base in bases:
-        yield from _with_bases(base)
+        yield from config_files(base)
 
 
 def write_converted(
@@ -90,7 +90,7 @@ def write_converted(
     # Inheriting from a package adds scopes to the settings, so see them as the new config will.
     cfg = _load_text(inherit(name), output.parent, name) if from_package else _load(source, name)
     if output.exists():
-        check_output(output, _with_bases(source), force=force)
+        check_output(output, config_files(source), force=force)
     try:
         conversion = convert(cfg, options)
     except InputError as reason:

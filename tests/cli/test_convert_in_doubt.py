@@ -80,7 +80,7 @@ class ByDatasetMethod(Hook):
 
 @HOOKS.register_module()
 class BuildsTestPipeline(Hook):
-    def __init__(self, pipeline):
+    def __init__(self, pipeline=()):
         self.given = Compose(pipeline)
 
     def before_train(self, runner):
@@ -140,12 +140,14 @@ def test_the_run_knows_which_hook_the_conversion_was_told_to_trust(data):
     assert len(runner_of('mine_fast.py').train().seen) == 2
 
 
-def test_a_hook_that_only_builds_the_test_pipeline_is_fused_and_keeps_its_steps(data):
+@pytest.mark.parametrize('is_given', [False, True])
+def test_a_hook_that_only_builds_the_test_pipeline_is_fused_and_keeps_its_steps(is_given, data):
     steps = [*LOAD, RESIZE, PACK]
-    write(data, dict(type='BuildsTestPipeline', pipeline=steps), test_dataloader=dict(dataset=dict(pipeline=steps)))
+    hook = dict(type='BuildsTestPipeline', **(dict(pipeline=steps) if is_given else {}))
+    write(data, hook, test_dataloader=dict(dataset=dict(pipeline=steps)))
     cfg = converted('--fast')
     assert outline(cfg.train_dataloader.dataset.pipeline) == [['RandomFlip']]
-    assert cfg.custom_hooks[0].pipeline == steps
+    assert cfg.custom_hooks == [hook]
 
 
 def test_a_dataset_that_edits_its_own_steps_keeps_them(data, capsys):

@@ -245,7 +245,7 @@ def test_a_preview_shows_the_targets_on_the_image(name, data):
     remove_steps(cfg, {'RTMPose': ['YOLOXHSVRandomAug']}.get(name, []))
     make_fast(cfg, Options('workers'))
     with DefaultScope.overwrite_default_scope(cfg.default_scope):
-        cell = next(_cells(cfg, 0, 0, 1))
+        (cell,), _ = _cells(cfg, 0, 0, 1)
     if name == 'SegFormer':
         assert (cell.classes[cell.padding] == 255).all() and cell.classes.min() < 4
     elif name == 'RTMPose':
