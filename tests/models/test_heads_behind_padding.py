@@ -80,6 +80,6 @@ def test_a_run_stops_if_its_head_would_misplace_masks(tmp_path):
 
     yolov5_ins.mask_overlap = False
     start(yolov5_ins, [FLIP], train_dataloader=dict(collate_fn=dict(type='flat_collate')))
-    stock_collate = pytest.importorskip('mmyolo.datasets').yolov5_collate
+    stock_collate = 'mmyolo.datasets.yolov5_collate'  # The short name may be an alias of ours.
     with pytest.raises(ValueError, match=r'overlap masks.*flat_collate'):
         start(yolov5_ins, [FLIP], train_dataloader=dict(collate_fn=dict(type=stock_collate)))
