@@ -6,7 +6,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from .._outputs import check_output
-from ..config import read_config_file
+from ..config import find_config, read_config_file
+from ..convert import config_files
 from ._trained import add_detector_arguments, read_detector
 
 
@@ -23,10 +24,9 @@ def run(args: Namespace) -> None:
 
     files = [args.output / CONFIG_FILE, args.output / WEIGHTS_FILE]
     cfg = read_config_file(args.config, args.cfg_options)
-    # mmengine puts the text of each base, under its path, before a config's own.
-    bases = [line for line in cfg.text.splitlines() if line.endswith(CONFIG_FILE)]
+    inputs = [*config_files(find_config(args.config)), args.checkpoint]
     for file in files:
-        check_output(file, [cfg.filename, *bases, args.checkpoint], force=args.force)
+        check_output(file, inputs, force=args.force)
 
     detector = read_detector(cfg, args.checkpoint)
     notes = export(detector, args.output)
