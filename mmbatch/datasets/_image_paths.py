@@ -11,10 +11,9 @@ from pathlib import Path
 from .._outputs import is_own_picture
 from .._paths import absolute_path
 from .._versions import remove_prefix
-from .labels import SPLITS, files_under, in_own_copy, is_image, is_split, names_in, splits_named_by, within
+from .labels import SPLITS, files_under, in_own_copy, is_split, names_in, splits_named_by, within
 
 _LEADS_OUT_OF_THE_FOLDER = re.compile(r'/|\.\./|\w+:/')
-_NAMED_FOR_IMAGES = re.compile('image|img|photo', re.IGNORECASE)
 _NAMES_TRIED = 50
 
 
@@ -36,24 +35,13 @@ def find_images(root: str, ann_file: str, file_names: Sequence[str]) -> str:
     def found_in(folder: str) -> int:
         return sum(map(os.path.isfile, image_paths(os.path.join(root, folder), sample)))
 
-    best = max(candidates, key=found_in)
-    if not found_in(best):
-        others = [folder for folder in _image_folders(root, splits_named_by(ann_file)) if found_in(folder)]
-        best = others[0] if len(others) == 1 else best
-    return best or '.'
+    return max(candidates, key=found_in) or '.'
 
 
 def _top_of(ann_file: str) -> str:
     """The folder of the export that a COCO file describes."""
     folder = os.path.dirname(ann_file)
     return os.path.dirname(folder) if os.path.basename(folder).lower() == 'annotations' else folder
-
-
-def _image_folders(root: str, splits: set[str]) -> list[str]:
-    """Those with images that are named for them, as ``my_images`` is, and for no other split than ``splits``."""
-    paths = filter(is_image, files_under(root, skip_unreadable=True))
-    folders = [within(root, folder) for folder in dict.fromkeys(map(os.path.dirname, paths))]
-    return [folder for folder in folders if _NAMED_FOR_IMAGES.search(folder) and splits_named_by(folder) <= splits]
 
 
 def in_own_export(ann_file: str, paths: Sequence[str]) -> list[str]:
