@@ -59,7 +59,7 @@ class LoadSegAnnotations:
                 f'{self.reduce_zero_label}. Set it in the dataset alone.'
             )
         stored, _ = self._reader.load(os.fspath(path), self._decode)
-        classes = stored.squeeze().astype(np.uint8, copy=False)
+        classes: np.ndarray = stored.squeeze().astype(np.uint8, copy=False)
         renumbered = results.get('label_map')
         if reduces or renumbered:
             classes = cv2.LUT(classes, _table(reduces, renumbered or {}))
