@@ -7,6 +7,7 @@ import json
 import os.path
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.error import URLError
@@ -17,6 +18,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import CheckpointLoader, Runner
 
 from .._errors import InputError
+from .._versions import remove_prefix
 
 _KEY = 'mmbatch_data'
 _SHARE_IN_CONFIG = re.compile(r'\bpart=[(\[]\s*0,\s*(0\.\d+),?\s*[)\]]')
@@ -33,6 +35,8 @@ class Record(NamedTuple):
     """The file names of those that ``val_share`` set aside."""
     trained_images: tuple[int, ...] = ()
     """A fingerprint of each image of a ``CocoFolderDataset`` that it trained on, and never validated on."""
+    most_objects: int = 0
+    """In one of those images, or of those that it validated on."""
     is_inferred: bool = False
     """The checkpoint has no record, so this is what mmengine's own entries tell."""
 
@@ -132,12 +136,14 @@ class RecordHook(Hook):
         validation_set = runner.val_dataloader.dataset if runner.cfg.get('val_dataloader') else None
         trained = {*self._trained_before, *dict(_fingerprints(runner.train_dataloader.dataset))}
         trained.difference_update(dict(_fingerprints(validation_set)))
+        samples = chain(_folder_samples(runner.train_dataloader.dataset), _folder_samples(validation_set))
         by_share = [each for each in _parts(validation_set) if (getattr(each, 'part', None) or [None])[0] == 0]
         return Record(
             classes=self._classes,
             val_share=by_share[0].part[1] if by_share else None,
             val_images=tuple(name for each in by_share for name in each.part_names),
             trained_images=tuple(sorted(trained)),
+            most_objects=max((len(sample['instances']) for _, sample in samples), default=0),
         )
 
     def _check_resumed_classes(self, dataset: Any, record: Record) -> None:
@@ -281,17 +287,21 @@ def _check_spelling(listed: Sequence[str], in_file: Sequence[str], ann_file: str
             )
 
 
+def _folder_samples(dataset: Any) -> Iterator[tuple[str, dict]]:
+    """Those of each ``CocoFolderDataset`` within ``dataset``, with its folder."""
+    for part in _parts(dataset):
+        if hasattr(part, 'part_names'):
+            yield from ((part.data_root or '', part.get_data_info(index)) for index in range(len(part)))
+
+
 def _fingerprints(dataset: Any) -> Iterator[tuple[int, str]]:
     """Each image of a ``CocoFolderDataset``, as a hash of its size and its place in the folder, and its path."""
-    for part in _parts(dataset):
-        if not hasattr(part, 'part_names'):
-            continue
-        for index in range(len(part)):
-            path = part.get_data_info(index)['img_path']
-            if os.path.isfile(path):
-                name = path[len(part.data_root) :] if part.data_root and path.startswith(part.data_root) else path
-                text = ascii((Path(name).as_posix().lstrip('/'), os.path.getsize(path)))
-                yield int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], 'big'), path
+    for root, sample in _folder_samples(dataset):
+        path = sample['img_path']
+        if os.path.isfile(path):
+            place = Path(remove_prefix(path, root)).as_posix().lstrip('/')
+            text = ascii((place, os.path.getsize(path)))
+            yield int.from_bytes(hashlib.sha256(text.encode()).digest()[:7], 'big'), path
 
 
 def _some(names: Sequence[str], most: int = 8) -> str:

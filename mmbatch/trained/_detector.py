@@ -12,8 +12,9 @@ from mmengine.registry import DATASETS, MODELS, init_default_scope
 from torch import Tensor, nn
 
 from .._errors import InputError
+from .._variables import options_of
 from ..config import dicts_in, resolve, toolbox_of
-from ..datasets import set_class_count
+from ..datasets import raise_limits, set_class_count
 from ..models import check_heads
 from ..runs import Misfit, Record, load_weights, read_checkpoint, weights_in
 
@@ -41,7 +42,9 @@ def load_detector(cfg: Config, checkpoint: str) -> Detector:
 
     content = read_checkpoint(checkpoint)
     weights = weights_in(content, checkpoint)
-    learnt = Record.of(content).classes
+    record = Record.of(content)
+    learnt = record.classes
+    _raise_limits_as_in_training(cfg, record.most_objects)
     try:
         model, unused = _fitted(cfg, weights, len(learnt))
     except Misfit as misfit:
@@ -58,6 +61,13 @@ def load_detector(cfg: Config, checkpoint: str) -> Detector:
         instead = 'those of the config are taken' if classes else 'they go by their numbers'
         warnings.append(f'{checkpoint} does not name its classes, so {instead}.')
     return Detector(cfg, model, classes, warnings)
+
+
+def _raise_limits_as_in_training(cfg: Config, most_objects: int) -> None:
+    """In a config from before ``--data``. A saved one has its limits, and so has one whose options set them."""
+    is_saved = any('images_setting' in dataset for dataset in dicts_in(cfg.get('train_dataloader')))
+    if not is_saved and not any('max_per_im' in key for key in options_of(cfg)):
+        raise_limits(cfg, most_objects)
 
 
 def classes_in_config(cfg: Config, split: str) -> tuple[str, ...]:

@@ -169,7 +169,7 @@ def test_a_converted_file_names_the_folder(photos, tmp_path, capsys):
     ('options', 'message'),
     [
         (['val_evaluator.metric=segm'], 'the model predicts no masks'),
-        (['coco_folder.val_images=train'], 'so its boxes would be misplaced'),
+        (['coco_folder.val_images=train'], 'share 3 files'),
         (['--without', 'Mosaik'], 'no such step'),
     ],
 )

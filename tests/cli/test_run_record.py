@@ -30,7 +30,7 @@ def folder(tmp_path, monkeypatch):
     """The current folder, with ``mine.py`` and its ``data``."""
     monkeypatch.chdir(tmp_path)
     # Formatting the config takes most of the time of such a run.
-    monkeypatch.setattr('yapf.yapflib.yapf_api.FormatCode', lambda text, **_: (text, True), raising=False)
+    monkeypatch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, True))
     monkeypatch.setattr('mmengine.runner.runner.collect_env', dict)
     setup_env = Runner.setup_env
 
@@ -229,6 +229,14 @@ def test_images_that_were_trained_on_are_not_evaluated_after_a_new_split(capsys)
     assert 'was trained on 1 of the 2 test images' in capsys.readouterr().err
 
 
+def test_the_config_from_before_data_predicts_as_many_objects_as_the_run_did():
+    write_config(Path('mine.py'), more="model['test_cfg']['max_per_img'] = 1")
+    assert train('--data', 'data') == 0
+    for output, options, count in (('all', {}, 2), ('one', dict(model__test_cfg__max_per_img=1), 1)):
+        assert main(['predict', 'mine.py', SAVED[1], 'data/images/val0.png', '-o', output, *flags(options)]) == 0
+        assert Path(output, 'detections.json').read_text().count('"score"') == count
+
+
 def test_labels_are_named_in_the_order_in_which_they_were_learnt():
     write_config(Path('mine.py'), classes=('green', 'red'))
     assert train('--fast') == 0
@@ -274,7 +282,7 @@ def test_a_run_does_not_resume_on_other_classes(has_record, capsys):
 def test_a_run_does_not_resume_on_other_images_of_the_same_classes(capsys):
     assert train('--data', 'data') == 0
     assert train('--data', str(write_coco(Path('larger'), size=(200, 200))), '--resume') == 1
-    assert 'trained on none of the images' in capsys.readouterr().err
+    assert 'trained on none of these training images' in capsys.readouterr().err
 
 
 def test_test_sizes_the_heads_for_the_checkpoint(capsys):
