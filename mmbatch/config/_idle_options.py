@@ -51,6 +51,7 @@ RUNNER_KEYS = (
 
 _Settings = Dict[Address, Any]
 
+_OUR_KEYS = ('trusted_hooks',)  # mmbatch reads these, and a Runner doesn't.
 _SIZE_VARIABLE = re.compile(r'(img|image|input)_(scale|size)|imgsz')
 _SIZE_KEYS = re.compile(r'(img_|image_|input_|crop_)?(scale|size)s?|random_size_range|border|(max_)?(width|height)')
 _LENGTH_VARIABLE = re.compile(r'(max_|num_|total_)?(epoch|iter)s?')
@@ -60,7 +61,7 @@ _KEYS_OF_THE_DATA = ('dataset', 'ann_file', 'type', 'num_classes', 'num_things_c
 
 def is_variable(key: str) -> bool:
     """Whether the dotted key begins with a name that no run reads."""
-    return key.partition('.')[0] not in RUNNER_KEYS
+    return key.partition('.')[0] not in (*RUNNER_KEYS, *_OUR_KEYS)
 
 
 def check_variable(key: str, value: Any, without: Config, cfg: Config, given: Iterable[str]) -> list[Address]:

@@ -127,15 +127,11 @@ class LoadShrunkImage:
 
     def decode(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
         """Return the image, shrunk but never enlarged, and the size at which ``LoadImageFromFile`` would give it."""
-        image, original = self._decode_reduced(content, path) or self._decode_whole(content, path)
+        image, original = self._decode_reduced(content, path) or self._reader.decode(content, path)
         size = self.detail.size(original) if self.detail.exact else reduced(original, self._divisor(original))
         if math.prod(size) < math.prod(image.shape[:2]):
             image = cv2.resize(image, size[::-1])
         return image, original
-
-    def _decode_whole(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
-        image = self._imdecode(content, self.loader.color_type, path)
-        return image, (image.shape[0], image.shape[1])
 
     def _decode_reduced(self, content: bytes, path: str) -> tuple[np.ndarray, Size] | None:
         """Return None if no reduction covers the scale, or if the result doesn't show what size the image has."""
@@ -154,12 +150,9 @@ class LoadShrunkImage:
         originals = {reduced(size, divisor): size for size in (stored, turned)}
         if len(originals) < len({stored, turned}):  # It is so nearly square that a turn wouldn't show.
             return None
-        image = self._imdecode(content, imread_flags[colour] | REDUCTIONS[divisor], path)
-        original = originals.get((image.shape[0], image.shape[1]))
+        image, size = self._reader.decode(content, path, imread_flags[colour] | REDUCTIONS[divisor])
+        original = originals.get(size)
         return None if original is None else (image, original)
-
-    def _imdecode(self, content: bytes, flag: str | int, path: str) -> np.ndarray:
-        return self._reader.decode(content, path, flag)[0]
 
     def _divisor(self, size: Size) -> int:
         """Return the largest reduction that still covers the scale."""

@@ -116,6 +116,10 @@ def test_the_settings_that_are_spelt_out_can_be_given_beside_it(tmp_path, more, 
     assert load_config(config, {key: value, left: 7})[key] == value
 
 
+def test_a_setting_that_only_mmbatch_reads_is_no_variable():
+    assert load_config(RCNN, {'trusted_hooks': ['MyHook']}).trusted_hooks == ['MyHook']
+
+
 def test_a_converted_config_takes_a_variable_only_if_its_recipe_stays(tmp_path):
     pytest.importorskip('mmyolo')
     converted = str(tmp_path / 'fast.py')
