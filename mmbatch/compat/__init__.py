@@ -15,7 +15,7 @@ from . import (
 )
 from ._cpu_ranks import prepare_cpu_ranks
 from ._package_configs import SHIPPED_CONFIGS, find_base
-from ._resuming import FastResumeHook, ReseedHook
+from ._resuming import FastResumeHook, MissedSwitchHook, ReseedHook
 
 _mmcv_ops.install()
 _checkpoints.install()

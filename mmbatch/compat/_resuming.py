@@ -1,8 +1,8 @@
-"""Two defects of mmengine's resuming.
+"""Defects of the hosts' resuming.
 
 An iteration-based run loads every past batch, and throws it away. An epoch-based run seeds its workers and itself as at
-its start, and draws the same numbers again. This can go once mmengine skips the batches' indices, and seeds by the
-iteration.
+its start, and draws the same numbers again. This can go once mmengine skips the batches' indices and seeds by the
+iteration, and mmyolo and mmpose catch up on a switch whose epoch has passed.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import itertools
 import random
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -21,6 +22,28 @@ from mmengine.runner import IterBasedTrainLoop, Runner
 from torch.utils.data import DataLoader, IterableDataset
 
 from ..registry import HOOKS
+
+_SWITCHES_OF_ONE_EPOCH = {('mmyolo', 'YOLOXModeSwitchHook'), ('mmpose', 'YOLOXPoseModeSwitchHook')}
+
+
+class MissedSwitchHook(Hook):
+    """In a run that resumes within its last epochs, end the mosaic and add the last loss, as that run had done.
+
+    mmyolo's and mmpose's hooks do that only at the start of the first of those epochs.
+    """
+
+    priority = 'LOW'  # Before ReseedHook, since a switch builds a new loader.
+
+    def before_train(self, runner: Runner) -> None:
+        for hook in runner.hooks:
+            ancestors = {(cls.__module__.partition('.')[0], cls.__name__) for cls in type(hook).__mro__}
+            if ancestors.isdisjoint(_SWITCHES_OF_ONE_EPOCH):
+                continue
+            switch: Any = hook
+            first_epoch = runner.max_epochs - switch.num_last_epochs - 1
+            if 0 <= first_epoch < runner.epoch < runner.max_epochs:
+                with patch.object(switch, 'num_last_epochs', runner.max_epochs - runner.epoch - 1):
+                    switch.before_train_epoch(runner)
 
 
 class ReseedHook(Hook):

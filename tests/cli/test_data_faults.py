@@ -101,10 +101,10 @@ def half_empty(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize('filter_cfg', [dict(filter_empty_gt=True), None])
-def test_a_crop_in_a_mixing_wrapper_meets_no_image_without_objects(half_empty, filter_cfg):
+@pytest.mark.parametrize('without_filter', [{}, {'train_dataloader.dataset.dataset.filter_cfg': None}])
+def test_a_crop_in_a_mixing_wrapper_meets_no_image_without_objects(half_empty, without_filter):
     options = {
-        'train_dataloader.dataset.dataset.filter_cfg': filter_cfg,
+        **without_filter,
         'train_dataloader.dataset.dataset.pipeline': [dict(type='LoadImageFromFile'), dict(type='LoadAnnotations')],
         'train_dataloader.dataset.pipeline': [dict(type='RandomCrop', crop_size=(64, 64)), dict(type='PackDetInputs')],
     }

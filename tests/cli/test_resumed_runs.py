@@ -66,6 +66,21 @@ def test_a_resumed_run_draws_new_numbers(tmp_path, by_epoch, workers, flags):
         assert not [batch for batch in kind[6:] if batch in kind[:6]]
 
 
+def test_a_run_that_resumes_after_mmyolos_switch_has_the_last_pipeline(tmp_path):
+    pytest.importorskip('mmyolo')
+    more = """
+last_pipeline = [*load, dict(type='DrawNumber'), dict(type='PackDetInputs', meta_keys=('img_shape', 'drawn'))]
+custom_hooks.append(dict(type='mmyolo.YOLOXModeSwitchHook', num_last_epochs=1, new_train_pipeline=last_pipeline))
+train_cfg['max_epochs'] = 3
+"""
+    config = write_config(tmp_path / 'mine.py', write_coco(tmp_path / 'data'), more=DRAWING + more)
+    command = ['train', config, '--work-dir', str(tmp_path / 'run')]
+    DRAWS.clear()
+    assert main(command) == 0
+    assert main([*command, '--resume', str(tmp_path / 'run' / 'epoch_2.pth')]) == 0
+    assert [shapes == [(100, 100)] * 2 for _, shapes in DRAWS] == [False, True, True, True]
+
+
 def test_a_run_with_one_cycle_resumes_and_is_tested(tmp_path):
     more = "param_scheduler = dict(type='OneCycleLR', eta_max=1.0, total_steps=10, by_epoch=False)"
     config = write_config(tmp_path / 'mine.py', write_coco(tmp_path / 'data'), more=more)

@@ -102,8 +102,8 @@ def test_300_objects_an_image_are_measured_and_predicted(tmp_path):
     assert Config.fromfile(saved).model.test_cfg.max_per_img == 300
     trained = [str(saved), str(tmp_path / 'run' / 'epoch_1.pth')]
     assert main(['predict', *trained, str(data / 'images' / 'val0.png'), '-o', str(tmp_path / 'found')]) == 0
-    (file,) = (tmp_path / 'found').glob('*.json')
-    assert len(json.loads(file.read_text())['annotations']) == 300
+    (image,) = load(tmp_path / 'found' / 'detections.json')['images']
+    assert len(image['detections']) == 300
 
 
 def test_a_config_with_its_own_data_is_told_how_to_raise_its_limit(tmp_path, capsys):
