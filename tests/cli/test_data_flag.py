@@ -179,6 +179,14 @@ def test_what_would_fail_later_fails_before_the_first_step(options, message, pho
     assert message in output.err and 'Epoch(train)' not in output.out
 
 
+def test_validation_images_of_another_size_fail_before_the_first_step(photos, tmp_path, capsys):
+    shutil.copytree(photos, data := tmp_path / 'data')
+    shutil.copy(data / 'test' / 'a_0001.png', data / 'valid')
+    assert main(['train', RTMDET, '--data', str(data), '--work-dir', str(tmp_path / 'work'), *narrowed(RTMDET)]) == 1
+    output = capsys.readouterr()
+    assert 'so its boxes would be misplaced' in output.err and 'Epoch(train)' not in output.out
+
+
 def test_a_label_beyond_the_head_is_reported(photos, tmp_path, capsys):
     cfg = pointed(RTMDET, photos)
     cfg.model.bbox_head.num_classes = 2
