@@ -10,7 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from .._errors import InputError
-from ..compat import ReseedHook
+from ..compat import MissedSwitchHook, ReseedHook
 from ._convert import add_fast_arguments, convert_if_fast
 from ._objects_check import check_objects
 from ._rehearsal import rehearse
@@ -87,6 +87,7 @@ def run(args: Namespace) -> None:
     report = convert_if_fast(cfg, args)
     runner = build_runner(cfg, ['train', 'val'])
     rehearse(runner)
+    runner.register_hook(MissedSwitchHook())
     runner.register_hook(ReseedHook())
     runner.register_hook(_LastWords(report, check_objects(runner.train_dataloader.dataset)))
     runner.train()
