@@ -21,6 +21,7 @@ from ._instances import scaled_instances
 from ._jpeg import REDUCTIONS, reduced, reducible_size
 
 _NAME = 'mmbatch.LoadShrunkImage'
+_MANY = 50
 
 
 @TRANSFORMS.register_module()
@@ -65,6 +66,7 @@ class LoadShrunkImage:
         self._reader = CachedReader((self.detail.scale, fit, exact), cache, cache_size, **kwargs)
         self.loader = self._reader.loader
         self.cache = self._reader.cache
+        self._small_in_a_row = 0
         if scale is not None:
             for step in self.steps.transforms:
                 _require_shrinkable(step)
@@ -127,7 +129,12 @@ class LoadShrunkImage:
 
     def decode(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
         """Return the image, shrunk but never enlarged, and the size at which ``LoadImageFromFile`` would give it."""
-        image, original = self._decode_reduced(content, path) or self._reader.decode(content, path)
+        # A header takes a fifteenth as long as a small image. Among small ones, only a large one's is read.
+        decoded = self._reader.decode(content, path) if self._small_in_a_row >= _MANY else None
+        if decoded is None or self._divisor(decoded[1]) > 1:
+            decoded = self._decode_reduced(content, path) or decoded or self._reader.decode(content, path)
+        image, original = decoded
+        self._small_in_a_row = self._small_in_a_row + 1 if self._divisor(original) == 1 else 0
         size = self.detail.size(original) if self.detail.exact else reduced(original, self._divisor(original))
         if math.prod(size) < math.prod(image.shape[:2]):
             image = cv2.resize(image, size[::-1])

@@ -237,3 +237,15 @@ def test_a_size_past_the_limit_is_refused_before_the_image_is_enlarged(tmp_path,
     monkeypatch.delattr(cv2, 'resize')
     with pytest.raises(ValueError, match=r'a\.jpg.*from 1 to 32000 pixels'):
         run([shrunk(scale=scale, fit=fit, exact=True, ignore_empty=True)], sample)
+
+
+def test_a_large_photo_after_many_small_ones_has_the_same_pixels():
+    small, large = (
+        cv2.imencode('.jpg', np.random.default_rng(0).integers(0, 256, (side, side + 8, 3), np.uint8))[1].tobytes()
+        for side in (16, 128)
+    )
+    load = LoadShrunkImage([], (32, 32))
+    first = [load.decode(content, 'a.jpg') for content in (large, small)]
+    for _ in range(60):
+        load.decode(small, 'a.jpg')
+    np.testing.assert_equal([load.decode(content, 'a.jpg') for content in (small, large)], first[::-1])
