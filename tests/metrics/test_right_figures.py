@@ -95,7 +95,7 @@ def test_numbers_in_other_types_under_fast(tmp_path, only_red):
     assert train(tmp_path, '--fast')['coco/bbox_mAP'] == 1
 
 
-def test_300_objects_an_image_are_measured_and_predicted(tmp_path):
+def test_300_objects_an_image_are_measured_predicted_and_exported(tmp_path):
     data = write_coco(tmp_path / 'data', objects=GRID)
     assert train(tmp_path, '--data', str(data))['coco/bbox_mAP'] == 1
     saved = tmp_path / 'run' / 'mine.py'
@@ -104,6 +104,8 @@ def test_300_objects_an_image_are_measured_and_predicted(tmp_path):
     assert main(['predict', *trained, str(data / 'images' / 'val0.png'), '-o', str(tmp_path / 'found')]) == 0
     (image,) = load(tmp_path / 'found' / 'detections.json')['images']
     assert len(image['detections']) == 300
+    assert main(['export', *trained, '-o', str(tmp_path / 'export')]) == 0
+    assert Config.fromfile(tmp_path / 'export' / 'config.py').model.test_cfg.max_per_img == 300
 
 
 def test_a_config_with_its_own_data_is_told_how_to_raise_its_limit(tmp_path, capsys):
