@@ -7,7 +7,6 @@ import json
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from mmengine.runner import set_random_seed
 
 from ..convert import Options
 from ._harness import Report, isolated, peak_megabytes
-from ._recipes import WITHOUT_NUMBA, Run, race
+from ._recipes import WITHOUT_KERNELS, Run, race
 from ._stock import chosen, data_options, recipe_config
 
 _PIXELS = 12e6
@@ -63,7 +62,9 @@ def enlarged(data: dict[str, Any], folder: Path, count: int = _IMAGES) -> dict[s
 
 def _start(name: str, data: dict[str, Any], path: str, options: Options | None) -> Run:
     set_random_seed(0)
-    return Run.of(recipe_config(name, data, options), 16 if options is None else 2 * _IMAGES, jit=path != WITHOUT_NUMBA)
+    return Run.of(
+        recipe_config(name, data, options), 16 if options is None else 2 * _IMAGES, jit=path != WITHOUT_KERNELS
+    )
 
 
 def _compare(name: str, data: dict[str, Any], paths: dict[str, Options | None], seconds: float) -> list[dict[str, Any]]:
@@ -81,8 +82,7 @@ def run(args: Namespace) -> Iterator[Report]:
             '--fast': Options('workers'),
             '--fast --cache': Options('workers', cache=str(scratch / 'cache')),
         }
-        if find_spec('numba'):
-            paths[WITHOUT_NUMBA] = paths['--fast']
+        paths[WITHOUT_KERNELS] = paths['--fast']
         for name in chosen(args.recipes, ('YOLOv8-s',)):
             recipe_config(name, data, paths['--fast'])  # Imports are no part of the memory that a path needs.
             for row in isolated(functools.partial(_compare, name, data, paths, args.seconds)):

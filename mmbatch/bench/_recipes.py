@@ -29,7 +29,7 @@ from ._harness import Report, batches, isolated, milliseconds
 from ._stock import chosen, data_options, recipe_config
 from ._straight_line import straight_line_batches
 
-WITHOUT_NUMBA = '--fast, without numba'
+WITHOUT_KERNELS = '--fast, by OpenCV'
 _TURN = 32  # Images.
 
 
@@ -156,8 +156,7 @@ def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> 
     if name in ('RTMDet', 'RTMDet-Ins', 'YOLOX'):
         paths['--to device'] = Options('device')
     runs = {path: Run.of(recipe_config(name, data, options)) for path, options in paths.items()}
-    if find_spec('numba'):
-        runs[WITHOUT_NUMBA] = Run.of(recipe_config(name, data, paths['--fast']), jit=False)
+    runs[WITHOUT_KERNELS] = Run.of(recipe_config(name, data, paths['--fast']), jit=False)
     if name == 'YOLOv8-s':
         runs.update(_yolov8_peers(data, scratch))
     rows = race(name, runs, seconds)
@@ -173,11 +172,10 @@ def _compare(name: str, data: dict[str, Any], scratch: Path, seconds: float) -> 
 
 
 def _yolov8_peers(data: dict[str, Any], scratch: Path) -> Iterator[tuple[str, Run]]:
-    if find_spec('numba'):
-        os.environ['MMBATCH_JIT'] = '1'
-        dataset, _, _ = build('YOLOv8-s', data)
-        yield 'straight line', Run(straight_line_batches(dataset, from_memory=False))
-        yield 'straight line, from memory', Run(straight_line_batches(dataset, from_memory=True))
+    os.environ['MMBATCH_JIT'] = '1'
+    dataset, _, _ = build('YOLOv8-s', data)
+    yield 'straight line', Run(straight_line_batches(dataset, from_memory=False))
+    yield 'straight line, from memory', Run(straight_line_batches(dataset, from_memory=True))
     if find_spec('ultralytics'):
         from ._ultralytics import ultralytics_batches
 

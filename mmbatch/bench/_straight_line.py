@@ -12,14 +12,15 @@ import cv2
 import numpy as np
 
 from ..loading import LoadShrunkImage
+from ..plan import ColourTable
 from ..render import kernels_for
 
 _BATCH_SIZE = 16
 _SIDE = 640
 _HSV_DELTAS = np.array([0.015, 0.7, 0.4])
 _RECENT = 64
-# The centre of the mosaic, the scale, the shift, and a coin for the flip.
-_LOWEST = (320, 320, 0.5, -64, -64, 0)
+# The centre of the mosaic, the scale, the shift, and a coin for the flip. The kernel shrinks by less than half.
+_LOWEST = (320, 320, 0.503, -64, -64, 0)
 _HIGHEST = (960, 960, 1.5, 64, 64, 1)
 
 
@@ -44,7 +45,7 @@ def straight_line_batches(dataset: Any, from_memory: bool) -> Iterator[tuple[np.
     recent: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_RECENT)
     pixels = np.empty((_BATCH_SIZE, 3, _SIDE, _SIDE), np.uint8)
     floats = np.empty(pixels.shape, np.float32)
-    kernels = kernels_for(pixels)
+    kernels: Any = kernels_for(pixels.size)
     while True:
         boxes = []
         for out in pixels:
@@ -53,7 +54,7 @@ def straight_line_batches(dataset: Any, from_memory: bool) -> Iterator[tuple[np.
             boxes.append(_sample(parts, out, rng, kernels)[:, 1:])
         for image, result in zip(pixels, floats):
             for plane, target in zip(image[::-1], result):
-                cv2.addWeighted(plane, 1 / 255, plane, 0, 0, dst=target, dtype=cv2.CV_32F)
+                kernels.to_float(plane, target, 1 / 255, 0, 0)
         yield floats, boxes
 
 
@@ -64,12 +65,11 @@ def _rows(info: dict[str, Any]) -> np.ndarray:
 
 def _sample(parts: list[Any], out: np.ndarray, rng: np.random.Generator, kernels: Any) -> np.ndarray:
     """Write the mosaic, affine, HSV and flip of four images. Return rows of label, left, top, right and bottom."""
-    x, y, scale, x_shift, y_shift, flips = rng.uniform(
-        (320, 320, 0.5, -64, -64, 0), (960, 960, 1.5, 64, 64, 1)
-    ).tolist()
-    line = np.array([*(1 + rng.uniform(-1, 1, 3) * _HSV_DELTAS), 0, 0, 0], np.float32)
+    x, y, scale, x_shift, y_shift, flips = rng.uniform(_LOWEST, _HIGHEST).tolist()
+    gains = 1 + rng.uniform(-1, 1, 3) * _HSV_DELTAS
+    hsv = ColourTable.hsv_line(gains).fixed_point
     x_gain = -scale if flips < 0.5 else scale
-    out.fill(min(int(114 * line[2]), 255))
+    out.fill(min(int(114 * gains[2]), 255))
     tables = []
     for place, (image, rows) in enumerate(parts):
         height, width, _ = image.shape
@@ -80,7 +80,7 @@ def _sample(parts: list[Any], out: np.ndarray, rng: np.random.Generator, kernels
         if box[0] < box[2] and box[1] < box[3]:
             across = 1 / x_gain, (box[0] + 0.5 - left) / x_gain - 0.5
             down = 1 / scale, (box[1] + 0.5 - top) / scale - 0.5
-            kernels.scale(image, out, box, across, down, line)
+            kernels.scale(image, False, out, box, across, down, hsv)
         tables.append(rows * (1, x_gain, scale, x_gain, scale) + (0, left, top, left, top))
     rows = np.concatenate(tables)[:, [0, 3, 2, 1, 4] if x_gain < 0 else slice(None)]
     areas = (rows[:, 3] - rows[:, 1]) * (rows[:, 4] - rows[:, 2])

@@ -10,7 +10,6 @@ from mmengine.config import Config
 from .._errors import InputError
 from ..config import find_config
 from ..convert import Options, make_fast, report, write_converted
-from ..render import load_kernels
 from ._arguments import add_data_arguments, folder_settings
 
 
@@ -79,9 +78,7 @@ def convert_if_fast(cfg: Config, args: Namespace) -> str | None:
     options = conversion_options(args)
     if not args.fast and not args.to and options == Options():
         return None
-    text = make_fast(cfg, options)
-    without_numba = load_kernels()
-    return text if without_numba is None else f'{text}\n{without_numba}'
+    return make_fast(cfg, options)
 
 
 def add_arguments(parser: ArgumentParser) -> None:

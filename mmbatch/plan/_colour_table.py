@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,8 @@ from functools import cached_property
 import numpy as np
 
 LEVELS = np.arange(256)
+_POSITIVE_LEVELS = np.arange(1.0, 256)
+_LARGEST_GAIN = 100  # Times 255, it still fits 16 bits.
 
 
 @dataclass(eq=False)
@@ -42,3 +45,23 @@ class ColourTable:
         if self.hsv:
             values[0] %= 180
         return np.minimum(np.maximum(values, 0), 255).astype(np.uint8)
+
+    @cached_property
+    def fixed_point(self) -> np.ndarray | None:
+        """The gains and offsets as uint16 ``(3, 3)``, which give the very levels of the table. None if they can't.
+
+        The row of a channel has the whole part of its gain, the fraction in 65536ths, and its offset.
+        """
+        if self.line is None or min(self.line[:3]) < 0 or max(self.line[:3]) > _LARGEST_GAIN:
+            return None
+        hue, saturation, value = map(int, self.line[3:])
+        offsets = hue % 180, min(max(saturation, -255), 255), min(max(value, -255), 255)
+        if offsets[1:] != self.line[4:]:
+            return None
+        rows = [(int(gain), _fraction(gain % 1), offset % 65536) for gain, offset in zip(self.line, offsets)]
+        return np.array(rows, np.uint16)
+
+
+def _fraction(gain: float) -> int:
+    """Return the least ``n`` with which ``level * n >> 16`` is ``int(level * gain)`` for every level."""
+    return math.ceil((np.floor(_POSITIVE_LEVELS * gain) / _POSITIVE_LEVELS).max() * 65536) if gain else 0

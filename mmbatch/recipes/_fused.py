@@ -11,6 +11,7 @@ from torch.utils.data import get_worker_info
 
 from ..plan import Projection
 from ..registry import TRANSFORMS
+from ..render import load_kernels
 from ..structures import lazy_copy
 from ..targets import Scene, SemanticMap
 from ..transforms import Compose, Mixing, TransformConfig
@@ -54,6 +55,7 @@ class Fused:
         self._rejected: str | None = None
         """The name of the last sample, if that was rejected."""
         self._rng = np.random.Generator(np.random.PCG64(0))
+        load_kernels()
 
     def get_indexes(self, dataset: Any) -> list[int]:
         """``MultiImageMixDataset`` asks which partners to load. A step that wants any loads them when it needs them."""

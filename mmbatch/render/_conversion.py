@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from .._versions import zip_strict
+from ._compiled import kernels_for
 from ._normalization import Normalization
 
 Planes = Any
@@ -20,13 +21,15 @@ class Conversion:
     def __init__(self, normalization: Normalization) -> None:
         self._pad_value = normalization.pad_value
         self._channels = list(zip_strict(normalization.order, normalization.mean, normalization.std))
-        # OpenCV's one pass multiplies instead of dividing, which is within 1e-5 while results stay below 32.
+        # One pass multiplies instead of dividing, which is within 1e-5 while results stay below 32.
         self._may_multiply = [
             max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1) for _, mean, std in self._channels
         ]
 
     def write(self, first: Planes, second: Planes, out: np.ndarray) -> None:
         """Write the mean of two images, which may be the same, into the top left of ``(C, H, W)``, and pad the rest."""
+        if first is second and self._with_kernel(first, out):
+            return
         height, width = size = first[0].shape
         if out.shape[1:] != size:
             out[:, height:] = self._pad_value
@@ -42,6 +45,14 @@ class Conversion:
             cv2.merge(list(planes), out.transpose(1, 2, 0))
         else:
             out[:] = planes
+
+    def _with_kernel(self, planes: Planes, out: np.ndarray) -> bool:
+        kernels = kernels_for(out.size)
+        if kernels is None or not all(self._may_multiply) or not kernels.can_convert(planes[0], out[0]):
+            return False
+        for target, (source, mean, std) in zip_strict(out, self._channels):
+            kernels.to_float(planes[source], target, 1 / std, -mean / std, self._pad_value)
+        return True
 
     def _write_planes(self, first: Planes, second: Planes, out: np.ndarray) -> None:
         for channel, (source, mean, std) in enumerate(self._channels):

@@ -12,7 +12,7 @@ from ..plan import Blend, Picture, Source, Stroke, as_window, compile_picture, c
 from ..transport import Pool
 from ._compiled import kernels_for
 from ._planar import kernels_can_run, run_kernels
-from ._raster import Raster
+from ._raster import MAX_SOURCE, Raster
 
 _scratch = Pool()
 
@@ -63,7 +63,8 @@ def pixels_of(picture: Picture) -> Tensor:
 
 def _compiled(strokes: Sequence[Stroke], out: np.ndarray) -> bool:
     """Render with the kernels, if they are there and can."""
-    kernels = kernels_for(out) if len(out) == 3 and kernels_can_run(strokes) else None
+    fits = len(out) == 3 and out.dtype == np.uint8 and out.flags.c_contiguous and max(out.shape) <= MAX_SOURCE
+    kernels = kernels_for(out.size) if fits and kernels_can_run(strokes) else None
     if kernels is not None:
         run_kernels(strokes, out, kernels)
     return kernels is not None

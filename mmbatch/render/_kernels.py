@@ -1,305 +1,466 @@
-"""Scaling, warping and a change of hue, saturation and value, compiled. Importing this imports numba.
+"""The kernels: scale, warp, recolour, blend, fill and convert to float. ``_vectors.py`` is their language.
 
-A source is contiguous uint8 ``(H, W, 3)`` in BGR. The output is uint8 planes, ``(3, H, W)``, of which a kernel writes
-the ``box``: left, top, right and bottom. A ``line`` is a ``ColourTable``'s, or empty to leave the colours as they are.
-
-A kernel makes one row at a time, as three rows of floats that are called its ``levels``. Each loop does one thing to
-that row, in 32 bits or fewer, since only then does it vectorise.
+An image is three planes of bytes, blue, green and red, unless it is said to be interleaved. A kernel makes one row at a
+time, as 16-bit *levels* in scratch memory, so that the row stays in the processor's first cache between the stages.
+Loops over scratch memory run on to a whole vector. Loops over the caller's memory stop at the last pixel.
 """
 
 from __future__ import annotations
 
-from typing import Any, Tuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numba
-import numpy as np
-from numpy import float32 as f32
-from numpy import int32 as i32
-from numpy import uint16 as u16
-from numpy import uint32 as u32
-from numpy import uint64 as u64
-from numpy.lib.stride_tricks import as_strided
+from ._vectors import (
+    F32,
+    F64,
+    I16,
+    I32,
+    I64,
+    LANE,
+    U8,
+    U16,
+    U32,
+    Array,
+    Code,
+    Float,
+    Type,
+    Value,
+    clip,
+    concatenate,
+    maximum,
+    minimum,
+    multiply_high,
+    pick_in_lanes,
+    select,
+    shuffle_bytes,
+)
 
-Box = Tuple[int, int, int, int]
-Axis = Tuple[float, float]
-"""The gain and the offset that lead from a pixel of the box to one of the source."""
+MAX_SIDE = 32_000
+MAX_STEP = 1.99
+"""Of ``scale``, in source pixels from one output pixel to the next. Eight of those then lie within one lane."""
 
-_OPTIONS: dict[str, Any] = dict(nogil=True, error_model='numpy', fastmath={'contract', 'nnan', 'ninf', 'nsz'})
-_SOURCE = numba.types.Array(numba.uint8, 3, 'C', readonly=True)
-_PLANES = numba.uint8[:, :, ::1]
-_BOX = numba.types.UniTuple(numba.int64, 4)
-_AXIS = numba.types.UniTuple(numba.float64, 2)
-_LINE = numba.float32[::1]
-_TABLE = numba.float64[:, ::1]
-
-_ZERO = f32(0)
-_HALF = f32(0.5)
-_ONE = f32(1)
-_CIRCLE = f32(180)
-_FULL = f32(255)
-_SLACK = f32(1e-4)
-_LANES = 32  # A loop runs over a multiple of this. Left-over pixels would be done one by one, ten times slower.
-
-
-@numba.njit(**_OPTIONS)
-def _padded(count: int) -> int:
-    return (count + _LANES - 1) // _LANES * _LANES
-
-
-@numba.njit(**_OPTIONS)
-def _words(data: np.ndarray) -> np.ndarray:
-    """Return a view of flat bytes in which item ``i`` is the eight from ``i`` on. One read then gets two pixels."""
-    return as_strided(data[:8].view(u64), (len(data) - 7,), (1,))
+_CHANNELS = range(3)
+_ROW_BYTES = 4 * MAX_SIDE + 704  # With room to run on. No multiple of a page, or all rows would share a cache line.
+SCRATCH_BYTES = 20 * _ROW_BYTES
+_ROWS_AHEAD = 4  # A warp asks for its source's memory so long before it reads it.
 
 
-@numba.njit(**_OPTIONS)
-def _byte(word: Any, place: int) -> Any:
-    return f32(i32(word >> u32(8 * place) & u32(255)))
+class _Scratch:
+    """Hands out rows that hold ``MAX_SIDE`` numbers each."""
+
+    def __init__(self, address: Value) -> None:
+        self._address = address
+        self._used = 0
+
+    def row(self, dtype: Type) -> Array:
+        self._used += _ROW_BYTES
+        assert self._used <= SCRATCH_BYTES, 'raise SCRATCH_BYTES'
+        return Array(self._address + (self._used - _ROW_BYTES), dtype)
+
+    def rows(self, dtype: Type) -> list[Array]:
+        return [self.row(dtype) for _ in _CHANNELS]
 
 
-@numba.njit(**_OPTIONS)
-def _between(start: Any, end: Any, share: Any) -> Any:
-    return start + (end - start) * share
+class _Image(NamedTuple):
+    address: Value
+    plane_bytes: Value
+    row_bytes: Value
+
+    def row(self, channel: Value | int, y: Value) -> Array:
+        return Array(self.address + channel * self.plane_bytes + y * self.row_bytes, U8)
 
 
-@numba.njit(**_OPTIONS)
-def _clipped(value: Any, most: Any) -> Any:
-    return min(max(value, _ZERO), most)
+def _counting(code: Code, start: Value, count: int, dtype: Type) -> Value:
+    """Return ``start``, ``start + 1``, and so on."""
+    return start.astype(dtype) + code.constant(range(count), dtype)
 
 
-@numba.njit(**_OPTIONS)
-def _change_colours(first: np.ndarray, second: np.ndarray, third: np.ndarray, count: int, line: np.ndarray) -> None:
-    """Take the levels through OpenCV's 8-bit HSV and back, in place, to within one level.
+def _blend_pairs(pairs: Value, weight: Value) -> Value:
+    """Return 256 times the point between the two bytes of each 16-bit pair. ``weight``, up to 256, is the second's."""
+    return (pairs & 255) * (256 - weight) + (pairs >> 8) * weight
 
-    Short loops keep the processor busier than one long one. Each says what it leaves in the three rows.
+
+def _blend_rows(upper: Value, lower: Value, weight: Value) -> Value:
+    """Return the level between two results of ``_blend_pairs``. ``weight``, up to 65535, is the lower one's."""
+    rounding = 128 + 2  # Each product has lost up to 1.
+    return (multiply_high(upper, 65535 - weight) + multiply_high(lower, weight) + rounding) >> 8
+
+
+# Colours.
+
+
+def _divided(numerator: Value, factor: int, denominator: Value) -> Value:
+    """Return ``numerator * factor / denominator`` as OpenCV rounds it: by a reciprocal with 12 bits after the point."""
+    reciprocal = (factor * 4096 / maximum(denominator, 1).astype(I32).astype(F32) + 0.5).astype(I32)
+    return ((numerator.astype(I32) * reciprocal + 2048) >> 12).astype(I16)
+
+
+def _to_hsv(blue: Value, green: Value, red: Value) -> list[Value]:
+    """Return OpenCV's 8-bit hue, saturation and value, exactly."""
+    value = maximum(blue, maximum(green, red))
+    spread = value - minimum(blue, minimum(green, red))
+    unless_red = select(value == green, blue - red + 2 * spread, red - green + 4 * spread)
+    hue = _divided(select(value == red, green - blue, unless_red), 30, spread)
+    return [select(hue < 0, hue + 180, hue), _divided(spread, 255, value), value]
+
+
+def _to_bgr(hue: Value, saturation: Value, value: Value) -> list[Value]:
+    """Return OpenCV's blue, green and red, to within one level. Each falls below the value along a ramp of the hue."""
+    fall = multiply_high((value * saturation).astype(U16), 35089)  # 16 * 256 * value * saturation / (255 * 30)
+    ramps = abs(hue - 120) - 30, abs(hue - 60) - 30, 60 - abs(hue - 90)
+    sixteenths = (value * 16).astype(U16)
+    return [(sixteenths - multiply_high(fall, (clip(ramp, 0, 30) << 8).astype(U16))) >> 4 for ramp in ramps]
+
+
+def _change_colours(code: Code, levels: Sequence[Array], width: Value, hsv: Value) -> None:
+    """Multiply and shift hue, saturation and value, in place.
+
+    ``hsv`` is the address of nine 16-bit numbers: for each of the three the whole part of its gain, the fraction in
+    65536ths, and its offset. Short loops keep the processor busier than one long one.
     """
-    # The hue in sixths of the circle times the spread, the spread, and the value.
-    for x in range(count):
-        blue = first[x]
-        green = second[x]
-        red = third[x]
-        value = max(blue, max(green, red))
-        spread = value - min(blue, min(green, red))
-        unless_red = blue - red + f32(2) * spread if value == green else red - green + f32(4) * spread
-        first[x] = green - blue if value == red else unless_red
-        second[x] = spread
-        third[x] = value
+    count = code.count_of(U16)
+    levels = [row.view(I16) for row in levels]
+    for x in code.range(0, width, count):
+        for row, result in zip(levels, _to_hsv(*(row.load(x, count) for row in levels))):
+            row.store(x, result)
 
-    # First: the new hue, in sixths. OpenCV divides by way of reciprocals with 12 bits after the point.
-    gain = line[0]
-    offset = line[3] + _SLACK
-    for x in range(count):
-        hue = np.floor(first[x] * np.rint(f32(30 * 4096) / max(second[x], _ONE)) * f32(1 / 4096) + _HALF)
-        first[x] = hue + _CIRCLE if hue < _ZERO else hue
-    for x in range(count):
-        hue = np.floor(first[x] * gain + offset)
-        first[x] = (hue - _CIRCLE * np.floor(hue * f32(1 / 180) + _SLACK)) * f32(1 / 30)
-
-    # Second: the new saturation.
-    gain = line[1]
-    offset = line[4] + _SLACK
-    for x in range(count):
-        saturation = np.floor(second[x] * np.rint(f32(255 * 4096) / max(third[x], _ONE)) * f32(1 / 4096) + _HALF)
-        second[x] = saturation * gain + offset
-
-    # Second and third: the new spread and value.
-    gain = line[2]
-    offset = line[5] + _SLACK
-    for x in range(count):
-        value = _clipped(np.floor(third[x] * gain + offset), _FULL)
-        second[x] = value * _clipped(np.floor(second[x]), _FULL) * f32(1 / 255)
-        third[x] = value + f32(1e-3)
-
-    # Blue, green and red again.
-    for x in range(count):
-        sixths = first[x]
-        spread = second[x]
-        value = third[x]
-        first[x] = value - spread * _clipped(abs(sixths - f32(4)) - _ONE, _ONE)
-        second[x] = value - spread * _clipped(abs(sixths - f32(2)) - _ONE, _ONE)
-        third[x] = value - spread * _clipped(f32(2) - abs(sixths - f32(3)), _ONE)
+    settings = [code.repeated(Array(hsv, U16).load(index), count) for index in range(9)]
+    for x in code.range(0, width, count):
+        changed = []
+        for channel, row in enumerate(levels):
+            whole, fraction, offset = settings[3 * channel : 3 * channel + 3]
+            old = row.load(x, count).astype(U16)
+            changed.append(old * whole + multiply_high(old, fraction) + offset)
+        hue = (changed[0] % 180).astype(I16)
+        saturation, value = (clip(each.astype(I16), 0, 255) for each in changed[1:])
+        for row, result in zip(levels, _to_bgr(hue, saturation, value)):
+            row.store(x, result)
 
 
-@numba.njit(**_OPTIONS)
-def _finish(levels: np.ndarray, line: np.ndarray, out: np.ndarray, y: int, left: int, right: int) -> None:
-    """Change the colours of a row's levels, and write them to the output."""
-    width = right - left
-    if len(line):
-        _change_colours(levels[0], levels[1], levels[2], _padded(width), line)
-    for channel in range(3):
-        floats = levels[channel]
-        row = out[channel, y, left:right]
-        for x in range(width):
-            row[x] = i32(floats[x])
+def _finish_row(code: Code, levels: Sequence[Array], width: Value, hsv: Value, out: Sequence[Array]) -> None:
+    """Change the colours unless ``hsv`` is 0, and write the row."""
+    with code.when(hsv != 0):
+        _change_colours(code, levels, width, hsv)
+    for x, count in code.blocks(0, width, code.count_of(U16)):
+        for row, plane in zip(levels, out):
+            plane.store(x, row.load(x, count))
 
 
-@numba.njit([(_PLANES, _BOX, _LINE)], cache=True, **_OPTIONS)
-def recolour(out: np.ndarray, box: Box, line: np.ndarray) -> None:
-    """Change the colours in place."""
-    left, top, right, bottom = box
-    levels = np.zeros((3, _padded(right - left)), f32)
-    for y in range(top, bottom):
-        for channel in range(3):
-            floats = levels[channel]
-            row = out[channel, y, left:right]
-            for x in range(len(row)):
-                floats[x] = row[x]
-        _finish(levels, line, out, y, left, right)
-
-
-@numba.njit(**_OPTIONS)
-def _place(axis: Axis, index: int, extent: int) -> tuple[int, float]:
-    """Return the source pixel before the one at ``index``, and the share of the next."""
-    gain, offset = axis
-    position = min(max(gain * index + offset, 0.0), extent - 1.0)
-    before = min(max(int(position), 0), extent - 1)
-    return before, position - before
-
-
-@numba.njit(**_OPTIONS)
-def _mix_rows(upper: np.ndarray, lower: np.ndarray, share: float, out: np.ndarray) -> None:
-    lower_weight = u16(share * 256 + 0.5)
-    upper_weight = u16(256 - lower_weight)
-    for index in range(len(upper)):
-        total = u16(upper[index] * upper_weight) + u16(lower[index] * lower_weight)
-        out[index] = u16(total + u16(128)) >> u16(8)
-
-
-@numba.njit([(_SOURCE, _PLANES, _BOX, _AXIS, _AXIS, _LINE)], cache=True, **_OPTIONS)
-def scale(source: np.ndarray, out: np.ndarray, box: Box, across: Axis, down: Axis, line: np.ndarray) -> None:
-    """Sample bilinearly, to within one level. The outermost pixels of the source repeat."""
-    left, top, right, bottom = box
-    height, width, _ = source.shape
-    rows = source.reshape(height, 3 * width)
-    count = _padded(right - left)
-
-    # Only the bytes from `start` to `stop` of each source row are read.
-    start = 3 * min(_place(across, 0, width)[0], _place(across, right - left - 1, width)[0])
-    offsets = np.zeros(count, u32)
-    shares = np.zeros(count, f32)
-    for x in range(right - left):
-        column, shares[x] = _place(across, x, width)
-        offsets[x] = 3 * column - start
-    stop = min(start + _padded(offsets.max() + 6), 3 * width)
-
-    mixed = np.zeros(stop - start + 16, np.uint8)
-    words = _words(mixed)
-    pairs = np.empty(count, u64)
-    halves = pairs.view(u32)
-    levels = np.empty((3, count), f32)
-    blues = levels[0]
-    greens = levels[1]
-    reds = levels[2]
-    for y in range(top, bottom):
-        upper, share = _place(down, y - top, height)
-        lower = min(upper + 1, height - 1)
-        _mix_rows(rows[upper, start:stop], rows[lower, start:stop], share, mixed)
-        for x in range(count):
-            pairs[x] = words[offsets[x]]
-        for x in range(count):
-            bgrb = halves[2 * x]  # Named for the channels of its four bytes.
-            grxx = halves[2 * x + 1]
-            blues[x] = np.rint(_between(_byte(bgrb, 0), _byte(bgrb, 3), shares[x]))
-            greens[x] = np.rint(_between(_byte(bgrb, 1), _byte(grxx, 0), shares[x]))
-            reds[x] = np.rint(_between(_byte(bgrb, 2), _byte(grxx, 1), shares[x]))
-        _finish(levels, line, out, y, left, right)
-
-
-@numba.njit(**_OPTIONS)
-def _span(edges: np.ndarray, y: int, left: int, right: int) -> tuple[int, int]:
-    """Return the part of a row, from ``left`` to ``right``, whose centres lie within a region's ``edges``."""
-    start = float(left)
-    stop = float(right)
-    for index in range(len(edges)):
-        across, down, offset = edges[index]
-        crossing = np.ceil(-(down * (y + 0.5) + offset) / across - 0.5)
-        if across > 0:
-            start = max(start, crossing)
-        else:
-            stop = min(stop, crossing)
-    return int(min(start, right)), int(max(stop, left))
-
-
-@numba.njit(**_OPTIONS)
-def _bilinear(upper_left: Any, upper_right: Any, lower_left: Any, lower_right: Any, x_share: Any, y_share: Any) -> Any:
-    upper = _between(upper_left, upper_right, x_share)
-    lower = _between(lower_left, lower_right, x_share)
-    return np.rint(_between(upper, lower, y_share))
-
-
-@numba.njit([(_SOURCE, _PLANES, _BOX, _TABLE, _TABLE, _LINE)], cache=True, **_OPTIONS)
-def warp(
-    source: np.ndarray, out: np.ndarray, box: Box, edges: np.ndarray, matrix: np.ndarray, line: np.ndarray
+def recolour(
+    code: Code,
+    scratch: Value,
+    out: Value,
+    plane_bytes: Value,
+    row_bytes: Value,
+    width: Value,
+    height: Value,
+    hsv: Value,
 ) -> None:
-    """Sample bilinearly at ``matrix @ (x, y, 1)``, within a region's ``(N, 3)`` ``edges``.
+    """Change the colours of ``out`` in place."""
+    image = _Image(out, plane_bytes, row_bytes)
+    levels = _Scratch(scratch).rows(U16)
+    for y in code.range(0, height):
+        planes = [image.row(channel, y) for channel in _CHANNELS]
+        for x, count in code.blocks(0, width, code.count_of(U16)):
+            for row, plane in zip(levels, planes):
+                row.store(x, plane.load(x, count))
+        _finish_row(code, levels, width, hsv, planes)
 
-    The matrix is affine, and as a ``Paint`` has it. The source has 2 to 32,000 pixels a side, and its outermost repeat.
+
+# Scaling.
+
+
+class _Columns(NamedTuple):
+    """Where each pixel of an output row lies in a source row. The eight pixels of a lane share one load of 16 bytes."""
+
+    lane_starts: Array
+    """At every eighth pixel, the first source column of its lane."""
+    pair_indices: Array
+    """The places of the pixel's left and right neighbour within that lane, as two bytes."""
+    weights: Array
+
+
+def _source_column(x: Value, step: Value, offset: Value, source_width: Value) -> Value:
+    """Return the position in 256ths of a pixel."""
+    return (clip(x * step + offset, 0, (source_width - 1).astype(F64)) * 256 + 0.5).astype(I32)
+
+
+def _split_channels(code: Code, interleaved: Array, width: Value, planes: Sequence[Array]) -> None:
+    """Each lane takes 16 pixels, which lie in three loads."""
+    count = code.count_of(U8)
+    for x in code.range(0, width, count):
+        pixels = interleaved.at(3 * x)
+        first, second, third = (
+            concatenate([pixels.load(3 * lane + part, LANE) for lane in range(0, count, LANE)])
+            for part in range(0, 3 * LANE, LANE)
+        )
+        for channel, plane in enumerate(planes):
+            places = range(channel, 3 * LANE, 3)
+            of_two = pick_in_lanes([first, second], [min(place, 2 * LANE - 1) for place in places])
+            rest = [index if place < 2 * LANE else place - LANE for index, place in enumerate(places)]
+            plane.store(x, pick_in_lanes([of_two, third], rest))
+
+
+def _scale_across(code: Code, planes: Sequence[Array], columns: _Columns, width: Value, out: Sequence[Array]) -> None:
+    count = code.count_of(U16)
+    for x in code.range(0, width, count):
+        starts = [columns.lane_starts.at(x).load(lane).astype(I64) for lane in range(0, count, LANE // 2)]
+        indices = columns.pair_indices.load(x, count).view(U8)
+        weights = columns.weights.load(x, count)
+        for plane, row in zip(planes, out):
+            near = concatenate([plane.load(start, LANE) for start in starts])
+            row.store(x, _blend_pairs(shuffle_bytes(near, indices).view(U16), weights))
+
+
+def scale(
+    code: Code,
+    scratch: Value,
+    out: Value,
+    plane_bytes: Value,
+    row_bytes: Value,
+    width: Value,
+    height: Value,
+    hsv: Value,
+    source: Value,
+    source_plane_bytes: Value,
+    source_width: Value,
+    source_height: Value,
+    x_step: Float,
+    x_offset: Float,
+    y_step: Float,
+    y_offset: Float,
+) -> None:
+    """Sample bilinearly at ``x * x_step + x_offset`` and ``y * y_step + y_offset``. The outermost pixels repeat.
+
+    ``source_plane_bytes`` is 0 for an interleaved source. Each source row is scaled across once. The last two are kept,
+    and an output row is a blend of those.
     """
-    height, width, _ = source.shape
-    words = _words(source.reshape(-1))
-    # The lower two pixels are read from two bytes earlier, so that no read passes the end of the source.
-    to_lower = u32(3 * width - 2)
+    memory = _Scratch(scratch)
+    columns = _Columns(memory.row(U16), memory.row(U16), memory.row(U16))
+    interleaved = memory.row(U8)
+    planes = memory.rows(U8)
+    levels = memory.rows(U16)
+    kept = memory.rows(U16)  # Even source rows. The odd ones follow.
+    memory.rows(U16)
+    kept_numbers = memory.row(I64)
 
-    most = _padded(box[2] - box[0])
-    places = np.arange(most).astype(f32)
-    offsets = np.empty(most, u32)
-    x_shares = np.empty(most, f32)
-    y_shares = np.empty(most, f32)
-    uppers = np.empty(most, u64)
-    lowers = np.empty(most, u64)
-    upper_halves = uppers.view(u32)
-    lower_halves = lowers.view(u32)
-    levels = np.empty((3, most), f32)
-    blues = levels[0]
-    greens = levels[1]
-    reds = levels[2]
-    for y in range(box[1], box[3]):
-        left, right = _span(edges, y, box[0], box[2])
-        if left >= right:
-            continue
-        count = _padded(right - left)
-        x_start = f32(matrix[0, 0] * (left + 0.5) + matrix[0, 1] * (y + 0.5) + matrix[0, 2] - 0.5)
-        y_start = f32(matrix[1, 0] * (left + 0.5) + matrix[1, 1] * (y + 0.5) + matrix[1, 2] - 0.5)
-        x_gain = f32(matrix[0, 0])
-        y_gain = f32(matrix[1, 0])
-        for x in range(count):
-            across = _clipped(x_start + x_gain * places[x], f32(width - 1))
-            down = _clipped(y_start + y_gain * places[x], f32(height - 1))
-            column = min(np.floor(across), f32(width - 2))
-            row = min(np.floor(down), f32(height - 2))
-            x_shares[x] = across - column
-            y_shares[x] = down - row
-            offsets[x] = u32(u32(i32(row)) * u32(3 * width)) + u32(u32(i32(column)) * u32(3))
-        for x in range(count):
-            uppers[x] = words[offsets[x]]
-            lowers[x] = words[offsets[x] + to_lower]
-        for x in range(count):
-            bgrb = upper_halves[2 * x]  # Each is named for the channels of its four bytes. An x is not used.
-            grxx = upper_halves[2 * x + 1]
-            xxbg = lower_halves[2 * x]
-            rbgr = lower_halves[2 * x + 1]
-            x_share = x_shares[x]
-            y_share = y_shares[x]
-            blues[x] = _bilinear(_byte(bgrb, 0), _byte(bgrb, 3), _byte(xxbg, 2), _byte(rbgr, 1), x_share, y_share)
-            greens[x] = _bilinear(_byte(bgrb, 1), _byte(grxx, 0), _byte(xxbg, 3), _byte(rbgr, 2), x_share, y_share)
-            reds[x] = _bilinear(_byte(bgrb, 2), _byte(grxx, 1), _byte(rbgr, 0), _byte(rbgr, 3), x_share, y_share)
-        _finish(levels, line, out, y, left, right)
+    def kept_row(number: Value) -> list[Array]:
+        return [row.at((number & 1) * (3 * _ROW_BYTES // 2)) for row in kept]
 
+    # Only the columns from `first` on, `span` of them, are read.
+    ends = [_source_column(x.astype(F64), x_step, x_offset, source_width) >> 8 for x in (0 * width, width - 1)]
+    first = minimum(*ends)
+    span = minimum(maximum(*ends).astype(I64) + 2, source_width) - first.astype(I64)
+    count = code.count_of(U16)
+    for x in code.range(0, width + count, LANE // 2):
+        within = minimum(_counting(code, x, LANE // 2, F64), (width - 1).astype(F64))
+        positions = _source_column(within, x_step, x_offset, source_width)
+        lefts = (positions >> 8) - first
+        start = minimum(lefts[0], lefts[LANE // 2 - 1])
+        places = lefts - start
+        columns.lane_starts.store(x, start)
+        columns.pair_indices.store(x, places | (places + 1) << 8)
+        columns.weights.store(x, positions & 255)
 
-@numba.njit(**_OPTIONS)
-def _mix_into(row: np.ndarray, other: np.ndarray, share: float) -> None:
-    other_weight = u16(share * 256 + 0.5)
-    own_weight = u16(256 - other_weight)
-    for x in range(len(row)):
-        total = u16(u16(row[x] * own_weight) + u16(other[x] * other_weight))
-        # Half of all plain means lie between two levels. Those go to the even one, so that none is favoured.
-        row[x] = u16(total + u16(127) + u16(total >> u16(8) & u16(1))) >> u16(8)
+    kept_numbers.store(0, code.constant([-1, -1], I64))
+    for y in code.range(0, height):
+        position = (clip(y.astype(F64) * y_step + y_offset, 0, (source_height - 1).astype(F64)) * 65536).astype(I64)
+        upper = position >> 16
+        lower = (position + 65535) >> 16
+        for number in code.range(upper, lower + 1):
+            with code.when(kept_numbers.load(number & 1) != number):
+                kept_numbers.store(number & 1, number)
+                start = number * source_width + first.astype(I64)
+                with code.when(source_plane_bytes == 0):
+                    interleaved.copy_from(Array(source, U8).at(3 * start), 3 * span)
+                    _split_channels(code, interleaved, span, planes)
+                with code.when(source_plane_bytes != 0):
+                    for channel, plane in enumerate(planes):
+                        plane.copy_from(Array(source, U8).at(channel * source_plane_bytes + start), span)
+                _scale_across(code, planes, columns, width, kept_row(number))
+
+        weight = code.repeated(position.astype(U16), count)
+        rows = list(zip(levels, kept_row(upper), kept_row(lower)))
+        for x in code.range(0, width, count):
+            for row, above, below in rows:
+                row.store(x, _blend_rows(above.load(x, count), below.load(x, count), weight))
+        image = _Image(out, plane_bytes, row_bytes)
+        _finish_row(code, levels, width, hsv, [image.row(channel, y) for channel in _CHANNELS])
 
 
-@numba.njit([(_PLANES, _PLANES, _BOX, numba.float64)], cache=True, **_OPTIONS)
-def mix(out: np.ndarray, other: np.ndarray, box: Box, share: float) -> None:
-    """Blend in ``share`` of other planes, to within one level."""
-    left, top, right, bottom = box
-    for channel in range(3):
-        for y in range(top, bottom):
-            _mix_into(out[channel, y, left:right], other[channel, y, left:right], share)
+# Warping.
+
+
+def _gather_pairs(source: Array, offsets: Sequence[Value], skipped: int) -> list[Value]:
+    """Return, for each channel, its bytes in two neighbouring pixels at each offset of an interleaved image.
+
+    One load of eight bytes has both pixels, after ``skipped`` bytes. A lane takes eight loads, two in each of four
+    vectors, and a transpose within the lanes sorts their bytes by channel.
+    """
+    words = [source.at(offset).view(I64).load() for offset in offsets]
+    by_channel = [skipped + word + channel + pixel for channel in (0, 1, 2, 2) for word in (0, 8) for pixel in (0, 3)]
+    parts = []
+    for part in range(0, 8, 2):
+        loaded = concatenate([words[lane + part + word] for lane in range(0, len(words), 8) for word in (0, 1)]).view(
+            U8
+        )
+        parts.append(pick_in_lanes([loaded, loaded], by_channel).view(U32))
+    halves = parts[:2], parts[2:]
+    blue_green = [pick_in_lanes(half, [0, 4, 1, 5]).view(I64) for half in halves]
+    red = [pick_in_lanes(half, [2, 6, 3, 7]).view(I64) for half in halves]
+    channels = pick_in_lanes(blue_green, [0, 2]), pick_in_lanes(blue_green, [1, 3]), pick_in_lanes(red, [0, 2])
+    return [channel.view(U16) for channel in channels]
+
+
+def _before_and_fraction(position: Value, extent: Value) -> tuple[Value, Value]:
+    """Return the pixel before a position, which is never the last, and how far it is from there to the next."""
+    position = clip(position, 0, (extent - 1).astype(F32))
+    before = minimum(position.astype(I32), (extent - 2).astype(I32))
+    return before, position - before.astype(F32)
+
+
+def warp(
+    code: Code,
+    scratch: Value,
+    out: Value,
+    plane_bytes: Value,
+    row_bytes: Value,
+    width: Value,
+    height: Value,
+    hsv: Value,
+    source: Value,
+    source_width: Value,
+    source_height: Value,
+    numbers: Value,
+    edge_count: Value,
+) -> None:
+    """Sample an interleaved source of at least 2 x 2 pixels bilinearly. Its outermost pixels repeat.
+
+    ``numbers`` is the address of rows of three doubles ``a, b, c``, each of which stands for ``a * x + b * y + c``. The
+    first two give the position in the source. The others are edges: a pixel is written only where none is negative.
+    """
+    memory = _Scratch(scratch)
+    offsets = memory.row(U32)
+    x_weights = memory.row(U16)
+    y_weights = memory.row(U16)
+    levels = memory.rows(U16)
+    span = memory.row(F64)
+    table = Array(numbers, F64)
+    pixels = Array(source, U8)
+    source_row_bytes = 3 * source_width
+    count = code.count_of(U16)
+
+    def linear(row: Value | int, y: Value) -> tuple[Value, Value]:
+        """Return the step along an output row, and the value at its start."""
+        a, b, c = (table.load(3 * row + index) for index in range(3))
+        return a, b * y.astype(F64) + c
+
+    rows_down = (clip(table.load(4) * _ROWS_AHEAD, -MAX_SIDE, MAX_SIDE)).astype(I64)
+    ahead = pixels.at((rows_down + select(rows_down < 0, 0, 1)) * source_row_bytes)
+
+    for y in code.range(0, height):
+        span.store(0, code.constant([0], F64))
+        span.store(1, width)
+        for edge in code.range(2, 2 + edge_count):
+            step, at_start = linear(edge, y)
+            crossing = clip((0 - at_start) / step, 0, width.astype(F64))
+            with code.when(step > 0):
+                span.store(0, maximum(span.load(0), crossing))
+            with code.when(step < 0):
+                span.store(1, minimum(span.load(1), crossing))
+        left, right = (width - (width.astype(F64) - span.load(end)).astype(I64) for end in (0, 1))  # Rounded up.
+        length = maximum(right - left, 0)
+
+        axes = []
+        for row in (0, 1):
+            step, at_start = linear(row, y)
+            axes.append((step.astype(F32), (step * left.astype(F64) + at_start).astype(F32)))
+        for x in code.range(0, length, count):
+            places = _counting(code, x, count, F32)
+            across, down = (places * step + at_start for step, at_start in axes)
+            column, x_fraction = _before_and_fraction(across, source_width)
+            row_above, y_fraction = _before_and_fraction(down, source_height)
+            offsets.store(x, row_above * source_row_bytes.astype(I32) + column * 3)
+            x_weights.store(x, (x_fraction * 256 + 0.5).astype(I32))
+            y_weights.store(x, (y_fraction * 65535).astype(I32))
+
+        below = pixels.at(source_row_bytes - 2)  # From two bytes earlier, so that no load passes the source's end.
+        for x in code.range(0, length, count):
+            starts = [offsets.at(x).load(index).astype(I64) for index in range(count)]
+            for start in starts[::8]:
+                ahead.prefetch(start)
+            x_weight = x_weights.load(x, count)
+            y_weight = y_weights.load(x, count)
+            for level, upper, lower in zip(levels, _gather_pairs(pixels, starts, 0), _gather_pairs(below, starts, 2)):
+                level.store(x, _blend_rows(_blend_pairs(upper, x_weight), _blend_pairs(lower, x_weight), y_weight))
+        image = _Image(out + left, plane_bytes, row_bytes)
+        _finish_row(code, levels, length, hsv, [image.row(channel, y) for channel in _CHANNELS])
+
+
+# Whole planes.
+
+
+def fill(
+    code: Code, out: Value, plane_bytes: Value, row_bytes: Value, width: Value, height: Value, colour: Value
+) -> None:
+    """``colour`` has a byte for each channel, blue in the lowest."""
+    image = _Image(out, plane_bytes, row_bytes)
+    for channel in code.range(0, 3):
+        for y in code.range(0, height):
+            image.row(channel, y).fill_bytes(colour >> 8 * channel & 255, width)
+
+
+def blend(
+    code: Code,
+    out: Value,
+    plane_bytes: Value,
+    row_bytes: Value,
+    width: Value,
+    height: Value,
+    other: Value,
+    weight: Value,
+) -> None:
+    """Blend ``weight`` 256ths of ``other``, whose layout is the same, into ``out``."""
+    images = _Image(out, plane_bytes, row_bytes), _Image(other, plane_bytes, row_bytes)
+    share = weight.astype(U16)
+    for channel in code.range(0, 3):
+        for y in code.range(0, height):
+            own, others = (image.row(channel, y) for image in images)
+            for x, count in code.blocks(0, width, code.count_of(U16)):
+                total = own.load(x, count).astype(U16) * (256 - share) + others.load(x, count).astype(U16) * share
+                # Half of all plain means lie between two levels. Those go to the even one, so that none is favoured.
+                own.store(x, (total + 127 + (total >> 8 & 1)) >> 8)
+
+
+def to_float(
+    code: Code,
+    scratch: Value,
+    out: Value,
+    out_width: Value,
+    out_height: Value,
+    plane: Value,
+    row_bytes: Value,
+    width: Value,
+    height: Value,
+    gain: Float,
+    offset: Float,
+    padding: Float,
+) -> None:
+    """Write ``plane * gain + offset`` into the top left of a contiguous plane of floats, and ``padding`` around it.
+
+    A batch of floats is larger than the processor's caches, so it is streamed past them.
+    """
+    copied = _Scratch(scratch).row(U8)
+    vector = code.count_of(F32)
+    gain, offset, padding = (each.astype(F32) for each in (gain, offset, padding))
+    for y in code.range(0, out_height):
+        filled = select(y < height, width, 0)
+        copied.copy_from(Array(plane + y * row_bytes, U8), filled)
+        row = Array(out, F32).at(y * out_width)
+        unaligned = minimum((0 - (row.address >> 2)) & (vector - 1), out_width)
+        for start, stop, most in ((0, unaligned, 1), (unaligned, out_width, vector)):
+            for x, count in code.blocks(start, stop, most):
+                values = copied.load(x, count).astype(I32).astype(F32) * gain + offset
+                is_pixel = _counting(code, x, count, I32) < filled.astype(I32)
+                row.store(x, select(is_pixel, values, padding), streaming=count == vector)
+    code.finish_streaming()

@@ -11,24 +11,26 @@ import numpy as np
 
 from .._versions import zip_strict
 from ..plan import Colour, ColourTable, Fill, LookUp, Mix, Paint, Stroke, Window, as_window
+from ..structures import Box
 from ..transport import Pool
+from ._compiled import Kernels
 from ._look_ups import spread_look_ups
 from ._raster import MAX_SOURCE
 from ._raster_colour import as_levels
 
-_SAME_COLOURS = np.empty(0, np.float32)
 _ONE_PIXEL = (0, 0, 1, 1)
 _layers = Pool()
 
 
 def kernels_can_run(strokes: Sequence[Stroke]) -> bool:
-    """They know affine paints, and within upright regions fills, mixes, and tables of BGR or lines in HSV."""
+    """They know affine paints, and within upright regions fills, mixes, and tables of BGR or gains in HSV."""
     for stroke in strokes:
         if isinstance(stroke, Paint):
-            smallest, largest = sorted(stroke.source.size)
-            known = stroke.matrix[2].tolist() == [0, 0, 1] and smallest > 1 and largest <= MAX_SOURCE
+            source = stroke.source
+            is_affine = stroke.matrix[2].tolist() == [0, 0, 1]
+            known = is_affine and source.dtype == np.uint8 and max(source.size) <= MAX_SOURCE
         elif isinstance(stroke, LookUp):
-            known = (stroke.table.line is not None or not stroke.table.hsv) and not stroke.region.edges
+            known = (not stroke.table.hsv or stroke.table.fixed_point is not None) and not stroke.region.edges
         else:
             known = isinstance(stroke, (Fill, Mix)) and not stroke.region.edges
         if not known:
@@ -36,7 +38,7 @@ def kernels_can_run(strokes: Sequence[Stroke]) -> bool:
     return True
 
 
-def run_kernels(strokes: Sequence[Stroke], out: np.ndarray, kernels: Any) -> None:
+def run_kernels(strokes: Sequence[Stroke], out: np.ndarray, kernels: Kernels) -> None:
     """Write contiguous planes, from sources that are uint8 BGR."""
     layers = {0: out}
     pending = spread_look_ups(strokes, functools.partial(_looked_up, kernels), slanted=True)[::-1]
@@ -45,58 +47,60 @@ def run_kernels(strokes: Sequence[Stroke], out: np.ndarray, kernels: Any) -> Non
         if stroke.layer not in layers:
             layers[stroke.layer] = _layers.array(out.shape, out.dtype)
         planes = layers[stroke.layer]
-        left, top, right, bottom, _ = stroke.region
+        box = stroke.region[:4]
         if isinstance(stroke, Paint):
-            _paint(stroke, _take_line(stroke, pending), planes, kernels)
+            _paint(stroke, _take_hsv(stroke, pending), planes, kernels)
         elif isinstance(stroke, Fill):
-            for plane, level in enumerate(as_levels(stroke.colour)):
-                planes[plane, top:bottom, left:right] = level
+            kernels.fill(planes, box, as_levels(stroke.colour))
         elif isinstance(stroke, LookUp):
-            _recolour(planes, (left, top, right, bottom), stroke.table, kernels)
+            _recolour(planes, box, stroke.table, kernels)
         elif isinstance(stroke, Mix):
-            kernels.mix(planes, layers[stroke.layer + 1], (left, top, right, bottom), stroke.weight)
+            kernels.blend(planes, layers[stroke.layer + 1], box, stroke.weight)
 
 
-def _line(table: ColourTable) -> np.ndarray:
-    return np.array(table.line, np.float32)
-
-
-def _recolour(planes: np.ndarray, box: tuple[int, int, int, int], table: ColourTable, kernels: Any) -> None:
-    if table.hsv:
-        kernels.recolour(planes, box, _line(table))
+def _recolour(planes: np.ndarray, box: Box, table: ColourTable, kernels: Kernels) -> None:
+    if table.fixed_point is not None:
+        kernels.recolour(planes, box, table.fixed_point)
         return
     left, top, right, bottom = box
     for plane, levels in zip_strict(planes[:, top:bottom, left:right], table.values):
         cv2.LUT(plane, levels, dst=plane)
 
 
-def _looked_up(kernels: Any, colour: Colour, table: ColourTable) -> Colour:
+def _looked_up(kernels: Kernels, colour: Colour, table: ColourTable) -> Colour:
     pixel = np.array(as_levels(colour), np.uint8)
     _recolour(pixel.reshape(3, 1, 1), _ONE_PIXEL, table, kernels)
     return tuple(pixel.tolist())
 
 
-def _take_line(paint: Paint, pending: list[Stroke]) -> np.ndarray:
-    """If the next stroke only changes the colours of ``paint``, remove it and return its line."""
+def _take_hsv(paint: Paint, pending: list[Stroke]) -> np.ndarray | None:
+    """If the next stroke only changes the hue, saturation and value of ``paint``, remove it and return how."""
     after = pending[-1] if pending else None
     if isinstance(after, LookUp) and after.table.hsv and (after.layer, after.region) == (paint.layer, paint.region):
         pending.pop()
-        return _line(after.table)
-    return _SAME_COLOURS
+        return after.table.fixed_point
+    return None
 
 
-def _paint(paint: Paint, line: np.ndarray, out: np.ndarray, kernels: Any) -> None:
+def _paint(paint: Paint, hsv: np.ndarray | None, out: np.ndarray, kernels: Kernels) -> None:
     left, top, right, bottom, edges = paint.region
     box = left, top, right, bottom
-    (x_gain, x_shear, x), (y_shear, y_gain, y), _ = paint.matrix.tolist()
-    if edges or x_shear or y_shear:
-        kernels.warp(paint.source.array, out, box, np.array(edges, float).reshape(-1, 3), paint.matrix, line)
-    elif not len(line) and (window := as_window([paint])):
+    source = paint.source
+    if hsv is None and not edges and (window := as_window([paint])):
         _copy(window, out[:, top:bottom, left:right])
+        return
+
+    # The kernels count from the centre of the box's first pixel, and put the source's centres at whole numbers.
+    across, down, _ = paint.matrix.tolist()
+    (x_step, x_shear, x), (y_shear, y_step, y), *edge_rows = [
+        (a, b, a * (left + 0.5) + b * (top + 0.5) + c) for a, b, c in (across, down, *edges)
+    ]
+    if edges or x_shear or y_shear or abs(x_step) > kernels.max_step:
+        rows = [(x_step, x_shear, x - 0.5), (y_shear, y_step, y - 0.5), *edge_rows]
+        kernels.warp(source.array, out, box, rows, hsv)
     else:
-        across = x_gain, x_gain * (left + 0.5) + x - 0.5
-        down = y_gain, y_gain * (top + 0.5) + y - 0.5
-        kernels.scale(paint.source.array, out, box, across, down, line)
+        pixels = source.array if source.planes is None else source.planes
+        kernels.scale(pixels, source.planes is not None, out, box, (x_step, x - 0.5), (y_step, y - 0.5), hsv)
 
 
 def _copy(window: Window, out: np.ndarray) -> None:
