@@ -18,8 +18,8 @@ PORTABLE := tests/structures tests/stacks tests/released/test_released.py $(wild
 	tests/collate/test_packed*.py tests/collate/test_typed*.py tests/models/test_preprocessor*.py \
 	tests/transforms/test_*twins.py tests/transforms/test_everything*.py tests/transforms/test_fused.py \
 	tests/transforms/test_mixing*.py tests/transforms/test_conventions.py)
-QUICK := $(PORTABLE) tests/compat $(wildcard \
-	tests/collate/test_buffer*.py tests/collate/test_padded*.py tests/cli/test_convert_recipes.py)
+QUICK := $(PORTABLE) tests/utils $(wildcard \
+	tests/collate/test_buffer*.py tests/collate/test_padded*.py tests/config/test_convert_recipes.py)
 
 .PHONY: demo test quick gpu lint install
 .PHONY: test-onedl test-compiled test-floor test-newest quick-floor test-windows

@@ -5,8 +5,9 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from . import _current_folder, compat, loading, packing, transforms
+from . import _current_folder, _utils, engine, transforms
 from .collate import (
+    Batch,
     flat_collate,
     make_padded_collate,
     packed_collate,
@@ -14,14 +15,13 @@ from .collate import (
     register_collate_rule,
     typed_collate,
 )
-from .compat import FastResumeHook
-from .models import BatchPreprocessor, BatchTransforms, SampleTransforms, SegPreprocessor, TiledDetector
-from .recipes import Fused
-from .structures import Batch, Labels, PaddedImages, TypedBatch
-from .transforms import GeometricTransform, PixelTransform
+from .engine import FastResumeHook
+from .models import BatchPreprocessor, BatchTransforms, SampleTransforms, SegPreprocessor
+from .models.tiling import TiledDetector
+from .structures import Labels, PaddedImages, TypedBatch
+from .transforms import *  # noqa: F403
 
 __version__ = '0.3.0'
-
 __all__ = [
     'Batch',
     'BatchPreprocessor',
@@ -42,12 +42,15 @@ __all__ = [
 ]
 __all__ += transforms.__all__
 
+_NEED_MMDET = {'Dataset': '.datasets', 'Metric': '.datasets.metrics', 'Runner': '.config.data'}
+"""By the end of their names, the classes that are imported only when they are asked for."""
+
+_utils.patch_hosts()
+engine.patch_runner()
+
 
 def __getattr__(name: str) -> Any:
-    if name in transforms.__all__:
-        return getattr(transforms, name)
-    if name.endswith(('Dataset', 'Runner')):  # These need mmdet.
-        return getattr(import_module('.datasets', __name__), name)
-    if name.endswith('Metric'):
-        return getattr(import_module('.metrics', __name__), name)
+    for ending, module in _NEED_MMDET.items():
+        if name.endswith(ending):
+            return getattr(import_module(module, __name__), name)
     raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

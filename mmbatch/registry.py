@@ -9,5 +9,5 @@ MODELS = Registry('model', parent=root.MODELS, scope='mmbatch', locations=['mmba
 TRANSFORMS = Registry('transform', parent=root.TRANSFORMS, scope='mmbatch', locations=['mmbatch'])
 HOOKS = Registry('hook', parent=root.HOOKS, scope='mmbatch', locations=['mmbatch'])
 DATASETS = Registry('dataset', parent=root.DATASETS, scope='mmbatch', locations=['mmbatch.datasets'])
-RUNNERS = Registry('runner', parent=root.RUNNERS, scope='mmbatch', locations=['mmbatch.datasets'])
-METRICS = Registry('metric', parent=root.METRICS, scope='mmbatch', locations=['mmbatch.metrics'])
+RUNNERS = Registry('runner', parent=root.RUNNERS, scope='mmbatch', locations=['mmbatch.config.data'])
+METRICS = Registry('metric', parent=root.METRICS, scope='mmbatch', locations=['mmbatch.datasets.metrics'])

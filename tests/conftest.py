@@ -1,4 +1,6 @@
 import gc
+import itertools
+import json
 import multiprocessing
 import sys
 
@@ -6,9 +8,12 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from mmengine.logging import MessageHub, MMLogger
+from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
 
 import mmbatch  # noqa: F401  (mmdet.models can't be imported on mmcv-lite before it)
+from mmbatch._utils import write_shapes, zip_strict
+from mmbatch.config import SMALL_RTMDET
 
 settings.register_profile(
     'seeded', derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -42,3 +47,55 @@ def hub():
     MessageHub._instance_dict.clear()
     Visualizer._instance_dict.clear()
     return MessageHub.get_current_instance()
+
+
+@pytest.fixture(scope='session')
+def shapes_folder(tmp_path_factory):
+    """Four training images, of which one has no objects, and two for validation, with awkward class names."""
+    root = tmp_path_factory.mktemp('shapes')
+    for seed, (split, count) in enumerate([('train', 4), ('val', 2)]):
+        path = write_shapes(root, split, count, seed, size=(72, 96), object_size=(24, 40))
+        coco = json.loads(path.read_text())
+        coco['annotations'] = [entry for entry in coco['annotations'] if entry['image_id'] != 4]
+        for category, name in zip_strict(coco['categories'], ["it's 细胞", '{{$NO_SUCH_VARIABLE}}', '$a_$']):
+            category['name'] = name
+        path.write_text(json.dumps(coco))
+    return root
+
+
+@pytest.fixture(scope='session')
+def brief_workers():
+    # Persistent workers that are left to the garbage collector stall a later test for five seconds each.
+    return {f'{split}_dataloader.persistent_workers': False for split in ('train', 'val', 'test')}
+
+
+@pytest.fixture(scope='session')
+def small_options(shapes_folder, brief_workers):
+    """Options that make the config for a user's own data train on ``shapes_folder`` in moments."""
+    return {
+        **SMALL_RTMDET,
+        **brief_workers,
+        'coco_folder.root': str(shapes_folder),
+        'train_dataloader.batch_size': 2,
+        'train_cfg.max_epochs': 2,
+        'train_cfg.val_interval': 2,
+        'model.test_cfg.max_per_img': 5,
+    }
+
+
+_STARTS = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def runs_apart(monkeypatch):
+    """Runs that start within one second would share a logger and a log folder, so each gets a time of its own."""
+    setup_env = Runner.setup_env
+
+    def at_its_own_time(runner, settings):
+        setup_env(runner, settings)
+        runner._timestamp = f'20240101_{next(_STARTS):06}'
+
+    monkeypatch.setattr(Runner, 'setup_env', at_its_own_time)
+    # These two take most of the time of a small run, and only make its log and its saved config look better.
+    monkeypatch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, True), raising=False)
+    monkeypatch.setattr('mmengine.runner.runner.collect_env', dict)

@@ -11,8 +11,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from mmbatch._versions import UINT16, tree_leaves
-from mmbatch.transport import _staging
+from mmbatch._utils import UINT16, tree_leaves
+from mmbatch._utils import _memory as _staging
 
 aten = torch.ops.aten
 DEVICES = ['meta', pytest.param('cuda', marks=pytest.mark.cuda)]
@@ -119,7 +119,7 @@ def watched(device):
 def triton_kernel(interpreted):
     """Load a kernel of its own for the block. Triton decides between compiler and interpreter as it loads one."""
     function = pytest.importorskip('triton.runtime.interpreter').InterpretedFunction
-    name = 'mmbatch.render._triton_kernel'
+    name = 'mmbatch.lazy.backends._triton_kernel'
     environment = mock.patch.dict(os.environ, TRITON_INTERPRET=str(int(interpreted)))
     # The launch has patched triton.language already. Doing so again for each inner call takes most of the time.
     patched_once = mock.patch.object(function, '__call__', lambda self, *args: self.rewrite()(*args))

@@ -8,7 +8,7 @@ from mmdet.structures.mask import BitmapMasks, PolygonMasks
 from mmengine.structures import BaseDataElement, InstanceData
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 
 NORMALISE = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
 

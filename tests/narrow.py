@@ -2,8 +2,7 @@
 
 from mmengine.registry import MODELS, DefaultScope
 
-from mmbatch.config import SMALL_RTMDET
-from mmbatch.config._load import load_config
+from mmbatch.config import SMALL_RTMDET, load_config
 
 RESNET = {'backbone.base_channels': 4, 'backbone.stem_channels': 4, 'backbone.init_cfg': None}
 CSP = {

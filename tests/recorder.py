@@ -5,7 +5,7 @@ from mmengine.config import Config
 from mmengine.model import BaseModel
 from mmengine.registry import MODELS
 
-from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._utils import CLASSES, write_shapes
 
 LOAD = [dict(type='LoadImageFromFile'), dict(type='LoadAnnotations')]
 RESIZE, PACK = dict(type='Resize', scale=(48, 32)), dict(type='PackDetInputs')

@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.stats import ks_2samp
 
-from mmbatch._versions import UINT16, zip_strict
+from mmbatch._utils import UINT16, zip_strict
 
 SIXTEEN_BIT = UINT16 or torch.int32
 """Until torch 2.3, a wider type holds 16-bit pixels."""

@@ -15,8 +15,9 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 from scipy import stats
 
-from mmbatch.config import SMALL_RTMDET, load_config, plain_copy, short_label
-from mmbatch.convert import Options, make_fast
+from mmbatch._utils import plain_copy, short_type_name
+from mmbatch.config import SMALL_RTMDET, load_config
+from mmbatch.config.convert import Options, make_fast
 
 SIDE = 256
 STOCK_SIDE = 640
@@ -50,7 +51,7 @@ def configure(model: str, data: Path, epochs: int, rate: float) -> Config:
         loader = cfg[f'{split}_dataloader']
         loader.update(batch_size=8, num_workers=0, persistent_workers=False, pin_memory=False)
         loader.dataset.update(data_root=str(data), ann_file=f'{split}.json', data_prefix={'img': 'images'})
-        steps = [step for step in loader.dataset.pipeline if short_label(step) != 'Albu']
+        steps = [step for step in loader.dataset.pipeline if short_type_name(step) != 'Albu']
         loader.dataset.update(metainfo={'classes': classes}, pipeline=plain_copy(steps, _scaled))
     for part in (cfg.model.bbox_head, cfg.model.bbox_head.get('head_module', {}), cfg.model.train_cfg.assigner):
         if 'num_classes' in part:

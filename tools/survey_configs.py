@@ -17,10 +17,10 @@ from mmengine.config import Config
 from rich.console import Console
 from rich.progress import track
 
-from mmbatch._errors import InputError
-from mmbatch._versions import remove_suffix
+from mmbatch._utils import InputError, remove_suffix
 from mmbatch.config import apply_edits, load_config
-from mmbatch.convert import Conversion, Options, Row, convert, write_converted
+from mmbatch.config.convert import Conversion, Options, convert, write_converted
+from mmbatch.config.convert._result import Row
 
 _NO_WORK = re.compile(r'(^|\.)(Load|Pack|the wrapped dataset)')
 PACKAGES = ('mmdet', 'mmyolo')
@@ -43,11 +43,11 @@ def _unreadable(error: BaseException) -> str:
 def _extent(conversion: Conversion) -> tuple[str, list[Row]]:
     """How far a config was converted, and its steps other than those that load and pack."""
     rows = [row for table in conversion.tables for row in table.rows if not _NO_WORK.search(row.step)]
-    training = [edit.address for edit in conversion.edits if edit.address[0] != 'val_dataloader']
+    training = [edit.key_path for edit in conversion.edits if edit.key_path[0] != 'val_dataloader']
     parts = []
-    if any('collate_fn' in address for address in training):
+    if any('collate_fn' in key_path for key_path in training):
         parts.append('collate')
-    if any('data_preprocessor' in address for address in training):
+    if any('data_preprocessor' in key_path for key_path in training):
         parts.append('preprocessor')
     replaced = sum(row.replaced for row in rows)
     if replaced and replaced == len(rows):

@@ -13,7 +13,7 @@ from mmengine.dataset import pseudo_collate
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
-from .._versions import zip_strict
+from .._utils import zip_strict
 from ..models import BatchPreprocessor
 from ._harness import Report, isolated, milliseconds
 from ._workloads import WORKLOADS, Samples

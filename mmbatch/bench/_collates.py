@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torchvision import tv_tensors
 
-from .._versions import zip_strict
+from .._utils import zip_strict
 from ..collate import padded_collate, typed_collate
 from ..structures import Labels
 from ._harness import Report, batches, isolated, keep_freed_memory, milliseconds

@@ -10,7 +10,7 @@ import torch
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 
-from .._versions import byte_count
+from .._utils import byte_count
 from ..collate import packed_collate
 from ..config import load_config
 from ..models import BatchPreprocessor

@@ -30,13 +30,13 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.runner import set_random_seed
 
-from .._versions import byte_count, synchronize
+from .._utils import byte_count, synchronize
 from ..collate import packed_collate, read_batch
 from ..config import build_loader, build_preprocessor
-from ..convert import Options, make_fast
+from ..config.convert import Options, make_fast
+from ..lazy.backends import launch, render, tabulate
+from ..lazy.plan import Blend, LazyImage, Paint, Shared, compile_image, footprint
 from ..models import BatchPreprocessor
-from ..plan import Blend, Paint, Picture, Shared, compile_picture, footprint
-from ..render import launch, render, tabulate
 from ._hand_over import NORMALISE
 from ._harness import Report, batches
 from ._stock import STOCK, data_options, recipe_config
@@ -136,21 +136,21 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     dataset = build_loader(cfg).dataset
     preprocessor: Any = build_preprocessor(cfg)
     for batch in itertools.islice(batches(dataset, setup.batch_size, packed_collate, workers=0), 3):
-        scenes, normalization = preprocessor._plan(*read_batch(dict(batch), setup.device, True, 'samples'), True)
-    pictures = [scene.picture for scene in scenes]
+        samples, normalization = preprocessor._plan(*read_batch(dict(batch), setup.device, True, 'samples'), True)
+    images = [sample.image for sample in samples]
     out = torch.empty(setup.batch_size, 3, setup.side, setup.side, device=setup.device)
-    table = tabulate(pictures, normalization, out.device)
+    table = tabulate(images, normalization, out.device)
     if table is None:
         raise RuntimeError('the kernel refused the RTMDet recipe.')
     cases: dict[str, Callable[[], object]] = {
-        'torch': lambda: render(list(map(_undrawn, pictures)), normalization, out, 'torch'),
+        'torch': lambda: render(list(map(_undrawn, images)), normalization, out, 'torch'),
         **({'kornia': _kornia(out)} if find_spec('kornia') else {}),
-        'triton': lambda: render(pictures, normalization, out, 'triton'),
+        'triton': lambda: render(images, normalization, out, 'triton'),
         'triton, the launch alone': lambda: launch(table, normalization.pad_value, out),
     }
     times = {name: setup.milliseconds(case) for name, case in cases.items()}
     peer = min(ms for name, ms in times.items() if not name.startswith('triton'))
-    paints = [step for picture in pictures for step in compile_picture(picture) if isinstance(step, Paint)]
+    paints = [step for image in images for step in compile_image(image) if isinstance(step, Paint)]
     moved = byte_count(out) + sum(byte_count(step.source.pixels[(slice(None), *footprint(step))]) for step in paints)
     rows = [
         {'renderer': name, 'ms a batch': ms, 'GB/s': moved / ms / 1e6, 'faster than the best peer by': peer / ms}
@@ -165,11 +165,11 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     )
 
 
-def _undrawn(picture: Picture) -> Picture:
+def _undrawn(image: LazyImage) -> LazyImage:
     """The torch renderer keeps what mixup shares. In training, only the partners can have been drawn before."""
-    if isinstance(picture, Blend):
-        return replace(picture, children=(_undrawn(picture.children[0]), picture.children[1]))
-    return replace(picture) if isinstance(picture, Shared) else picture
+    if isinstance(image, Blend):
+        return replace(image, children=(_undrawn(image.children[0]), image.children[1]))
+    return replace(image) if isinstance(image, Shared) else image
 
 
 def _kornia(like: torch.Tensor) -> Callable[[], object]:
@@ -234,8 +234,8 @@ def measure(setup: Setup) -> list[Report]:
 
 
 def _measure_on_cuda(seconds: float, data: Path | None) -> list[Report]:
-    card = {'device': torch.cuda.get_device_name(), 'CUDA': torch.version.cuda, 'Triton': version('triton')}
-    return [Report('GPU', [card]), *measure(Setup(torch.device('cuda', 0), seconds, data=data))]
+    entry = {'device': torch.cuda.get_device_name(), 'CUDA': torch.version.cuda, 'Triton': version('triton')}
+    return [Report('GPU', [entry]), *measure(Setup(torch.device('cuda', 0), seconds, data=data))]
 
 
 def run(args: Namespace) -> Iterator[Report]:

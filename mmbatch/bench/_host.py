@@ -17,9 +17,10 @@ import numpy as np
 import torch
 from mmengine.runner import set_random_seed
 
-from ..transport import Pool
+from .._utils import Pool
 from ._harness import Report, isolated
-from ._recipes import build, data_options
+from ._recipes import build
+from ._stock import data_options
 
 _BATCH_SIZE = 32  # The recipe's own.
 _WARM_UP = 2  # Batches, which fill the caches of mosaic and mixup.

@@ -50,7 +50,7 @@ def _predictions(rng: np.random.Generator, objects: list[dict], metric: str) -> 
 def _measure(ann_file: Path, metric: str) -> dict[str, Any]:
     from mmdet import evaluation
 
-    from ..metrics import CocoMetric
+    from ..datasets.metrics import CocoMetric
 
     spent: Counter[tuple[str, str]] = Counter()
 

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from mmengine.runner import set_random_seed
 
-from ..convert import Options
+from ..config.convert import Options
 from ._harness import Report, isolated, peak_megabytes
 from ._recipes import WITHOUT_KERNELS, Run, race
 from ._stock import chosen, data_options, recipe_config

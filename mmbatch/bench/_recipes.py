@@ -23,7 +23,7 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import set_random_seed
 
 from ..config import build_loader, build_preprocessor
-from ..convert import Options
+from ..config.convert import Options
 from ..structures import as_array
 from ._harness import Report, batches, isolated, milliseconds
 from ._stock import chosen, data_options, recipe_config

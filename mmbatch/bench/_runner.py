@@ -20,7 +20,7 @@ from mmengine.runner import Runner
 from torch import Tensor, nn
 
 from ..config import build_loader, build_preprocessor
-from ..convert import Options
+from ..config.convert import Options
 from ._harness import Report, batches, isolated, milliseconds
 from ._stock import chosen, data_options, recipe_config
 

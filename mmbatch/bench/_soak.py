@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from mmengine.structures import BaseDataElement, InstanceData
 
-from .._versions import zip_strict
+from .._utils import zip_strict
 from ..collate import packed_collate
 from ..models import BatchPreprocessor
 from ._harness import Report, batches, isolated, milliseconds, peak_megabytes, proportional_kilobytes

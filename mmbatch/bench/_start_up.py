@@ -19,7 +19,7 @@ from mmengine.config import Config
 from mmengine.registry import DATASETS, DefaultScope
 
 from ..config import find_config
-from ..convert import Options, make_fast
+from ..config.convert import Options, make_fast
 from ._generated_coco import CLASSES, HEIGHT, WIDTH, write_coco
 from ._harness import Report, isolated
 
@@ -61,7 +61,7 @@ def _megabytes() -> dict[str, float]:
 
 
 def _start(root: Path, case: _Case) -> dict[str, Any]:
-    from ..datasets import expand_coco_folder
+    from ..config.data import expand_coco_folder
 
     cfg = Config.fromfile(find_config(_CONFIG))
     cfg.update(val_dataloader=None, val_evaluator=None, test_dataloader=None, test_evaluator=None)

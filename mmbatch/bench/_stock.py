@@ -10,10 +10,9 @@ import cv2
 import numpy as np
 from mmengine.config import Config
 
-from .._errors import InputError
-from .._shapes import CLASSES, write_shapes
-from ..config import load_config, walk
-from ..convert import Options, make_fast
+from .._utils import CLASSES, InputError, walk, write_shapes
+from ..config import load_config
+from ..config.convert import Options, make_fast
 
 STOCK = {
     'RTMDet': 'mmdet::rtmdet/rtmdet_l_8xb32-300e_coco.py',

@@ -11,9 +11,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..loading import LoadShrunkImage
-from ..plan import ColourTable
-from ..render import kernels_for
+from ..lazy.backends import kernels_for
+from ..lazy.plan import ColourTable
+from ..transforms import LoadShrunkImage
 
 _BATCH_SIZE = 16
 _SIDE = 640
@@ -30,7 +30,7 @@ def straight_line_batches(dataset: Any, from_memory: bool) -> Iterator[tuple[np.
 
     def load(path: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         image, (height, width) = loader.decode(Path(path).read_bytes(), path)
-        size = loader.detail.size((height, width))
+        size = loader.max_resolution.size((height, width))
         if size != image.shape[:2]:
             image = cv2.resize(image, size[::-1])
         return image, rows * (1, *[size[1] / width, size[0] / height] * 2)
@@ -67,7 +67,7 @@ def _sample(parts: list[Any], out: np.ndarray, rng: np.random.Generator, kernels
     """Write the mosaic, affine, HSV and flip of four images. Return rows of label, left, top, right and bottom."""
     x, y, scale, x_shift, y_shift, flips = rng.uniform(_LOWEST, _HIGHEST).tolist()
     gains = 1 + rng.uniform(-1, 1, 3) * _HSV_DELTAS
-    hsv = ColourTable.hsv_line(gains).fixed_point
+    hsv = ColourTable.hsv_gains(gains).fixed_point
     x_gain = -scale if flips < 0.5 else scale
     out.fill(min(int(114 * gains[2]), 255))
     tables = []

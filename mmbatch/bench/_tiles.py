@@ -14,12 +14,12 @@ from mmdet.structures import DetDataSample
 from mmengine.registry import DefaultScope
 from mmengine.structures import InstanceData
 
-from .._versions import byte_count, zip_strict
+from .._utils import byte_count, zip_strict
 from ..config import SMALL_RTMDET, load_config
+from ..lazy.plan import TileGrid
+from ..models.tiling import Tiler
 from ..ops import batch_to_space, space_to_batch
-from ..plan import TileGrid
 from ..registry import MODELS
-from ..tiling import Tiler
 from ._harness import Report, isolated, keep_freed_memory, milliseconds, peak_megabytes
 
 _TILE = 640

@@ -22,7 +22,7 @@ from mmengine.runner import set_random_seed
 from PIL import Image
 
 from ..config import build_loader, build_preprocessor, load_config, remove_steps
-from ..convert import Options, make_fast
+from ..config.convert import Options, make_fast
 from ..structures import Size
 from ._harness import Report, batches, in_turns, isolated
 from ._stock import data_options

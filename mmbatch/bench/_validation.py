@@ -18,7 +18,7 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 
 from ..config import build_preprocessor, load_config, loader_settings
-from ..convert import Options, make_fast
+from ..config.convert import Options, make_fast
 from ._harness import Report, isolated
 from ._photos import enlarged
 from ._stock import STOCK, chosen, data_options

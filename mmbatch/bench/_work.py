@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .._versions import byte_count, tree_leaves, zip_strict
+from .._utils import byte_count, tree_leaves, zip_strict
 
 aten = torch.ops.aten
 _ALLOCATIONS = (aten.empty, aten.empty_like, aten.empty_strided, aten.new_empty, aten.new_empty_strided)

@@ -11,7 +11,7 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmdet.structures.mask import BitmapMasks
 from mmengine.structures import InstanceData
 
-from .._versions import zip_strict
+from .._utils import zip_strict
 from ..structures import is_box_type, map_fields
 
 

@@ -1,4 +1,4 @@
-"""The ``mmbatch`` command."""
+"""The ``mmbatch`` command: a file for each subcommand."""
 
 from __future__ import annotations
 

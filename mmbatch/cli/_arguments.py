@@ -1,16 +1,16 @@
-"""The CONFIG argument and what changes it, for every subcommand that takes a config."""
+"""The arguments that commands share, and the config or the detector that they describe."""
 
 from __future__ import annotations
 
 import re
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mmengine.config import Config, DictAction
 
-from .._errors import InputError
-from .._versions import remove_prefix
+from .._utils import InputError, remove_prefix
 from ..config import check_steps, load_config, remove_steps, shipped_configs
 
 _PATH_KEY = re.compile(
@@ -109,3 +109,22 @@ def read_config(args: Namespace, checkpoint: str | None = None, training_only: b
     if checkpoint is None:
         check_steps(cfg)
     return cfg
+
+
+if TYPE_CHECKING:
+    from ..config.export import Detector
+
+
+def add_detector_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument('config', help='the one that training saved in its work folder, or the one that it was given')
+    parser.add_argument('checkpoint', help='a file or a URL')
+    add_options_argument(parser)
+
+
+def read_detector(cfg: Config, checkpoint: str) -> Detector:
+    from ..config.export import load_detector
+
+    detector = load_detector(cfg, checkpoint)
+    for warning in detector.warnings:
+        print(f'Warning: {warning}', file=sys.stderr)
+    return detector

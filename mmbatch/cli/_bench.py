@@ -7,8 +7,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .._errors import InputError
-from .._outputs import check_output
+from .._utils import InputError, check_output
 from ..bench import SUITES, describe_machine, run_suite
 
 

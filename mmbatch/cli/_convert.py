@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mmengine.config import Config
 
-from .._errors import InputError
+from .._utils import InputError
 from ..config import find_config
-from ..convert import Options, make_fast, report, write_converted
+from ..config.convert import Options, make_fast, report, write_converted
 from ._arguments import add_data_arguments, folder_settings
 
 

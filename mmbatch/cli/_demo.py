@@ -13,12 +13,9 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from PIL import Image, ImageOps
 
-from .._errors import InputError
-from .._outputs import PICTURE_MARK, check_output, save_picture
-from .._shapes import CLASSES, write_shapes
-from ..compat import SHIPPED_CONFIGS
+from .._utils import CLASSES, PICTURE_MARK, SHIPPED_CONFIGS, InputError, check_output, save_picture, write_shapes
 from ..config import SMALL_RTMDET, load_config
-from ..convert import Options, make_fast
+from ..config.convert import Options, make_fast
 from ._arguments import add_options_argument
 from ._runner import build_runner
 
@@ -50,7 +47,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def _cell(sample: Any) -> np.ndarray:
     from mmcv import imread
 
-    from ..trained import Detections, picture_of
+    from ._detections import Detections
+    from ._drawing import picture_of
 
     found = Detections.of(sample.pred_instances, CLASSES, _MIN_SCORE)
     zoomed = found._replace(boxes=found.boxes * _ZOOM)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .._errors import InputError
-from .._shapes import write_shapes, write_yolo_shapes
+from .._utils import InputError, write_shapes, write_yolo_shapes
 
 _SIDES = range(64, 8193)
 _PIXELS_FOR_A_SHAPE = 150**2

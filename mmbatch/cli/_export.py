@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .._outputs import check_output
+from .._utils import check_output
 from ..config import find_config, read_config_file
-from ..convert import config_files
-from ._trained import add_detector_arguments, read_detector
+from ..config.convert import config_files
+from ._arguments import add_detector_arguments, read_detector
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from ..trained import CONFIG_FILE, WEIGHTS_FILE, export
+    from ..config.export import CONFIG_FILE, WEIGHTS_FILE, export
 
     files = [args.output / CONFIG_FILE, args.output / WEIGHTS_FILE]
     cfg = read_config_file(args.config, args.cfg_options)

@@ -16,7 +16,7 @@ import torch
 
 from .. import __version__
 from .._current_folder import importing_named_modules
-from .._errors import InputError, MissingOptions
+from .._utils import InputError, MissingOptions
 from ._parser import COMMANDS, build_parser
 
 _INSTALL = {

@@ -15,10 +15,10 @@ COMMANDS = {
     'test': ('._test', 'Evaluate a checkpoint.'),
     'predict': ('._predict', 'Find objects in images and folders, and write pictures and JSON.'),
     'export': ('._export', 'Write a stock config and the weights alone, which load without mmbatch.'),
-    'preview': ('.preview', 'Save a contact sheet of the training images and targets that the model gets.'),
+    'preview': ('._preview', 'Save a contact sheet of the training images and targets that the model gets.'),
     'draw': ('._draw', 'Write labelled scenes of small shapes, to try things on.'),
     'convert': ('._convert', 'Write a config that inherits from yours and trains it with mmbatch.'),
-    'profile': ('.profile', 'Time each stage of your run, stock beside converted.'),
+    'profile': ('._profile', 'Time each stage of your run, stock beside converted.'),
     'bench': ('._bench', 'Time mmbatch beside its peers.'),
 }
 

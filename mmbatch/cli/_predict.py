@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os.path
 import sys
 from argparse import ArgumentParser, Namespace
@@ -12,15 +13,54 @@ from typing import Any
 import torch
 from mmengine.config import Config
 from mmengine.device import get_device
+from PIL.Image import Image
 from rich.console import Console
 from rich.progress import track
 
-from .._errors import InputError
-from .._outputs import is_own_picture
-from ..config import read_config_file, value_at, walk
-from ._fonts import Font
-from ._prediction_folder import PredictionFolder
-from ._trained import add_detector_arguments, read_detector
+from .._utils import PICTURE_MARK, InputError, check_output, is_own_picture, save_picture, walk
+from ..config import read_config_file, value_at
+from ._arguments import add_detector_arguments, read_detector
+from ._drawing import Font
+
+_LONGEST_JPEG_SIDE = 65_500
+_WRITER = 'mmbatch predict'
+
+
+class PredictionFolder:
+    """What an earlier call wrote there may be replaced. Where a file of the user's is in the way, this raises."""
+
+    def __init__(self, path: Path, inputs: Sequence[str]) -> None:
+        from ..datasets.labels import images_under
+
+        self._path = path
+        self.json = path / 'detections.json'
+        self.pictures = path / 'pictures'
+        for name in inputs:
+            place = Path(name).resolve()
+            if self.pictures.resolve() in (place, *place.parents):
+                raise InputError(f'{name} lies where the pictures would be written. Choose another --output.')
+        check_output(self.json, mark=f'"written_by": "{_WRITER}"'.encode())
+        self._earlier = images_under(str(self.pictures))
+        for picture in self._earlier:
+            check_output(picture, mark=PICTURE_MARK)
+
+    def clear(self) -> None:
+        self._path.mkdir(parents=True, exist_ok=True)
+        for picture in self._earlier:
+            Path(picture).unlink()
+
+    def save_picture(self, picture: Image, stem: str) -> str:
+        """Return its path within the folder."""
+        suffix = '.jpg' if max(picture.size) <= _LONGEST_JPEG_SIDE else '.png'
+        file = self.pictures / (stem + suffix)
+        check_output(file, mark=PICTURE_MARK)  # A hidden one was not listed.
+        save_picture(picture, file)
+        return file.relative_to(self._path).as_posix()
+
+    def save_json(self, content: dict[str, Any]) -> None:
+        text = json.dumps({'written_by': _WRITER, **content}, ensure_ascii=False)
+        self.json.write_text(text, encoding='utf-8', errors='backslashreplace')
+
 
 # What the heads, and the kinds of NMS, call the least score that they keep.
 _THRESHOLDS = ('score_thr', 'conf_thr', 'filter_thr', 'score_threshold', 'min_score')
@@ -44,7 +84,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ..trained import Predictor, Unreadable, picture_of
+    from ._detections import CannotPredict, Predictor
+    from ._drawing import picture_of
 
     if not 0 <= args.score_thr <= 1:
         raise InputError(f'--score-thr must be from 0 to 1, but is {args.score_thr:g}.')
@@ -64,7 +105,7 @@ def run(args: Namespace) -> int:
         for path in track(list(stems), 'Predicting', console=Console(stderr=True)):
             try:
                 image, size, detections = predictor(path)
-            except Unreadable as reason:
+            except CannotPredict as reason:
                 print(f'Cannot read {path}: {reason}.', file=sys.stderr)
                 unreadable.append(dict(file=path, reason=str(reason)))
                 continue
@@ -96,13 +137,13 @@ def _device(name: str | None) -> torch.device:
 
 def _lower_thresholds(cfg: Config, args: Namespace) -> None:
     """Let the model keep all that ``--score-thr`` asks for. Its proposals stay as they are."""
-    for address, value in list(walk(cfg.get('model'), ('model',))):
-        is_for_testing = ('test_cfg' in address and 'rpn' not in address) or len(address) == 2
-        if is_for_testing and address[-1] in _THRESHOLDS and isinstance(value, float) and value > args.score_thr:
-            key = '.'.join(map(str, address))
+    for key_path, value in list(walk(cfg.get('model'), ('model',))):
+        is_for_testing = ('test_cfg' in key_path and 'rpn' not in key_path) or len(key_path) == 2
+        if is_for_testing and key_path[-1] in _THRESHOLDS and isinstance(value, float) and value > args.score_thr:
+            key = '.'.join(map(str, key_path))
             if key in (args.cfg_options or ()):
                 raise InputError(f'{key} follows --score-thr here. Pass --score-thr {value:g} in its place.')
-            value_at(cfg, address[:-1])[address[-1]] = args.score_thr
+            value_at(cfg, key_path[:-1])[key_path[-1]] = args.score_thr
 
 
 def _stems_of_pictures(inputs: Sequence[str]) -> dict[str, str]:
@@ -124,7 +165,7 @@ def _stems_of_pictures(inputs: Sequence[str]) -> dict[str, str]:
 
 def _listed(inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each image's path, and its name within the folder that was given."""
-    from ..datasets import images_under, what_is_there
+    from ..datasets.labels import images_under, what_is_there
 
     for name in inputs:
         if not os.path.exists(name):

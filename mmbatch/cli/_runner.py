@@ -12,13 +12,12 @@ from mmengine.model import is_model_wrapper
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
-from .._errors import InputError
-from ..compat import prepare_cpu_ranks
-from ..convert import use_our_metric
+from .._utils import InputError, prepare_cpu_ranks
+from ..config.convert import use_our_metric
+from ..engine import FOLDER_RUNNER, prepare_test, prepare_training, without_saving_config
 from ..ops import fit_predicted_masks
-from ..runs import FOLDER_RUNNER, prepare_test, prepare_training, without_saving_config
 from ._arguments import add_config_arguments, read_config
-from ._collate_check import check_collate
+from ._checks import check_collate
 
 
 def add_runner_arguments(parser: ArgumentParser) -> None:

@@ -11,10 +11,9 @@ from mmengine.config import Config
 from mmengine.dist import is_main_process
 from mmengine.runner import Runner
 
-from .._errors import InputError
-from .._outputs import check_output
-from ..config import dicts_in, label, toolbox_of, walk
-from ..runs import read_record
+from .._utils import InputError, check_output, configs_in, type_name, walk
+from ..config import toolbox_of
+from ..engine import read_record
 from ._runner import add_runner_arguments, build_runner, configure
 
 _SPLITS = ('train', 'val', 'test')
@@ -35,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _fixed_sizes(value: Any) -> list[str]:
     """The steps within ``value`` that resize an image to a size of their own."""
-    return [label(step) for step in dicts_in(value) if step.get('scale') or step.get('scales')]
+    return [type_name(step) for step in configs_in(value) if step.get('scale') or step.get('scales')]
 
 
 def _check_tiled_tta(cfg: Config) -> None:
@@ -53,7 +52,7 @@ def _check_tiled_tta(cfg: Config) -> None:
 def _use_tta(cfg: Config) -> None:
     if 'tta_model' not in cfg or 'tta_pipeline' not in cfg:
         raise InputError('--tta needs tta_model and tta_pipeline in the config.')
-    if label(cfg.model).endswith('TiledDetector'):
+    if type_name(cfg.model).endswith('TiledDetector'):
         _check_tiled_tta(cfg)
     cfg.model = {**cfg.tta_model, 'module': cfg.model}
     dataset = cfg.test_dataloader.dataset
@@ -65,9 +64,9 @@ def _use_tta(cfg: Config) -> None:
 
 def _size_heads(cfg: Config, checkpoint: str) -> None:
     """For the checkpoint's classes, as ``predict`` does."""
-    from ..trained import load_detector
+    from ..config.export import load_detector
 
-    counts = [value for address, value in walk(cfg.get('model')) if address[-1:] == ('num_classes',)]
+    counts = [value for key_path, value in walk(cfg.get('model')) if key_path[-1:] == ('num_classes',)]
     if counts and not toolbox_of(cfg):
         learnt = read_record(checkpoint).classes
         if learnt and len(learnt) not in counts:
@@ -76,7 +75,7 @@ def _size_heads(cfg: Config, checkpoint: str) -> None:
 
 def _check_outputs(runner: Runner, args: Namespace) -> None:
     inputs = [args.config, args.checkpoint]
-    for part in dicts_in([runner.cfg.get(f'{split}_{kind}') for split in _SPLITS for kind in _READERS]):
+    for part in configs_in([runner.cfg.get(f'{split}_{kind}') for split in _SPLITS for kind in _READERS]):
         files = [part[key] for key in ('ann_file', 'proposal_file') if isinstance(part.get(key), str)]
         inputs += [Path(part.get('data_root') or '', file) for file in files]
     if args.out:
@@ -103,8 +102,8 @@ def run(args: Namespace) -> None:
     from mmdet.engine.hooks.utils import trigger_visualization_hook
     from mmdet.evaluation import DumpDetResults
 
-    from ..datasets import check_limits
-    from ._fonts import legible_names
+    from ..config.data import check_limits
+    from ._drawing import legible_names
 
     if args.out and not args.out.endswith(('.pkl', '.pickle')):
         raise InputError(f'--out writes a pickle, so {args.out} must end in .pkl.')

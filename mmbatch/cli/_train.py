@@ -9,12 +9,10 @@ from mmengine.device import get_device
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
-from .._errors import InputError
-from ..compat import MissedSwitchHook, ReseedHook
+from .._utils import InputError
+from ..engine import MissedSwitchHook, ReseedHook, newest_checkpoint
+from ._checks import check_objects, preflight
 from ._convert import add_fast_arguments, convert_if_fast
-from ._objects_check import check_objects
-from ._rehearsal import rehearse
-from ._resume import newest_checkpoint
 from ._runner import add_runner_arguments, build_runner, configure
 
 
@@ -86,7 +84,7 @@ def run(args: Namespace) -> None:
     _apply_resume(cfg, args.resume)
     report = convert_if_fast(cfg, args)
     runner = build_runner(cfg, ['train', 'val'])
-    rehearse(runner)
+    preflight(runner)
     runner.register_hook(MissedSwitchHook())
     runner.register_hook(ReseedHook())
     runner.register_hook(_LastWords(report, check_objects(runner.train_dataloader.dataset)))

@@ -10,10 +10,10 @@ import torch
 from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 
-from .._versions import zip_strict
+from .._utils import is_plain_data, zip_strict
 from ..ops import check_block_size, pad_images, padded_size
 from ..structures import PaddedImages, check_batch_size
-from ..transport import allocate, is_plain_data, parcel
+from ._transport import allocate, parcel
 
 
 @COLLATE_FUNCTIONS.register_module()

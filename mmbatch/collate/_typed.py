@@ -14,7 +14,7 @@ from mmengine.dataset import COLLATE_FUNCTIONS
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from .._versions import byte_count, fit_for_torch, zip_strict
+from .._utils import byte_count, fit_for_torch, is_plain_data, zip_strict
 from ..structures import (
     Labels,
     Pieces,
@@ -29,7 +29,7 @@ from ..structures import (
     lineage,
     names_instances,
 )
-from ..transport import SMALL_BYTES, allocate, is_plain_data, small
+from ._transport import SMALL_BYTES, allocate, small
 
 # A part of the result, to be called once the batch's buffer exists. Its size is known only after the whole walk.
 Later = Callable[[], Any]

@@ -1,4 +1,4 @@
-"""Build a config's loader or preprocessor alone, without a Runner or a model."""
+"""Build a config's loader or preprocessor alone, and tell which toolbox it is for."""
 
 from __future__ import annotations
 
@@ -6,15 +6,33 @@ import copy
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.registry import DATASETS, MODELS
+from mmengine.registry import DATASETS, MODELS, TRANSFORMS
 from mmengine.runner import Runner
 from torch import nn
 from torch.utils.data import DataLoader
 
-from .._errors import InputError
+from .._utils import InputError, KeyPath, ancestry, configs_in, resolve, scope_of, short_type_name, type_name
 from ._edits import settings_of, value_at
-from ._names import label, scope_of
-from ._walk import Address, dicts_in
+
+TOOLBOXES = ('mmseg', 'mmpose', 'mmpretrain')
+
+
+def toolbox_of_steps(steps: Any, scope: str | None) -> str | None:
+    """The toolbox whose samples the steps within ``steps`` pack. Its parts may serve any other, so only that tells."""
+    for step in configs_in(steps):
+        if short_type_name(step).startswith('Pack'):
+            for name in ancestry(resolve(TRANSFORMS, step, scope)):
+                if name == 'mmbatch.PackSegInputs':
+                    return 'mmseg'
+                package = name.partition('.')[0]
+                if package in TOOLBOXES:
+                    return package
+    return None
+
+
+def toolbox_of(settings: Any) -> str | None:
+    """That of a config or of its settings, or None if it trains a detector."""
+    return toolbox_of_steps(settings.get('train_dataloader'), settings.get('default_scope'))
 
 
 def loader_settings(cfg: Config, split: str = 'train') -> dict[str, Any]:
@@ -28,7 +46,7 @@ def loader_settings(cfg: Config, split: str = 'train') -> dict[str, Any]:
 
 def _has_no_images(dataset: dict[str, Any]) -> bool:
     """Whether one of the datasets within this config is empty. mmengine fails obscurely on serialising such a one."""
-    parts = [part for part in dicts_in(dataset) if 'ann_file' in part]
+    parts = [part for part in configs_in(dataset) if 'ann_file' in part]
     try:
         return any(len(DATASETS.build({**part, 'serialize_data': False})) == 0 for part in parts)
     except (TypeError, ValueError):  # It has another fault, or no such argument.
@@ -49,22 +67,22 @@ def build_loader(cfg: Config, seed: int = 0) -> DataLoader:
     return loader
 
 
-def find_preprocessor(settings: dict[str, Any]) -> tuple[Address, str | None]:
+def find_preprocessor(settings: dict[str, Any]) -> tuple[KeyPath, str | None]:
     """Where the preprocessor's config is, and the scope in which the model builds it."""
     model = settings['model']
     scope = scope_of(model, settings.get('default_scope'))
     # The Runner gives the model the one at the top of the config, unless it has its own.
-    holders: dict[Address, Any] = {('model',): model} if 'data_preprocessor' in model else {(): settings}
+    holders: dict[KeyPath, Any] = {('model',): model} if 'data_preprocessor' in model else {(): settings}
     holders['model', 'detector'] = model.get('detector')
-    for address, holder in holders.items():
+    for key_path, holder in holders.items():
         if isinstance(holder, dict) and isinstance(holder.get('data_preprocessor'), dict):
-            return (*address, 'data_preprocessor'), scope_of(holder, scope)
-    raise InputError(f'the model {label(model)} has no data_preprocessor of its own in the config.')
+            return (*key_path, 'data_preprocessor'), scope_of(holder, scope)
+    raise InputError(f'the model {type_name(model)} has no data_preprocessor of its own in the config.')
 
 
 def build_preprocessor(cfg: Config) -> nn.Module:
-    address, scope = find_preprocessor(settings_of(cfg))
-    config = value_at(cfg, address)
+    key_path, scope = find_preprocessor(settings_of(cfg))
+    config = value_at(cfg, key_path)
     if 'type' in config:
         return MODELS.build({'_scope_': scope, **config})
     # mmpretrain's models give it a type, and their batch augments.

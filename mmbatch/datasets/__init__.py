@@ -1,4 +1,4 @@
-"""Labelled images in COCO's, YOLO's or VOC's format.
+"""Datasets, and a user's folder of labelled images.
 
 This package needs mmdet, and is imported when a config names one of its types.
 """
@@ -8,21 +8,16 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from ..metrics import CocoFolderMetric
-from ._coco_dataset import CocoDataset
-from ._dataset import CocoFolderDataset
-from ._folder import CocoFolderRunner, expand_coco_folder
-from ._heads import check_labels, set_class_count
-from ._limits import check_limits, raise_limits
-from ._mix import MultiImageMixDataset
-from ._override import use_folder_datasets
-from .labels import images_under, what_is_there
+from ._coco import CocoDataset
+from ._data_folder import DATASET_OPTIONS, DataFolder, NoSplit, Settings, Split
+from ._folder_dataset import CocoFolderDataset
+from ._wrappers import MultiImageMixDataset
 
-__all__ = ['CocoDataset', 'CocoFolderDataset', 'CocoFolderMetric', 'CocoFolderRunner']
+__all__ = ['CocoDataset', 'CocoFolderDataset', 'MultiImageMixDataset']
 
 
 def __getattr__(name: str) -> Any:
     # A registry that lacks 'mmbatch.YOLOv5CocoDataset' looks for it as an attribute. Only then is mmyolo imported.
     if name == 'YOLOv5CocoDataset':
-        return import_module('._yolo_dataset', __name__).YOLOv5CocoDataset
+        return import_module('._yolo', __name__).YOLOv5CocoDataset
     raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

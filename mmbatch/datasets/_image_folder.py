@@ -1,20 +1,102 @@
-"""Find the images that an annotation file lists, and keep those that can be used."""
+"""Find the images that an annotation file names, and keep those that can be used."""
 
 from __future__ import annotations
 
+import os
 import os.path
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
-from .._errors import InputError
-from .._paths import absolute_path
-from ._fingerprints import digest_of, stamp_of
-from ._image_check import ImageFile, check_images, decoder_version, is_repeatable
-from ._image_paths import find_in_subfolders, image_paths, in_own_export
-from ._image_reader import ImageReader, Readable
-from ._tally import Tally, setting, some
-from .labels import LabelledImage
+from .._utils import InputError, absolute_path, is_own_picture, remove_prefix, stamp_of
+from ._cache import digest_of
+from ._image_check import ImageFile, ImageReader, Readable, check_images, decoder_version, is_repeatable
+from ._report import LoadReport, setting, some
+from .labels import SPLITS, LabelledImage, files_under, in_own_copy, is_split, names_in, splits_named_by, within
+
+_LEADS_OUT_OF_THE_FOLDER = re.compile(r'/|\.\./|\w+:/')
+_NAMES_TRIED = 50
+
+
+def find_images(root: str, ann_file: str, file_names: Sequence[str]) -> str:
+    """The folder, within ``root``, that has most of ``file_names``, which are those in ``ann_file``."""
+    sample = file_names[:: len(file_names) // _NAMES_TRIED + 1]
+    top = _top_of(ann_file)
+    images = os.path.join(top, 'images')
+    subset = remove_prefix(Path(ann_file).stem, 'instances_')
+    splits = splits_named_by(subset)
+    own = [os.path.join(parent, subset) for parent in (images, top)]
+    for parent in (images, top):
+        names = names_in(os.path.join(root, parent))
+        own += [os.path.join(parent, name) for name in names if any(is_split(name, split) for split in splits)]
+    # Splits may use the same file names, so a folder of the split's own comes before one that they could share.
+    candidates = [*own, *(os.path.join(folder, 'images') for folder in own), images, top, 'images', '']
+    candidates = [folder for folder in candidates if os.path.isdir(os.path.join(root, folder))]
+
+    def found_in(folder: str) -> int:
+        return sum(map(os.path.isfile, image_paths(os.path.join(root, folder), sample)))
+
+    return max(candidates, key=found_in) or '.'
+
+
+def _top_of(ann_file: str) -> str:
+    """The folder of the export that a COCO file describes."""
+    folder = os.path.dirname(ann_file)
+    return os.path.dirname(folder) if os.path.basename(folder).lower() == 'annotations' else folder
+
+
+def in_own_data_folder(ann_file: str, paths: Sequence[str]) -> list[str]:
+    """A copy of an export has its own images, although absolute names in its file lead to the original's."""
+    return in_own_copy(_top_of(absolute_path(ann_file)), ann_file, paths)
+
+
+def image_paths(folder: str, file_names: Sequence[str]) -> list[str]:
+    """Label Studio may write the path on its own server. The export then has the file under its bare name."""
+    uses = Counter(map(os.path.basename, set(file_names)))
+    paths = []
+    for name in file_names:
+        path = os.path.join(folder, name)
+        if _LEADS_OUT_OF_THE_FOLDER.match(name) and not os.path.exists(path):
+            bare_name = os.path.basename(name)
+            if uses[bare_name] == 1:
+                path = os.path.join(folder, bare_name)
+        paths.append(path)
+    return paths
+
+
+def find_in_subfolders(folder: str, paths: Sequence[str], ann_file: str) -> dict[str, str]:
+    """For each of ``paths`` that doesn't exist, the file of that name in a subfolder, if there is no doubt which.
+
+    Splits may use the same file names, so a subfolder that is named for another split is not searched.
+    """
+    missing = [path for path in paths if not os.path.exists(path)]
+    if not missing:
+        return {}
+    words = re.split(r'[_/.]', '/'.join(Path(ann_file).parts[-3:]))
+    named = [split for word in words for split in SPLITS if is_split(word, split)]
+    other_splits = SPLITS.keys() - named[-1:]
+
+    namesakes = defaultdict(list)
+    for file in files_under(folder, skip_unreadable=True):
+        *subfolders, name = within(folder, file).split('/')
+        if subfolders and not any(is_split(each, split) for each in subfolders for split in other_splits):
+            namesakes[name].append(file)
+
+    uses = Counter(map(os.path.basename, set(paths)))
+    found = {}
+    for path in missing:
+        name = os.path.basename(path)
+        files = [file for file in namesakes[name] if not is_own_picture(file)]
+        if uses[name] != 1 or len(files) != 1:
+            continue
+        (namesake,) = files
+        # Folders side by side, as for two cameras, may well use the same names.
+        if Path(path).parent in Path(namesake).parents:
+            found[path] = namesake
+    return found
 
 
 class UsableImage(NamedTuple):
@@ -55,16 +137,16 @@ class ImageFolder:
     def _named_paths(self, file_names: Sequence[str]) -> list[str]:
         paths = image_paths(self.folder, file_names)
         is_absolute = not self.names_are_exact and all(map(os.path.isabs, file_names))
-        return in_own_export(self.ann_file, paths) if is_absolute else paths
+        return in_own_data_folder(self.ann_file, paths) if is_absolute else paths
 
-    def usable(self, images: Sequence[LabelledImage], tally: Tally, trust_sizes: bool) -> list[UsableImage]:
+    def usable(self, images: Sequence[LabelledImage], report: LoadReport, trust_sizes: bool) -> list[UsableImage]:
         """With ``trust_sizes``, only the images without a stated size are read."""
         file_names = [image.file_name for image in images]
         trusted_sizes = [image.size if trust_sizes else None for image in images]
         if all(trusted_sizes):
             paths = self._named_paths(file_names)
         else:
-            paths, tally.in_subfolders = self._locate(file_names)
+            paths, report.in_subfolders = self._locate(file_names)
         files = [
             ImageFile(image.id, path, stamp_of(path))
             for image, path, size in zip(images, paths, trusted_sizes)
@@ -78,27 +160,29 @@ class ImageFolder:
             if isinstance(answer, Readable):
                 usable.append(UsableImage(image, path, answer))
             elif answer.is_missing:
-                tally.missing.append(path)
+                report.missing.append(path)
             else:
-                tally.unreadable.append(f'{path} ({answer.reason})')
+                report.unreadable.append(f'{path} ({answer.reason})')
 
         may_skip = self.skip_missing or self.reader.skips_unreadable
         if not usable or (len(usable) < len(images) and not may_skip):
-            raise self._error_for_lost_images(tally, len(images))
+            raise self._error_for_lost_images(report, len(images))
         for image, _, readable in usable:
             self._check_size(image, readable)
         return usable
 
-    def _error_for_lost_images(self, tally: Tally, total: int) -> InputError:
+    def _error_for_lost_images(self, report: LoadReport, total: int) -> InputError:
         among = f'of the {total} images in {self.ann_file}'
         sentences = []
-        if tally.missing:
-            sentences.append(f'{len(tally.missing)} {among} are missing: {some(tally.missing)}.')
+        if report.missing:
+            sentences.append(f'{len(report.missing)} {among} are missing: {some(report.missing)}.')
             sentences.append(f'If all its images lie in another folder, name it with {self.images_setting}=FOLDER.')
-        if 0 < len(tally.missing) < total and not self.names_are_exact:
+        if 0 < len(report.missing) < total and not self.names_are_exact:
             sentences.append('If only some do, move those, or begin their file_name with the way there.')
-        if tally.unreadable:
-            sentences.append(f'{len(tally.unreadable)} {among} cannot be read: {some(tally.unreadable)}. Replace them.')
+        if report.unreadable:
+            sentences.append(
+                f'{len(report.unreadable)} {among} cannot be read: {some(report.unreadable)}. Replace them.'
+            )
         sentences.append(f'To go on without them, set {setting("skip_missing")}.')
         return InputError(' '.join(sentences))
 

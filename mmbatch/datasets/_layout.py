@@ -6,8 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from .._errors import InputError
-from .._outputs import is_own_picture
+from .._utils import InputError, is_own_picture
 from .labels import (
     SPLITS,
     files_under,
@@ -67,7 +66,7 @@ def _only_match(root: str, pattern: str, split: str) -> str | None:
     return paths[0] if paths else None
 
 
-def find_export(root: str) -> str:
+def find_data_folder(root: str) -> str:
     """The path within ``root``, with a final slash, of an export with splits that has all its images. Else nothing."""
     top = ''
     for _ in range(_DEEPEST):

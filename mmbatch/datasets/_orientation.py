@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pycocotools import mask as run_length
 
-from ._outlines import Outline, bounds, pixels_of
+from .labels import Outline, bounds, pixels_of
 
 # For each value of the EXIF tag: whether to swap the axes, to mirror x, and to mirror y.
 _EXIF_TURNS: dict[Any, tuple[bool, bool, bool]] = {

@@ -9,10 +9,8 @@ import weakref
 from functools import lru_cache
 from typing import IO, NamedTuple
 
-from ._cache_entry import CacheEntry
-from ._fingerprints import digest_of_code
-from ._memory import parsing, pickled
-from .labels import LabelSet, Source
+from ._cache import CacheEntry, digest_of_code, parsing, pickled
+from .labels import LabelSet, LabelSource
 
 _SOURCES_KEPT = 8
 
@@ -40,7 +38,7 @@ class _Reader:
         self._overview: bytes | None = None
         self._parsed: IO[bytes] | None = None
 
-    def overview(self, source: Source, cache: str | None) -> Overview:
+    def overview(self, source: LabelSource, cache: str | None) -> Overview:
         if self._overview is None:
             entry = CacheEntry(cache, ('overview', *source.key), (self._digest, digest_of_code())) if cache else None
             if entry and (stored := entry.read()):
@@ -52,13 +50,13 @@ class _Reader:
                     entry.write(self._overview)
         return pickle.loads(self._overview)
 
-    def labels(self, source: Source) -> LabelSet:
+    def labels(self, source: LabelSource) -> LabelSet:
         if self._parsed is None:
             return source.read()
         self._parsed.seek(0)
         return LabelSet.from_bytes(self._parsed.read())
 
-    def _parse(self, source: Source) -> bytes:
+    def _parse(self, source: LabelSource) -> bytes:
         labels = source.read()
         with contextlib.suppress(OSError):  # Without room for the file, the labels are parsed again.
             self._parsed = self._file_with(labels.to_bytes())
@@ -82,11 +80,11 @@ def reader_of(key: tuple, digest: str) -> _Reader:
     return _Reader(digest)
 
 
-def overview(source: Source, cache: str | None = None) -> Overview:
+def overview(source: LabelSource, cache: str | None = None) -> Overview:
     """With ``cache``, a folder, it is kept there for later runs."""
     return reader_of(source.key, source.digest()).overview(source, cache)
 
 
-def read_labels(source: Source) -> LabelSet:
+def read_labels(source: LabelSource) -> LabelSet:
     """They are not parsed again if :func:`overview` has just done so."""
     return reader_of(source.key, source.digest()).labels(source)

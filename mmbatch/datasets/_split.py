@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Sequence
 
-from .._errors import InputError
+from .._utils import InputError
 from .labels import LabelledImage
 
 # Roboflow names each augmented copy of 'p1.jpg' as 'p1_jpg.rf.HASH.jpg'.

@@ -1,12 +1,12 @@
-"""Modules that are part of a model, or of a plain PyTorch loop."""
+"""The data preprocessors, and the modules that run transforms in a plain PyTorch loop."""
 
 from __future__ import annotations
 
-from ..tiling import TiledDetector
-from ._batch_transforms import BatchTransforms
 from ._heads import check_heads
+from ._plain_loop import BatchTransforms, SampleTransforms
 from ._preprocessor import BatchPreprocessor
-from ._sample_transforms import SampleTransforms
+from ._recipe import set_clocks
+from ._run_checks import check_hooks, check_run
 from ._seg_preprocessor import SegPreprocessor, suit_seg_preprocessor
 
-__all__ = ['BatchPreprocessor', 'BatchTransforms', 'SampleTransforms', 'SegPreprocessor', 'TiledDetector']
+__all__ = ['BatchPreprocessor', 'BatchTransforms', 'SampleTransforms', 'SegPreprocessor']

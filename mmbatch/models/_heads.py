@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.registry import FUNCTIONS
 from torch import nn
 
-from .._errors import InputError
+from .._utils import InputError
 from ..structures import lineage
 from ..transforms import Letterbox, Pad, PadToBlock, Transform
 from ._preprocessor import BatchPreprocessor

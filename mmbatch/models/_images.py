@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..plan import Source
-from ..render import Normalization, render
+from .._utils import Pool
+from ..lazy.backends import Normalization, render
+from ..lazy.plan import SourceImage
+from ..lazy.targets import MAX_SIDE, LazySample
 from ..structures import MAX_VALUES, Size, describe
-from ..targets import MAX_SIDE, Scene
-from ..transport import Pool
 
 _STANDARDISED = 8  # Pixels that have been normalised stay below this.
 _BYTE_LEVEL = 32  # A pixel or a std above this is not out of 1.
@@ -51,7 +51,7 @@ class PixelRange:
         is_small = self._peak <= 1 or (self._peak < _STANDARDISED and self._has_fractions)
         return is_small and not self._are_bytes
 
-    def learn(self, sources: Sequence[Source]) -> None:
+    def learn(self, sources: Sequence[SourceImage]) -> None:
         self._are_bytes = sources[0].dtype == np.uint8
         for source in sources:
             if self._are_bytes or self._peak or source.pixels.is_meta:
@@ -108,7 +108,7 @@ class ImageWriter:
 
     def write(
         self,
-        scenes: Sequence[Scene],
+        samples: Sequence[LazySample],
         canvas: Size,
         normalization: Normalization,
         device: torch.device,
@@ -116,11 +116,11 @@ class ImageWriter:
         channels_last: bool = False,
     ) -> Tensor:
         """Return ``(B, C, H, W)`` images of the size ``canvas``."""
-        count = len(scenes)
-        channels = scenes[0].channels
+        count = len(samples)
+        channels = samples[0].channels
         shape = (count, *canvas, channels) if channels_last else (count, channels, *canvas)
         if max(canvas) > MAX_SIDE or math.prod(shape) > MAX_VALUES:
-            largest = max(scenes, key=lambda scene: math.prod(scene.size))
+            largest = max(samples, key=lambda sample: math.prod(sample.size))
             raise ValueError(
                 f'A batch of {count} images of {channels}x{canvas[0]}x{canvas[1]} is past the limits of {MAX_SIDE} '
                 f'pixels a side and {MAX_VALUES} values. The largest is {largest.name}. '
@@ -133,5 +133,5 @@ class ImageWriter:
         )
         if channels_last:
             out = out.permute(0, 3, 1, 2)
-        render([scene.picture for scene in scenes], normalization, out, renderer)
+        render([sample.image for sample in samples], normalization, out, renderer)
         return out

@@ -1,4 +1,4 @@
-"""The data preprocessor: plan on the host, render on the device, emit the targets."""
+"""The data preprocessor: plan on the host, render on the device, and give the head its targets."""
 
 from __future__ import annotations
 
@@ -6,26 +6,78 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Callable, List
 
+import numpy as np
 import torch
 from mmengine.model import BaseDataPreprocessor
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
-from .._versions import never_compiled
-from ..collate import read_batch
-from ..recipes import Clock, Recipe, SampleOptions, scene_of_sample
+from .._utils import never_compiled, send
+from ..collate import SampleTable, read_batch
+from ..lazy.backends import RENDERERS, Normalization
+from ..lazy.targets import LazySample
 from ..registry import MODELS
-from ..render import RENDERERS, Normalization
-from ..structures import SampleTable, Size
-from ..targets import Scene
+from ..structures import Size, are_sound_boxes, is_overlap_mask
 from ..transforms import TransformConfig
-from ..transport import send
-from ._emit import Emitter
-from ._finished_flat import finished_flat_targets
 from ._images import ImageWriter, require_choice
-from ._upload import upload
+from ._recipe import Clock, Recipe, SampleOptions, from_data_sample
+from ._targets import Emitter, upload
 
-_Finish = Callable[[List[Scene], Size], Any]
+_ROWS = ('keypoints', 'keypoints_visible')
+_OF_EACH_IMAGE = ('texts', 'is_detection')
+_KNOWN = {'bboxes_labels', 'masks', *_ROWS, *_OF_EACH_IMAGE}
+
+
+def finished_flat_targets(data: Any, size_divisor: int) -> dict[str, Any] | None:
+    """Return the head's targets on the host, or None if the batch has to be padded, sorted, converted or refused."""
+    if type(data) is not dict or not isinstance(data.get('data_samples'), Mapping):
+        return None
+    images = data.get('inputs')
+    flat = data['data_samples']
+    if not isinstance(images, Tensor) or images.ndim != 4 or not images.numel() or not flat.keys() <= _KNOWN:
+        return None
+    count, _, height, width = images.shape
+    if height % size_divisor or width % size_divisor or not _is_sound(flat, count):
+        return None
+
+    size = height, width
+    targets = dict(flat)
+    for key in targets.keys() & {'bboxes_labels', *_ROWS}:  # Heads and batch_augments overwrite these.
+        targets[key] = targets[key].clone()
+    targets['img_metas'] = [
+        {
+            'img_shape': size,
+            'batch_input_shape': size,
+            'pad_shape': size,
+            **{key: flat[key][index] for key in _OF_EACH_IMAGE if key in flat},
+        }
+        for index in range(count)
+    ]
+    return targets
+
+
+def _is_sound(flat: Mapping[str, Any], count: int) -> bool:
+    table = flat.get('bboxes_labels')
+    if not isinstance(table, Tensor) or table.dtype != torch.float32 or table.ndim != 2 or not table.is_cpu:
+        return False
+    rows = table.numpy()
+    owners = rows[:, 0].astype(int)
+    if not are_sound_boxes(rows[:, 2:]) or (np.diff(owners, prepend=0, append=count - 1) < 0).any():
+        return False
+    if any(key in flat and not (isinstance(flat[key], Tensor) and len(flat[key]) == len(rows)) for key in _ROWS):
+        return False
+    if 'texts' in flat:
+        limits = np.array([len(texts) for texts in flat['texts']])
+        if len(limits) != count or (rows[:, 1] < 0).any() or (rows[:, 1] >= limits[owners]).any():
+            return False
+    masks = flat.get('masks')
+    if masks is None:
+        return True
+    has_one_a_row = masks.dtype == torch.bool and len(masks) == len(rows)
+    return has_one_a_row or is_overlap_mask(masks, np.bincount(owners, minlength=count))
+
+
+_Finish = Callable[[List[LazySample], Size], Any]
 
 
 @MODELS.register_module()
@@ -97,12 +149,12 @@ class BatchPreprocessor(BaseDataPreprocessor):
     def forward(self, data: Any, training: bool = False) -> dict[str, Any]:
         """Return ``inputs``, ``(B, C, H, W)``, and ``data_samples``, both on the model's device."""
         images, samples, finish = self._read(data, training)
-        scenes, normalization = self._plan(images, samples, training)
-        canvas = self._emitter.canvas(scenes)
+        lazy_samples, normalization = self._plan(images, samples, training)
+        canvas = self._emitter.canvas(lazy_samples)
         fixed = self._fixed_size(canvas) if training else None
         canvas = fixed or canvas
-        inputs = self._images.write(scenes, canvas, normalization, self.device, self.renderer, self.channels_last)
-        targets = finish(scenes, canvas)
+        inputs = self._images.write(lazy_samples, canvas, normalization, self.device, self.renderer, self.channels_last)
+        targets = finish(lazy_samples, canvas)
         if targets is not None and self.device.type != 'cpu':
             targets = upload(targets, self.device)
 
@@ -113,7 +165,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
             for augment in self.batch_augments or ():
                 inputs, targets = augment(inputs, targets)
         if inputs.shape[-2:] != canvas:
-            if scenes[0].padding.mask:
+            if lazy_samples[0].padding.mask:
                 raise ValueError(
                     "data_preprocessor: batch_augments resized the images, and would leave PadToBlock's padding_mask "
                     'stale. Resize with mmbatch.MultiScale in transforms instead.'
@@ -132,11 +184,11 @@ class BatchPreprocessor(BaseDataPreprocessor):
         if is_flat and not has_transforms:
             flat = finished_flat_targets(data, self.pad_size_divisor)
             if flat is not None:
-                return list(send(data['inputs'], self.device)), None, lambda scenes, canvas: flat
+                return list(send(data['inputs'], self.device)), None, lambda lazy_samples, canvas: flat
 
         images, samples = read_batch(data, self.device, training, self.output)
         if samples is None:
-            return images, None, lambda scenes, canvas: None
+            return images, None, lambda lazy_samples, canvas: None
         if isinstance(samples, SampleTable):
             if not (is_flat or has_transforms):
                 return images, samples.samples(unboxed=self._emitter.boxtype2tensor), self._emitter.add_shapes
@@ -148,14 +200,14 @@ class BatchPreprocessor(BaseDataPreprocessor):
 
     def _plan(
         self, images: Sequence[Tensor], samples: Sequence[Any] | None, training: bool
-    ) -> tuple[list[Scene], Normalization]:
+    ) -> tuple[list[LazySample], Normalization]:
         samples = samples or [BaseDataElement()] * len(images)
         normalization = self._images.normalization(len(images[0]), samples[0], self.pad_value)
         options = self._options._replace(move_targets=training, blank=normalization.blank())
-        scenes = [scene_of_sample(image, samples[index], index, options) for index, image in enumerate(images)]
+        lazy_samples = [from_data_sample(image, samples[index], index, options) for index, image in enumerate(images)]
         if self.transforms.transforms:
-            scenes = self.transforms.run(scenes, self._clock.context(training))
-        return scenes, normalization
+            lazy_samples = self.transforms.run(lazy_samples, self._clock.context(training))
+        return lazy_samples, normalization
 
     def _fixed_size(self, canvas: Size) -> Size | None:
         """Return the size to which a leading ``BatchFixedSizePad`` would pad, if it pads with the same values as we do.

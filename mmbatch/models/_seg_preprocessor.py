@@ -8,12 +8,11 @@ import torch
 from mmengine.model import BaseDataPreprocessor
 from torch import Tensor
 
-from .._versions import never_compiled
+from .._utils import Pool, never_compiled
 from ..collate import read_batch
-from ..recipes import SampleOptions, scene_of_sample
 from ..registry import MODELS
-from ..transport import Pool
 from ._images import ImageWriter
+from ._recipe import SampleOptions, from_data_sample
 
 _TARGETS_STAY = SampleOptions(move_targets=False)
 
@@ -70,8 +69,10 @@ class SegPreprocessor(BaseDataPreprocessor):
         normalization = self._images.normalization(channels, samples[0], stock.pad_val)
         if channels != 3:  # mmseg swaps no others.
             normalization = normalization._replace(order=tuple(range(channels)))
-        scenes = [scene_of_sample(image, samples[index], index, _TARGETS_STAY) for index, image in enumerate(images)]
-        inputs = self._images.write(scenes, tuple(empty.shape[2:]), normalization, self.device, 'auto')
+        lazy_samples = [
+            from_data_sample(image, samples[index], index, _TARGETS_STAY) for index, image in enumerate(images)
+        ]
+        inputs = self._images.write(lazy_samples, tuple(empty.shape[2:]), normalization, self.device, 'auto')
         return {'inputs': inputs, 'data_samples': samples}
 
     def _widened(self, classes: Tensor) -> Tensor:

@@ -1,14 +1,137 @@
-"""Space-to-batch and batch-to-space, as TensorFlow defines them."""
+"""Space-to-batch and batch-to-space, as TensorFlow defines them, with their shapes and checks."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from numbers import Integral
+from typing import Any, Optional, Sequence
 
+import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._versions import zip_strict
-from ._block_shapes import Margins, batch_to_space_shape, block_paddings, margins, space_to_batch_shape, spatial_blocks
+from .._utils import zip_strict
+
+# The shapes of space-to-batch and batch-to-space, and all their checks.
+#
+# A size is a number, None if it is unknown, or whatever stands for one while a model is exported.
+
+
+Shape = Sequence[Optional[int]]
+Margins = Optional[Sequence[Sequence[Optional[int]]]]
+
+
+def block_paddings(
+    shape: Shape, block_shape: Sequence[int], paddings: Margins = None, channels_first: bool = False
+) -> list[tuple[Any, Any]]:
+    """Return ``paddings`` with each open side solved. As ``crops``, the result undoes :func:`space_to_batch`.
+
+    An open side stays None where the size of its axis is unknown.
+    """
+    blocks = spatial_blocks(shape, block_shape, channels_first)
+    solved = []
+    for (axis, block), (before, after) in zip_strict(blocks.items(), margins('paddings', paddings, blocks, None)):
+        if before is None and after is None:
+            raise ValueError(f'The paddings of axis {axis} are open on both sides. Give a number for one of them.')
+        size = shape[axis]
+        if size is not None:
+            size = size + (0 if before is None else before) + (0 if after is None else after)
+            missing = (size + block - 1) // block * block - size
+            if before is None:
+                before = missing
+            elif after is None:
+                after = missing
+            elif missing != 0:
+                raise ValueError(
+                    f'Axis {axis} has the size {shape[axis]}, or {size} with its paddings ({before}, {after}), which '
+                    f'is no multiple of its block, {block}. Change the paddings, or leave one open with None.'
+                )
+        solved.append((before, after))
+    return solved
+
+
+def space_to_batch_shape(
+    shape: Shape, block_shape: Sequence[int], paddings: Margins = None, channels_first: bool = False
+) -> tuple[Any, ...]:
+    """Return the shape that :func:`space_to_batch` gives. None stands for an unknown size."""
+    blocks = spatial_blocks(shape, block_shape, channels_first)
+    solved = block_paddings(shape, block_shape, paddings, channels_first)
+    result = list(shape)
+    if shape[0] is not None:
+        result[0] = shape[0] * math.prod(list(blocks.values()))
+    for (axis, block), (before, after) in zip_strict(blocks.items(), solved):
+        if shape[axis] is not None:
+            result[axis] = (shape[axis] + before + after) // block
+    return tuple(result)
+
+
+def batch_to_space_shape(
+    shape: Shape, block_shape: Sequence[int], crops: Margins = None, channels_first: bool = False
+) -> tuple[Any, ...]:
+    """Return the shape that :func:`batch_to_space` gives. None stands for an unknown size."""
+    blocks = spatial_blocks(shape, block_shape, channels_first)
+    count = math.prod(list(blocks.values()))
+    result = list(shape)
+    if shape[0] is not None:
+        if shape[0] % count != 0:
+            raise ValueError(
+                f'Axis 0, the batch, has the size {shape[0]}, which is no multiple of {count}, the product of '
+                'block_shape. Use the block_shape that space_to_batch had.'
+            )
+        result[0] = shape[0] // count
+    for (axis, block), (before, after) in zip_strict(blocks.items(), margins('crops', crops, blocks, 0)):
+        if before is None or after is None:
+            raise ValueError(f"The crops of axis {axis} can't be left open. Take them from block_paddings.")
+        size = shape[axis]
+        if size is not None:
+            if before + after > size * block:
+                raise ValueError(
+                    f'The crops of axis {axis}, ({before}, {after}), take more than its {size * block} elements.'
+                )
+            result[axis] = size * block - before - after
+    return tuple(result)
+
+
+def spatial_blocks(shape: Shape, block_shape: Sequence[int], channels_first: bool) -> dict[int, int]:
+    """Return the block of each spatial axis."""
+    blocks = _listed(block_shape)
+    first = 2 if channels_first else 1
+    if not isinstance(blocks, (list, tuple)):
+        raise ValueError(f'block_shape must have a number for each spatial axis, as in (2, 2), but got {blocks!r}.')
+    if len(shape) < first + len(blocks):
+        raise ValueError(
+            f'The shape {tuple(shape)} has no axis {len(shape)}, but block_shape {blocks} needs {len(blocks)} spatial '
+            f'axes after the batch{" and the channels" if channels_first else ""}.'
+        )
+    for axis, size in enumerate(shape):
+        if isinstance(size, int) and size < 0:
+            raise ValueError(f'Axis {axis} has the size {size}. Give None for a size that is unknown.')
+    for axis, block in enumerate(blocks, first):
+        if not isinstance(block, (int, Integral)) or block < 1:
+            raise ValueError(f'The block of axis {axis} must be a whole number of 1 or more, but got {block!r}.')
+    return {axis: int(block) for axis, block in enumerate(blocks, first)}
+
+
+def margins(name: str, pairs: Margins, blocks: dict[int, int], after: int | None) -> Sequence[Sequence[Any]]:
+    """Return checked paddings or crops, which are ``(0, after)`` unless given."""
+    pairs = [(0, after)] * len(blocks) if pairs is None else _listed(pairs)
+    if not isinstance(pairs, (list, tuple)) or len(pairs) != len(blocks):
+        raise ValueError(f'{name} must have a pair for each of the spatial axes {list(blocks)}, but got {pairs!r}.')
+    for axis, pair in zip_strict(blocks, pairs):
+        is_pair = isinstance(pair, (list, tuple)) and len(pair) == 2
+        if not is_pair or any(map(_is_bad_side, pair)):
+            raise ValueError(
+                f'The {name} of axis {axis} must be (before, after), whole numbers of 0 or more, but got {pair!r}.'
+            )
+    return pairs
+
+
+def _is_bad_side(side: Any) -> bool:
+    return side is not None and (isinstance(side, (float, str)) or side < 0)
+
+
+def _listed(values: Any) -> Any:
+    return values.tolist() if isinstance(values, (Tensor, np.ndarray)) else values
 
 
 def space_to_batch(

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._errors import InputError
+from .._utils import InputError
 
 _ROUNDING_PIXELS = 2
 _ROUNDING_SHARE = 0.1

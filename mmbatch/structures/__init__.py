@@ -1,8 +1,7 @@
-"""The types that batches are made of."""
+"""The types that samples and batches are made of."""
 
 from __future__ import annotations
 
-from ._batch import Batch, ImageLayout
 from ._checks import MAX_VALUES, are_sound_boxes, check_batch_size, check_images, check_prompts, check_targets
 from ._deferring import Deferred, DeferredPlanes, DeferringDict, Unseen, lazy_copy, peek
 from ._elements import (
@@ -22,16 +21,22 @@ from ._elements import (
     stride_of,
     updated,
 )
-from ._flat import flatten, is_overlap_mask, unflatten
-from ._flat_masks import FlatMasks
-from ._labels import Labels
-from ._layouts import Piece, has_layout, layout_of, lineage
-from ._masks import CroppedMasks, mask_size
+from ._fields import (
+    Labels,
+    Piece,
+    empty_like,
+    has_layout,
+    instance_count,
+    is_per_instance,
+    layout_of,
+    lineage,
+    names_instances,
+)
+from ._flat import FlatMasks, flatten, is_overlap_mask, unflatten
+from ._masks import EMPTY_CROP, Box, CroppedMasks, MaskCrop, mask_size
 from ._padded import PaddedImages
-from ._patch import EMPTY_PATCH, Box, Patch
-from ._rows import empty_like, instance_count, is_per_instance, names_instances
-from ._sample_table import SampleTable, detection_sample
+from ._run_lengths import decode_runs, resized_code, run_lengths, run_lengths_of_all
 from ._shape4d import Shape4D
 from ._typed import Pieces, TypedBatch, concatenate
 
-__all__ = ['Batch', 'Labels', 'PaddedImages', 'Shape4D', 'TypedBatch']
+__all__ = ['Labels', 'PaddedImages', 'Shape4D', 'TypedBatch']

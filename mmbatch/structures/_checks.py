@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._versions import fit_for_torch, zip_strict
+from .._utils import fit_for_torch, zip_strict
 from ._deferring import DeferredPlanes
 from ._elements import Size, as_array, describe, fields, is_polygons
 from ._masks import mask_size

@@ -9,7 +9,7 @@ import numpy as np
 from mmengine.structures import BaseDataElement
 from torch import Tensor
 
-from .._versions import zip_strict
+from .._utils import zip_strict
 
 Element = TypeVar('Element', bound=BaseDataElement)
 Size = Tuple[int, int]

@@ -10,7 +10,7 @@ import torch
 from mmdet.structures.mask import BitmapMasks
 from torch import Tensor
 
-from ._bits import unpack_tensor
+from ._masks import unpack_tensor
 
 if TYPE_CHECKING:
     from ._masks import CroppedMasks

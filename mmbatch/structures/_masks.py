@@ -1,27 +1,152 @@
-"""Bitmap masks from the loader to the head: a patch for each, until they are written out at their final size."""
+"""Bitmap masks from the loader to the head: each cropped to its object, and at one bit a pixel between processes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, Tuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._versions import zip_strict
-from ..transport import as_tensor
-from ._bits import bytes_for, pack, unpack, unpack_tensor
+from .._utils import as_tensor, zip_strict
 from ._elements import Size, as_array, is_polygons
-from ._patch import Box, Patch
+
+_BAND = 32  # Rows that are searched at once.
+
+Box = Tuple[int, int, int, int]
+"""Left, top, right and bottom, in whole pixels."""
+
+
+class MaskCrop(NamedTuple):
+    """A mask that is zero outside the ``(h, w)`` ``pixels``, whose corner is at ``top`` and ``left``.
+
+    Patches share their pixels, so only whoever makes one may write to it. A bool mask is held as uint8.
+    """
+
+    pixels: np.ndarray
+    top: int = 0
+    left: int = 0
+
+    @classmethod
+    def of(cls, mask: np.ndarray) -> MaskCrop:
+        """Copy the part of an ``(H, W)`` mask that is set."""
+        whole = cls.whole(mask)
+        # Over a canvas that is mostly empty, numpy is several times as fast as OpenCV's boundingRect.
+        flags = whole.flags
+        band = _rough_rows(flags)
+        rows = _span(flags[band].max(axis=1, initial=0))
+        columns = _span(flags[band][rows].max(axis=0, initial=0))
+        return cls(whole.pixels[band][rows, columns].copy(), band.start + rows.start, columns.start)
+
+    @classmethod
+    def whole(cls, mask: np.ndarray) -> MaskCrop:
+        """Refer to all of an ``(H, W)`` mask, without a copy."""
+        return cls(mask.view(np.uint8) if mask.dtype == np.bool_ else mask)
+
+    @classmethod
+    def union(cls, crops: Iterable[MaskCrop], size: Size) -> MaskCrop:
+        """Return a whole canvas of ``size`` that is 1 where any of ``crops`` is set."""
+        canvas = cls(np.zeros(size, np.uint8))
+        for crop in crops:
+            part = canvas.within(crop.box)
+            part |= crop.pixels != 0
+        return canvas
+
+    @property
+    def box(self) -> Box:
+        height, width = self.pixels.shape
+        return self.left, self.top, self.left + width, self.top + height
+
+    @property
+    def flags(self) -> np.ndarray:
+        """uint8 pixels that are zero where the patch is."""
+        return self.pixels if self.pixels.dtype == np.uint8 else (self.pixels != 0).view(np.uint8)
+
+    def within(self, box: Box) -> np.ndarray:
+        """Return a view of the pixels that lie in ``box``."""
+        left, top, right, bottom = box
+        rows = slice(max(top - self.top, 0), max(bottom - self.top, 0))
+        columns = slice(max(left - self.left, 0), max(right - self.left, 0))
+        return self.pixels[rows, columns]
+
+    def trimmed(self) -> MaskCrop:
+        """Return the patch without empty margins."""
+        if not self.pixels.size:
+            return EMPTY_CROP
+        x, y, width, height = cv2.boundingRect(self.flags)
+        if (height, width) == self.pixels.shape:
+            return self
+        pixels = self.pixels[y : y + height, x : x + width]
+        return MaskCrop(pixels.copy(), self.top + y, self.left + x)
+
+
+EMPTY_CROP = MaskCrop(np.zeros((0, 0), np.uint8))
+
+
+def _rough_rows(flags: np.ndarray) -> slice:
+    """Return rows outside which ``flags`` are zero. Over single rows, numpy would take twice as long."""
+    height, width = flags.shape
+    if not (flags.flags.c_contiguous and flags.size):
+        return slice(0, height)
+    bands = _span(np.maximum.reduceat(flags.reshape(-1), np.arange(0, flags.size, _BAND * width)))
+    return slice(bands.start * _BAND, bands.stop * _BAND)
+
+
+def _span(values: np.ndarray) -> slice:
+    """Return the slice outside which ``values`` are zero."""
+    (found,) = values.nonzero()
+    return slice(int(found[0]), int(found[-1]) + 1) if len(found) else slice(0, 0)
+
+
+# Masks at one bit a pixel: the form in which they cross to another process, or to a device.
+#
+# A byte holds eight pixels of a row, the leftmost in its highest bit. Bytes start at multiples of eight on the canvas,
+# so the bits of a patch can be copied into those of a whole mask.
+
+
+def bytes_for(width: int) -> int:
+    return (width + 7) // 8
+
+
+def pack(crop: MaskCrop) -> MaskCrop:
+    """Return a patch of bytes, whose ``left`` counts bytes too. Each pixel that isn't zero becomes a 1."""
+    first_byte, margin = divmod(crop.left, 8)
+    height, width = crop.pixels.shape
+    aligned = np.zeros((height, 8 * bytes_for(margin + width)), np.uint8)
+    aligned[:, margin : margin + width] = crop.flags
+    bits = np.packbits(aligned).reshape(height, aligned.shape[1] // 8)
+    return MaskCrop(bits, crop.top, first_byte)
+
+
+def unpack(bits: bytes, boxes: Sequence[Box]) -> list[MaskCrop]:
+    """Undo :func:`pack` for the patches that lay in ``boxes``, given their bytes in a row."""
+    pixels = np.unpackbits(np.frombuffer(bits, np.uint8))
+    crops = []
+    start = 0
+    for left, top, right, bottom in boxes:
+        margin = left % 8
+        width = right - left
+        aligned = np.ndarray((bottom - top, 8 * bytes_for(margin + width)), np.uint8, pixels, start)
+        crops.append(MaskCrop(aligned[:, margin : margin + width], top, left))
+        start += aligned.size
+    return crops
+
+
+def unpack_tensor(bits: Tensor, width: int, dtype: torch.dtype) -> Tensor:
+    """Return ``(N, H, width)`` masks from ``(N, H, ceil(width / 8))`` bytes, on their device."""
+    shifts = torch.arange(8, dtype=torch.uint8, device=bits.device)
+    leading = (bits[..., None] << shifts).flatten(2)  # Each pixel in the highest bit of a byte of its own.
+    return (leading[..., :width] >= 128).to(dtype).contiguous()
 
 
 @dataclass(frozen=True, eq=False)
 class CroppedMasks:
     """``(N, H, W)`` masks as one patch for each. They never change, and zeros and ones are pickled as bits."""
 
-    patches: Sequence[Patch]
+    crops: Sequence[MaskCrop]
     size: Size
     dtype: np.dtype
     container: Any
@@ -43,19 +168,19 @@ class CroppedMasks:
             masks = masks.to_bitmap()
         array = as_array(masks)
         container = getattr(masks, 'stands_for', type(masks))
-        patches = [Patch.of(mask) if copy else Patch.whole(mask) for mask in array]
-        return cls(patches, mask_size(array), array.dtype, container)
+        crops = [MaskCrop.of(mask) if copy else MaskCrop.whole(mask) for mask in array]
+        return cls(crops, mask_size(array), array.dtype, container)
 
     def __len__(self) -> int:
-        return len(self.patches)
+        return len(self.crops)
 
     def select(self, rows: np.ndarray) -> CroppedMasks:
-        return replace(self, patches=[self.patches[row] for row in rows.tolist()])
+        return replace(self, crops=[self.crops[row] for row in rows.tolist()])
 
     @staticmethod
     def cat(parts: Sequence[CroppedMasks]) -> CroppedMasks:
         """Join masks of one size and dtype."""
-        return replace(parts[0], patches=[patch for part in parts for patch in part.patches])
+        return replace(parts[0], crops=[crop for part in parts for crop in part.crops])
 
     def padded(self, size: Size) -> CroppedMasks:
         """Return the masks with zeros at the bottom and right, up to ``size``."""
@@ -63,7 +188,7 @@ class CroppedMasks:
 
     def write(self, out: np.ndarray) -> np.ndarray:
         """Overwrite all of ``out``, which is ``(N, H, W)`` or larger at the bottom and right, and return it."""
-        return _write(self.patches, out)
+        return _write(self.crops, out)
 
     def to_array(self) -> np.ndarray:
         return self.write(np.empty((len(self), *self.size), self.dtype))
@@ -91,7 +216,7 @@ class CroppedMasks:
     def is_binary(self) -> bool:
         """Whether bits can stand in for them."""
         if self.dtype == np.uint8:
-            return all(patch.pixels.max(initial=0) <= 1 for patch in self.patches)
+            return all(crop.pixels.max(initial=0) <= 1 for crop in self.crops)
         return self.dtype == np.bool_
 
     @property
@@ -101,7 +226,7 @@ class CroppedMasks:
 
     def write_bits(self, out: np.ndarray) -> np.ndarray:
         """Overwrite ``out``, which is uint8 of ``bits_shape``, with whole masks at one bit a pixel, and return it."""
-        return _write([pack(patch) for patch in self.patches], out)
+        return _write([pack(crop) for crop in self.crops], out)
 
     def on_device(self, bits: Tensor) -> Any:
         """Return the masks in their container, given what ``write_bits`` wrote as a tensor on a device."""
@@ -113,9 +238,9 @@ class CroppedMasks:
     def __reduce__(self) -> tuple[Any, ...]:
         form = self.size, self.dtype, self.container, self.lazy
         if not self.is_binary:
-            return CroppedMasks, (self.patches, *form)
-        bits = b''.join([pack(patch).pixels.tobytes() for patch in self.patches])
-        return _from_bits, (bits, [patch.box for patch in self.patches], *form)
+            return CroppedMasks, (self.crops, *form)
+        bits = b''.join([pack(crop).pixels.tobytes() for crop in self.crops])
+        return _from_bits, (bits, [crop.box for crop in self.crops], *form)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CroppedMasks:
         return self
@@ -125,15 +250,15 @@ def _from_bits(bits: bytes, boxes: Sequence[Box], *form: Any) -> CroppedMasks:
     return CroppedMasks(unpack(bits, boxes), *form)
 
 
-def _write(patches: Sequence[Patch], out: np.ndarray) -> np.ndarray:
-    for canvas, patch in zip_strict(out, patches):
-        left, top, right, bottom = patch.box
+def _write(crops: Sequence[MaskCrop], out: np.ndarray) -> np.ndarray:
+    for canvas, crop in zip_strict(out, crops):
+        left, top, right, bottom = crop.box
         if top == left == 0:  # It may be a whole mask, whose pixels needn't be written twice.
             canvas[bottom:] = 0
             canvas[:bottom, right:] = 0
         else:
             canvas.fill(0)
-        canvas[top:bottom, left:right] = patch.pixels
+        canvas[top:bottom, left:right] = crop.pixels
     return out
 
 

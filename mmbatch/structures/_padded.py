@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._versions import zip_strict
+from .._utils import zip_strict
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
-from .._versions import zip_strict
+from .._utils import zip_strict
 
 _AXES = ('batch', 'height', 'width', 'depth')
 

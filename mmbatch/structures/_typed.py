@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._versions import pairwise, zip_strict
-from ._layouts import Piece, layout_of
+from .._utils import pairwise, zip_strict
+from ._fields import Piece, layout_of
 
 Index = Union[int, slice, Sequence[int], np.ndarray, Tensor]
 

@@ -7,11 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..lazy.targets import Instances, LazySample, box_sizes
 from ..registry import MODELS
-from ..targets import Instances, Scene, box_sizes
-from ._base import Transform
-from ._context import Context
-from ._twin import GEOMETRY, Twin
+from ._base import GEOMETRY, Context, Transform, Twin
 
 
 @MODELS.register_module()
@@ -26,7 +24,7 @@ class FilterAnnotations(Transform):
         keep_empty: As in mmdet, True *rejects* an image that loses all its instances.
     """
 
-    twin = Twin(
+    replaces = Twin(
         ('mmdet.FilterAnnotations',),
         GEOMETRY,
         keeps_size=True,
@@ -50,11 +48,11 @@ class FilterAnnotations(Transform):
         self.by_mask = by_mask
         self.keep_empty = keep_empty
 
-    def _filter(self, group: Instances, scene: Scene) -> Instances:
+    def _filter(self, group: Instances, sample: LazySample) -> Instances:
         for wanted, column in ((self.by_box, 'bboxes'), (self.by_mask, 'masks')):
             if wanted and column not in group.columns:
                 raise ValueError(
-                    f'{scene.name} has no {column} for mmbatch.FilterAnnotations. Load them in LoadAnnotations.'
+                    f'{sample.name} has no {column} for mmbatch.FilterAnnotations. Load them in LoadAnnotations.'
                 )
         group = group.tightened()
         if self.by_box:
@@ -63,9 +61,9 @@ class FilterAnnotations(Transform):
             group = group.select(group.columns['masks'].measure()[1] >= self.min_gt_mask_area)
         return group
 
-    def edit(self, scene: Scene, context: Context) -> Scene | None:
-        before = scene.targets
-        filtered = scene.with_targets(before.each_annotated(lambda group: self._filter(group, scene)))
+    def edit(self, sample: LazySample, context: Context) -> LazySample | None:
+        before = sample.targets
+        filtered = sample.with_targets(before.each_annotated(lambda group: self._filter(group, sample)))
         emptied = filtered.targets.is_background and not before.is_background
         return context.reject(filtered) if emptied and self.keep_empty else filtered
 
@@ -85,12 +83,12 @@ class PadTexts(Transform):
         self.count = count
         self.padding_value = padding_value
 
-    def edit(self, scene: Scene, context: Context) -> Scene:
-        targets = scene.targets
+    def edit(self, sample: LazySample, context: Context) -> LazySample:
+        targets = sample.targets
         texts = targets.prompts.get('texts')
         if texts is None:
             raise ValueError(
-                f"{scene.name} has no texts for mmbatch.PadTexts. Add 'texts' to the meta_keys of PackDetInputs."
+                f"{sample.name} has no texts for mmbatch.PadTexts. Add 'texts' to the meta_keys of PackDetInputs."
             )
         if len(texts) > self.count:
             used = np.zeros(len(texts), bool)
@@ -98,7 +96,7 @@ class PadTexts(Transform):
                 used[np.asarray(group.columns.get('labels', []), int)] = True
             if used.sum() > self.count:
                 raise ValueError(
-                    f'{scene.name} has instances of {used.sum()} different texts, but mmbatch.PadTexts keeps only '
+                    f'{sample.name} has instances of {used.sum()} different texts, but mmbatch.PadTexts keeps only '
                     f"{self.count}. Raise its count, and the head's num_classes with it."
                 )
             padding = [text == self.padding_value for text in texts]
@@ -108,4 +106,4 @@ class PadTexts(Transform):
             targets = targets.relabelled(np.searchsorted(kept, np.arange(len(texts))))
             texts = [texts[index] for index in kept]
         texts = [*texts, *[self.padding_value] * (self.count - len(texts))]
-        return scene.with_targets(replace(targets, prompts={**targets.prompts, 'texts': texts}))
+        return sample.with_targets(replace(targets, prompts={**targets.prompts, 'texts': texts}))

@@ -1,18 +1,240 @@
-"""The base of all batch transforms."""
+"""The base of all transforms, what each declares about itself, and what it is told of the run."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Mapping, Union, cast
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Flag, auto
+from typing import Any, Callable, ClassVar, Mapping, NamedTuple, Protocol, Tuple, Union, cast
 
+import numpy as np
 from torch import nn
 
+from .._utils import zip_strict
+from ..lazy.plan import Projection, Shared, SourceImage, Warp, sources
+from ..lazy.targets import LOSSLESS, LazySample
 from ..registry import MODELS
-from ..targets import Scene
-from ._context import Context
-from ._detail import EVERY_PIXEL, Detail
-from ._twin import Nested, Twin
+from ..structures import Size
+
+
+class Data(Flag):
+    """What a pipeline may load, and a twin may treat otherwise than its original."""
+
+    NOTHING = 0
+    SEMANTIC_MAPS = auto()
+    KEYPOINTS = auto()
+    PROPOSALS = auto()
+    OTHER_TARGET_TYPES = auto()
+    """Rotated boxes and quadrilaterals, and masks that are no longer mmdet's bitmaps or polygons."""
+    OTHER_PIXELS = auto()
+    """Images that are not uint8 BGR."""
+    PROMPTS = auto()
+
+
+GEOMETRY = Data.KEYPOINTS | Data.PROPOSALS | Data.OTHER_TARGET_TYPES
+"""A twin that moves the image moves all of these. Most originals leave some behind."""
+
+
+class Twin(NamedTuple):
+    """A transform with the arguments and the distribution of a stock step."""
+
+    of: tuple[str, ...]
+    """Its originals, each as package and class: ``'mmdet.Resize'``."""
+    differs_with: Data = Data.NOTHING
+    """With such data, the original stays."""
+    writes: tuple[str, ...] = ()
+    """The metainfo that both write."""
+    omits: tuple[str, ...] = ()
+    """The metainfo that the original writes, and the twin doesn't in a preprocessor."""
+    keeps_size: bool = False
+    only_moves: bool = False
+    """Whether it gives an image of bytes the result that it gives one of floats, but for rounding."""
+    gives: Data = Data.NOTHING
+    """What both hand on to the next step, whatever they were given."""
+    rejects: Callable[[Mapping[str, Any]], bool] | None = None
+    """Tells from its arguments whether it drops a sample that has no object left."""
+
+
+class NoTwin(Exception):
+    """Why a step has to stay as it is."""
+
+
+class Nested(Protocol):
+    """Answers questions about the configs within a step's arguments."""
+
+    def qualified_name(self, config: Any) -> str:
+        """Return package and class of a step, or its type as written if it is not registered."""
+
+    def twin(self, config: Any) -> dict[str, Any]:
+        """Return the config of a step's twin, or raise NoTwin."""
+
+
+def refuse_single_fill(fill: Any) -> None:
+    """For an original that hands its fill value straight to OpenCV."""
+    if isinstance(fill, (int, float)) and fill:
+        raise NoTwin(f'given the one number {fill}, OpenCV fills only the first channel, and its twin would fill all')
+
+
+TWINS: dict[str, Any] = {}
+"""mmbatch's transform for each stock step that has one, by the step's package and class."""
+
+
+FITS = ('box', 'edges', 'stretch')
+
+
+class MaxResolution(NamedTuple):
+    """What a transform does depends on nothing but the image as resized to ``scale``, ``(width, height)``.
+
+    Attributes:
+        scale: None if it doesn't resize.
+        fit: ``'box'`` fits the image inside ``scale``, as a mosaic does. ``'edges'`` takes ``scale`` for the long and
+            the short edge, as ``Resize(keep_ratio=True)`` does. ``'stretch'`` doesn't keep the ratio.
+        exact: Whether it always resizes to just that size, bilinearly. Otherwise that size is an upper bound.
+        passes: Whether some images go on at their own size, so that the next transform has a say too.
+    """
+
+    scale: tuple[int, int] | None = None
+    fit: str = 'box'
+    exact: bool = False
+    passes: bool = False
+
+    def size(self, size: Size) -> Size:
+        """Return what becomes of an image of ``size``. Both are ``(height, width)``."""
+        if self.scale is None:
+            return size
+        width, height = self.scale
+        if self.fit == 'stretch':
+            return height, width
+        if self.fit == 'edges':
+            factor = min(max(self.scale) / max(size), min(self.scale) / min(size))
+            return max(int(size[0] * factor + 0.5), 1), max(int(size[1] * factor + 0.5), 1)
+        # In whole numbers one side comes out full, so fitting the result again changes nothing.
+        return max(min(height, size[0] * width // size[1]), 1), max(min(width, size[1] * height // size[0]), 1)
+
+    @staticmethod
+    def of_any(resolutions: Iterable[MaxResolution]) -> MaxResolution:
+        """Return enough for an image that may meet any one of ``resolutions``."""
+        resolutions = list(resolutions)
+        if EVERY_PIXEL in resolutions:
+            return EVERY_PIXEL
+        passes = any(max_resolution.passes for max_resolution in resolutions)
+        sized = {max_resolution._replace(passes=passes) for max_resolution in resolutions if max_resolution.scale}
+        squares = {
+            max_resolution
+            for max_resolution in sized
+            if max_resolution.fit == 'box' and len(set(max_resolution.scale or ())) == 1
+        }
+        sized -= {square._replace(fit='edges') for square in squares}  # These two fits differ only in their rounding.
+        if len(sized) < 2:
+            return sized.pop() if sized else ANY_SIZE
+
+        fits = {max_resolution.fit for max_resolution in sized}
+        if len(fits) > 1 and 'stretch' in fits:
+            return EVERY_PIXEL
+        fit = 'edges' if 'edges' in fits else fits.pop()
+        scales = [
+            sorted(max_resolution.scale) if fit == 'edges' else max_resolution.scale
+            for max_resolution in sized
+            if max_resolution.scale
+        ]
+        widths, heights = zip_strict(*scales)
+        return MaxResolution((max(widths), max(heights)), fit, False, passes)
+
+    @staticmethod
+    def of_chain(resolutions: Iterable[MaxResolution]) -> MaxResolution:
+        """Return enough for an image that meets ``resolutions`` in turn."""
+        met = []
+        for max_resolution in resolutions:
+            met.append(max_resolution)
+            if not max_resolution.passes:
+                return MaxResolution.of_any(met)._replace(passes=False)
+        return MaxResolution.of_any(met)
+
+
+ANY_SIZE = MaxResolution(passes=True)
+"""For a transform that acts alike at any size, as a flip does."""
+
+EVERY_PIXEL = MaxResolution()
+"""For one whose result depends on the size in pixels, as a crop's does."""
+
+
+Scale = Tuple[int, int]
+"""``(width, height)``"""
+
+NextPartner = Callable[[], LazySample]
+"""Each call gives another image, at the size that the mixing transform fits it to."""
+
+
+@dataclass
+class Context:
+    """What a transform knows beyond its own image. This is a preprocessor's, and a ``Fused`` has a subclass."""
+
+    training: bool
+    rng: np.random.Generator
+    """Differs between ranks and between iterations."""
+    shared_seed: int = 0
+    """The same on all ranks."""
+    iteration: int = 0
+    epoch: int = 0
+    entered: Sequence[LazySample] = ()
+    """The batch as it entered the recipe, before any transform."""
+    is_retry: bool = False
+    """Whether these images have been through the transforms already, and were rejected."""
+    last_try: bool = False
+
+    holds_source_images = True
+    """Whether what :meth:`held` returns may refer to far more pixels than it shows."""
+
+    def __post_init__(self) -> None:
+        self.rejected: set[int] = set()
+        self._cached: dict[tuple[LazySample, Scale | None], LazySample] = {}
+
+    def reject(self, sample: LazySample) -> LazySample | None:
+        """Ask for the image to go through all the transforms again. The last try stands as it is."""
+        if self.last_try:
+            return sample
+        self.rejected.add(sample.input.index)
+        return None
+
+    def maps_back(self, sample: LazySample) -> bool:
+        """Whether predictions for the image may be mapped back to the original, by ``scale_factor`` alone."""
+        return not self.training
+
+    def partners_from_dataset(self, mixer: Any) -> NextPartner | None:
+        """Return None where there is no dataset to draw from."""
+        return None
+
+    def before_warp(self, sample: LazySample, warp: Warp) -> LazySample:
+        """Return the scene from which a twin makes ``warp``. Here that joins the moves before it."""
+        return sample
+
+    def computed_at_once(self, sample: LazySample) -> LazySample:
+        """Call the picture's functions before the next sample can change what they depend on. A batch has no next."""
+        return sample
+
+    def to_cached(self, sample: LazySample, scale: Scale | None = None) -> LazySample:
+        """Return the scene fitted to ``scale``, in a form that a cache may hold beyond this batch."""
+        if (sample, scale) not in self._cached:
+            self._cached[sample, scale] = self._kept(self._fitted(sample.padded_out(), scale))
+        return self._cached[sample, scale]
+
+    def _fitted(self, sample: LazySample, scale: Scale | None) -> LazySample:
+        height, width = sample.size
+        factor = 1 if scale is None else min(scale[1] / height, scale[0] / width)
+        if factor == 1:
+            return sample
+        size = max(int(height * factor), 1), max(int(width * factor), 1)
+        warp = Projection.scaling(size, factor, factor)
+        return self.before_warp(sample, warp).moved(warp, border=LOSSLESS)
+
+    def _kept(self, sample: LazySample) -> LazySample:
+        for source in sources(sample.image):
+            source.detach()
+        is_plain = isinstance(sample.image, (SourceImage, Shared))
+        image = sample.image if is_plain else Shared(sample.image, sample.size)
+        # The targets are a copy. Heads and batch_augments edit the sample's own tensors in place.
+        return sample.replaced(image=image, new_targets=sample.targets)
 
 
 class Transform(nn.Module):
@@ -24,10 +246,15 @@ class Transform(nn.Module):
     training_only = True
     needs_batch = False
     """Whether it needs the whole batch, the clock or the preprocessor's settings, which a dataset's pipeline lacks."""
-    twin: ClassVar[Twin | None] = None
+    replaces: ClassVar[Twin | None] = None
     """Set it to let ``mmbatch convert`` put this class in the place of a stock step."""
     _args: tuple[Any, ...]
     _kwargs: dict[str, Any]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if vars(cls).get('replaces') and cls.__module__.startswith('mmbatch.'):
+            TWINS.update(dict.fromkeys(vars(cls)['replaces'].of, cls))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         transform = super().__new__(cls)
@@ -53,14 +280,14 @@ class Transform(nn.Module):
         """Return the arguments with which this class acts as its original does with ``arguments``, or raise NoTwin."""
         return arguments
 
-    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        edited = [self.edit(scene, context) for scene in scenes]
-        return [scene for scene in edited if scene is not None]
+    def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
+        edited = [self.edit(sample, context) for sample in samples]
+        return [sample for sample in edited if sample is not None]
 
-    def edit(self, scene: Scene, context: Context) -> Scene | None:
+    def edit(self, sample: LazySample, context: Context) -> LazySample | None:
         raise NotImplementedError
 
-    def detail(self) -> Detail:
+    def max_resolution(self) -> MaxResolution:
         """Return how much of an image's detail this keeps."""
         return EVERY_PIXEL
 
@@ -98,14 +325,14 @@ class Compose(Transform):
         super().__init__()
         self.transforms = nn.ModuleList(_build(transform) for transform in transforms)
 
-    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
+    def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
         for transform in self.transforms:
-            if scenes and (context.training or not transform.training_only):
-                scenes = transform(scenes, context)
-        return scenes
+            if samples and (context.training or not transform.training_only):
+                samples = transform(samples, context)
+        return samples
 
-    def detail(self) -> Detail:
-        return Detail.of_chain(cast(Transform, transform).detail() for transform in self.transforms)
+    def max_resolution(self) -> MaxResolution:
+        return MaxResolution.of_chain(cast(Transform, transform).max_resolution() for transform in self.transforms)
 
     def apply(self, fn: Callable[[nn.Module], None]) -> Compose:
         """As ``nn.Module.apply``, which would call the ``apply(image, rng)`` of a ``PixelTransform``."""

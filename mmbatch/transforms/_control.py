@@ -9,12 +9,9 @@ from typing import Any, cast
 import numpy as np
 from torch import nn
 
+from ..lazy.targets import LazySample
 from ..registry import MODELS
-from ..targets import Scene
-from ._base import Compose, Transform, TransformConfig
-from ._context import Context
-from ._detail import EVERY_PIXEL, Detail
-from ._twin import Nested, Twin
+from ._base import EVERY_PIXEL, Compose, Context, MaxResolution, Nested, Transform, TransformConfig, Twin
 
 
 @MODELS.register_module()
@@ -42,13 +39,13 @@ class Stage(Compose):
         self.end = end
         self.by_epoch = by_epoch
 
-    def detail(self) -> Detail:
+    def max_resolution(self) -> MaxResolution:
         return EVERY_PIXEL  # It may be off.
 
-    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
+    def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
         now = context.epoch if self.by_epoch else context.iteration
         active = self.begin <= now < (math.inf if self.end is None else self.end)
-        return super().forward(scenes, context) if active else scenes
+        return super().forward(samples, context) if active else samples
 
 
 @MODELS.register_module()
@@ -60,7 +57,7 @@ class RandomChoice(Transform):
         prob: The share of each. They are equal by default.
     """
 
-    twin = Twin(('mmcv.RandomChoice',))
+    replaces = Twin(('mmcv.RandomChoice',))
 
     def __init__(
         self, transforms: Sequence[TransformConfig | Sequence[TransformConfig]], prob: Sequence[float] | None = None
@@ -79,13 +76,13 @@ class RandomChoice(Transform):
         choices = (each if isinstance(each, (list, tuple)) else [each] for each in arguments.get('transforms', ()))
         return {**arguments, 'transforms': [list(map(nested.twin, choice)) for choice in choices]}
 
-    def detail(self) -> Detail:
-        return Detail.of_any(cast(Compose, choice).detail() for choice in self.choices)
+    def max_resolution(self) -> MaxResolution:
+        return MaxResolution.of_any(cast(Compose, choice).max_resolution() for choice in self.choices)
 
-    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        picks = context.rng.choice(len(self.choices), len(scenes), p=self.prob)
+    def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
+        picks = context.rng.choice(len(self.choices), len(samples), p=self.prob)
         return [
-            scene
+            sample
             for number, choice in enumerate(self.choices)
-            for scene in choice([scenes[index] for index in np.flatnonzero(picks == number)], context)
+            for sample in choice([samples[index] for index in np.flatnonzero(picks == number)], context)
         ]

@@ -1,4 +1,4 @@
-"""Twins of mmdet's resizes. Their sizes are ``(width, height)``, as mmdet's are."""
+"""Resizes: mmdet's, whose sizes are ``(width, height)``, and our own, whose sizes are ``(height, width)``."""
 
 from __future__ import annotations
 
@@ -11,14 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..plan import Projection, Source
+from ..lazy.plan import Projection, SourceImage
+from ..lazy.targets import LOSSLESS, MAX_SIDE, Border, LazySample
 from ..registry import MODELS
 from ..structures import Size
-from ..targets import Border, Scene
-from ._base import Transform
-from ._context import Context
-from ._detail import EVERY_PIXEL, Detail
-from ._twin import GEOMETRY, Nested, NoTwin, Twin
+from ._base import EVERY_PIXEL, FITS, GEOMETRY, Context, MaxResolution, Nested, NoTwin, Transform, Twin
 
 _WRITES = 'scale_factor', 'homography_matrix'
 _OMITS = 'scale', 'keep_ratio'
@@ -35,9 +32,9 @@ def rounded_down_to_fit(size: Size, scale: tuple[int, int]) -> Size:
     return max(int(size[0] * factor), 1), max(int(size[1] * factor), 1)
 
 
-def scale_factor(scene: Scene, before: Size, after: Size) -> tuple[float, float]:
+def scale_factor(sample: LazySample, before: Size, after: Size) -> tuple[float, float]:
     """Return the ``(x, y)`` factor of a resize, times that of the earlier ones, so that predictions map back."""
-    x, y = scene.get('scale_factor', (1.0, 1.0))[:2]
+    x, y = sample.get('scale_factor', (1.0, 1.0))[:2]
     return x * after[1] / before[1], y * after[0] / before[0]
 
 
@@ -45,7 +42,7 @@ def resized(image: Tensor, size: Size, by_area: bool = False) -> Tensor:
     """Resample a ``(C, H, W)`` image as ``mmcv.imresize`` does, bilinearly or by area."""
     if image.is_cpu:
         array = cv2.resize(
-            Source(image).array, size[::-1], interpolation=cv2.INTER_AREA if by_area else cv2.INTER_LINEAR
+            SourceImage(image).array, size[::-1], interpolation=cv2.INTER_AREA if by_area else cv2.INTER_LINEAR
         )
         return torch.from_numpy(np.atleast_3d(array)).permute(2, 0, 1)
     floats = F.interpolate(image[None].float(), size, mode='area' if by_area else 'bilinear')[0]
@@ -78,18 +75,20 @@ class _Resize(Transform):
     def _scale(self, size: Size, rng: np.random.Generator) -> tuple[int, int]:
         raise NotImplementedError
 
-    def edit(self, scene: Scene, context: Context) -> Scene:
-        return self._resize(scene, self._scale(scene.size, context.rng), context)
+    def edit(self, sample: LazySample, context: Context) -> LazySample:
+        return self._resize(sample, self._scale(sample.size, context.rng), context)
 
     def _size_after(self, size: Size, scale: tuple[int, int]) -> Size:
-        return Detail(scale, self._fit).size(size)
+        return MaxResolution(scale, self._fit).size(size)
 
-    def _resize(self, scene: Scene, scale: tuple[int, int], context: Context) -> Scene:
-        before = scene.size
+    def _resize(self, sample: LazySample, scale: tuple[int, int], context: Context) -> LazySample:
+        before = sample.size
         after = self._size_after(before, scale)
-        move = Projection.resize(before, after)
-        scene = context.before_move(scene, move).moved(move, border=Border(self.clip_object_border, drop=False))
-        return scene.with_meta(scale=scale, scale_factor=scale_factor(scene, before, after), keep_ratio=self.keep_ratio)
+        warp = Projection.resize(before, after)
+        sample = context.before_warp(sample, warp).moved(warp, border=Border(self.clip_object_border, drop=False))
+        return sample.with_meta(
+            scale=scale, scale_factor=scale_factor(sample, before, after), keep_ratio=self.keep_ratio
+        )
 
 
 @MODELS.register_module()
@@ -105,7 +104,7 @@ class Resize(_Resize):
         interpolation: Only ``'bilinear'``.
     """
 
-    twin = Twin(_RESIZES, GEOMETRY, _WRITES, _OMITS, only_moves=True)
+    replaces = Twin(_RESIZES, GEOMETRY, _WRITES, _OMITS, only_moves=True)
 
     training_only = False
 
@@ -127,15 +126,15 @@ class Resize(_Resize):
     def _scale(self, size: Size, rng: np.random.Generator) -> tuple[int, int]:
         return self.scale or scaled(size, *self.scale_factor[::-1])[::-1]
 
-    def detail(self) -> Detail:
-        return EVERY_PIXEL if self.scale is None else Detail(self.scale, self._fit, exact=True)
+    def max_resolution(self) -> MaxResolution:
+        return EVERY_PIXEL if self.scale is None else MaxResolution(self.scale, self._fit, exact=True)
 
 
 class _RandomResize(_Resize):
     @classmethod
     def twin_arguments(cls, arguments: dict[str, Any], nested: Nested) -> dict[str, Any]:
         # mmcv's own Resize doesn't move masks.
-        if (found := nested.origin({'type': arguments.pop('resize_type', 'Resize')})) not in _RESIZES:
+        if (found := nested.qualified_name({'type': arguments.pop('resize_type', 'Resize')})) not in _RESIZES:
             raise NoTwin(f"it resizes with {found}, and only mmdet's and mmseg's Resize have a twin")
         return arguments
 
@@ -150,7 +149,7 @@ class RandomResize(_RandomResize):
         **resize_kwargs: ``keep_ratio`` and the other arguments of :class:`Resize`.
     """
 
-    twin = Twin(('mmcv.RandomResize',), GEOMETRY, _WRITES, _OMITS, only_moves=True)
+    replaces = Twin(('mmcv.RandomResize',), GEOMETRY, _WRITES, _OMITS, only_moves=True)
 
     def __init__(self, scale: Sequence[Any], ratio_range: Sequence[float] | None = None, **resize_kwargs: Any) -> None:
         super().__init__(**resize_kwargs)
@@ -165,9 +164,9 @@ class RandomResize(_RandomResize):
         ratio = rng.uniform(*self.ratio_range)
         return int(self.scales[0][0] * ratio), int(self.scales[0][1] * ratio)
 
-    def detail(self) -> Detail:
+    def max_resolution(self) -> MaxResolution:
         width, height = (np.max(self.scales, 0) * (self.ratio_range or (1, 1))[1]).astype(int).tolist()
-        return Detail((width, height), self._fit)
+        return MaxResolution((width, height), self._fit)
 
 
 @MODELS.register_module()
@@ -179,16 +178,168 @@ class RandomChoiceResize(_RandomResize):
         **resize_kwargs: ``keep_ratio`` and the other arguments of :class:`Resize`.
     """
 
-    twin = Twin(('mmcv.RandomChoiceResize',), GEOMETRY, _WRITES, (*_OMITS, 'scale_idx'), only_moves=True)
+    replaces = Twin(('mmcv.RandomChoiceResize',), GEOMETRY, _WRITES, (*_OMITS, 'scale_idx'), only_moves=True)
 
     def __init__(self, scales: Sequence[Any], **resize_kwargs: Any) -> None:
         super().__init__(**resize_kwargs)
         self.scales = [self.require_size('scales', each) for each in (scales if isinstance(scales, list) else [scales])]
         self.require(self.scales, 'scales is empty.')
 
-    def edit(self, scene: Scene, context: Context) -> Scene:
+    def edit(self, sample: LazySample, context: Context) -> LazySample:
         index = int(context.rng.integers(len(self.scales)))
-        return self._resize(scene, self.scales[index], context).with_meta(scale_idx=index)
+        return self._resize(sample, self.scales[index], context).with_meta(scale_idx=index)
 
-    def detail(self) -> Detail:
-        return Detail.of_any(Detail(scale, self._fit) for scale in self.scales)
+    def max_resolution(self) -> MaxResolution:
+        return MaxResolution.of_any(MaxResolution(scale, self._fit) for scale in self.scales)
+
+
+@MODELS.register_module()
+class FixScaleResize(Resize):
+    """:class:`Resize`, except that with ``keep_ratio`` it rounds the sides down.
+
+    Args:
+        scale: ``(width, height)``, or one number for both. The others are :class:`Resize`'s too.
+    """
+
+    replaces = Resize.replaces._replace(of=('mmdet.FixScaleResize',))
+
+    def _size_after(self, size: Size, scale: tuple[int, int]) -> Size:
+        return rounded_down_to_fit(size, scale) if self.keep_ratio else super()._size_after(size, scale)
+
+    def max_resolution(self) -> MaxResolution:
+        # The loader rounds to the nearest size, so its own resize would not do.
+        return super().max_resolution()._replace(exact=False) if self.keep_ratio else super().max_resolution()
+
+
+@MODELS.register_module()
+class Shrink(Transform):
+    """Resize an image that is larger than ``scale``, and leave any other as it is.
+
+    In a ``Fused``, it keeps full-size photos away from a recipe that runs on the device.
+
+    Args:
+        scale: ``(width, height)``, or one number for both.
+        fit: ``'edges'`` takes ``scale`` for the long and the short edge, as ``Resize(keep_ratio=True)`` does. ``'box'``
+            fits the image inside it, as a mosaic does. ``'stretch'`` caps each side on its own.
+    """
+
+    def __init__(self, scale: int | Sequence[int], fit: str = 'edges') -> None:
+        super().__init__()
+        self.require(fit in FITS, f'fit must be one of {FITS}, but got {fit!r}.')
+        self._detail = MaxResolution(self.require_size('scale', scale), fit)
+
+    def max_resolution(self) -> MaxResolution:
+        return self._detail
+
+    def edit(self, sample: LazySample, context: Context) -> LazySample:
+        before = sample.size
+        height, width = map(min, before, self._detail.size(before))
+        if (height, width) == before:
+            return sample
+        sample = sample.moved(Projection.resize(before, (height, width)), border=LOSSLESS)
+        return sample.with_meta(scale_factor=scale_factor(sample, before, (height, width)))
+
+
+def _fitted(
+    sample: LazySample, size: Size, pad_val: float | Sequence[float], centre: bool, most: float = np.inf
+) -> LazySample:
+    before = sample.size
+    factor = min(size[0] / before[0], size[1] / before[1], most)
+    inner = scaled(before, factor, factor)
+    top, left = ((size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2) if centre else (0, 0)
+    sample = sample.moved(Projection.resize(before, inner), border=LOSSLESS)
+    sample = sample.with_padding(content=sample.padding.content or inner)
+    sample = sample.with_meta(scale_factor=scale_factor(sample, before, inner))
+    return sample.moved(Projection.scaling(size, left=left, top=top), pad_val, LOSSLESS)
+
+
+@MODELS.register_module()
+class Letterbox(Transform):
+    """Scale each image to fit in ``size``, ``(height, width)``, and pad the rest with ``pad_val``.
+
+    It runs in evaluation too. There the image always lies at the top left, so that ``scale_factor`` alone maps
+    predictions back. So it does in a ``Fused``, unless that also augments and the sample has annotations.
+
+    Args:
+        size: ``(height, width)``, or the side of a square.
+        pad_val: The colour around the image.
+        center: Put the image in the middle, in training.
+        allow_scale_up: Enlarge a smaller image.
+    """
+
+    training_only = False
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        pad_val: float | Sequence[float] = 114,
+        center: bool = True,
+        allow_scale_up: bool = True,
+    ) -> None:
+        super().__init__()
+        self.size = self.require_size('size', size)
+        self.pad_val = pad_val
+        self.center = center
+        self.allow_scale_up = allow_scale_up
+
+    def edit(self, sample: LazySample, context: Context) -> LazySample:
+        centre = self.center and not context.maps_back(sample)
+        return _fitted(sample, self.size, self.pad_val, centre, np.inf if self.allow_scale_up else 1)
+
+
+@MODELS.register_module()
+class MultiScale(Transform):
+    """Resize the whole batch to one size, and pick another every ``interval`` iterations.
+
+    The size follows from the run's seed and the iteration, so all ranks agree on it, after a resume too.
+
+    Args:
+        sizes: The sizes to pick from, each ``(height, width)`` or the side of a square.
+        size_range: Instead of ``sizes``: squares from ``low`` to ``high`` whose side is a multiple of ``size_divisor``.
+        keep_ratio: Pad at the bottom and right with ``pad_val`` instead of stretching.
+    """
+
+    needs_batch = True
+
+    def __init__(
+        self,
+        sizes: Sequence[int | Sequence[int]] | None = None,
+        size_range: Sequence[int] | None = None,
+        size_divisor: int = 32,
+        interval: int = 10,
+        keep_ratio: bool = False,
+        pad_val: float | Sequence[float] = 114,
+    ) -> None:
+        super().__init__()
+        self.require((sizes is None) != (size_range is None), 'give either sizes or size_range.')
+        self.require(interval > 0 and size_divisor > 0, 'interval and size_divisor must be positive.')
+        if sizes is None:
+            low, high = self.require_range('size_range', size_range)
+            self.require(high <= MAX_SIDE, f'size_range ends at {high}, past the limit of {MAX_SIDE} pixels a side.')
+            sizes = range(low + -low % size_divisor, high + 1, size_divisor)
+        self.sizes = [self.require_size('sizes', size) for size in sizes]
+        self.require(self.sizes, 'there is no size to pick. Widen size_range, or list sizes.')
+        self.interval = interval
+        self.keep_ratio = keep_ratio
+        self.pad_val = pad_val
+
+    def _size(self, context: Context) -> Size:
+        """Go through the sizes in shuffled rounds, in which none follows itself."""
+        count = len(self.sizes)
+        round_number, place = divmod(context.iteration // self.interval, count)
+        if count <= 2:  # They can only take turns.
+            return self.sizes[self._order(0, context)[place]]
+        order = self._order(round_number + 1, context)
+        previous = self._order(round_number, context)
+        if order[0] == previous[-1]:
+            order[[0, 1]] = order[[1, 0]]
+        return self.sizes[order[place]]
+
+    def _order(self, round_number: int, context: Context) -> np.ndarray:
+        return np.random.default_rng([context.shared_seed, round_number]).permutation(len(self.sizes))
+
+    def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
+        size = self._size(context)
+        if self.keep_ratio:
+            return [_fitted(sample, size, self.pad_val, centre=False) for sample in samples]
+        return [sample.moved(Projection.resize(sample.size, size), border=LOSSLESS) for sample in samples]

@@ -7,14 +7,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ..plan import ColourTable, Projection
+from ..lazy.plan import ColourTable, Projection
+from ..lazy.targets import LazySample
 from ..registry import MODELS
 from ..structures import as_array
-from ..targets import Scene
-from ._base import Transform
-from ._context import Context
-from ._detail import ANY_SIZE, Detail
-from ._twin import GEOMETRY, Data, Twin
+from ._base import ANY_SIZE, GEOMETRY, Context, Data, MaxResolution, Transform, Twin
 
 _TRIES = 10
 _LEVELS = np.arange(256, dtype=np.float32)
@@ -30,7 +27,7 @@ class SegRandomCrop(Transform):
         ignore_index: The value in the map that is no class.
     """
 
-    twin = Twin(('mmseg.RandomCrop',), GEOMETRY, only_moves=True)
+    replaces = Twin(('mmseg.RandomCrop',), GEOMETRY, only_moves=True)
 
     def __init__(self, crop_size: int | Sequence[int], cat_max_ratio: float = 1.0, ignore_index: int = 255) -> None:
         super().__init__()
@@ -38,22 +35,22 @@ class SegRandomCrop(Transform):
         self.cat_max_ratio = cat_max_ratio
         self.ignore_index = ignore_index
 
-    def edit(self, scene: Scene, context: Context) -> Scene:
+    def edit(self, sample: LazySample, context: Context) -> LazySample:
         for _ in range(_TRIES if self.cat_max_ratio < 1 else 0):
-            cropped = self._cropped(scene, context.rng)
+            cropped = self._cropped(sample, context.rng)
             targets = cropped.targets.detached()  # So that the map is resized once, for the count and for the sample.
             if targets.semantic is None:
-                raise ValueError(f'{scene.name} has no semantic map, which cat_max_ratio needs. Load one before it.')
+                raise ValueError(f'{sample.name} has no semantic map, which cat_max_ratio needs. Load one before it.')
             if self._is_varied(as_array(targets.semantic.restore())[0]):
                 return cropped.with_targets(targets)
-        return self._cropped(scene, context.rng)
+        return self._cropped(sample, context.rng)
 
-    def _cropped(self, scene: Scene, rng: np.random.Generator) -> Scene:
-        height = min(self.crop_size[0], scene.size[0])
-        width = min(self.crop_size[1], scene.size[1])
-        top = int(rng.integers(scene.size[0] - height + 1))
-        left = int(rng.integers(scene.size[1] - width + 1))
-        return scene.moved(Projection.scaling((height, width), left=-left, top=-top))
+    def _cropped(self, sample: LazySample, rng: np.random.Generator) -> LazySample:
+        height = min(self.crop_size[0], sample.size[0])
+        width = min(self.crop_size[1], sample.size[1])
+        top = int(rng.integers(sample.size[0] - height + 1))
+        left = int(rng.integers(sample.size[1] - width + 1))
+        return sample.moved(Projection.scaling((height, width), left=-left, top=-top))
 
     def _is_varied(self, classes: np.ndarray) -> bool:
         found, counts = _count(classes)
@@ -81,7 +78,7 @@ class SegPhotoMetricDistortion(Transform):
         hue_delta: The furthest that the hue turns, of 180 steps around the circle.
     """
 
-    twin = Twin(('mmseg.PhotoMetricDistortion',), Data.OTHER_PIXELS, keeps_size=True)
+    replaces = Twin(('mmseg.PhotoMetricDistortion',), Data.OTHER_PIXELS, keeps_size=True)
 
     def __init__(
         self,
@@ -97,17 +94,17 @@ class SegPhotoMetricDistortion(Transform):
         self.saturation_range = saturation_range[0], saturation_range[1]
         self.hue_delta = hue_delta
 
-    def detail(self) -> Detail:
+    def max_resolution(self) -> MaxResolution:
         return ANY_SIZE
 
-    def edit(self, scene: Scene, context: Context) -> Scene:
-        scene.require_bgr(self)
+    def edit(self, sample: LazySample, context: Context) -> LazySample:
+        sample.require_bgr(self)
         rng = context.rng
         has_brightness, has_contrast, has_saturation, has_hue, contrast_is_first = rng.integers(2, size=5).tolist()
 
         in_hsv = []
         if has_saturation:
-            in_hsv.append(ColourTable.hsv_line((1, rng.uniform(*self.saturation_range), 1)))
+            in_hsv.append(ColourTable.hsv_gains((1, rng.uniform(*self.saturation_range), 1)))
         if has_hue:
             in_hsv.append(ColourTable.hsv_shift((int(rng.integers(-self.hue_delta, self.hue_delta)), 0, 0)))
 
@@ -123,8 +120,8 @@ class SegPhotoMetricDistortion(Transform):
                 after = _whole_levels(after * contrast)
 
         for table in [*_tables(before), *in_hsv, *_tables(after)]:
-            scene = scene.recoloured(table, self)
-        return scene
+            sample = sample.recoloured(table, self)
+        return sample
 
 
 def _whole_levels(levels: np.ndarray) -> np.ndarray:

@@ -1,25 +1,29 @@
-"""Training on tiles."""
+"""Tiles for training, and space-to-batch with its inverse, for images with targets."""
 
 from __future__ import annotations
 
+import itertools
+import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from .._versions import zip_strict
-from ..plan import Projection, TileGrid
+from .._utils import zip_strict
+from ..lazy.plan import Projection, TileGrid, Warped
+from ..lazy.targets import Border, Instances, LazySample, Targets
+from ..ops import space_to_batch_shape
 from ..registry import MODELS
-from ..targets import Border, Instances, Scene
-from ._base import Transform
-from ._context import Context
+from ._base import Context, Transform
 
 MAX_BATCH = 65_536
 """The most images that a transform may make of one batch."""
 
 
-def require_plan(transform: Transform, scenes: object) -> None:
+def require_plan(transform: Transform, samples: object) -> None:
     transform.require(
-        isinstance(scenes, list),
+        isinstance(samples, list),
         'it belongs in the transforms of mmbatch.BatchPreprocessor, not in batch_augments. To rearrange a plain '
         'tensor, use mmbatch.ops.',
     )
@@ -62,26 +66,26 @@ class Tile(Transform):
         self.max_tiles = max_tiles
         self.pad_val = pad_val
 
-    def forward(self, scenes: list[Scene], context: Context) -> list[Scene]:
-        require_plan(self, scenes)
+    def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
+        require_plan(self, samples)
         grids = []
         count = 0
-        for scene in scenes:
-            grids.append(self._grid.windows(scene.size, scene.name))
+        for sample in samples:
+            grids.append(self._grid.windows(sample.size, sample.name))
             count += len(grids[-1][: self.max_tiles])
             self.require(
                 count <= MAX_BATCH,
-                f'with {scene.name} the batch would have {count:,} tiles, and the limit is {MAX_BATCH:,}. Set '
+                f'with {sample.name} the batch would have {count:,} tiles, and the limit is {MAX_BATCH:,}. Set '
                 'max_tiles, or raise tile_size.',
             )
-        return [tile for scene, grid in zip_strict(scenes, grids) for tile in self._pick(scene, grid, context.rng)]
+        return [tile for sample, grid in zip_strict(samples, grids) for tile in self._pick(sample, grid, context.rng)]
 
-    def _pick(self, scene: Scene, windows: np.ndarray, rng: np.random.Generator) -> list[Scene]:
-        scene = scene.padded_out()
-        scene = scene.with_padding(content=scene.padding.content or scene.size)
+    def _pick(self, sample: LazySample, windows: np.ndarray, rng: np.random.Generator) -> list[LazySample]:
+        sample = sample.padded_out()
+        sample = sample.with_padding(content=sample.padding.content or sample.size)
         picked = {}
         for number in rng.permutation(len(windows)).tolist():
-            tile = self._cut(scene, *windows[number, :2].tolist())
+            tile = self._cut(sample, *windows[number, :2].tolist())
             if not tile.targets.is_background or rng.random() < self.keep_empty:
                 picked[number] = tile
                 if len(picked) == self.max_tiles:
@@ -89,9 +93,9 @@ class Tile(Transform):
         # A rank whose batch came out empty would leave the others waiting.
         return [picked[number] for number in sorted(picked)] or [tile]
 
-    def _cut(self, scene: Scene, left: int, top: int) -> Scene:
-        fill = scene.origin.blank if self.pad_val is None else self.pad_val
-        tile = scene.moved(Projection.scaling(self._grid.size, left=-left, top=-top), fill, self._border)
+    def _cut(self, sample: LazySample, left: int, top: int) -> LazySample:
+        fill = sample.input.blank if self.pad_val is None else self.pad_val
+        tile = sample.moved(Projection.scaling(self._grid.size, left=-left, top=-top), fill, self._border)
         return tile.with_targets(tile.targets.each(self._refit))
 
     def _refit(self, group: Instances) -> Instances:
@@ -101,3 +105,84 @@ class Tile(Transform):
             return group
         at_edge = ((boxes[:, :2] <= 0) | (boxes[:, 2:] >= self._grid.size[::-1])).any(axis=1)
         return group.loosened(at_edge).tightened()
+
+
+@dataclass(eq=False)
+class _Phase(Warped):
+    """The picture of one position within the blocks of ``whole``, and the targets that it was given."""
+
+    whole: LazySample
+    block_shape: tuple[int, int]
+    targets: Targets
+
+
+class _BlockTransform(Transform):
+    needs_batch = True
+
+    def __init__(self, block_shape: int | Sequence[int]) -> None:
+        super().__init__()
+        self.block_shape = self.require_size('block_shape', block_shape)
+
+
+@MODELS.register_module()
+class SpaceToBatch(_BlockTransform):
+    """Turn each image into interleaved low-resolution images, one for each pixel of a block. The targets follow.
+
+    The batch is that of ``mmbatch.ops.space_to_batch``, in the same order. It runs in training only.
+
+    Args:
+        block_shape: One number, or ``(height, width)``. Images are padded at the bottom and right to a multiple of it.
+    """
+
+    def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
+        require_plan(self, samples)
+        count = len(samples) * math.prod(self.block_shape)
+        self.require(
+            count <= MAX_BATCH,
+            f'the batch would have {count:,} images, and the limit is {MAX_BATCH:,}. Lower block_shape.',
+        )
+        wholes = sorted(samples, key=lambda sample: (sample.place, sample.input.index))
+        phases = itertools.product(range(self.block_shape[0]), range(self.block_shape[1]), wholes)
+        return [self._phase(*phase).replaced(place=place) for place, phase in enumerate(phases)]
+
+    def _phase(self, row: int, column: int, whole: LazySample) -> LazySample:
+        rows, columns = self.block_shape
+        size = space_to_batch_shape((1, *whole.size), self.block_shape)[1:]
+        # Pixel centres land on pixel centres, so nothing is interpolated.
+        warp = Projection.scaling(size, 1 / columns, 1 / rows, 0.5 - (column + 0.5) / columns, 0.5 - (row + 0.5) / rows)
+        part = whole.moved(warp, whole.input.blank)
+        image = _Phase(**vars(part.image), whole=whole, block_shape=self.block_shape, targets=part.targets)
+        return part.replaced(image=image)
+
+
+@MODELS.register_module()
+class BatchToSpace(_BlockTransform):
+    """Put the images of a ``SpaceToBatch`` with the same ``block_shape`` together again, without its padding.
+
+    Images that have moved apart or changed their targets since make no picture with true targets, and are refused.
+
+    Args:
+        block_shape: One number, or ``(height, width)``.
+    """
+
+    def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
+        require_plan(self, samples)
+        wholes = Counter(map(self._whole, samples))
+        for whole, count in wholes.items():
+            self.require(
+                count == math.prod(self.block_shape),
+                f'only {count} of the {math.prod(self.block_shape)} parts of {whole.name} arrived. Put it in the same '
+                'list of transforms as its SpaceToBatch.',
+            )
+        return list(wholes)
+
+    def _whole(self, sample: LazySample) -> LazySample:
+        phase = sample.image
+        untouched = isinstance(phase, _Phase) and phase.targets is sample.targets and sample.padding.block == (1, 1)
+        if not (isinstance(phase, _Phase) and untouched and phase.block_shape == self.block_shape):
+            raise ValueError(
+                f"mmbatch.BatchToSpace: {sample.name} doesn't come straight from a SpaceToBatch with the block_shape "
+                f'{self.block_shape}, so interleaving it would scramble pixels and targets. Put other transforms '
+                'before or after the pair. For a tensor without targets, call mmbatch.ops.batch_to_space.'
+            )
+        return phase.whole

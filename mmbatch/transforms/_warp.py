@@ -1,23 +1,22 @@
-"""Transforms that are one matrix or one grid for each image."""
+"""Transforms that are one matrix or one dense grid for each image."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 
-from ..plan import Grid, Move, Projection
+from ..lazy.plan import Grid, Projection, Warp
+from ..lazy.targets import Border, LazySample
 from ..registry import MODELS
 from ..structures import Size, as_array
-from ..targets import Border, Scene
-from ._base import Transform
-from ._context import Context
-from ._twin import GEOMETRY, Data, Nested, Twin, refuse_single_fill
+from ._base import GEOMETRY, Context, Data, Nested, Transform, Twin, refuse_single_fill
 
 
 class GeometricTransform(Transform):
@@ -61,20 +60,20 @@ class GeometricTransform(Transform):
     def _looks_at(self) -> set[str]:
         return {'boxes', 'labels'}.intersection(list(inspect.signature(self.draw).parameters)[2:])
 
-    def _objects(self, scene: Scene) -> dict[str, np.ndarray]:
+    def _objects(self, sample: LazySample) -> dict[str, np.ndarray]:
         """Return copies of what ``draw`` asks for, alike in a pipeline and in a preprocessor."""
         objects = {'boxes': np.empty((0, 4)), 'labels': np.empty(0, np.int64)}
-        if group := scene.targets.groups.get('gt_instances'):
+        if group := sample.targets.groups.get('gt_instances'):
             group = group.tightened()
             rows = np.logical_not(group.columns.get('ignore_flags', np.zeros(len(group))))
             labels = np.asarray(group.columns.get('labels', np.zeros(len(group), np.int64)))
             objects = {'boxes': group.upright_boxes()[rows], 'labels': labels[rows]}
         return {name: objects[name] for name in self._looks_at}
 
-    def _move(self, size: Size, rng: np.random.Generator) -> Move:
-        return self._as_move(self.draw(size, rng), size)
+    def _draw_warp(self, size: Size, rng: np.random.Generator) -> Warp:
+        return self._as_warp(self.draw(size, rng), size)
 
-    def _as_move(self, drawn: Any, size: Size) -> Move:
+    def _as_warp(self, drawn: Any, size: Size) -> Warp:
         output_size = None
         if isinstance(drawn, tuple) and len(drawn) == 2 and np.shape(drawn[1]) == (2,):
             drawn, given_size = drawn
@@ -107,18 +106,18 @@ class GeometricTransform(Transform):
             f'a grid or displacement must be finite, (H, W, 2) and at least 2 x 2, but got shape {field.shape}.',
         )
 
-    def edit(self, scene: Scene, context: Context) -> Scene:
+    def edit(self, sample: LazySample, context: Context) -> LazySample:
         if context.rng.random() >= self.prob:
-            return scene
+            return sample
         if self._looks_at:
-            move = self._as_move(self.draw(scene.size, context.rng, **self._objects(scene)), scene.size)
+            warp = self._as_warp(self.draw(sample.size, context.rng, **self._objects(sample)), sample.size)
         else:
-            move = self._move(scene.size, context.rng)
-        if self.twin is not None:
-            scene = context.before_move(scene, move)
-        return scene.moved(move, self._fill(scene), Border(self.bbox_clip_border))
+            warp = self._draw_warp(sample.size, context.rng)
+        if self.replaces is not None:
+            sample = context.before_warp(sample, warp)
+        return sample.moved(warp, self._fill(sample), Border(self.bbox_clip_border))
 
-    def _fill(self, scene: Scene) -> float | Sequence[float]:
+    def _fill(self, sample: LazySample) -> float | Sequence[float]:
         return self.border_val
 
 
@@ -136,7 +135,7 @@ class RandomAffine(GeometricTransform):
         bbox_clip_border: Clip boxes to the output.
     """
 
-    twin = Twin(('mmdet.RandomAffine',), GEOMETRY | Data.SEMANTIC_MAPS)
+    replaces = Twin(('mmdet.RandomAffine',), GEOMETRY | Data.SEMANTIC_MAPS)
 
     def __init__(
         self,
@@ -163,10 +162,10 @@ class RandomAffine(GeometricTransform):
     def output_size(self, size: tuple[int, int]) -> tuple[int, int]:
         return size[0] + 2 * self.border[1], size[1] + 2 * self.border[0]
 
-    def _fill(self, scene: Scene) -> float | Sequence[float]:
+    def _fill(self, sample: LazySample) -> float | Sequence[float]:
         """The originals hand three numbers to OpenCV, which fills a fourth channel with 0."""
         fill = self.border_val
-        return (*fill, 0) if scene.channels == 4 and isinstance(fill, Sequence) and len(fill) == 3 else fill
+        return (*fill, 0) if sample.channels == 4 and isinstance(fill, Sequence) and len(fill) == 3 else fill
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         return self._draw_about_corner(self.output_size(size), rng)[0]
@@ -220,3 +219,85 @@ class RandomPerspective(GeometricTransform):
         corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
         moved = corners + (0.5 - corners) * rng.uniform(0, self.distortion_scale, (4, 2))
         return cv2.getPerspectiveTransform(*((points * size[::-1]).astype(np.float32) for points in (corners, moved)))
+
+
+_ELASTIC_DETAIL = 16  # Cells of the field between two of its random points.
+
+
+@MODELS.register_module()
+class GridSample(GeometricTransform):
+    """Resample each image through a grid or a displacement field.
+
+    Give one of the two, as an array, the path of a ``.npy`` file, or a function of ``(size, rng)`` that draws one.
+
+    Args:
+        grid: ``(H, W, 2)``: for each output pixel the ``(x, y)`` that it shows, from -1 to 1, as for ``grid_sample``
+            with ``align_corners=False``. The output is ``H`` by ``W``.
+        displacement: ``(h, w, 2)``: the output at ``(x, y)`` shows the input at ``(x + dx, y + dy)``, in pixels. It
+            is stretched over the image, so it may be coarse. The output keeps its size.
+        prob: The probability of applying it to an image.
+        border_val: The colour where no image shows.
+        bbox_clip_border: Clip boxes to the output.
+    """
+
+    def __init__(
+        self,
+        grid: Any = None,
+        displacement: Any = None,
+        prob: float = 1.0,
+        border_val: float | Sequence[float] = 114,
+        bbox_clip_border: bool = True,
+    ) -> None:
+        super().__init__(prob, border_val, bbox_clip_border)
+        self.require((grid is None) != (displacement is None), 'give either grid or displacement.')
+        self._is_grid = grid is not None
+        field = grid if self._is_grid else displacement
+        if not callable(field):
+            field = as_array(np.load(field) if isinstance(field, (str, os.PathLike)) else field)
+            self._require_field(field)
+        self._field: np.ndarray | Callable[[Size, np.random.Generator], Any] = field
+
+    def draw(self, size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        return as_array(self._field(size, rng)) if callable(self._field) else self._field
+
+    def _draw_warp(self, size: Size, rng: np.random.Generator) -> Warp:
+        if self._is_grid:
+            return super()._draw_warp(size, rng)
+        displacement = self.draw(size, rng)
+        self._require_field(displacement)
+        return Grid(np.array(displacement, np.float32, order='C'), size, size)  # A copy: it is read when rendering.
+
+
+@MODELS.register_module()
+class ElasticDistortion(GridSample):
+    """Push points ``spacing`` pixels apart by up to ``magnitude`` pixels, and bend the image smoothly between.
+
+    Args:
+        magnitude: At most a quarter of ``spacing``.
+        spacing: 8 or more.
+        prob: The probability of applying it to an image.
+        border_val: The colour where no image shows.
+        bbox_clip_border: Clip boxes to the output.
+    """
+
+    def __init__(
+        self,
+        magnitude: float = 8.0,
+        spacing: float = 64.0,
+        prob: float = 1.0,
+        border_val: float | Sequence[float] = 114,
+        bbox_clip_border: bool = True,
+    ) -> None:
+        super().__init__(None, self._displacement, prob, border_val, bbox_clip_border)
+        self.require(
+            spacing >= 8 and 0 <= magnitude <= spacing / 4,
+            f'needs a spacing of 8 or more and a magnitude of a quarter of it at most, or the image tears. Got '
+            f'magnitude {magnitude} and spacing {spacing}.',
+        )
+        self.magnitude = magnitude
+        self.spacing = spacing
+
+    def _displacement(self, size: Size, rng: np.random.Generator) -> np.ndarray:
+        rows, columns = (max(int(side / self.spacing), 1) for side in size)
+        pushes = rng.uniform(-self.magnitude, self.magnitude, (rows, columns, 2)).astype(np.float32)
+        return cv2.resize(pushes, (columns * _ELASTIC_DETAIL, rows * _ELASTIC_DETAIL), interpolation=cv2.INTER_CUBIC)

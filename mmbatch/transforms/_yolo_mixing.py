@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._versions import zip_strict
+from .._utils import zip_strict
+from ..lazy.targets import LazySample
 from ..registry import MODELS
-from ..targets import Scene
-from ._context import Context, NextPartner
-from ._mixing import Mixing, as_seldom_as_stock
-from ._mixup import CachedMixUp
-from ._mosaic import CachedMosaic
-from ._twin import Data, Nested, Twin
+from ._base import Context, Data, Nested, NextPartner, Twin
+from ._mixing import CachedMixUp, CachedMosaic, Mixing, as_seldom_as_stock
 
 _LEFT_BEHIND = Data.SEMANTIC_MAPS | Data.PROPOSALS | Data.OTHER_TARGET_TYPES
 _IN_PLACE_OF_A_DATASET = 64
@@ -46,7 +43,7 @@ class YOLOMosaic(_FromMMYOLO, CachedMosaic):
         **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
     """
 
-    twin = Twin(('mmyolo.Mosaic', 'yolo_world.MultiModalMosaic'), _LEFT_BEHIND)
+    replaces = Twin(('mmyolo.Mosaic', 'yolo_world.MultiModalMosaic'), _LEFT_BEHIND)
 
     def __init__(
         self,
@@ -85,7 +82,7 @@ class YOLOMosaic9(_FromMMYOLO, CachedMosaic):
         **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
     """
 
-    twin = Twin(('mmyolo.Mosaic9', 'yolo_world.MultiModalMosaic9'), _LEFT_BEHIND | Data.KEYPOINTS)
+    replaces = Twin(('mmyolo.Mosaic9', 'yolo_world.MultiModalMosaic9'), _LEFT_BEHIND | Data.KEYPOINTS)
 
     def __init__(
         self,
@@ -105,8 +102,8 @@ class YOLOMosaic9(_FromMMYOLO, CachedMosaic):
         super().__init__(img_scale, (1, 1), bbox_clip_border, pad_val, prob, count, random_pop, **cache)
         self.original_caches = use_cached
 
-    def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
-        parts = [scene, *(partner() for _ in range(8))]
+    def mix(self, sample: LazySample, partner: NextPartner, context: Context) -> LazySample:
+        parts = [sample, *(partner() for _ in range(8))]
         h, w = zip_strict(*(part.size for part in parts))
         # Clockwise from the top, measured from the corner of the first. Each leans on it, or on the one before.
         lefts = 0, 0, w[1], w[0], w[0], w[0] - w[5], w[0] - w[5] - w[6], -w[7], -w[8]
@@ -131,7 +128,7 @@ class YOLOv5MixUp(_FromMMYOLO):
         **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
     """
 
-    twin = Twin(
+    replaces = Twin(
         ('mmyolo.YOLOv5MixUp', 'yolo_world.YOLOv5MultiModalMixUp'), _LEFT_BEHIND | Data.KEYPOINTS | Data.OTHER_PIXELS
     )
     mixes_with_itself = False  # That would only list each object twice.
@@ -155,14 +152,14 @@ class YOLOv5MixUp(_FromMMYOLO):
         self.alpha = alpha
         self.beta = beta
 
-    def mix(self, scene: Scene, partner: NextPartner, context: Context) -> Scene:
+    def mix(self, sample: LazySample, partner: NextPartner, context: Context) -> LazySample:
         other = partner()
         self.require(
-            other.size == scene.size,
-            f'{scene.name} is {scene.size}, but its partner {other.name} is {other.size}. Put it after a step that '
+            other.size == sample.size,
+            f'{sample.name} is {sample.size}, but its partner {other.name} is {other.size}. Put it after a step that '
             'gives all images one size.',
         )
-        return Scene.cat([scene, other], weight=1 - context.rng.beta(self.alpha, self.beta))
+        return LazySample.cat([sample, other], weight=1 - context.rng.beta(self.alpha, self.beta))
 
 
 @MODELS.register_module()
@@ -184,7 +181,7 @@ class YOLOXMixUp(_FromMMYOLO, CachedMixUp):
         **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
     """
 
-    twin = Twin(('mmyolo.YOLOXMixUp', 'yolo_world.YOLOXMultiModalMixUp'), _LEFT_BEHIND | Data.OTHER_PIXELS)
+    replaces = Twin(('mmyolo.YOLOXMixUp', 'yolo_world.YOLOXMultiModalMixUp'), _LEFT_BEHIND | Data.OTHER_PIXELS)
 
     def __init__(
         self,

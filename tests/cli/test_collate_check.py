@@ -4,8 +4,8 @@ from mmengine.registry import MODELS
 from torch import nn
 
 from mmbatch import flat_collate
-from mmbatch._errors import InputError
-from mmbatch.cli._collate_check import check_collate
+from mmbatch._utils import InputError
+from mmbatch.cli._checks import check_collate
 
 OURS, MMDET = 'mmbatch.BatchPreprocessor', 'mmdet.DetDataPreprocessor'
 YOLO, PPYOLOE = 'mmyolo.YOLOv5DetDataPreprocessor', 'mmyolo.PPYOLOEDetDataPreprocessor'

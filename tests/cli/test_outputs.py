@@ -20,7 +20,7 @@ from pycocotools import mask as run_length
 
 from mmbatch.cli import main
 from mmbatch.config import load_config
-from tests.cli import own_parts  # noqa: F401
+from tests.config import own_parts  # noqa: F401
 from tests.cli.trained import predicted, record_texts, save_run, small_config
 from tests.pointed import RTMDET, YOLOV8
 from tests.stand_in import BOX, ColourDetector, paint, run_capped, write_coco, write_config

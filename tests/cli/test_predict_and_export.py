@@ -17,8 +17,9 @@ from mmengine.config import Config
 from mmengine.runner import Runner
 from pycocotools import mask as run_length
 
+from mmbatch._utils import short_type_name
 from mmbatch.cli import main
-from mmbatch.config import load_config, short_label
+from mmbatch.config import load_config
 from tests.cli.trained import DETECTIONS, classes_in, predicted, save_run, small_config
 from tests.pointed import MASK_RCNN, RTMDET, YOLOV8
 
@@ -115,7 +116,7 @@ def test_the_export_has_the_stock_recipe(name, run_of, shapes_folder, tmp_path):
     stock = small_config(MODELS[name], shapes_folder, place=None)
     for split in ('train', 'val'):
         now, before = (each[f'{split}_dataloader'].dataset.pipeline for each in (cfg, stock))
-        assert list(map(short_label, now)) == list(map(short_label, before))
+        assert list(map(short_type_name, now)) == list(map(short_type_name, before))
 
 
 def test_the_export_trains_and_serves_the_inferencer(

@@ -9,9 +9,8 @@ from PIL import Image
 
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.cli import main
-from mmbatch.cli.preview._cells import read_cells
-from mmbatch.cli.preview._sheet import render_sheet
-from mmbatch.config._load import load_config
+from mmbatch.cli._preview_sheet import read_cells, render_sheet
+from mmbatch.config import load_config
 from tests.cli.trained import record_texts
 from tests.helpers import NORMALISE, box_masks, make_item, step
 from tests.recorder import LOAD, PACK, draw, recording_config
@@ -92,7 +91,7 @@ def test_after_a_switch_it_shows_what_the_model_then_gets(hook, flags, tmp_path,
     cfg.dump(tmp_path / 'mine.py')
     sizes = []
     monkeypatch.setattr(
-        'mmbatch.cli.preview.render_sheet',
+        'mmbatch.cli._preview.render_sheet',
         lambda cells, classes, with_names: sizes.append(cells[0].picture.shape[:2]) or Image.new('RGB', (1, 1)),
     )
     for epoch in '012':

@@ -5,15 +5,13 @@ import torch.hub
 from mmengine.logging import MMLogger
 from mmengine.registry import DefaultScope
 
-from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._utils import CLASSES, write_shapes
+from mmbatch.cli import _profile_timing as _clock
 from mmbatch.cli import main
-from mmbatch.cli.profile import _clock
-from mmbatch.cli.profile._data import Timing, summarise
-from mmbatch.cli.profile._model import without_weights
-from mmbatch.cli.profile._rest import CacheTrial, try_cache
-from mmbatch.cli.profile._summary import Machine, advice, cache_advice
+from mmbatch.cli._profile import Machine, advice, cache_advice
+from mmbatch.cli._profile_timing import CacheTrial, Timing, summarise, try_cache, without_weights
 from mmbatch.config import build_loader, load_config
-from mmbatch.convert import Options, make_fast
+from mmbatch.config.convert import Options, make_fast
 from tests.narrow import CSP
 
 STEPS = """[
@@ -100,7 +98,7 @@ def test_errors(mine, arguments, message, capsys):
 
 
 def test_mixed_precision_without_a_gpu_is_refused_at_once(mine, monkeypatch, capsys):
-    monkeypatch.setattr('mmbatch.cli.profile.get_device', lambda: 'cpu')
+    monkeypatch.setattr('mmbatch.cli._profile.get_device', lambda: 'cpu')
     assert main(['profile', mine, '--cfg-options', 'optim_wrapper.type=AmpOptimWrapper']) == 1
     assert 'trains in mixed precision' in capsys.readouterr().err
 

@@ -12,7 +12,7 @@ from mmengine.registry import RUNNERS
 from mmengine.runner.checkpoint import _load_checkpoint
 
 from mmbatch.cli import main
-from mmbatch.config._load import find_config
+from mmbatch.config import find_config
 
 TOOLS = Path(__file__).parents[2] / 'tools'
 

@@ -10,7 +10,7 @@ import pytest
 from mmdet.apis import DetInferencer
 from mmengine.config import Config
 
-from mmbatch._shapes import CLASSES
+from mmbatch._utils import CLASSES
 from mmbatch.cli import main
 from tests.pointed import narrowed
 

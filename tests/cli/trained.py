@@ -7,10 +7,11 @@ from matplotlib.backends.backend_agg import RendererAgg
 from mmdet.apis import inference_detector
 from PIL.ImageDraw import ImageDraw
 
+from mmbatch._utils import short_type_name
 from mmbatch.cli import main
-from mmbatch.config import load_config, short_label
-from mmbatch.convert import Options, make_fast
-from mmbatch.trained._detector import build_model
+from mmbatch.config import load_config
+from mmbatch.config.convert import Options, make_fast
+from mmbatch.config.export._detector import build_model
 from tests.narrow import shrunk
 from tests.pointed import MASK_RCNN, SPLITS, model_options
 
@@ -28,7 +29,7 @@ def small_config(name, data, place='workers'):
     cfg = load_config(name, options)
     for split in SPLITS:
         dataset = cfg[f'{split}_dataloader'].dataset
-        dataset.pipeline = [_smaller(step) for step in dataset.pipeline if short_label(step) != 'Albu']
+        dataset.pipeline = [_smaller(step) for step in dataset.pipeline if short_type_name(step) != 'Albu']
     if place:
         make_fast(cfg, Options(place))
     return cfg

@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from tests.collate.plain_items import Numbered
 
 both_collates = pytest.mark.parametrize('collate', [packed_collate, flat_collate])

@@ -9,7 +9,7 @@ from mmengine.structures import InstanceData, PixelData
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from tests.helpers import NORMALISE, assert_same, box_masks, make_item, step
 
 

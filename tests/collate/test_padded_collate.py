@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import PaddedImages, make_padded_collate, padded_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from mmbatch.ops import pad_images
 from tests.versions import SIXTEEN_BIT
 

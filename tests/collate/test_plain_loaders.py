@@ -15,7 +15,7 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 import mmbatch
 from mmbatch import Labels, PaddedImages, padded_collate, typed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from tests.versions import SIXTEEN_BIT
 
 tv = pytest.importorskip('torchvision.tv_tensors')

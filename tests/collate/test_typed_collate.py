@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import default_collate
 
 from mmbatch import Labels, register_collate_rule, typed_collate
-from mmbatch._versions import fit_for_torch, zip_strict
+from mmbatch._utils import fit_for_torch, zip_strict
 
 tv = pytest.importorskip('torchvision.tv_tensors')
 

@@ -12,8 +12,9 @@ from mmengine.config import Config
 from PIL import Image
 from pycocotools import mask as run_length
 
-from mmbatch._errors import InputError
-from mmbatch.datasets import CocoFolderDataset, expand_coco_folder
+from mmbatch._utils import InputError
+from mmbatch.config.data import expand_coco_folder
+from mmbatch.datasets import CocoFolderDataset
 from mmbatch.registry import DATASETS
 from tests.stand_in import paint, run_capped
 

@@ -9,9 +9,7 @@ from mmdet.evaluation import CocoMetric
 from PIL import Image
 from pycocotools import mask as run_length
 
-from mmbatch._errors import InputError
-from mmbatch._shapes import CLASSES, write_shapes
-from mmbatch._versions import zip_strict
+from mmbatch._utils import CLASSES, InputError, write_shapes, zip_strict
 from mmbatch.datasets import CocoFolderDataset
 
 PIPELINE = [
@@ -161,7 +159,7 @@ def test_labels_land_on_the_object_under_every_exif_orientation(tmp_path, coco, 
 
 def test_what_is_left_out_is_logged(tmp_path, coco, monkeypatch):
     logged = []
-    monkeypatch.setattr('mmbatch.datasets._dataset.print_log', lambda message, **_: logged.append(message))
+    monkeypatch.setattr('mmbatch.datasets._folder_dataset.print_log', lambda message, **_: logged.append(message))
     image, annotation = photo(tmp_path, 1, as_stored=False)
     coco.update(images=[image], annotations=[annotation, dict(annotation, bbox=[5, 5, 0, 0])])
     assert len(instances(build(tmp_path, coco))[0]) == 1

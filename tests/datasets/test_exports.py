@@ -15,7 +15,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 import mmbatch
-from mmbatch._errors import InputError
+from mmbatch._utils import InputError
 from mmbatch.datasets import CocoFolderDataset
 
 BOX, SQUARE = [8, 8, 16, 8], [8, 8, 24, 8, 24, 16, 8, 16]
@@ -206,5 +206,5 @@ def test_a_faulty_outline_is_named_if_it_is_needed(build, segmentation, message)
 def test_traced_polygons_fill_the_very_pixels_of_a_code(height, width, share, seed):
     mask = np.random.default_rng(seed).random((height, width)) < share
     mask[0, 0] = True
-    polygons = mmbatch.datasets._outlines.traced(coco_mask.encode(np.asfortranarray(mask)))
+    polygons = mmbatch.datasets.labels._outlines.traced(coco_mask.encode(np.asfortranarray(mask)))
     np.testing.assert_array_equal(PolygonMasks([list(map(np.array, polygons))], height, width).to_ndarray()[0], mask)

@@ -11,11 +11,10 @@ import pytest
 from mmdet import datasets as stock_datasets
 from mmengine.registry import DATASETS, DefaultScope
 
-from mmbatch._errors import InputError
-from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._utils import CLASSES, InputError, write_shapes
 from mmbatch.config import load_config
 from mmbatch.datasets import CocoFolderDataset, _overview
-from mmbatch.datasets._image_reader import ImageReader
+from mmbatch.datasets._image_check import ImageReader
 
 BATCH_SHAPES = dict(type='mmyolo.BatchShapePolicy', batch_size=2, img_size=64)
 

@@ -11,7 +11,7 @@ from mmdet.datasets import VOCDataset
 from PIL import Image
 
 from mmbatch import CocoFolderDataset
-from mmbatch._errors import InputError
+from mmbatch._utils import InputError
 from tests.labels import CLASSES, voc_text, write, write_image, yolo_text
 
 SIZE = (40, 80)

@@ -10,7 +10,7 @@ import torch
 from mmengine.logging import MMLogger
 from PIL import Image
 
-from mmbatch._errors import InputError
+from mmbatch._utils import InputError
 from mmbatch.datasets import CocoFolderDataset
 
 UPRIGHT_SIZE = (64, 48)

@@ -8,8 +8,8 @@ import torch
 from mmengine.config import Config
 from mmengine.registry import DATASETS, METRICS
 
-from mmbatch._errors import InputError
-from mmbatch.datasets import expand_coco_folder
+from mmbatch._utils import InputError
+from mmbatch.config.data import expand_coco_folder
 from tests.labels import CLASSES, SCENES, write, write_coco, write_image, write_paired
 
 NAMES = 'names: [007, a <b> & 细胞, no]\n'

@@ -11,9 +11,10 @@ from mmengine.config import Config
 from mmengine.registry import DATASETS
 from PIL import Image
 
-from mmbatch._errors import InputError
+from mmbatch._utils import InputError
 from mmbatch.cli import main
-from mmbatch.datasets import expand_coco_folder, images_under
+from mmbatch.config.data import expand_coco_folder
+from mmbatch.datasets.labels import images_under
 from tests import stand_in
 from tests.labels import voc_text, write, write_image
 

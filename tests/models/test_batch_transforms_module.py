@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import BatchTransforms, Labels, PaddedImages, padded_collate, typed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from mmbatch.transforms import RandomFlip
 from tests.versions import SIXTEEN_BIT
 

@@ -14,9 +14,9 @@ from mmengine.structures import BaseDataElement, InstanceData, PixelData
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
-from mmbatch._versions import byte_count
+from mmbatch._utils import byte_count
 from mmbatch.bench._gpu import clean_processes
-from mmbatch.structures._elements import is_box_type, map_fields
+from mmbatch.structures import is_box_type, map_fields
 from tests.devices import DEVICES, watched
 from tests.helpers import NORMALISE, assert_same, make_item, step
 from tests.versions import needs_uint16

@@ -11,7 +11,7 @@ from mmengine.registry import MODELS, DefaultScope
 from mmengine.structures import InstanceData, PixelData
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from tests.helpers import NORMALISE, assert_same, make_item, step, transform
 from tests.versions import SIXTEEN_BIT
 

@@ -13,7 +13,7 @@ from mmengine.runner import set_random_seed
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, flat_collate, packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from tests.helpers import make_item
 from tests.narrow import build, narrow_config
 

@@ -5,9 +5,9 @@ import math
 import pytest
 from mmengine.hooks import Hook
 
-from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._utils import CLASSES, write_shapes
 from mmbatch.cli._runner import build_runner
-from mmbatch.config._load import load_config
+from mmbatch.config import load_config
 from tests.narrow import narrow_config, shrunk
 
 

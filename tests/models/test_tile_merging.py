@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools import mask as coco_masks
 
-from mmbatch._versions import zip_strict
-from mmbatch.plan._tile_grid import TileGrid
-from mmbatch.tiling import _matching as _tile_matching
-from mmbatch.tiling._masks import run_lengths
-from mmbatch.tiling._matching import Detections
-from mmbatch.tiling._merging import merge
+from mmbatch._utils import zip_strict
+from mmbatch.lazy.plan import TileGrid
+from mmbatch.models.tiling import _matching as _tile_matching
+from mmbatch.models.tiling._masks import run_lengths
+from mmbatch.models.tiling._matching import Detections
+from mmbatch.models.tiling._merging import merge
 
 A, B, WHOLE = range(3)
 WINDOWS = np.array([(0, 0, 100, 100), (70, 0, 170, 100), (0, 0, 170, 100)])

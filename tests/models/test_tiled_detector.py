@@ -19,13 +19,11 @@ from mmengine.structures import InstanceData, PixelData
 from pycocotools import mask as coco_masks
 
 from mmbatch import packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from mmbatch.cli import main
-from mmbatch.config import SMALL_RTMDET
-from mmbatch.config._load import find_config, load_config
-from mmbatch.models import TiledDetector
-from mmbatch.tiling import _tiler
-from mmbatch.tiling import _views as _tile_views
+from mmbatch.config import SMALL_RTMDET, find_config, load_config
+from mmbatch.models.tiling import TiledDetector, _tiler
+from mmbatch.models.tiling import _tiler as _tile_views
 from tests.helpers import make_item, step
 from tests.narrow import NARROW
 

@@ -12,7 +12,7 @@ from mmengine.runner import Runner
 
 import mmbatch
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._utils import CLASSES, write_shapes
 from mmbatch.cli import main
 from tests.helpers import NORMALISE, make_item, step
 from tests.narrow import narrow_config, shrunk

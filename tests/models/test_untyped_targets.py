@@ -9,7 +9,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchTransforms, Labels, typed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 
 torchvision = pytest.importorskip('torchvision')
 tv = pytest.importorskip('torchvision.tv_tensors')
@@ -56,7 +56,7 @@ def test_a_list_of_plain_tensors_follows_and_stays_one():
 
 def test_values_of_the_whole_image_stay_when_their_length_matches_by_chance():
     module = BatchTransforms([MOSAIC], fixed_fields=['scale'])
-    fields = dict(orig_size=torch.tensor([32, 32]), scale=torch.tensor([1, 2]), origin=torch.tensor([3, 4]))
+    fields = dict(orig_size=torch.tensor([32, 32]), scale=torch.tensor([1, 2]), input=torch.tensor([3, 4]))
     module(*typed_collate([sample(10, 1, **fields)] * 2))
     _, targets = module(*typed_collate([sample(10, 2, **fields)] * 2))
     assert {name: targets[name].tolist() for name in fields} == {name: [v.tolist()] * 2 for name, v in fields.items()}

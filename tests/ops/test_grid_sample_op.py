@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmbatch._versions import TORCH, zip_strict
+from mmbatch._utils import TORCH, zip_strict
 from mmbatch.ops import grid_sample
 
 OPTIONS = [

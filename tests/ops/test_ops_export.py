@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 import torch
 
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from mmbatch.ops import grid_sample, pad_images
 from mmbatch.structures import PaddedImages
 from tests.ops.exporters import both_exporters, export

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmbatch._versions import byte_count, zip_strict
+from mmbatch._utils import byte_count, zip_strict
 from mmbatch.ops import batch_to_space, batch_to_space_shape, block_paddings, space_to_batch, space_to_batch_shape
 from tests.ops.exporters import both_exporters, export
 from tests.versions import SIXTEEN_BIT

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch.transport import Pool, as_tensor
+from mmbatch._utils import Pool, as_tensor
 from tests.collate.plain_items import Numbered
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mmbatch._versions import lcm, pairwise, remove_prefix, remove_suffix, zip_strict
+from mmbatch._utils import lcm, pairwise, remove_prefix, remove_suffix, zip_strict
 
 
 def test_zip_strict_pairs_items_of_any_kind():

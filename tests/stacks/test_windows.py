@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from mmengine.config import Config
 
-from mmbatch._shapes import write_shapes
+from mmbatch._utils import write_shapes
 from mmbatch.cli import main
 from mmbatch.config import SMALL_RTMDET, find_config
-from mmbatch.loading._image_cache import CachedImage, ImageCache
+from mmbatch.transforms._image_cache import CachedImage, ImageCache
 
 pytestmark = pytest.mark.skipif(sys.platform != 'win32', reason='needs Windows')
 

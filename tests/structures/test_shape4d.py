@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from mmbatch.structures import Shape4D
 
 

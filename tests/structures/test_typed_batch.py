@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmbatch import Labels, typed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from mmbatch.structures import TypedBatch
 
 tv = pytest.importorskip('torchvision.tv_tensors')

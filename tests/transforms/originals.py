@@ -10,9 +10,8 @@ import torch
 from mmengine.registry import TRANSFORMS, DefaultScope
 
 from mmbatch import BatchPreprocessor, Fused, packed_collate
-from mmbatch.recipes import Clock
-from mmbatch.transforms import PackDetInputs
-from mmbatch.transforms._context import Context
+from mmbatch.models._recipe import Clock
+from mmbatch.transforms import Context, PackDetInputs
 from tests.devices import triton_kernel, watched
 from tests.helpers import step
 from tests.transforms.comparisons import assert_same_results, assert_twins
@@ -85,7 +84,7 @@ def assert_same_distribution(name, arguments, results, count=400, **extra):
 def fused(results, *transforms, rng):
     """The last of ``results`` goes through a new ``Fused``, after the others have filled its caches."""
     step = Fused(transforms)
-    with mock.patch('mmbatch.recipes._fused._generator', return_value=rng):
+    with mock.patch('mmbatch.transforms._fused._generator', return_value=rng):
         return [step(copy.deepcopy(each)) for each in results][-1]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from tests.helpers import make_item, step
 
 BLACK = dict(border_val=0)

@@ -37,9 +37,9 @@ class Numbered(BaseDataset):
 
 
 class Returns(GeometricTransform):
-    def __init__(self, move):
+    def __init__(self, warp):
         super().__init__(border_val=0)
-        self.move = move
+        self.warp = warp
 
     def draw(self, size, rng):
-        return self.move
+        return self.warp

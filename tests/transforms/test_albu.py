@@ -7,7 +7,7 @@ from mmdet.datasets.transforms import Albu
 from mmdet.structures.bbox import HorizontalBoxes
 
 from mmbatch import Fused
-from tests.cli.configs import FLIP, RESIZE, coco, config, fuse, outline
+from tests.config.configs import FLIP, RESIZE, coco, config, fuse, outline
 from tests.helpers import make_item, step, transform
 
 BOXES = dict(type='BboxParams', format='pascal_voc', label_fields=['gt_bboxes_labels'])
@@ -55,7 +55,7 @@ def test_only_an_albu_that_changes_nothing_but_pixels_is_fused(changes, said):
 
 
 def test_without_albumentations_it_stays(monkeypatch):
-    monkeypatch.setattr('mmbatch.transforms._albu.find_spec', lambda name: None)
+    monkeypatch.setattr('mmbatch.transforms._pixel.find_spec', lambda name: None)
     cfg = config(coco(RESIZE, dict(type='Albu', transforms=CERTAIN), FLIP))
     assert 'albumentations is not installed' in fuse(cfg)
     assert outline(cfg.train_dataloader.dataset.pipeline) == [['Resize'], 'Albu', ['RandomFlip']]

@@ -5,7 +5,8 @@ import pytest
 from mmdet.structures.bbox import HorizontalBoxes
 
 from mmbatch import Fused
-from mmbatch.transforms import _box_crops, _distortion
+from mmbatch.transforms import _colour as _distortion
+from mmbatch.transforms import _crop as _box_crops
 from tests.helpers import step
 from tests.transforms.fixed_draws import SHARES, Fixed
 from tests.transforms.originals import assert_equals_original, assert_renderers_agree, assert_same_distribution, fused
@@ -74,7 +75,7 @@ def test_a_distortion_before_the_crop_spares_the_padding(steps, share):
 def test_only_the_pixels_that_show_are_distorted():
     steps = [step('PhotoMetricDistortion'), step('RandomFlip', prob=1.0), step('RandomCenterCropPad', **CENTRE)]
     results, images, sizes = loaded(1, (128, 192)), [], []
-    for narrowed in (_box_crops.narrowed, lambda picture, box: picture):
+    for narrowed in (_box_crops.narrowed, lambda image, box: image):
         spying = mock.patch.object(_distortion, '_in_bands', wraps=_distortion._in_bands)
         with mock.patch.object(_box_crops, 'narrowed', narrowed), spying as distort:
             images.append(fused([results], *steps, rng=np.random.default_rng(1))['img'])

@@ -8,7 +8,7 @@ import torch
 from mmengine.config import Config
 from mmengine.runner import Runner
 
-from mmbatch._errors import InputError
+from mmbatch._utils import InputError
 from mmbatch.cli import main
 from tests.helpers import step
 from tests.recorder import LOAD, PACK, RESIZE, draw, recording_config, widths

@@ -10,8 +10,8 @@ import torch
 
 import mmbatch
 from mmbatch import registry, transforms
-from mmbatch.plan import Projection, Region, Source, Warp
-from mmbatch.render import Normalization, render
+from mmbatch.lazy.backends import Normalization, render
+from mmbatch.lazy.plan import Projection, Region, SourceImage, Warped
 from tests.helpers import make_item, step, transform
 
 
@@ -39,12 +39,12 @@ class Swirl(NamedTuple):
     region: Region = Region(0, 0, 4, 4)
 
 
-@pytest.mark.parametrize(('renderer', 'module'), [('cpu', '_cpu'), ('torch', '_torch'), ('triton', '_triton_table')])
+@pytest.mark.parametrize(('renderer', 'module'), [('cpu', '_cpu'), ('torch', '_torch'), ('triton', '_triton')])
 def test_a_renderer_refuses_a_step_that_it_does_not_know(renderer, module):
-    picture = Warp(Source(torch.zeros(1, 4, 4)), Projection.scaling((4, 4), 2), (0,))
-    unknown = mock.patch(f'mmbatch.render.{module}.compile_picture', return_value=[Swirl()])
+    image = Warped(SourceImage(torch.zeros(1, 4, 4)), Projection.scaling((4, 4), 2), (0,))
+    unknown = mock.patch(f'mmbatch.lazy.backends.{module}.compile_image', return_value=[Swirl()])
     with unknown, pytest.raises(TypeError, match='Swirl'):
-        render([picture], Normalization((0,), (0,), (1,)), torch.empty(1, 1, 4, 4), renderer)
+        render([image], Normalization((0,), (0,), (1,)), torch.empty(1, 1, 4, 4), renderer)
 
 
 @pytest.mark.parametrize('channels_last', [False, True])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mmdet.structures.mask import BitmapMasks
 from mmengine.structures import InstanceData, PixelData
 
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from tests.helpers import box_masks, make_item, step, transform
 from tests.transforms.painted import (
     CHANNELS,

@@ -17,5 +17,5 @@ def test_it_equals_mmdets(arguments, masks):
 
 
 def test_the_loader_may_not_round_for_it():
-    assert not FixScaleResize((80, 133), keep_ratio=True).detail().exact
-    assert FixScaleResize((80, 133)).detail().exact
+    assert not FixScaleResize((80, 133), keep_ratio=True).max_resolution().exact
+    assert FixScaleResize((80, 133)).max_resolution().exact

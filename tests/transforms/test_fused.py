@@ -17,8 +17,8 @@ from mmengine.runner import Runner
 
 import mmbatch
 from mmbatch import BatchPreprocessor, Fused, packed_collate
-from mmbatch._versions import zip_strict
-from mmbatch.plan import sources
+from mmbatch._utils import zip_strict
+from mmbatch.lazy.plan import sources
 from tests.helpers import assert_same, make_item, step
 from tests.transforms.comparisons import assert_same_results
 from tests.transforms.fixed_draws import SHARES, Fixed
@@ -140,7 +140,7 @@ def test_the_cache_is_bounded_and_holds_no_full_photo(name):
     for seed in range(6):
         mixing(loaded(seed, (300, 400), 'bitmap', semantic='Mosaic' in name))
     cache = mixing.transforms[0]._cache
-    assert [source.size for scene in cache for source in sources(scene.picture)] == [(30, 40)] * 3
+    assert [source.size for sample in cache for source in sources(sample.image)] == [(30, 40)] * 3
     assert len(pickle.dumps(list(cache))) < 300 * 400  # Less than one channel, or one mask, of one photo.
 
 
@@ -162,7 +162,7 @@ def test_retries_do_not_refill_the_cache():
     preprocessor = BatchPreprocessor(transforms=[mosaic, step('RandomCrop', crop_size=(24, 24))])
     for first in range(0, 32, 8):
         preprocessor(packed_collate([make_item(boxes=[[1, 1, 3, 3]], seed=first + n) for n in range(8)]), True)
-    assert len({scene.get('img_id') for scene in preprocessor.transforms.transforms[0]._cache}) == 20
+    assert len({sample.get('img_id') for sample in preprocessor.transforms.transforms[0]._cache}) == 20
 
 
 def test_a_preprocessors_cache_is_bounded_in_bytes():

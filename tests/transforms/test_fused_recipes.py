@@ -9,10 +9,10 @@ import pytest
 from mmengine.registry import DefaultScope
 from mmengine.runner import set_random_seed
 
-from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._utils import CLASSES, write_shapes
 from mmbatch.bench._stock import STOCK, recipe_config
 from mmbatch.config import build_loader
-from mmbatch.convert import Options, make_fast
+from mmbatch.config.convert import Options, make_fast
 from mmbatch.structures import as_array
 from tests.narrow import shrunk
 

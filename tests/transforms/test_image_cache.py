@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 from mmbatch import LoadShrunkImage
-from mmbatch.loading import _cache_folder, _image_cache
+from mmbatch._utils import _cache_folder
+from mmbatch.transforms import _image_cache
 
 FORK = multiprocessing.get_context('fork')
 ENTRY = 60 * 80 * 3

@@ -11,7 +11,7 @@ from mmdet.structures.mask import BitmapMasks
 from pycocotools import mask as coco
 
 from mmbatch import BatchPreprocessor, LoadAnnotations, PackDetInputs, packed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from mmbatch.registry import TRANSFORMS
 from tests.helpers import assert_same, step
 from tests.transforms.originals import fused, original

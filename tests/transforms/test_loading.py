@@ -14,9 +14,10 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from mmbatch import LoadShrunkImage
-from mmbatch._versions import zip_strict
-from mmbatch.loading._run_lengths import resized_code, run_lengths
-from mmbatch.transforms._detail import ANY_SIZE, EVERY_PIXEL, Detail
+from mmbatch._utils import zip_strict
+from mmbatch.structures import resized_code, run_lengths
+from mmbatch.transforms import EVERY_PIXEL, MaxResolution
+from mmbatch.transforms._base import ANY_SIZE
 
 ANNOTATIONS = dict(type='mmdet.LoadAnnotations', with_mask=True)
 RESIZE = dict(type='mmdet.Resize', scale=(100, 60), keep_ratio=True)
@@ -153,15 +154,15 @@ def test_a_code_is_resized_as_its_mask_would_be(size, new, share):
     np.testing.assert_array_equal(coco_mask.decode(coco_mask.frPyObjects(code, *new)), mask[rows][:, columns])
 
 
-DETAILS = st.builds(Detail, SIZES, st.sampled_from(['box', 'edges', 'stretch']), st.booleans(), st.booleans())
+DETAILS = st.builds(MaxResolution, SIZES, st.sampled_from(['box', 'edges', 'stretch']), st.booleans(), st.booleans())
 
 
 @given(DETAILS, DETAILS, SIZES)
 def test_joined_details_cover_each(first, second, size):
-    joined = Detail.of_any([first, ANY_SIZE, second])
+    joined = MaxResolution.of_any([first, ANY_SIZE, second])
     if joined != EVERY_PIXEL:
         assert (np.array(joined.size(size)) >= np.maximum(first.size(size), second.size(size))).all()
-    assert Detail.of_chain([ANY_SIZE, first, EVERY_PIXEL]) == (EVERY_PIXEL if first.passes else first)
+    assert MaxResolution.of_chain([ANY_SIZE, first, EVERY_PIXEL]) == (EVERY_PIXEL if first.passes else first)
 
 
 def segment(kind, payload):

@@ -42,10 +42,10 @@ def test_a_crop_that_refits_boxes_leaves_no_region_that_came_without_a_mask(poly
     sample = dict(img=np.zeros((40, 60, 3), np.uint8), ori_shape=(40, 60), instances=instances)
     load = dict(type='LoadAnnotations', with_mask=True, poly2mask=poly2mask)
     crop = dict(type='RandomCrop', crop_size=(60, 40), recompute_bbox=True, allow_negative_crop=True)
-    moves = [crop, dict(type='FilterAnnotations')]
+    warps = [crop, dict(type='FilterAnnotations')]
     with DefaultScope.overwrite_default_scope('mmdet'):
-        stock = Compose([load, *moves])(copy.deepcopy(sample))
-        ours = Compose([load, Fused(moves)])(sample)
+        stock = Compose([load, *warps])(copy.deepcopy(sample))
+        ours = Compose([load, Fused(warps)])(sample)
     assert ours['gt_ignore_flags'].tolist() == stock['gt_ignore_flags'].tolist() == [False]
     assert_same(ours['gt_bboxes'], stock['gt_bboxes'])
 
@@ -81,7 +81,7 @@ BOXES = st.lists(st.tuples(*[st.integers(0, 6)] * 2, *[st.integers(1, 4)] * 2), 
 @settings(max_examples=60)
 @given(BOXES, BOXES)
 def test_overlapping_pairs_are_those_that_share_an_area(first, second):
-    from mmbatch.targets import overlapping_pairs
+    from mmbatch.lazy.targets import overlapping_pairs
 
     first, second = ([(x, y, x + width, y + height) for x, y, width, height in each] for each in (first, second))
     expected = [
@@ -94,8 +94,8 @@ def test_overlapping_pairs_are_those_that_share_an_area(first, second):
 
 
 def test_measuring_bitmaps_leaves_them_as_they_are():
-    from mmbatch.plan import Projection
-    from mmbatch.targets._masks import masks_column
+    from mmbatch.lazy.plan import Projection
+    from mmbatch.lazy.targets._instances import masks_column
 
     line = box_masks([[0, 3, 64, 4]], (64, 64))  # Sampling misses it at a quarter of the size.
     masks = masks_column(line, (64, 64)).moved(Projection.resize((64, 64), (16, 16)), cut=True)
@@ -117,13 +117,13 @@ def test_a_resized_bitmap_shows_the_pixel_at_each_centre(size, new, direction, d
     results = results_with([[size[1] // 3, size[0] // 4, size[1], size[0]]], size, 'bitmap')
     masks = (results['gt_masks'].masks * rng.integers(0, 4, size)).astype(dtype)
     results['gt_masks'] = BitmapMasks(masks, *size)
-    moves = [step('Resize', scale=new[::-1])]
+    warps = [step('Resize', scale=new[::-1])]
     rows, columns = ((np.arange(after) + 0.5 - 1 / 256) * before / after for before, after in zip(size, new))
     if direction:
-        moves.append(step('RandomFlip', prob=1.0, direction=direction))
+        warps.append(step('RandomFlip', prob=1.0, direction=direction))
         rows = rows if direction == 'horizontal' else size[0] - rows
         columns = columns if direction == 'vertical' else size[1] - columns
-    assert_same(Fused(moves)(results)['gt_masks'].masks, masks[:, rows.astype(int)][:, :, columns.astype(int)])
+    assert_same(Fused(warps)(results)['gt_masks'].masks, masks[:, rows.astype(int)][:, :, columns.astype(int)])
 
 
 def test_flat_masks_cross_to_another_process_as_bits():

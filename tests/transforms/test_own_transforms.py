@@ -28,8 +28,8 @@ def test_a_grid_gives_what_grid_sample_gives(renderer):
 def test_a_grid_and_its_matrix_move_the_targets_alike(masks):
     keypoints = dict(keypoints=torch.tensor([[[5.0, 6], [30, 9]]] * 2), keypoints_visible=torch.ones(2, 2))
     item = make_item(boxes=[[4, 2, 20, 12], [10, 8, 40, 30]], masks=masks, **keypoints)
-    moves = np.array([[-2.0, 0, 72], [0, 1, 0]]), affine_grid([[-0.5, 0, 0], [0, 1, 0]], (32, 48))
-    one, other = (transform([item], Returns(move), flip_indices=[1, 0])[1][0].gt_instances for move in moves)
+    warps = np.array([[-2.0, 0, 72], [0, 1, 0]]), affine_grid([[-0.5, 0, 0], [0, 1, 0]], (32, 48))
+    one, other = (transform([item], Returns(warp), flip_indices=[1, 0])[1][0].gt_instances for warp in warps)
     assert one.bboxes.tolist() == [[32, 2, 48, 12], [0, 8, 48, 30]]
     for field in ('bboxes', 'keypoints', 'keypoints_visible'):
         torch.testing.assert_close(one[field], other[field], atol=0.02, rtol=0)
@@ -59,10 +59,10 @@ def test_polygons_cannot_follow_a_folding_grid():
         transform([make_item(masks='polygon')], GridSample(grid))
 
 
-@pytest.mark.parametrize('move', [np.zeros((3, 3)), np.full((2, 3), np.nan), np.eye(4), np.zeros((8, 8, 3))])
-def test_a_bad_draw_names_the_transform(move):
+@pytest.mark.parametrize('warp', [np.zeros((3, 3)), np.full((2, 3), np.nan), np.eye(4), np.zeros((8, 8, 3))])
+def test_a_bad_draw_names_the_transform(warp):
     with pytest.raises(ValueError, match='Returns'):
-        transform([make_item()], Returns(move))
+        transform([make_item()], Returns(warp))
 
 
 def test_evaluation_refuses_a_move_that_predictions_cannot_undo():

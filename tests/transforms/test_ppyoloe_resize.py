@@ -7,8 +7,8 @@ from mmengine import MessageHub
 from mmengine.registry import MODELS, DefaultScope
 
 from mmbatch import BatchPreprocessor, PPYOLOEBatchRandomResize, flat_collate, packed_collate
-from mmbatch.recipes import SampleOptions, scene_of_sample
-from mmbatch.transforms._context import Context
+from mmbatch.models._recipe import SampleOptions, from_data_sample
+from mmbatch.transforms import Context
 from tests.helpers import NORMALISE, make_item, step
 from tests.transforms.originals import assert_renderers_agree
 from tests.transforms.samples import loaded
@@ -38,11 +38,11 @@ def test_the_model_gets_what_mmyolos_preprocessor_gives(mode, dtype):
 
 def test_sizes_and_modes_are_even_independent_and_alike_on_all_ranks():
     resize, item = PPYOLOEBatchRandomResize((32, 96), interval=2), make_item()
-    scene = scene_of_sample(item['inputs'], item['data_samples'], 0, SampleOptions(True))
+    sample = from_data_sample(item['inputs'], item['data_samples'], 0, SampleOptions(True))
 
     def drawn(iteration, rank):
-        picture = resize([scene], Context(True, np.random.default_rng(rank), 7, iteration))[0].picture
-        return picture.size, picture.function.args[1]
+        image = resize([sample], Context(True, np.random.default_rng(rank), 7, iteration))[0].image
+        return image.size, image.function.args[1]
 
     draws = [drawn(iteration, 0) for iteration in range(0, 1200, 2)]
     assert draws[:50] == [drawn(iteration, 1) for iteration in range(1, 100, 2)]

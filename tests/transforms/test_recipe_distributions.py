@@ -7,9 +7,9 @@ from mmengine.registry import DefaultScope
 from mmengine.runner import set_random_seed
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch._shapes import CLASSES, write_shapes
+from mmbatch._utils import CLASSES, write_shapes
 from mmbatch.bench._stock import STOCK
-from mmbatch.config._load import load_config
+from mmbatch.config import load_config
 from tests.narrow import shrunk
 
 IMAGES = 48

@@ -15,7 +15,7 @@ from mmengine.runner import set_random_seed
 
 from mmbatch.bench._stock import STOCK, recipe_config
 from mmbatch.config import build_loader
-from mmbatch.convert import Options, make_fast
+from mmbatch.config.convert import Options, make_fast
 from mmbatch.structures import as_array
 from tests.narrow import shrunk
 
@@ -40,11 +40,11 @@ def data(tmp_path_factory):
     """The picture has one hue, which shows a change of colour, and gets brighter to the right, which shows a flip."""
     folder = tmp_path_factory.mktemp('probe')
     brightness = np.linspace(0.3, 1, 128)[None, :, None]
-    picture = (np.full((96, 128, 3), COLOUR) * brightness).astype(np.uint8)
+    image = (np.full((96, 128, 3), COLOUR) * brightness).astype(np.uint8)
     images = []
     annotations = []
     for image_id in range(IMAGES):
-        cv2.imencode('.png', picture)[1].tofile(folder / f'{image_id}.png')
+        cv2.imencode('.png', image)[1].tofile(folder / f'{image_id}.png')
         images.append(dict(id=image_id, file_name=f'{image_id}.png', height=96, width=128))
         for x, y, width, height in BOXES:
             outline = [x, y, x + width, y, x + width, y + height, x, y + height]

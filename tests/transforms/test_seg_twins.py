@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.stats import ks_2samp
 
 from mmbatch import Fused, LoadSegAnnotations
-from mmbatch._errors import InputError
+from mmbatch._utils import InputError
 from tests.helpers import assert_same, step
 from tests.toolboxes import require
 from tests.transforms.comparisons import assert_same_results

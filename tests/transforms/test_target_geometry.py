@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from mmdet.structures.mask import BitmapMasks, PolygonMasks
 from mmengine.structures import PixelData
 
-from mmbatch.targets import _resampling
+from mmbatch.lazy.targets import _resampling
 from tests.helpers import box_masks, make_item, step, transform
 from tests.transforms.painted import MOSAIC, SEEDS, SLANTED, UPRIGHT
 
@@ -88,8 +88,8 @@ def test_thin_bitmaps_keep_their_boxes():
     turn = torch.tensor([[[1, -0.0131, 0], [0.0233, 1, 0]]])  # 1 degree, at 480 x 640.
     grid = torch.nn.functional.affine_grid(turn, [1, 1, 480, 640], False)[0]
     slant = step('RandomAffine', max_rotate_degree=1, max_shear_degree=0, scaling_ratio_range=(1, 1))
-    for move in (slant, step('GridSample', grid=grid)):
-        boxes = moved(item, [step('Resize', scale=(640, 640), keep_ratio=True), move]).bboxes
+    for warp in (slant, step('GridSample', grid=grid)):
+        boxes = moved(item, [step('Resize', scale=(640, 640), keep_ratio=True), warp]).bboxes
         np.testing.assert_allclose(boxes[:, 2] - boxes[:, 0], [96] * 30, atol=1)
 
 
@@ -201,14 +201,14 @@ def test_a_mask_that_sampling_misses_is_filtered_as_empty():
 
 
 def test_detached_targets_hold_only_what_they_show():
-    from mmbatch.plan import Projection
-    from mmbatch.recipes import SampleOptions, scene_of_sample
-    from mmbatch.targets import Border
+    from mmbatch.lazy.plan import Projection
+    from mmbatch.lazy.targets import Border
+    from mmbatch.models._recipe import SampleOptions, from_data_sample
 
     size, boxes = (600, 800), [[100, 100, 700, 500], [200, 50, 500, 51]]
     classes = PixelData(sem_seg=torch.from_numpy(box_masks(boxes[:1], size, 'array')).long())
     item = make_item(size, boxes, 'bitmap', data=dict(gt_sem_seg=classes))
-    targets = scene_of_sample(item['inputs'], item['data_samples'], 0, SampleOptions(True)).targets
+    targets = from_data_sample(item['inputs'], item['data_samples'], 0, SampleOptions(True)).targets
     small = targets.moved(Projection.resize(size, (60, 80)), Border(), 255, None)
     assert small.detached().nbytes < 8 * 60 * 80 < 600 * 800 < small.nbytes
     crop = Projection.scaling((40, 40), left=-5), Border(refit=True), 255, None

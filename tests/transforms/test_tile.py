@@ -7,7 +7,7 @@ from mmdet.structures.mask import PolygonMasks
 from mmengine.structures import InstanceData, PixelData
 
 from mmbatch import BatchTransforms, typed_collate
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from mmbatch.ops import batch_to_space, space_to_batch
 from tests.helpers import NORMALISE, assert_same, make_item, step, transform
 

@@ -7,7 +7,7 @@ import pytest
 from mmdet.datasets import transforms as stock
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch._versions import fit_for_torch, zip_strict
+from mmbatch._utils import fit_for_torch, zip_strict
 from mmbatch.transforms import PackDetInputs
 from tests.helpers import assert_same, step
 from tests.transforms.comparisons import assert_twins

@@ -10,7 +10,7 @@ import torch
 from mmengine.registry import TRANSFORMS, DefaultScope
 
 from mmbatch import Fused
-from mmbatch._versions import zip_strict
+from mmbatch._utils import zip_strict
 from tests.helpers import assert_same, step
 from tests.transforms.comparisons import assert_same_results, assert_twins
 from tests.transforms.fixed_draws import SHARES, Fixed
@@ -136,7 +136,7 @@ def test_mosaic9_with_nine_shapes():
         )
     mixing = Fused([step('YOLOMosaic9', img_scale=(64, 64), pre_transform=[dict], partners='dataset')])
     rng = mock.Mock(wraps=Fixed(0.4), integers=lambda count: next(picks))
-    with mock.patch('mmbatch.recipes._fused._generator', return_value=rng):
+    with mock.patch('mmbatch.transforms._fused._generator', return_value=rng):
         mine = mixing(dict(parts[0], dataset=mock.MagicMock(get_data_info=parts.__getitem__)))
     assert_same(mine['img'], theirs['img'])
     assert_same(mine['gt_bboxes'], theirs['gt_bboxes'][theirs['gt_bboxes'].areas > 0])

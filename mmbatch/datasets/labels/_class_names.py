@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._errors import InputError
-from ..._paths import absolute_path
+from ..._utils import InputError, absolute_path
 from ._coco import category_names, read_json
 from ._data_yaml import DataYaml, find_data_yaml, is_yaml
 from ._files import BadLine, is_image, names_in, read_lines, read_text

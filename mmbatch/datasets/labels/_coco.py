@@ -7,9 +7,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from ..._errors import InputError
-from ..._versions import remove_suffix
-from .._outlines import bounds, corners, is_outline_of
+from ..._utils import InputError, remove_suffix
+from ._outlines import bounds, corners, is_outline_of
 from ._records import Id, LabelledImage, LabelledObject, LabelSet, annotation_name, packed, unpacked
 
 _CORNERS_MODE = 0  # These two are values of detectron2's bbox_mode.

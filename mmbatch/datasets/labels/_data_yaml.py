@@ -9,9 +9,7 @@ from typing import Any
 
 import yaml  # type: ignore[import-untyped]
 
-from ..._errors import InputError
-from ..._paths import absolute_path
-from ..._versions import remove_prefix
+from ..._utils import InputError, absolute_path, remove_prefix
 from ._files import SPLITS, BadLine, in_own_copy, is_split, moved_to, names_in, original_of, within
 
 _USUAL_NAMES = ('data', 'dataset')

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import webencodings
 
-from ..._errors import InputError
-from ..._paths import absolute_path
-from .._tally import some
+from ..._utils import InputError, absolute_path
+from .._report import some
 
 _COMMON_SUFFIXES = ('.jpg', '.jpeg', '.jfif', '.mpo', '.png', '.bmp', '.webp', '.tif', '.tiff', '.ppm', '.pgm', '.jp2')
 _RARE_SUFFIXES = ('.gif', '.avif', '.heic', '.heif', '.dng')  # Not every decoder reads these, and then we say so.

@@ -13,10 +13,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._errors import InputError
-from ..._outputs import is_own_picture
-from ..._paths import absolute_path
-from .._tally import some
+from ..._utils import InputError, absolute_path, is_own_picture
+from .._report import some
 from ._class_names import is_list_of_names
 from ._files import (
     SPLITS,

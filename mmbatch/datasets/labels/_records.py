@@ -6,7 +6,7 @@ import marshal
 import os.path
 from typing import Any, NamedTuple, Union
 
-from .._outlines import area_of, scaled
+from ._outlines import area_of, scaled
 
 Id = Union[int, str]
 

@@ -8,10 +8,9 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, Union
 
-from ..._errors import InputError
-from ..._paths import absolute_path
-from .._fingerprints import digest_of, digest_of_file, fingerprint_of
-from .._tally import some
+from ..._utils import InputError, absolute_path
+from .._cache import digest_of, digest_of_file, fingerprint_of
+from .._report import some
 from ._class_names import ClassNames, find_keypoint_numbers, find_names
 from ._coco import parse_coco_file
 from ._data_yaml import DataYaml, is_yaml
@@ -289,10 +288,10 @@ class PairedSource:
         return f'Restore the files, or correct {self.split} in {self.path}{instead}.'
 
 
-Source = Union[CocoSource, PairedSource]
+LabelSource = Union[CocoSource, PairedSource]
 
 
-def source_of(root: str | None, file: str, labels: dict[str, Any] | None) -> Source:
+def source_of(root: str | None, file: str, labels: dict[str, Any] | None) -> LabelSource:
     """From a dataset's ``data_root``, its ``ann_file`` joined to that, and its ``labels``."""
     return CocoSource(file) if labels is None else PairedSource(file, root or '.', **labels)
 

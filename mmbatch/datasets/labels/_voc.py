@@ -9,9 +9,9 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from .._outlines import bounds, corners
 from ._class_names import ClassNames
 from ._files import BadLine, read_text
+from ._outlines import bounds, corners
 from ._records import LabelledImage, LabelledObject, packed
 
 _CORNERS = ('xmin', 'ymin', 'xmax', 'ymax')

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._errors import InputError
-from .._outlines import bounds
-from .._tally import setting, some
+from ..._utils import InputError
+from .._report import setting, some
 from ._class_names import ClassNames
 from ._files import BadLine, read_lines
+from ._outlines import bounds
 from ._records import LabelledObject, packed
 
 ROWS = ('boxes', 'polygons')

@@ -1,0 +1,55 @@
+"""What all other folders use: errors, versions, files, memory, walking a config, and the patches to the hosts."""
+
+from __future__ import annotations
+
+from . import _checkpoints, _find_loader, _legacy_encodings, _mmcv_ops, _numpy_core, _package_configs
+from ._cache_folder import CacheFolder, Entry, Stamp, is_settled, short_digest, stamp_of
+from ._configs import (
+    KeyPath,
+    ancestry,
+    arguments_of,
+    configs_in,
+    dicts_in,
+    plain_copy,
+    qualified_name,
+    resolve,
+    scope_of,
+    short_type_name,
+    type_name,
+    walk,
+    walk_dicts,
+    without,
+)
+from ._cpu_ranks import prepare_cpu_ranks
+from ._errors import InputError, MissingOptions, TargetError, pip_install
+from ._files import PICTURE_MARK, absolute_path, check_output, is_own_picture, save_picture
+from ._memory import Block, Pool, TensorPickler, as_tensor, is_plain_data, lease, send, send_all, view
+from ._package_configs import SHIPPED_CONFIGS, find_base
+from ._shapes import CLASSES, write_shapes, write_yolo_shapes
+from ._versions import (
+    TORCH,
+    UINT16,
+    byte_count,
+    fit_for_torch,
+    item_size,
+    lcm,
+    never_compiled,
+    pairwise,
+    remove_prefix,
+    remove_suffix,
+    storage_id,
+    synchronize,
+    tree_leaves,
+    zip_strict,
+)
+
+__all__: list[str] = []
+
+
+def patch_hosts() -> None:
+    _mmcv_ops.install()
+    _checkpoints.install()
+    _numpy_core.install()
+    _find_loader.install()
+    _legacy_encodings.install()
+    _package_configs.install()

@@ -1,0 +1,12 @@
+"""``--fast`` and ``mmbatch convert``: put a stock config on mmbatch, and report what changed."""
+
+from __future__ import annotations
+
+from ._conversion import convert, make_fast
+from ._pipelines import hooks_of
+from ._result import Conversion, Options
+from ._run import use_our_metric
+from ._text import assignment, report
+from ._write import config_files, write_converted
+
+__all__: list[str] = []

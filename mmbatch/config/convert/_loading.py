@@ -1,0 +1,225 @@
+"""Replace the steps that load and pack, where mmbatch's give the same results."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from mmengine.registry import TRANSFORMS
+
+from ..._utils import KeyPath, arguments_of, configs_in, qualified_name, resolve, short_type_name, type_name, without
+from ...transforms import EVERY_PIXEL, Compose, MaxResolution, Mixing
+from .._edits import value_at
+from ._pipelines import Pipeline
+from ._result import Options
+from ._twins import DECLARED, declaration, twins_in
+
+LOADER = 'mmbatch.LoadShrunkImage'
+POLYGON_MASKS = 'mmbatch.Polygon2Mask'
+_ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
+
+
+def _built(twin: dict[str, Any]) -> Any:
+    (transform,) = Compose([without(twin, ('skip_key',))]).transforms
+    return transform
+
+
+def _twins(step: Any, skipped: Sequence[str]) -> list[dict[str, Any]] | None:
+    """Those that run in a ``Fused``. None for another step."""
+    if type_name(step) != 'mmbatch.Fused':
+        return None
+    return [twin for twin in step['transforms'] if twin.get('skip_key', short_type_name(twin)) not in skipped]
+
+
+def _detail(
+    steps: Sequence[Any], scope: str | None, afterwards: MaxResolution, skipped: Sequence[str] | None = None
+) -> MaxResolution:
+    """How much ``steps`` keep of an image that enters them, be it as the first part or as a partner.
+
+    ``skipped`` is given for the steps of a ``MultiImageMixDataset``.
+    """
+    own: list[MaxResolution] = []
+    partners: list[MaxResolution] = []
+    for step in steps:
+        twins = _twins(step, skipped or ())
+        if twins is None:
+            own.append(EVERY_PIXEL)
+            # Within a MultiImageMixDataset, such a step is handed images as they were loaded.
+            if skipped is not None and 'get_indexes' in dir(resolve(TRANSFORMS, step, scope)):
+                partners.append(EVERY_PIXEL)
+        for transform in map(_built, twins or ()):
+            own.append(transform.max_resolution())
+            partners += [
+                mixer.partner_resolution()
+                for mixer in transform.modules()
+                if isinstance(mixer, Mixing)
+                and (not mixer.pre_transform if mixer.partners == 'dataset' else mixer.as_loaded)
+            ]
+    return MaxResolution.of_any([MaxResolution.of_chain([*own, afterwards]), *partners])
+
+
+def plain_step(step: Any, scope: str | None, kinds: Sequence[str], options: Options) -> dict[str, Any] | None:
+    """The config of ``step`` as data that means the same in any scope, if it is of one of ``kinds``."""
+    kind = qualified_name(resolve(TRANSFORMS, step, scope))
+    if not isinstance(step, dict) or kind not in kinds or options.keeps(step, scope):
+        return None
+    try:
+        return {'type': kind, **ast.literal_eval(repr(arguments_of(step)))}
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _can_shrink(targets: dict[str, Any]) -> bool:
+    if targets.get('with_seg') or targets.get('with_keypoints'):
+        return False
+    return targets.get('box_type') in (None, 'hbox')
+
+
+def _only_move_pixels(steps: Sequence[Any]) -> bool:
+    """Whether the rest of a pipeline gives bytes the result that it gives floats, but for rounding."""
+    if len(steps) != 2 or short_type_name(steps[1]) != 'PackDetInputs':
+        return False
+    twins = _twins(steps[0], ())
+    return twins is not None and all(declaration(twin).only_moves for twin in twins)
+
+
+def _load_bytes(steps: list[Any], scope: str | None, options: Options) -> bool:
+    """Turn ``to_float32`` off, in place, if no step needs it. Return whether it was turned off."""
+    image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile'], options) if steps else None
+    if image is None or not image.get('to_float32'):
+        return False
+    if not _only_move_pixels(steps[2:]) or plain_step(steps[1], scope, _ANNOTATIONS, options) is None:
+        return False
+    steps[0] = {**image, 'to_float32': False}
+    return True
+
+
+def _loads_bitmaps(targets: dict[str, Any]) -> bool:
+    return bool(targets.get('with_mask') and targets.get('poly2mask', targets['type'] == _ANNOTATIONS[0]))
+
+
+def _our_annotations(targets: dict[str, Any]) -> dict[str, Any]:
+    ours = {**targets, 'type': 'mmbatch.LoadAnnotations'}
+    if targets['type'] != _ANNOTATIONS[0]:
+        ours['loader'] = targets['type']
+    return ours
+
+
+def swap_polygon_masks(steps: list[Any], pipeline: Pipeline, options: Options) -> None:
+    """Put mmbatch's ``Polygon2Mask`` in the place of mmyolo's among ``steps``, the new ones of ``pipeline``."""
+    for index, step in enumerate(steps):
+        config = plain_step(step, pipeline.scope, ['mmyolo.Polygon2Mask'], options)
+        if config and not config.pop('coco_style', False) and step['type'] not in pipeline.skipped:
+            steps[index] = {**config, 'type': POLYGON_MASKS}
+
+
+def _swap(steps: list[Any], scope: str | None, afterwards: MaxResolution, options: Options) -> Iterator[MaxResolution]:
+    """Edit ``steps`` and their partners' pipelines in place, and yield the detail that each new loader keeps."""
+    for step in steps:
+        for twin in list(_mixers_that_load(_twins(step, ()))):
+            yield from _swap(twin['pre_transform'], scope, _built(twin).partner_resolution(), options)
+    image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile', 'mmpose.LoadImage'], options) if steps else None
+    if image is None:
+        return
+    targets = plain_step(steps[1], scope, _ANNOTATIONS, options) if len(steps) > 1 else None
+    max_resolution = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else EVERY_PIXEL
+    shrinks = max_resolution != EVERY_PIXEL
+    if targets and (shrinks or _loads_bitmaps(targets)):
+        targets = _our_annotations(targets)
+        steps[1] = targets
+    if not shrinks and not options.cache:
+        return
+    loader = {**image, 'type': LOADER, 'transforms': []}
+    if shrinks:
+        del steps[1]
+        loader.update(
+            transforms=[targets],
+            scale=max_resolution.scale,
+            fit=max_resolution.fit,
+            exact=max_resolution.exact,
+            enlarge=False,
+        )
+    if options.cache:
+        loader.update(cache=options.cache, cache_size=options.cache_size)
+    steps[0] = loader
+    yield max_resolution
+
+
+def _mixers_that_load(twins: Any) -> Iterator[dict[str, Any]]:
+    """Not those within their ``pre_transform``."""
+    mixers = [twin for twin in configs_in(twins) if twin.get('partners') == 'dataset' and twin.get('pre_transform')]
+    inner = {id(config) for mixer in mixers for config in configs_in(mixer['pre_transform'])}
+    return (mixer for mixer in mixers if id(mixer) not in inner)
+
+
+def _afterwards(
+    pipeline: Pipeline, pipelines: Sequence[Pipeline], new: dict[KeyPath, list[Any]], settings: dict[str, Any]
+) -> MaxResolution:
+    """What a ``MultiImageMixDataset`` keeps of the images from ``pipeline``, at any time in the run."""
+    # The wrapper's own pipeline comes first, and then those to which hooks switch it.
+    outer = [
+        each for each in pipelines if any(part.get('pipeline') is pipeline.steps for part in configs_in(each.wrapped))
+    ]
+    if not outer or list(configs_in(pipeline.after)) != list(configs_in(outer[0].steps)):
+        return EVERY_PIXEL
+    at_first = value_at(settings, outer[0].key_path[:-1]).get('skip_type_keys') or ()
+    later = outer[0].skipped[len(at_first) :]
+    resolutions = [
+        _detail(new[each.key_path], each.scope, EVERY_PIXEL, skipped) for each in outer for skipped in (at_first, later)
+    ]
+    return MaxResolution.of_any(resolutions)
+
+
+def shrink_loading(
+    settings: dict[str, Any], pipelines: Sequence[Pipeline], new: dict[KeyPath, list[Any]], options: Options
+) -> Iterator[str]:
+    """Edit the lists in ``new``, which are the steps of ``pipelines`` with ``Fused`` among them, and yield notes."""
+    converts = any(type_name(part) == 'mmbatch.BatchPreprocessor' for part in configs_in(settings['model']))
+    changed = [_load_bytes(new[each.key_path], each.scope, options) for each in pipelines] if converts else []
+    if any(changed):
+        yield 'to_float32 is turned off, as no step needs it and the preprocessor converts. Pixels differ by rounding.'
+    kept: list[MaxResolution] = []
+    for pipeline in pipelines:
+        afterwards = _afterwards(pipeline, pipelines, new, settings)
+        kept += _swap(new[pipeline.key_path], pipeline.scope, afterwards, options)
+    sizes = dict.fromkeys(
+        f'{max_resolution.scale[0]}x{max_resolution.scale[1]}' for max_resolution in kept if max_resolution.scale
+    )
+    if sizes:
+        yield (
+            f'The recipe keeps no detail beyond {" or ".join(sizes)}, so {LOADER} decodes a JPEG at a half, a quarter '
+            'or an eighth where that still covers it, and loads the targets at that size. Such an image is averaged, '
+            'where a stock resize skips pixels. --keep LoadImageFromFile decodes it whole.'
+        )
+    if options.cache and kept:
+        whole = ' Some are kept whole, as the recipe may use all their detail.' if EVERY_PIXEL in kept else ''
+        yield f'Decoded images are kept in {options.cache}, up to {options.cache_size:g} GB.{whole}'
+    elif options.cache:
+        yield '--cache has no effect, as no pipeline begins with a LoadImageFromFile that could be replaced.'
+
+
+_MMDETS = 'mmdet.PackDetInputs'
+_MMYOLOS = 'mmyolo.PackDetInputs'
+_OURS = 'mmbatch.PackDetInputs'
+
+
+def packer_twin(pipeline: Pipeline, moved: Any, options: Options) -> dict[str, Any] | None:
+    """The step that ends ``pipeline`` once the twins in ``moved`` have left it, or None if its own has to stay."""
+    packer = pipeline.steps[-1] if pipeline.steps else None
+    name = qualified_name(resolve(TRANSFORMS, packer, pipeline.scope))
+    if not isinstance(packer, dict) or name not in (_MMDETS, _MMYOLOS, _OURS) or options.keeps(packer, pipeline.scope):
+        return None
+    twin = {'type': _OURS, **arguments_of(packer)}
+    if name == _MMYOLOS:
+        twin['packer'] = name
+    if twin.get('packer', _MMDETS) == _MMDETS:
+        return twin
+    # mmyolo's insists on every key, and the twins write these only after it.
+    written_later = {key for cls in twins_in(moved) for key in DECLARED[cls].writes}
+    parameters = inspect.signature(resolve(TRANSFORMS, twin['packer'], None)).parameters
+    keys = twin.get('meta_keys', parameters['meta_keys'].default)
+    if written_later.intersection(keys):
+        twin['meta_keys'] = tuple(key for key in keys if key not in written_later)
+    return twin

@@ -1,0 +1,109 @@
+"""Save a conversion as a config file, and only if that file loads as what was meant."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import uuid
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from ..._utils import InputError, check_output, find_base
+from .._edits import Edit, apply_edits, settings_of
+from .._load import explain_stale, find_config
+from ._conversion import convert
+from ._result import DEFAULTS, Conversion, Options
+from ._text import config_text, inherit, inherit_file, stale_message
+
+
+def _load(path: Path, name: str) -> Config:
+    try:
+        return Config.fromfile(path)
+    except ModuleNotFoundError:
+        raise
+    except Exception as error:  # A config is a program, and may raise anything.
+        raise InputError(explain_stale(error) or f'cannot read {name}: {type(error).__name__}: {error}') from error
+
+
+def _load_text(text: str, folder: Path, name: str) -> Config:
+    path = folder / f'mmbatch_{uuid.uuid4().hex}.py'
+    try:
+        path.write_text(text, encoding='utf-8')
+        return _load(path, name)
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def _use_data(cfg: Config, data: dict[str, Any]) -> Conversion:
+    """The file only names the folder, so that it still holds once images or classes have been added."""
+    from ..data import expand_coco_folder
+
+    edits = [Edit(('coco_folder',), {**settings_of(cfg).get('coco_folder', {}), **data})]
+    if 'runner_type' not in cfg:
+        edits.append(Edit(('runner_type',), 'mmbatch.CocoFolderRunner'))
+    trial = copy.deepcopy(cfg)
+    apply_edits(trial, edits)
+    return Conversion(edits, expand_coco_folder(trial).splitlines(), inputs=[('coco_folder',)])
+
+
+def _module_file(dotted: str) -> Path:
+    """Return the file of a module within a package, without importing it."""
+    package, *parts = dotted.split('.')
+    spec = find_spec(package)
+    folders = spec and spec.submodule_search_locations
+    return Path(next(iter(folders or ['.'])), *parts).with_suffix('.py')
+
+
+def config_files(path: Path) -> Iterator[Path]:
+    """Yield a config file and all that it inherits from. It must have loaded."""
+    yield path
+    if Config._is_lazy_import(str(path)):
+        bases = []
+        for module in Config._get_base_modules(ast.parse(path.read_bytes()).body):
+            dotted = module.lstrip('.')
+            levels = len(module) - len(dotted)
+            relative = '../' * (levels - 1) + dotted.replace('.', '/') + '.py'
+            bases.append(path.parent / relative if levels else _module_file(dotted))
+    else:
+        bases = [Path(find_base(base, str(path))[0]) for base in Config._get_base_files(str(path))]
+    for base in bases:
+        yield from config_files(base)
+
+
+def write_converted(
+    name: str, output: Path, options: Options = DEFAULTS, data: dict[str, Any] | None = None, force: bool = False
+) -> Conversion:
+    """Convert the config ``name``, as the command takes it, into ``output``. Without edits, nothing is written.
+
+    ``data`` has settings of ``coco_folder``. ``force`` replaces an existing file, unless the config is read from it.
+    """
+    source = find_config(name)
+    check_output(output, [source], force=force)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    from_package = '::' in name and not name.startswith('mmbatch::')  # mmdet's own scripts can't find the latter.
+    # Inheriting from a package adds scopes to the settings, so see them as the new config will.
+    cfg = _load_text(inherit(name), output.parent, name) if from_package else _load(source, name)
+    if output.exists():
+        check_output(output, config_files(source), force=force)
+    try:
+        conversion = convert(cfg, options)
+    except InputError as reason:
+        raise InputError(f'cannot convert {name}: {reason}') from reason
+    if data:
+        conversion += _use_data(cfg, data)
+    if conversion.edits:
+        lazy = Config._is_lazy_import(str(source))
+        header = inherit(name) if from_package else inherit_file(source, output.parent, lazy)
+        text = config_text(header, stale_message(source.name, options), settings_of(cfg), conversion, lazy)
+        loaded = settings_of(_load_text(text, output.parent, f'{name} converted'))
+        apply_edits(cfg, conversion.edits)
+        meant = settings_of(cfg)
+        for key in {edit.key_path[0] for edit in conversion.edits}:
+            if repr(loaded[key]) != repr(meant[key]):
+                raise InputError(f'cannot convert {name}: its {key} changes when inherited. Use mmbatch train --fast.')
+        output.write_text(text, encoding='utf-8')
+    return conversion

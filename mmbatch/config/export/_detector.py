@@ -1,0 +1,115 @@
+"""Build a detector from a config and a checkpoint, without the data that it was trained on."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+from mmengine.config import Config
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import DATASETS, MODELS, init_default_scope
+from torch import Tensor, nn
+
+from ..._utils import InputError, configs_in, resolve, short_type_name
+from ...engine import Misfit, Record, load_weights, read_checkpoint, weights_in
+from ...models import check_heads
+from .._build import toolbox_of
+from .._heads import set_class_count
+from .._options import options_of
+from ..data import raise_limits
+
+
+class Detector(NamedTuple):
+    cfg: Config
+    """Its heads have the checkpoint's number of classes."""
+    model: nn.Module
+    classes: tuple[str, ...]
+    """Empty if neither the checkpoint nor the config names them."""
+    warnings: list[str]
+
+
+def load_detector(cfg: Config, checkpoint: str) -> Detector:
+    """On the CPU, in evaluation mode. ``cfg`` is changed, and may be the one from before ``--data``."""
+    if not cfg.get('model'):
+        raise InputError(f'{cfg.filename} sets no model.')
+    if toolbox := toolbox_of(cfg):
+        raise InputError(
+            f"{cfg.filename} is a config of {toolbox}, and this command takes detectors. {toolbox}'s own tools load "
+            'the checkpoint with the config that you had before --fast.'
+        )
+    if 'data_preprocessor' in cfg:  # As the Runner does.
+        cfg.model.setdefault('data_preprocessor', cfg.pop('data_preprocessor'))
+
+    content = read_checkpoint(checkpoint)
+    weights = weights_in(content, checkpoint)
+    record = Record.of(content)
+    learnt = record.classes
+    _raise_limits_as_in_training(cfg, record.most_objects)
+    try:
+        model, unused = _fitted(cfg, weights, len(learnt))
+    except Misfit as misfit:
+        raise InputError(
+            f'{checkpoint} is not of the model in {cfg.filename}: {misfit}. Give the config that training saved in its '
+            'work folder.'
+        ) from None
+
+    classes = learnt or classes_in_config(cfg, 'test')
+    warnings = []
+    if unused:
+        warnings.append(f'the model has no use for {len(unused)} weights of the checkpoint, such as {unused[0]}.')
+    if not learnt:
+        instead = 'those of the config are taken' if classes else 'they go by their numbers'
+        warnings.append(f'{checkpoint} does not name its classes, so {instead}.')
+    return Detector(cfg, model, classes, warnings)
+
+
+def _raise_limits_as_in_training(cfg: Config, most_objects: int) -> None:
+    """In a config from before ``--data``. A saved one has its limits, and so has one whose options set them."""
+    is_saved = any('images_setting' in dataset for dataset in configs_in(cfg.get('train_dataloader')))
+    if not is_saved and not any('max_per_im' in key for key in options_of(cfg)):
+        raise_limits(cfg, most_objects)
+
+
+def classes_in_config(cfg: Config, split: str) -> tuple[str, ...]:
+    """Those that the config gives a split's dataset, or else those of its class."""
+    for dataset in configs_in((cfg.get(f'{split}_dataloader') or {}).get('dataset')):
+        if 'ann_file' in dataset:
+            kind = resolve(DATASETS, dataset, cfg.get('default_scope'))
+            classes = {**getattr(kind, 'METAINFO', {}), **(dataset.get('metainfo') or {})}.get('classes')
+            return tuple(classes) if isinstance(classes, (list, tuple)) else ()
+    return ()
+
+
+def build_model(cfg: Config) -> nn.Module:
+    """Its ``init_cfg`` is not acted on, so nothing is downloaded."""
+    init_default_scope(cfg.get('default_scope') or 'mmdet')
+    model = MODELS.build(copy.deepcopy(cfg.model))  # A detector writes into the configs of its parts.
+    check_heads(model, cfg)
+    return revert_sync_batchnorm(model).eval()
+
+
+def _fitted(cfg: Config, weights: OrderedDict[str, Tensor], class_count: int) -> tuple[nn.Module, list[str]]:
+    """The model, and the weights that it has no use for. Its heads are resized only if they don't fit as they are."""
+    model = build_model(cfg)
+    try:
+        return model, load_weights(model, weights).unused
+    except Misfit:
+        if not class_count:
+            raise
+    set_class_count(cfg.model, class_count)
+    model = build_model(cfg)
+    return model, load_weights(model, weights).unused
+
+
+def dataset_for_testing(settings: Any) -> dict[str, Any]:
+    """The one whose pipeline prepares an image for the model. Empty if the config has none."""
+    dataset = (settings.get('test_dataloader') or settings.get('val_dataloader') or {}).get('dataset') or {}
+    while not dataset.get('pipeline') and ('dataset' in dataset or 'datasets' in dataset):
+        dataset = dataset.get('dataset') or dataset['datasets'][0]
+    return dataset
+
+
+def loads_labels(step: Any) -> bool:
+    return re.fullmatch(r'Load\w*Annotations', short_type_name(step)) is not None

@@ -1,0 +1,239 @@
+"""The files in a work folder: the newest run's at its top, earlier runs' beside their logs, and the checkpoint to resume."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import re
+import shutil
+import time
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.dist import barrier, is_main_process
+from mmengine.hooks import CheckpointHook, Hook
+from mmengine.logging import print_log
+from mmengine.runner import CheckpointLoader, Runner
+
+from .._utils import InputError
+from ._record import read_checkpoint
+
+_POINTER = 'last_checkpoint'
+_STOCK_NAME = r'(?:epoch|iter)_(\d+)\.pth'
+_EXPERIMENT = re.compile(r'(.*?)_?(\d{8}_\d{6})')
+
+
+def checkpoint_folder(work_dir: str, out_dir: str | None) -> Path:
+    """Where a ``CheckpointHook`` with this ``out_dir`` saves."""
+    work = Path(work_dir).absolute()
+    return Path(work_dir) if out_dir in (None, str(work)) else Path(str(out_dir), work.name)
+
+
+def step_of(name: str, template: str | None) -> int | None:
+    """The epoch or the iteration in the name of a checkpoint. ``template`` is the hook's ``filename_tmpl``."""
+    pattern = r'(\d+)'.join(map(re.escape, re.split(r'\{.*?\}', template))) if template else _STOCK_NAME
+    match = re.fullmatch(pattern, name)
+    if match is None:
+        return None
+    return int(match[1]) if match.groups() else 0
+
+
+def save_test_config(runner: Runner, cfg: Config) -> None:
+    """Under its own name if that is free, and never in the place of the one that training saved."""
+    if not is_main_process():
+        return
+    path = _config_path(runner, cfg)
+    if path.exists():
+        path = path.with_name(f'{path.stem}_test{path.suffix}')
+    if path.exists() and (_is_input(path, cfg) or not _is_saved_config(path)):
+        path = Path(runner.log_dir, path.name)
+    cfg.dump(path)
+
+
+class WorkFolderHook(Hook):
+    """Moves aside what a run would write over, and saves its config ``cfg``.
+
+    It waits for the end of the first iteration. Every rank has then read its inputs, and a run that fails to start
+    changes nothing. ``resumed`` is the checkpoint from which the run resumes, if any.
+    """
+
+    priority = 'HIGHEST'
+
+    def __init__(self, runner: Runner, cfg: Config, resumed: str | None) -> None:
+        saver = next((hook for hook in runner.hooks if isinstance(hook, CheckpointHook)), None)
+        out_dir = getattr(saver, 'out_dir', None)
+        self._cfg = cfg
+        self._work_dir = Path(runner.work_dir)
+        self._folder = checkpoint_folder(runner.work_dir, out_dir)
+        self._template = getattr(saver, 'filename_tmpl', None)
+        self._is_remote = '://' in str(out_dir)
+        self._is_done = False
+        # Resuming from any other file starts a new run, as far as this folder goes.
+        is_own = resumed and _is_same(Path(resumed), self._folder / Path(resumed).name)
+        self._resumed = self._folder / Path(str(resumed)).name if is_own else None
+        self._resumed_step = self._step(self._resumed) if self._resumed else None
+        if self._is_remote and not resumed and (self._work_dir / _POINTER).exists():
+            raise InputError(
+                f'an earlier run of {self._work_dir} has its checkpoints in {out_dir}, where they cannot be moved '
+                'aside. Choose another --work-dir, or add --resume.'
+            )
+
+    def before_train(self, runner: Runner) -> None:
+        """A resumed run deletes the files that its checkpoint lists as kept or best. They may be another run's."""
+        if self._is_remote:
+            return
+        hub = runner.message_hub
+        if self._resumed_step is None:
+            hub.pop_info('keep_ckpt_ids')
+        for key in [key for key in hub.runtime_info if key.startswith('best_ckpt')]:
+            best = self._folder / Path(str(hub.pop_info(key))).name
+            if self._resumed_step is not None and best != self._resumed:
+                hub.update_info(key, str(best))
+
+    def after_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if self._is_done:
+            return
+        self._is_done = True
+        barrier()
+        if is_main_process():
+            self._move_earlier_run(runner)
+            self._save_config(runner)
+
+    def _step(self, path: Path) -> int | None:
+        """Also that of a best or a published checkpoint."""
+        name = re.sub(r'-[0-9a-f]{8}(?=\.pth$)', '', path.name)
+        starts = [match.end() for match in re.finditer('_', name)] if name.startswith('best_') else []
+        for start, template in itertools.product([0, *starts], (self._template, None)):
+            step = step_of(name[start:], template)
+            if step is not None:
+                return step
+        return None
+
+    def _move_earlier_run(self, runner: Runner) -> None:
+        steps = {path: step for path in self._folder.glob('*') if (step := self._step(path)) is not None}
+        checkpoints = [path for path in steps if self._resumed_step is None or steps[path] > self._resumed_step]
+        own_config = _config_path(runner, self._cfg)
+        stem, timestamp = _run_that_saved([path for path in checkpoints or steps if path.is_file()], own_config)
+
+        configs = [own_config] if _is_saved_config(own_config) else []
+        for path in self._work_dir.glob('*') if self._resumed_step is None else ():
+            # If its run has a config beside its log, the one of that name at the top was that run's input.
+            is_that_runs = path.stem == stem and not (self._work_dir / timestamp / path.name).exists()
+            if path != own_config and is_that_runs and _is_saved_config(path):
+                configs.append(path)
+        if not checkpoints:
+            configs = [path for path in configs if not _is_input(path, self._cfg)]
+
+        files = checkpoints + configs
+        names = (timestamp if number == 1 else f'{timestamp}_{number}' for number in itertools.count(1))
+        name = next(name for name in names if not any((path.parent / name / path.name).exists() for path in files))
+        for path in files:
+            target = path.parent / name / path.name
+            target.parent.mkdir(exist_ok=True)
+            if self._cfg.get('load_from') and _is_same(Path(self._cfg.load_from), path):
+                self._cfg.load_from = str(target)
+            if _is_input(path, self._cfg):
+                shutil.copy2(path, target)
+            else:
+                path.rename(target)
+        if checkpoints:
+            runner.logger.info(f'{len(checkpoints)} earlier checkpoints have moved to {self._folder / name}.')
+            pointer = self._work_dir / _POINTER
+            pointer.unlink(missing_ok=True)
+            if self._resumed_step is not None:
+                pointer.write_text(str(self._resumed))
+
+    def _save_config(self, runner: Runner) -> None:
+        path = _config_path(runner, self._cfg)
+        if path.exists():
+            runner.logger.info(f"{path} stays as it is, and this run's config is saved in {runner.log_dir}.")
+            path = Path(runner.log_dir, path.name)
+        if not path.exists():  # Two runs within a second share a log folder.
+            self._cfg.dump(path)
+
+
+def _run_that_saved(checkpoints: list[Path], config: Path) -> tuple[str, str]:
+    """The stem of that run's config, and the name of its log folder. If no checkpoint tells, a file's time serves."""
+    newest_first = sorted(checkpoints, key=lambda path: path.stat().st_mtime, reverse=True)
+    for path in newest_first:
+        try:
+            experiment = read_checkpoint(str(path))['meta']['experiment_name']
+        except (InputError, KeyError, TypeError):
+            continue
+        if match := _EXPERIMENT.fullmatch(Path(str(experiment)).name):
+            return match[1], match[2]
+    saved_at = next((path.stat().st_mtime for path in (*newest_first, config) if path.exists()), None)
+    return config.stem, time.strftime('%Y%m%d_%H%M%S', time.localtime(saved_at))
+
+
+def _config_path(runner: Runner, cfg: Config) -> Path:
+    return Path(runner.work_dir, Path(cfg.filename or f'{runner.timestamp}.py').name)
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    return one.exists() and other.exists() and one.samefile(other)
+
+
+def _is_input(path: Path, cfg: Config) -> bool:
+    """Whether it is the config's file, or one of its bases, whose paths mmengine puts in its text."""
+    files = [cfg.filename or '', *(line for line in cfg.text.splitlines() if line.endswith(path.name))]
+    return any(_is_same(Path(file), path) for file in files)
+
+
+def _is_saved_config(path: Path) -> bool:
+    """Whether a run has written it: it has the settings that the scripts add, or a log folder has its copy."""
+    if path.suffix not in ('.py', '.json', '.yaml', '.yml') or not path.is_file():
+        return False
+    text = path.read_bytes()
+    words = set(re.findall(rb'\w+', text))
+    if {b'launcher', b'work_dir'} <= words and words.isdisjoint({b'_base_', b'read_base'}):
+        return True
+    return any(logged.read_bytes() == text for logged in path.parent.glob('*/vis_data/config.py'))
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            whole = archive.testzip() is None
+    except (zipfile.BadZipFile, EOFError):
+        whole = False
+    if not whole:
+        print_log(f'{path} was not written to its end, and is passed over.', 'current', logging.WARNING)
+    return whole
+
+
+def _saved_at(path: Path) -> str:
+    """A copy keeps this time, and loses the file's own."""
+    return CheckpointLoader.load_checkpoint(str(path), 'cpu').get('meta', {}).get('time', '')
+
+
+def _numbered_checkpoints(folder: Path, template: str | None) -> list[Path]:
+    """Those whose name holds an epoch or an iteration, the highest first."""
+    numbers = {path: step for path in folder.glob('*') if (step := step_of(path.name, template)) is not None}
+    return sorted(numbers, key=numbers.__getitem__, reverse=True)
+
+
+def newest_checkpoint(cfg: Config) -> str | None:
+    """The newest whole checkpoint in the run's folder, wherever that folder was when it was written."""
+    hook = (cfg.get('default_hooks') or {}).get('checkpoint') or {}
+    work_dir = Path(cfg.work_dir)
+    pointer = work_dir / 'last_checkpoint'
+    last = pointer.read_text(errors='replace').strip('\0 \r\n') if pointer.is_file() else ''
+    if '://' in last:
+        return last
+    folder = checkpoint_folder(cfg.work_dir, hook.get('out_dir'))
+    numbered = _numbered_checkpoints(folder, hook.get('filename_tmpl'))
+    candidate = folder / Path(last).name
+    named = candidate if candidate.is_file() and _is_whole(candidate) else None
+    for path in numbered:
+        if path == named:
+            break
+        # Beyond the one that is named lies either its successor, or what is left of an earlier and longer run.
+        if _is_whole(path) and (named is None or _saved_at(path) >= _saved_at(named)):
+            return str(path)
+    if named is not None:
+        return str(named)
+    is_elsewhere = not numbered and Path(last).is_file() and _is_whole(Path(last))
+    return last if is_elsewhere else None

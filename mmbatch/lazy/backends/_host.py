@@ -1,0 +1,126 @@
+"""Render one lazy image on the host, now or when a collate asks: with the kernels, or else with OpenCV."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._utils import Pool
+from ...structures import Deferred, DeferredPlanes
+from ..plan import Blend, LazyImage, RenderOp, SourceImage, as_window, compile_image, compute, sources
+from ._compiled import kernels_for
+from ._opencv import MAX_SOURCE, Raster
+from ._planar import kernels_can_run, run_kernels
+
+_scratch = Pool()
+
+
+def render_array(image: LazyImage) -> np.ndarray:
+    """Return a new ``(H, W, C)`` array."""
+    return render_source(image).array
+
+
+def render_source(image: LazyImage) -> SourceImage:
+    """Return new pixels, as planes or interleaved, whichever is sooner made."""
+    compute(image, pixels_of)
+    ops = compile_image(image)
+    like = next(sources(image))
+    if like.dtype == np.uint8 and like.channels == 3 and not as_window(ops):
+        planes = _scratch.array((3, *image.size), like.dtype)
+        if _compiled(ops, planes):
+            return SourceImage.of_planes(planes)
+    return SourceImage(_with_opencv(image, ops, like), own=True)
+
+
+def render_planes(image: LazyImage, out: np.ndarray) -> None:
+    """Write contiguous ``(C, H, W)`` planes."""
+    compute(image, pixels_of)
+    run_ops(image, compile_image(image), out)
+
+
+def run_ops(lazy_image: LazyImage, ops: Sequence[RenderOp], out: np.ndarray) -> None:
+    """As :func:`render_planes`, for a picture that is compiled already."""
+    if not _compiled(ops, out):
+        image = _view(ops)
+        split(_with_opencv(lazy_image, ops, next(sources(lazy_image))) if image is None else image, out)
+
+
+def split(image: np.ndarray, out: np.ndarray) -> None:
+    """Copy an ``(H, W, C)`` image to ``(C, H, W)`` planes."""
+    if image.dtype == out.dtype and image.dtype in (np.uint8, np.float32) and 1 < len(out) <= 4 and image.size:
+        cv2.split(image, list(out))
+    else:
+        out[:] = image.transpose(2, 0, 1)
+
+
+def pixels_of(image: LazyImage) -> Tensor:
+    """Return a picture as ``(C, H, W)``, for a computed node. A source isn't copied."""
+    source = image if isinstance(image, SourceImage) else SourceImage(render_array(image))
+    return source.pixels.float() if source.dtype == np.float32 else source.pixels
+
+
+def _compiled(ops: Sequence[RenderOp], out: np.ndarray) -> bool:
+    """Render with the kernels, if they are there and can."""
+    fits = len(out) == 3 and out.dtype == np.uint8 and out.flags.c_contiguous and max(out.shape) <= MAX_SOURCE
+    kernels = kernels_for(out.size) if fits and kernels_can_run(ops) else None
+    if kernels is not None:
+        run_kernels(ops, out, kernels)
+    return kernels is not None
+
+
+def _view(ops: Sequence[RenderOp]) -> np.ndarray | None:
+    """Return the part of a source that the strokes only copy."""
+    window = as_window(ops)
+    if window is None or window.mirrored or window.upside_down:
+        return None
+    return window.source.array[window.rows, window.columns]
+
+
+def _with_opencv(lazy_image: LazyImage, ops: Sequence[RenderOp], like: SourceImage) -> np.ndarray:
+    if isinstance(lazy_image, Blend):
+        first, second = (_part(child, like) for child in lazy_image.children)
+        return cv2.addWeighted(first, 1 - lazy_image.weight, second, lazy_image.weight, 0).reshape(first.shape)
+    image = np.empty((*lazy_image.size, like.channels), like.dtype)
+    Raster(lazy_image.size).render(ops, image)
+    return image
+
+
+def _part(lazy_image: LazyImage, like: SourceImage) -> np.ndarray:
+    """The parts of a blend are often finished images, which needn't be copied first."""
+    ops = compile_image(lazy_image)
+    image = _view(ops)
+    return _with_opencv(lazy_image, ops, like) if image is None else image
+
+
+class Unrendered(Deferred):
+    """Becomes an ``(H, W, C)`` array, of uint8 or float32."""
+
+    def __init__(self, image: LazyImage, channels: int, dtype: np.dtype) -> None:
+        self.image = image
+        self.channels = channels
+        self.dtype = dtype
+
+    def make(self) -> np.ndarray:
+        return render_array(self.image)
+
+
+class UnrenderedPlanes(DeferredPlanes):
+    """The same image, which becomes a ``(C, H, W)`` tensor in memory from ``pool``."""
+
+    def __init__(self, image: Unrendered, pool: Pool) -> None:
+        self._image = image
+        self._pool = pool
+        self.shape = (image.channels, *image.image.size)
+        self.dtype = torch.uint8 if image.dtype == np.uint8 else torch.float32
+
+    def write(self, out: np.ndarray) -> None:
+        render_planes(self._image.image, out)
+
+    def make(self) -> Tensor:
+        planes = self._pool.array(self.shape, self._image.dtype)
+        self.write(planes)
+        return torch.from_numpy(planes)

@@ -1,0 +1,217 @@
+"""A hook stops the fusing if its code may get at the steps of a pipeline, and the report then says where."""
+
+import importlib
+import inspect
+
+import pytest
+from mmcv.transforms import Compose
+from mmengine.config import Config
+from mmengine.hooks import Hook
+
+from mmbatch._utils import InputError
+from mmbatch.cli import main
+from mmbatch.transforms import line_in_doubt
+from tests.config.configs import FLIP, MOSAIC, RESIZE, coco, config, fuse, mix, outline
+from tests.toolboxes import require
+
+
+class Documented(Hook):
+    """Logs how long the data pipeline takes, and leaves pipeline[0] and its .transforms alone."""
+
+    def before_train(self, runner):
+        # The pipeline is not touched.
+        runner.logger.info('pipeline')
+
+
+class OwnPipeline(Hook):
+    def before_train(self, runner):
+        self.pipeline = [runner.model]
+        self.pipeline.append(None)
+        self.report_pipeline()
+
+    def report_pipeline(self):
+        print(self.pipeline)
+
+
+class Reads(Hook):
+    def before_train(self, runner):
+        pipeline = runner.train_dataloader.dataset.pipeline
+        runner.logger.info(f'{len(pipeline.transforms)} steps: {pipeline}')
+        runner.logger.info(pipeline)
+        self.hooks = []
+        self.count(runner)
+
+    def count(self, runner):
+        loader = runner.train_loop.dataloader
+        if self.every_n_epochs(runner, 2):
+            runner.logger.info(len(loader) * loader.batch_size, loader.dataset.metainfo['classes'])
+
+
+class Pops(Hook):
+    def before_train_epoch(self, runner):
+        runner.train_dataloader.dataset.pipeline.transforms.pop(2)  # here
+
+
+class EditsThroughVariables(Hook):
+    def before_train(self, runner):
+        self.steps = getattr(runner.train_dataloader.dataset, 'pipeline').transforms  # noqa: B009  # here
+
+    def before_train_epoch(self, runner):
+        for step in [each for each in self.steps if hasattr(each, 'prob')]:
+            step.prob = 0
+
+
+class EditsWhatAMethodFinds(Hook):
+    def steps(self, runner):
+        return runner.train_dataloader.dataset.pipeline.transforms  # here
+
+    def before_train_epoch(self, runner):
+        del self.steps(runner)[2]
+
+
+class EditsTheConfig(Hook):
+    def before_train_epoch(self, runner):
+        runner.cfg.train_dataloader.dataset['pipeline'][2]['prob'] = 0  # here
+
+
+class HandsOn(Hook):
+    def before_train_epoch(self, runner):
+        runner.model.adapt(steps=runner.train_dataloader.dataset.pipeline.transforms)  # here
+
+
+class GoesByTheSampler(Hook):
+    def before_train_epoch(self, runner):
+        runner.train_dataloader.sampler.dataset.pipeline.transforms.pop(2)  # here
+
+
+def shorten(dataset):
+    dataset.pipeline = Compose(dataset.pipeline.transforms[:2])
+
+
+class CallsAHelper(Hook):
+    def before_train_epoch(self, runner):
+        shorten(runner.train_dataloader.dataset)  # here
+
+
+class Inherits(Pops):
+    pass
+
+
+class Switches(Hook):
+    def __init__(self, late_pipeline):
+        self.steps = late_pipeline
+
+    def before_train_epoch(self, runner):
+        runner.train_dataloader.dataset.pipeline = Compose(self.steps)
+
+
+class EditsWhatItIsGiven(Switches):
+    def before_train(self, runner):
+        self.steps[2]['scale'] = (8, 8)
+
+
+def with_hook(hook, **arguments):
+    return config(coco(FLIP), custom_hooks=[dict(type=hook, **arguments)])
+
+
+def place_of_the_change(holder):
+    lines, first = inspect.getsourcelines(holder)
+    (offset,) = (index for index, line in enumerate(lines) if line.endswith('# here\n'))
+    return f'test_convert_hooks.py:{first + offset}.'
+
+
+@pytest.mark.parametrize('to', ['workers', 'device'])
+@pytest.mark.parametrize('hook', [Documented, OwnPipeline, Reads])
+def test_a_hook_that_only_speaks_of_the_pipeline_or_reads_it_changes_nothing(hook, to):
+    said = fuse(with_hook(hook), to)
+    assert 'may change' not in said
+    assert ('fused RandomFlip' if to == 'workers' else 'moves RandomFlip') in said
+
+
+def test_a_hook_without_source_is_in_doubt_if_it_uses_its_runner():
+    space = {'Hook': Hook}
+    exec('class Logs(Hook):\n def before_train(self, runner): print("pipeline")', space)
+    exec('class Edits(Hook):\n def before_train(self, runner): runner.dataset.pipeline.pop()', space)
+    assert 'fused RandomFlip' in fuse(with_hook(space['Logs']))
+    assert 'Edits may change single steps' in fuse(with_hook(space['Edits']))
+
+
+@pytest.mark.parametrize('to', ['workers', 'device'])
+@pytest.mark.parametrize(
+    ('hook', 'holder'),
+    [
+        *((each, each) for each in (Pops, EditsThroughVariables, EditsWhatAMethodFinds, EditsTheConfig, HandsOn)),
+        *((each, each) for each in (GoesByTheSampler, CallsAHelper)),
+        (Inherits, Pops),
+    ],
+)
+def test_the_report_names_the_line_that_edits_and_the_flag_that_overrides_it(hook, holder, to):
+    cfg = with_hook(hook)
+    said = fuse(cfg, to)
+    assert place_of_the_change(holder) in said and f'--trust-hook {hook.__name__}' in said
+    assert outline(cfg.train_dataloader.dataset.pipeline) == ['RandomFlip']
+    assert 'may change' not in fuse(cfg, to, trust_hook=(hook.__name__,))
+    assert 'RandomFlip' not in outline(cfg.train_dataloader.dataset.pipeline)
+
+
+@pytest.mark.parametrize('hook', [Switches, EditsWhatItIsGiven])
+def test_a_hook_may_put_a_pipeline_in_place_which_is_fused_only_on_trust(hook):
+    late = coco(RESIZE)['pipeline']
+    cfg = with_hook(hook, late_pipeline=late)
+    fuse(cfg)
+    assert outline(cfg.train_dataloader.dataset.pipeline) == [['RandomFlip']]
+    assert cfg.custom_hooks[0].late_pipeline == late
+    fuse(cfg, trust_hook=(hook.__name__,))
+    assert outline(cfg.custom_hooks[0].late_pipeline) == [['Resize']]
+    assert 'may change' in fuse(with_hook(hook, late_pipeline=late), 'device')
+
+
+def test_no_detail_is_dropped_for_a_wrapper_whose_later_steps_are_unknown():
+    def loader(*hooks):
+        cfg = config(mix(MOSAIC, RESIZE), custom_hooks=list(hooks))
+        fuse(cfg)
+        return cfg.train_dataloader.dataset.dataset.pipeline[0].type
+
+    assert loader() == 'mmbatch.LoadShrunkImage'
+    assert loader(dict(type=Switches, late_pipeline=[RESIZE])) == 'LoadImageFromFile'
+
+
+@pytest.mark.parametrize('package', ['mmdet', 'mmyolo', 'mmseg', 'mmpose', 'mmpretrain'])
+def test_no_stock_hook_or_dataset_is_in_doubt(package):
+    require(package)
+    importlib.import_module(f'{package}.engine')
+    registry = importlib.import_module(f'{package}.registry')
+    hooks = registry.HOOKS.module_dict.values()
+    datasets = registry.DATASETS.module_dict.values()
+    lines = [line_in_doubt(kind) for kind in hooks if kind.__module__.startswith(package)]
+    lines += [line_in_doubt(kind, {'pipeline'}, True) for kind in datasets if kind.__module__.startswith(package)]
+    assert lines and not any(lines)
+
+
+class EditsAugments(Hook):
+    def before_train_epoch(self, runner):
+        runner.model.data_preprocessor.batch_augments[0].interval = 1
+
+
+@pytest.mark.parametrize(('hook', 'stays'), [(EditsAugments, True), (Reads, False)])
+def test_a_batch_resize_that_a_hook_may_edit_stays(hook, stays):
+    pytest.importorskip('mmyolo')
+    augments = [dict(type='mmyolo.PPYOLOEBatchRandomResize', random_size_range=(32, 64), keep_ratio=False)]
+    preprocessor = dict(type='mmyolo.PPYOLOEDetDataPreprocessor', batch_augments=augments)
+    cfg = config(coco(FLIP), preprocessor, dict(type='flat_collate'), custom_hooks=[dict(type=hook)])
+    fuse(cfg)
+    assert (cfg.model.data_preprocessor.batch_augments == augments) == stays
+
+
+def test_a_misspelt_hook_to_trust_is_refused():
+    with pytest.raises(InputError, match=r'--trust-hook names Pop, .*: Pops'):
+        fuse(with_hook(Pops), trust_hook=('Pop',))
+
+
+def test_convert_fast_is_convert_to_workers(tmp_path):
+    config(coco(FLIP), custom_hooks=[dict(type='NumClassCheckHook')]).dump(tmp_path / 'mine.py')
+    for name, flags in (('a.py', ['--fast']), ('b.py', ['--to', 'workers'])):
+        flags += ['--trust-hook', 'NumClassCheckHook', '--cache', str(tmp_path)]
+        assert main(['convert', str(tmp_path / 'mine.py'), '-o', str(tmp_path / name), *flags]) == 0
+    assert (tmp_path / 'a.py').read_text() == (tmp_path / 'b.py').read_text()
+    assert outline(Config.fromfile(tmp_path / 'a.py').train_dataloader.dataset.pipeline) == [['RandomFlip']]
