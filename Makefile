@@ -13,13 +13,10 @@ FROM_CONDA_FORGE := --yes --quiet --override-channels --channel conda-forge
 # pip is told not to compile, since most modules are never imported. So Python must keep those that it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-# Geometry, packing and the released names. PORTABLE runs on Windows too.
-PORTABLE := tests/structures tests/stacks tests/released/test_released.py $(wildcard \
-	tests/collate/test_packed*.py tests/collate/test_typed*.py tests/models/test_preprocessor*.py \
-	tests/transforms/test_*twins.py tests/transforms/test_everything*.py tests/transforms/test_fused.py \
-	tests/transforms/test_mixing*.py tests/transforms/test_conventions.py)
-QUICK := $(PORTABLE) tests/utils $(wildcard \
-	tests/collate/test_buffer*.py tests/collate/test_padded*.py tests/config/test_convert_recipes.py)
+# Subsets are picked by their markers. Naming the marked files spares pytest the others, some of which need Linux.
+MARKED = $(sort $(shell grep -rlE --include='test_*.py' 'mark\.($(1))' tests))
+QUICK = -m '(portable or quick) and not slow' $(call MARKED,portable|quick)
+PORTABLE = -m 'portable and not slow' $(call MARKED,portable)
 
 .PHONY: demo test quick gpu lint install
 .PHONY: test-onedl test-compiled test-floor test-newest quick-floor test-windows

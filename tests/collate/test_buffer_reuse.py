@@ -16,6 +16,8 @@ from mmbatch import BatchPreprocessor, flat_collate, packed_collate
 from mmbatch._utils import zip_strict
 from tests.collate.plain_items import Numbered
 
+pytestmark = pytest.mark.quick
+
 both_collates = pytest.mark.parametrize('collate', [packed_collate, flat_collate])
 
 

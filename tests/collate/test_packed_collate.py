@@ -17,6 +17,8 @@ from mmbatch.structures import CroppedMasks
 from tests.helpers import NORMALISE, assert_same, box_masks, make_item, random_boxes
 from tests.versions import SIXTEEN_BIT
 
+pytestmark = pytest.mark.portable
+
 
 @st.composite
 def items(draw):

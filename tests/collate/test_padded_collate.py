@@ -9,6 +9,8 @@ from mmbatch._utils import zip_strict
 from mmbatch.ops import pad_images
 from tests.versions import SIXTEEN_BIT
 
+pytestmark = pytest.mark.quick
+
 tv = pytest.importorskip('torchvision.tv_tensors')
 
 

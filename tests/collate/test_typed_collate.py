@@ -11,6 +11,8 @@ from torch.utils.data import default_collate
 from mmbatch import Labels, register_collate_rule, typed_collate
 from mmbatch._utils import fit_for_torch, zip_strict
 
+pytestmark = pytest.mark.portable
+
 tv = pytest.importorskip('torchvision.tv_tensors')
 
 

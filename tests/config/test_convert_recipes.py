@@ -30,6 +30,8 @@ from tests.config.configs import (
 )
 from tests.helpers import make_item, transform
 
+pytestmark = pytest.mark.quick
+
 DEVICE = Options('device')
 
 

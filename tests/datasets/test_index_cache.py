@@ -16,6 +16,8 @@ from mmbatch.config import load_config
 from mmbatch.datasets import CocoFolderDataset, _overview
 from mmbatch.datasets._image_check import ImageReader
 
+pytestmark = pytest.mark.quick
+
 BATCH_SHAPES = dict(type='mmyolo.BatchShapePolicy', batch_size=2, img_size=64)
 
 

@@ -14,6 +14,8 @@ from mmbatch import CocoFolderDataset
 from mmbatch._utils import InputError
 from tests.labels import CLASSES, voc_text, write, write_image, yolo_text
 
+pytestmark = pytest.mark.portable
+
 SIZE = (40, 80)
 OBJECTS = [(0, 8, 4, 40, 20), (2, 20, 10, 60, 30)]
 YOLO = yolo_text(SIZE, OBJECTS)

@@ -13,6 +13,8 @@ from PIL import Image
 from mmbatch._utils import InputError
 from mmbatch.datasets import CocoFolderDataset
 
+pytestmark = pytest.mark.portable
+
 UPRIGHT_SIZE = (64, 48)
 BOX = [4, 6, 10, 12]  # It would fit into the image on its side, too.
 LOW_BOX = [4, 44, 10, 12]

@@ -12,6 +12,8 @@ from mmbatch._utils import InputError
 from mmbatch.config.data import expand_coco_folder
 from tests.labels import CLASSES, SCENES, write, write_coco, write_image, write_paired
 
+pytestmark = pytest.mark.quick
+
 NAMES = 'names: [007, a <b> & 细胞, no]\n'
 NAME_MAP = 'names:\n  2: no\n  0: 007\n  1: a <b> & 细胞\n'
 NAME_LINES = '\n'.join(CLASSES)

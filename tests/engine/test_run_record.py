@@ -18,6 +18,8 @@ from mmengine.runner import CheckpointLoader
 from mmbatch.cli import main
 from tests.stand_in import BOX, ColourDetector, figures_in, write_coco, write_config
 
+pytestmark = pytest.mark.quick
+
 GREEN_FIRST = ((1, 'green'), (2, 'red'))
 WORK = Path('work')
 SAVED = ('work/mine.py', 'work/epoch_1.pth')

@@ -15,6 +15,8 @@ from mmbatch.lazy.backends._compiled import Kernels
 from mmbatch.lazy.backends._vectors import INSTRUCTION_SETS, supported_instruction_sets
 from mmbatch.lazy.plan import ColourTable
 
+pytestmark = pytest.mark.portable
+
 SEEDS = st.integers(0, 2**31)
 SIDES = st.one_of(st.integers(1, 5), st.integers(1, 140))
 SIZES = st.tuples(SIDES, SIDES)

@@ -15,6 +15,8 @@ from mmbatch._utils import zip_strict
 from tests.helpers import NORMALISE, assert_same, make_item, step, transform
 from tests.versions import SIXTEEN_BIT
 
+pytestmark = pytest.mark.portable
+
 SIZES = st.lists(st.tuples(st.integers(4, 70), st.integers(4, 70)), min_size=1, max_size=4)
 OPTIONS = st.fixed_dictionaries(
     dict(

@@ -15,6 +15,8 @@ from mmengine.runner import CheckpointLoader
 from mmbatch.cli import main
 from mmbatch.config import load_config
 
+pytestmark = pytest.mark.portable
+
 FOLDER = Path(__file__).parent
 SPLIT = ['--data', 'scenes', '--cfg-options', 'coco_folder.val_share=0.3']
 

@@ -11,6 +11,8 @@ import pytest
 
 from mmbatch.cli import main
 
+pytestmark = pytest.mark.portable
+
 ROOT = Path(__file__).parents[2]
 # Each is published under several names, which overwrite each other's files.
 HOSTS = re.compile('mmengine|mmcv|mmdet|opencv')

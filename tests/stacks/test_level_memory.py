@@ -13,6 +13,8 @@ from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch._utils import Pool, as_tensor
 from tests.collate.plain_items import Numbered
 
+pytestmark = pytest.mark.portable
+
 
 def test_an_array_goes_with_its_tensor():
     array = np.zeros(8)

@@ -4,6 +4,8 @@ import pytest
 
 from mmbatch._utils import lcm, pairwise, remove_prefix, remove_suffix, zip_strict
 
+pytestmark = pytest.mark.portable
+
 
 def test_zip_strict_pairs_items_of_any_kind():
     assert list(zip_strict([1, None], iter('ab'))) == [(1, 'a'), (None, 'b')]

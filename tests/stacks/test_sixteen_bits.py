@@ -6,6 +6,8 @@ import pytest
 from mmbatch import BatchPreprocessor, Fused, PackDetInputs, packed_collate, typed_collate
 from tests.helpers import step
 
+pytestmark = pytest.mark.portable
+
 LEVELS = [0, 256, 40000, 65535]
 IMAGE = np.tile(np.array(LEVELS, np.uint16)[:, None], (2, 1, 3))
 FLIP = step('RandomFlip', prob=1.0)

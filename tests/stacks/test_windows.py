@@ -13,7 +13,7 @@ from mmbatch.cli import main
 from mmbatch.config import SMALL_RTMDET, find_config
 from mmbatch.transforms._image_cache import CachedImage, ImageCache
 
-pytestmark = pytest.mark.skipif(sys.platform != 'win32', reason='needs Windows')
+pytestmark = [pytest.mark.portable, pytest.mark.skipif(sys.platform != 'win32', reason='needs Windows')]
 
 
 def test_training_with_fast_and_a_cache_on_a_chinese_path_with_the_output_piped(tmp_path):

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from mmbatch._utils import zip_strict
 from mmbatch.structures import Shape4D
 
+pytestmark = pytest.mark.portable
+
 
 def shapes(low, high):
     return st.builds(Shape4D, *[st.integers(low, high)] * 4)

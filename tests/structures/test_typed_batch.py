@@ -11,6 +11,8 @@ from mmbatch import Labels, typed_collate
 from mmbatch._utils import zip_strict
 from mmbatch.structures import TypedBatch
 
+pytestmark = pytest.mark.portable
+
 tv = pytest.importorskip('torchvision.tv_tensors')
 v2 = pytest.importorskip('torchvision.transforms.v2')
 

@@ -14,6 +14,8 @@ from mmbatch.lazy.backends import Normalization, render
 from mmbatch.lazy.plan import Projection, Region, SourceImage, Warped
 from tests.helpers import make_item, step, transform
 
+pytestmark = pytest.mark.portable
+
 
 @pytest.mark.parametrize('name', transforms.__all__)
 def test_it_lists_its_arguments(name):

@@ -25,6 +25,8 @@ from tests.transforms.painted import (
     painted,
 )
 
+pytestmark = pytest.mark.portable
+
 
 @settings(max_examples=120)
 @given(

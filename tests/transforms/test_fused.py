@@ -27,6 +27,8 @@ from tests.transforms.painted import IN_A_PIPELINE, SEEDS, SIZES, SLANTED, check
 from tests.transforms.samples import Numbered, loaded
 from tests.transforms.twin_cases import AFFINE, SINGLE
 
+pytestmark = pytest.mark.portable
+
 
 @pytest.mark.parametrize(('name', 'arguments'), [*SINGLE, *(('RandomAffine', each) for each in AFFINE)])
 def test_results_equal_the_stock_steps(name, arguments):

@@ -15,6 +15,8 @@ from mmbatch import LoadShrunkImage
 from mmbatch._utils import _cache_folder
 from mmbatch.transforms import _image_cache
 
+pytestmark = pytest.mark.quick
+
 FORK = multiprocessing.get_context('fork')
 ENTRY = 60 * 80 * 3
 

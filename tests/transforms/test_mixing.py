@@ -5,6 +5,8 @@ from mmengine.structures import PixelData
 from mmbatch import BatchPreprocessor, packed_collate
 from tests.helpers import make_item, step, transform
 
+pytestmark = pytest.mark.portable
+
 MOSAIC = step('CachedMosaic', img_scale=(48, 32), center_ratio_range=(1, 1))
 MIXUP = step('CachedMixUp', img_scale=(48, 32), ratio_range=(1, 1))
 both = pytest.mark.parametrize('mix', [MOSAIC, MIXUP])

@@ -17,6 +17,8 @@ from tests.transforms.comparisons import assert_same_results
 from tests.transforms.fixed_draws import SHARES, Fixed
 from tests.transforms.originals import fused
 
+pytestmark = pytest.mark.portable
+
 TWINS = {'RandomCrop': 'SegRandomCrop', 'PhotoMetricDistortion': 'SegPhotoMetricDistortion'}
 RESIZE = 'RandomResize', dict(scale=(192, 48), ratio_range=(0.5, 2.0), keep_ratio=True)
 CROP = 'RandomCrop', dict(crop_size=(32, 40), cat_max_ratio=0.75)

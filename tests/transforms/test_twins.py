@@ -17,6 +17,8 @@ from tests.transforms.samples import loaded
 from tests.transforms.twin_cases import AFFINE, SINGLE
 from tests.versions import ks_pvalues
 
+pytestmark = pytest.mark.portable
+
 
 @pytest.mark.parametrize(('name', 'arguments'), SINGLE)
 def test_single_image_twins(name, arguments):

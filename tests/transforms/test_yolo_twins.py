@@ -18,6 +18,8 @@ from tests.transforms.originals import fused, on_batch
 from tests.transforms.samples import Numbered, loaded
 from tests.versions import ks_pvalues
 
+pytestmark = pytest.mark.portable
+
 Keypoints = pytest.importorskip('mmyolo.datasets.transforms.keypoint_structure').Keypoints
 
 TWINS = {

@@ -16,7 +16,10 @@ from mmengine.utils import digit_version
 
 import mmbatch  # noqa: F401
 
-pytestmark = pytest.mark.skipif(digit_version(torch.__version__)[:2] < (2, 6), reason='torch has no allowlist')
+pytestmark = [
+    pytest.mark.quick,
+    pytest.mark.skipif(digit_version(torch.__version__)[:2] < (2, 6), reason='torch has no allowlist'),
+]
 
 
 class Call:

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from mmbatch._utils import _mmcv_ops
 
+pytestmark = pytest.mark.quick
+
 stand_in_only = pytest.mark.skipif(
     not isinstance(sys.modules.get('mmcv._ext'), _mmcv_ops._TorchvisionOps), reason='mmcv has compiled ops'
 )

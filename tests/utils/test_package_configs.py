@@ -5,6 +5,8 @@ from mmengine.config import Config
 
 from mmbatch._utils import _package_configs
 
+pytestmark = pytest.mark.quick
+
 
 def test_a_shipped_config_is_a_base_without_pkg_resources(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, 'pkg_resources', None)
