@@ -9,7 +9,9 @@ from ._configs import (
     ancestry,
     arguments_of,
     configs_in,
+    datasets_in,
     dicts_in,
+    innermost_datasets,
     plain_copy,
     qualified_name,
     resolve,
@@ -17,8 +19,10 @@ from ._configs import (
     short_type_name,
     type_name,
     walk,
+    walk_datasets,
     walk_dicts,
     without,
+    wrapped_datasets,
 )
 from ._cpu_ranks import prepare_cpu_ranks
 from ._errors import InputError, MissingOptions, TargetError, pip_install

@@ -1,4 +1,7 @@
-"""Go through a config, and tell which class a ``type`` stands for. Nothing that a lazy config names gets imported by a walk."""
+"""Go through configs and dataset wrappers, and tell which class a ``type`` stands for.
+
+A walk imports nothing that a lazy config names.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ KeyPath = Tuple[Any, ...]
 
 
 def walk(value: Any, key_path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    """``value`` and all within it, each with its address. A container comes before its items."""
+    """Yield ``value`` and all within it, each with its key path. A container comes before its items."""
     yield key_path, value
     if isinstance(value, dict):
         for key, item in list(dict.items(value)):  # The caller may add keys.
@@ -24,22 +27,52 @@ def walk(value: Any, key_path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
 
 
 def walk_dicts(value: Any, key_path: KeyPath = ()) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
-    """Every dict in ``value``, outermost first, with the keys and indices that lead to it."""
+    """Yield every dict in ``value``, outermost first, with the keys and indices that lead to it."""
     return ((path, part) for path, part in walk(value, key_path) if isinstance(part, dict))
 
 
 def dicts_in(value: Any) -> Iterator[dict[str, Any]]:
-    """Every dict in ``value``, outermost first."""
+    """Yield every dict in ``value``, outermost first."""
     return (part for _, part in walk_dicts(value))
 
 
 def configs_in(value: Any) -> Iterator[dict[str, Any]]:
-    """Every dict with a ``type`` in ``value``, outermost first."""
+    """Yield every dict with a ``type`` in ``value``, outermost first."""
     return (part for part in dicts_in(value) if 'type' in part)
 
 
+def wrapped_datasets(dataset: Any) -> dict[KeyPath, Any]:
+    """Return the datasets that a wrapper holds directly, by their key paths from it. It may be a config, or built."""
+    # Not getattr, since some wrappers pass unknown attributes on to what they wrap.
+    parts = dataset if isinstance(dataset, dict) else getattr(dataset, '__dict__', {})
+    found: dict[KeyPath, Any] = {('dataset',): parts.get('dataset')}
+    if isinstance(parts.get('datasets'), (list, tuple)):
+        found.update({('datasets', index): part for index, part in enumerate(parts['datasets'])})
+    # A dataset of the user's own may keep its name or its records under these names.
+    no_dataset = (str, list) if isinstance(dataset, dict) else (str, list, dict)
+    return {path: part for path, part in found.items() if part is not None and not isinstance(part, no_dataset)}
+
+
+def walk_datasets(dataset: Any, key_path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Yield a dataset, or its config, and all that it wraps, each with its key path. Wrappers come first."""
+    if dataset is not None:
+        yield key_path, dataset
+        for path, inner in wrapped_datasets(dataset).items():
+            yield from walk_datasets(inner, (*key_path, *path))
+
+
+def datasets_in(dataset: Any) -> list[Any]:
+    """Return a dataset, or its config, and all that it wraps. Wrappers come first."""
+    return [part for _, part in walk_datasets(dataset)]
+
+
+def innermost_datasets(dataset: Any) -> list[Any]:
+    """Return the datasets that read files, within any wrappers. Given a config, return their configs."""
+    return [part for part in datasets_in(dataset) if not wrapped_datasets(part)]
+
+
 def plain_copy(value: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
-    """``value`` in new, plain containers. All else is shared, or replaced by what ``leaf`` makes of it."""
+    """Return ``value`` in new, plain containers. All else is shared, or is passed through ``leaf``."""
     if isinstance(value, dict):
         return {key: plain_copy(item, leaf) for key, item in dict.items(value)}
     if type(value) in (list, tuple):
@@ -48,7 +81,7 @@ def plain_copy(value: Any, leaf: Callable[[Any], Any] | None = None) -> Any:
 
 
 def scope_of(config: Mapping[str, Any], outer: str | None) -> str | None:
-    """The scope in which ``config`` and all that it holds is built."""
+    """Return the scope in which ``config`` and all within it is built."""
     return config.get('_scope_') or outer
 
 
@@ -61,12 +94,12 @@ def without(config: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
 
 
 def arguments_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """What the class gets when ``config`` is built."""
+    """Return the arguments that the class gets when ``config`` is built."""
     return without(config, ('type', '_scope_'))
 
 
 def resolve(registry: Registry, config: Any, scope: str | None) -> Any:
-    """The class or function that ``registry`` would build ``config`` with, or None if that can't be told here."""
+    """Return the class or function that ``registry`` would build ``config`` with, or None if it is unknown here."""
     kind = _type_of(config)
     scope = scope_of(config, scope) if isinstance(config, Mapping) else None
     try:
@@ -83,7 +116,7 @@ def resolve(registry: Registry, config: Any, scope: str | None) -> Any:
 
 
 def qualified_name(target: Any) -> str:
-    """Package and name, as in ``mmdet.Resize``. A subclass, or a class registered under another's name, has its own."""
+    """Return the package and the name of a class, as in ``mmdet.Resize``, whatever name it is registered under."""
     if not hasattr(target, '__name__'):
         return ''
     package = (target.__module__ or '').partition('.')[0]
@@ -91,12 +124,12 @@ def qualified_name(target: Any) -> str:
 
 
 def ancestry(kind: Any) -> list[str]:
-    """The origins of a class and of its bases."""
+    """Return the qualified names of a class and of its bases."""
     return [qualified_name(base) for base in getattr(kind, '__mro__', ())]
 
 
 def type_name(config: Any) -> str:
-    """The type as the user wrote it."""
+    """Return the type of a config as the user wrote it."""
     kind = _type_of(config)
     if isinstance(kind, (str, LazyObject, LazyAttr)):
         return str(kind)
@@ -104,5 +137,5 @@ def type_name(config: Any) -> str:
 
 
 def short_type_name(config: Any) -> str:
-    """The type as the user wrote it, without its package."""
+    """Return the type of a config as the user wrote it, without its package."""
     return type_name(config).rpartition('.')[2]
