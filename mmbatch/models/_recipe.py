@@ -186,7 +186,7 @@ def _moved_proposals(sample_input: _DataSampleInput, matrix: np.ndarray | None, 
     names = {key: sample_input.get(key) for key in ('img_path', 'img_id')}
     alone = SampleInput(sample_input.size, names, Annotations({'proposals': fields(proposals)}, {}))
     alone.index = sample_input.index
-    moved: Targets = alone.targets.moved(Projection(matrix, size), LOSSLESS, None, None)
+    moved: Targets = alone.targets.warped(Projection(matrix, size), LOSSLESS, None, None)
     return _data_fields(sample_input.sample, moved.restore(size))
 
 

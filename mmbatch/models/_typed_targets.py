@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._utils import TargetError
 from ..lazy.plan import Projection, SourceImage
-from ..lazy.targets import LOSSLESS, MOVED_COLUMNS, UNIT_RANGE, Annotations, LazySample, SampleInput
+from ..lazy.targets import LOSSLESS, UNIT_RANGE, WARPED_COLUMNS, Annotations, LazySample, SampleInput
 from ..structures import (
     CroppedMasks,
     Size,
@@ -276,7 +276,7 @@ class TypedSample:
 
     def _refuse_untyped_geometry(self) -> None:
         """Raise an error for a field that looks as if it should have moved."""
-        moved = [name for name, column in self._columns.items() if column in (*MOVED_COLUMNS, SEMANTIC)]
+        moved = [name for name, column in self._columns.items() if column in (*WARPED_COLUMNS, SEMANTIC)]
         others = {name: value for name, value in self._target.items() if name not in moved}
         try:
             refuse_untyped_geometry(others, self.sample.size)
@@ -289,7 +289,7 @@ class TypedSample:
             self._refuse_untyped_geometry()
         sample = sample.with_padding(block=(1, 1))
         if sample.size != canvas:
-            sample = sample.moved(Projection.scaling(canvas), border=LOSSLESS)
+            sample = sample.warped(Projection.scaling(canvas), border=LOSSLESS)
         annotations = sample.input.annotations() if sample.new_targets is None else sample.targets.restore(canvas)
         rows = dict(annotations.groups['gt_instances'])
         if annotations.semantic is not None:

@@ -226,7 +226,7 @@ class Context:
             return sample
         size = max(int(height * factor), 1), max(int(width * factor), 1)
         warp = Projection.scaling(size, factor, factor)
-        return self.before_warp(sample, warp).moved(warp, border=LOSSLESS)
+        return self.before_warp(sample, warp).warped(warp, border=LOSSLESS)
 
     def _kept(self, sample: LazySample) -> LazySample:
         for source in sources(sample.image):

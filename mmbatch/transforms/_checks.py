@@ -13,7 +13,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from .._utils import InputError, TargetError
-from ..lazy.targets import MOVED_COLUMNS, PROMPT_KEYS
+from ..lazy.targets import PROMPT_KEYS, WARPED_COLUMNS
 from ..structures import Size, fields, is_bitmaps, is_box_type, is_polygons, lineage
 
 _COORDINATES = (2, 3, 4, 5, 8)  # How many numbers a point or a box has.
@@ -87,7 +87,7 @@ def refuse_unknown_fields(data: Mapping[str, Any], size: Size, fixed: Collection
             raise _unmovable(prefix + name)
         moved: Collection[str | None] = ()
         if not prefix:
-            moved = MOVED_COLUMNS if isinstance(value, InstanceData) else [_MAPS.get(name)]
+            moved = WARPED_COLUMNS if isinstance(value, InstanceData) else [_MAPS.get(name)]
         others = {key: field for key, field in fields(value).items() if key not in moved}
         refuse_unknown_fields(others, size, fixed, f'{prefix}{name}.')
 

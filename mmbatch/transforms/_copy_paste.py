@@ -120,7 +120,7 @@ class YOLOv5CopyPaste(Transform):
             return sample
         picked = np.zeros(len(boxes), bool)
         picked[context.rng.permutation(free)[:count]] = True
-        mirrored = sample.with_targets(targets.select(picked)).moved(flip, border=LOSSLESS)
+        mirrored = sample.with_targets(targets.select(picked)).warped(flip, border=LOSSLESS)
         return paste(sample, mirrored, Instances.covered if self.cut_covered else lambda group, _: group)
 
 

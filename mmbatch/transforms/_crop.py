@@ -77,7 +77,7 @@ class RandomCrop(Transform):
     def edit(self, sample: LazySample, context: Context) -> LazySample | None:
         size = self._size(sample.size, context.rng)
         top, left = (int(context.rng.integers(full - part + 1)) for full, part in zip_strict(sample.size, size))
-        cropped = sample.moved(Projection.scaling(size, left=-left, top=-top), border=self._border)
+        cropped = sample.warped(Projection.scaling(size, left=-left, top=-top), border=self._border)
         if self.allow_negative_crop or not cropped.targets.is_background:
             return cropped
         has_fields = any(group.columns for group in cropped.targets.annotated)  # Not if no objects are loaded at all.
@@ -107,7 +107,7 @@ def _cropped(sample: LazySample, window: np.ndarray, kept: np.ndarray, clip: boo
     left, top, right, bottom = window.astype(int).tolist()
     image = narrowed(sample.image, (left, top, right, bottom))
     sample = sample.replaced(image=image, new_targets=sample.targets.select(kept))
-    return sample.moved(Projection.scaling((bottom - top, right - left), left=-left, top=-top), border=Border(clip))
+    return sample.warped(Projection.scaling((bottom - top, right - left), left=-left, top=-top), border=Border(clip))
 
 
 def _centred_in(windows: np.ndarray, boxes: np.ndarray, from_edge: bool = False) -> np.ndarray:
@@ -300,7 +300,7 @@ class RandomCenterCropPad(_BoxCrop):
                 break
         left, top = (windows[first, :2] - centres[first] + half).tolist()
         sample = _cropped(sample, windows[first], kept[first], clip=False)
-        sample = sample.moved(
+        sample = sample.warped(
             Projection.scaling((height, width), left=left, top=top), self.mean, Border(self.bbox_clip_border)
         )
         return sample if found else context.reject(sample)

@@ -87,7 +87,7 @@ class Fused:
         del others['gt_seg_map']
         sample = from_results(others)
         size = classes.shape[:2]
-        semantic = SemanticMap.of(classes[None], size).moved(Projection.resize(size, sample.size), None)
+        semantic = SemanticMap.of(classes[None], size).warped(Projection.resize(size, sample.size), None)
         return sample.with_targets(dataclasses.replace(sample.targets, semantic=semantic))
 
     def __repr__(self) -> str:

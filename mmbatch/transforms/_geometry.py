@@ -65,7 +65,7 @@ class RandomFlip(Transform):
         bits = self._bits[bisect.bisect(self._thresholds, context.rng.random())]
         if bits:
             flip = Projection.flip(sample.size, bool(bits & 1), bool(bits & 2))
-            sample = sample.moved(flip, border=LOSSLESS)
+            sample = sample.warped(flip, border=LOSSLESS)
         earlier_bits = _DIRECTIONS.index(sample.get('flip_direction'))
         direction = _DIRECTIONS[bits ^ earlier_bits]
         return sample.with_meta(flip=direction is not None, flip_direction=direction)
@@ -131,7 +131,7 @@ class Pad(Transform):
         )
         if size == sample.image.size and sample.warps:
             return sample.with_padding(content=None)
-        padded = sample.moved(Projection.scaling(size), self.image_fill, LOSSLESS, self.seg_fill)
+        padded = sample.warped(Projection.scaling(size), self.image_fill, LOSSLESS, self.seg_fill)
         return padded.with_padding(content=None)  # mmdet's Pad counts its padding in `img_shape`.
 
 
@@ -197,4 +197,4 @@ class Expand(Transform):
         warp = Projection.scaling((int(height * ratio), int(width * ratio)), left=left, top=top)
         # mmdet drops the fractions of the colour, where a renderer would round them.
         fill = self.mean if sample.dtype.is_floating_point else tuple(map(int, self.mean))
-        return sample.moved(warp, fill, LOSSLESS, self.seg_ignore_label)
+        return sample.warped(warp, fill, LOSSLESS, self.seg_ignore_label)

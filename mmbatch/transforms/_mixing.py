@@ -221,7 +221,7 @@ class CachedMosaic(Mixing):
         placed: list[LazySample] = []
         for part, left, top in zip_strict(parts, lefts, tops):
             fill = None if placed else self.pad_val  # The others lie on the first one's canvas.
-            placed.append(part.moved(Projection.scaling(self._size, left=left, top=top), fill, LOSSLESS))
+            placed.append(part.warped(Projection.scaling(self._size, left=left, top=top), fill, LOSSLESS))
         return LazySample.cat(placed).trimmed(Border(self.bbox_clip_border))
 
 
@@ -298,12 +298,12 @@ class CachedMixUp(Mixing):
 
         if ratio != 1 or not (height, width) == other.size == sample.size:
             scaling = Projection.scaling((height, width), ratio, ratio)
-            other = other.moved(scaling, self.pad_val, Border(self.bbox_clip_border, drop=False))
+            other = other.warped(scaling, self.pad_val, Border(self.bbox_clip_border, drop=False))
         if flips:
             place = Projection.scaling(sample.size, x=-1, left=width - left, top=-top)
         else:
             place = Projection.scaling(sample.size, left=-left, top=-top)
-        return LazySample.cat([sample, other.moved(place, self.pad_val, Border(self.bbox_clip_border))], weight=0.5)
+        return LazySample.cat([sample, other.warped(place, self.pad_val, Border(self.bbox_clip_border))], weight=0.5)
 
 
 @MODELS.register_module()

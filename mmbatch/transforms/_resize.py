@@ -85,7 +85,7 @@ class _Resize(Transform):
         before = sample.size
         after = self._size_after(before, scale)
         warp = Projection.resize(before, after)
-        sample = context.before_warp(sample, warp).moved(warp, border=Border(self.clip_object_border, drop=False))
+        sample = context.before_warp(sample, warp).warped(warp, border=Border(self.clip_object_border, drop=False))
         return sample.with_meta(
             scale=scale, scale_factor=scale_factor(sample, before, after), keep_ratio=self.keep_ratio
         )
@@ -236,7 +236,7 @@ class Shrink(Transform):
         height, width = map(min, before, self._detail.size(before))
         if (height, width) == before:
             return sample
-        sample = sample.moved(Projection.resize(before, (height, width)), border=LOSSLESS)
+        sample = sample.warped(Projection.resize(before, (height, width)), border=LOSSLESS)
         return sample.with_meta(scale_factor=scale_factor(sample, before, (height, width)))
 
 
@@ -247,10 +247,10 @@ def _fitted(
     factor = min(size[0] / before[0], size[1] / before[1], most)
     inner = scaled(before, factor, factor)
     top, left = ((size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2) if centre else (0, 0)
-    sample = sample.moved(Projection.resize(before, inner), border=LOSSLESS)
+    sample = sample.warped(Projection.resize(before, inner), border=LOSSLESS)
     sample = sample.with_padding(content=sample.padding.content or inner)
     sample = sample.with_meta(scale_factor=scale_factor(sample, before, inner))
-    return sample.moved(Projection.scaling(size, left=left, top=top), pad_val, LOSSLESS)
+    return sample.warped(Projection.scaling(size, left=left, top=top), pad_val, LOSSLESS)
 
 
 @MODELS.register_module()
@@ -342,4 +342,4 @@ class MultiScale(Transform):
         size = self._size(context)
         if self.keep_ratio:
             return [_fitted(sample, size, self.pad_val, centre=False) for sample in samples]
-        return [sample.moved(Projection.resize(sample.size, size), border=LOSSLESS) for sample in samples]
+        return [sample.warped(Projection.resize(sample.size, size), border=LOSSLESS) for sample in samples]

@@ -50,7 +50,7 @@ class SegRandomCrop(Transform):
         width = min(self.crop_size[1], sample.size[1])
         top = int(rng.integers(sample.size[0] - height + 1))
         left = int(rng.integers(sample.size[1] - width + 1))
-        return sample.moved(Projection.scaling((height, width), left=-left, top=-top))
+        return sample.warped(Projection.scaling((height, width), left=-left, top=-top))
 
     def _is_varied(self, classes: np.ndarray) -> bool:
         found, counts = _count(classes)

@@ -95,7 +95,7 @@ class Tile(Transform):
 
     def _cut(self, sample: LazySample, left: int, top: int) -> LazySample:
         fill = sample.input.blank if self.pad_val is None else self.pad_val
-        tile = sample.moved(Projection.scaling(self._grid.size, left=-left, top=-top), fill, self._border)
+        tile = sample.warped(Projection.scaling(self._grid.size, left=-left, top=-top), fill, self._border)
         return tile.with_targets(tile.targets.each(self._refit))
 
     def _refit(self, group: Instances) -> Instances:
@@ -150,7 +150,7 @@ class SpaceToBatch(_BlockTransform):
         size = space_to_batch_shape((1, *whole.size), self.block_shape)[1:]
         # Pixel centres land on pixel centres, so nothing is interpolated.
         warp = Projection.scaling(size, 1 / columns, 1 / rows, 0.5 - (column + 0.5) / columns, 0.5 - (row + 0.5) / rows)
-        part = whole.moved(warp, whole.input.blank)
+        part = whole.warped(warp, whole.input.blank)
         image = _Phase(**vars(part.image), whole=whole, block_shape=self.block_shape, targets=part.targets)
         return part.replaced(image=image)
 

@@ -115,7 +115,7 @@ class GeometricTransform(Transform):
             warp = self._draw_warp(sample.size, context.rng)
         if self.replaces is not None:
             sample = context.before_warp(sample, warp)
-        return sample.moved(warp, self._fill(sample), Border(self.bbox_clip_border))
+        return sample.warped(warp, self._fill(sample), Border(self.bbox_clip_border))
 
     def _fill(self, sample: LazySample) -> float | Sequence[float]:
         return self.border_val

@@ -76,7 +76,7 @@ class YOLOv5RandomAffine(RandomAffine):
 
         sample = sample.with_targets(sample.targets.each_annotated(functools.partial(_with_areas, scale)))
         border = Border(self.bbox_clip_border, refit=True)
-        sample = context.before_warp(sample, warp).moved(warp, self._fill(sample), border)
+        sample = context.before_warp(sample, warp).warped(warp, self._fill(sample), border)
         return sample.with_targets(sample.targets.each(self._filter))
 
     def _filter(self, group: Instances) -> Instances:

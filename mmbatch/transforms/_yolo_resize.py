@@ -49,7 +49,7 @@ class YOLOv5KeepRatioResize(Resize):
         before = sample.size
         after = rounded_down_to_fit(before, self.scale)
         warp = Projection.resize(before, after)
-        moved = context.before_warp(sample, warp).moved(warp, border=Border(self.clip_object_border, drop=False))
+        moved = context.before_warp(sample, warp).warped(warp, border=Border(self.clip_object_border, drop=False))
         if max(self.scale) < max(before) or min(self.scale) < min(before):
             shrink = functools.partial(resized, size=after, by_area=True)
             moved = moved.replaced(image=Computed((sample.image,), shrink, after))
@@ -111,7 +111,7 @@ class LetterResize(Resize):
 
         fill = (self.fill, *[0] * (sample.channels - 1)) if isinstance(self.fill, float) else self.fill
         warp = Projection.scaling(tuple((inner + padding).tolist()), x_scale, y_scale, left, top)
-        sample = context.before_warp(sample, warp).moved(warp, fill, Border(self.clip_object_border, drop=False))
+        sample = context.before_warp(sample, warp).warped(warp, fill, Border(self.clip_object_border, drop=False))
         return sample.with_padding(content=None).with_meta(scale=self.scale, scale_factor=factor, pad_param=pad_param)
 
 
@@ -168,7 +168,7 @@ class PPYOLOEBatchRandomResize(Transform):
 
 
 def _stretched(sample: LazySample, size: Size, mode: str) -> LazySample:
-    stretched = sample.moved(Projection.resize(sample.size, size), border=LOSSLESS)
+    stretched = sample.warped(Projection.resize(sample.size, size), border=LOSSLESS)
     if mode == 'bilinear' and not isinstance(sample.image, SourceImage):  # It joins the moves before it.
         return stretched
     image = Computed((sample.image,), functools.partial(_interpolated, size, mode), size)

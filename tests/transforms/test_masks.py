@@ -98,7 +98,7 @@ def test_measuring_bitmaps_leaves_them_as_they_are():
     from mmbatch.lazy.targets._instances import masks_column
 
     line = box_masks([[0, 3, 64, 4]], (64, 64))  # Sampling misses it at a quarter of the size.
-    masks = masks_column(line, (64, 64)).moved(Projection.resize((64, 64), (16, 16)), cut=True)
+    masks = masks_column(line, (64, 64)).warped(Projection.resize((64, 64), (16, 16)), cut=True)
     fitted = masks.fitted(np.array([True]))
     assert masks.bounds().tolist() == masks.measure()[0].tolist() == [[0, 0, 16, 1]]
     assert not masks.restore((16, 16)).to_array().any()

@@ -209,10 +209,10 @@ def test_detached_targets_hold_only_what_they_show():
     classes = PixelData(sem_seg=torch.from_numpy(box_masks(boxes[:1], size, 'array')).long())
     item = make_item(size, boxes, 'bitmap', data=dict(gt_sem_seg=classes))
     targets = from_data_sample(item['inputs'], item['data_samples'], 0, SampleOptions(True)).targets
-    small = targets.moved(Projection.resize(size, (60, 80)), Border(), 255, None)
+    small = targets.warped(Projection.resize(size, (60, 80)), Border(), 255, None)
     assert small.detached().nbytes < 8 * 60 * 80 < 600 * 800 < small.nbytes
     crop = Projection.scaling((40, 40), left=-5), Border(refit=True), 255, None
-    kept, lazy = (each.moved(*crop).restore((40, 40)) for each in (small.detached(), small))
+    kept, lazy = (each.warped(*crop).restore((40, 40)) for each in (small.detached(), small))
     assert torch.equal(kept.semantic, lazy.semantic)
     np.testing.assert_array_equal(*(each.groups['gt_instances']['masks'].restore().masks for each in (kept, lazy)))
     np.testing.assert_allclose(kept.groups['gt_instances']['bboxes'].tensor, [[5, 10, 40, 40], [15, 5, 40, 6]])

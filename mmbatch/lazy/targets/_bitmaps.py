@@ -84,7 +84,7 @@ class _Path(NamedTuple):
             return Polygons.traced([_trace(crop) for crop in self.render(shapes)])
         outlines = Polygons.traced([shape.outline for shape in shapes])
         for warp in self.warps:
-            outlines = outlines.moved(warp, cut=True)
+            outlines = outlines.warped(warp, cut=True)
         return outlines
 
     def shrink(self, shapes: Sequence[_Shape]) -> list[_Shape]:
@@ -179,7 +179,7 @@ class Bitmaps:
     def cat(parts: Sequence[Bitmaps]) -> Bitmaps:
         return parts[0]._with([row for part in parts for row in part.rows])
 
-    def moved(self, warp: Warp, cut: bool) -> Bitmaps:
+    def warped(self, warp: Warp, cut: bool) -> Bitmaps:
         paths = {path: path.then(warp) for path in {row.path for row in self.rows}}
         rows = [_Row(row.shape, paths[row.path]) for row in self.rows]
         return Bitmaps(rows, warp.size, self.stride, self.hidden, self.form)
@@ -255,5 +255,5 @@ class Bitmaps:
         small = max(height // self.stride, 1), max(width // self.stride, 1)
         masks = self
         if self.stride > 1:
-            masks = self.moved(Projection.scaling(small, 1 / self.stride, 1 / self.stride), cut=True)
+            masks = self.warped(Projection.scaling(small, 1 / self.stride, 1 / self.stride), cut=True)
         return replace(self.form, crops=_render(masks.rows), size=small)

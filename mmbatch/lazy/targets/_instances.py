@@ -84,7 +84,7 @@ def masks_column(masks: Any, size: Size, hidden: bool = False) -> Masks:
     return Bitmaps.of(CroppedMasks.of(masks), size, stride or 1, hidden)
 
 
-MOVED_COLUMNS = ('bboxes', 'masks', 'keypoints', 'keypoints_visible')
+WARPED_COLUMNS = ('bboxes', 'masks', 'keypoints', 'keypoints_visible')
 
 
 class Border(NamedTuple):
@@ -216,7 +216,7 @@ class Instances:
         fit = BoxFit.cat([part.fit for part in filled]) if 'masks' in columns else _NO_MASKS
         return Instances(sum([part.count for part in filled]), columns, filled[0].forms, fit)
 
-    def moved(self, warp: Warp, border: Border, flip_indices: Sequence[int] | None) -> Instances:
+    def warped(self, warp: Warp, border: Border, flip_indices: Sequence[int] | None) -> Instances:
         if not self.count:
             return self
         moved = self
@@ -258,7 +258,7 @@ class Instances:
             loose = np.ones(self.count, bool)
         if border.refit:  # As in stock, an object that came without a mask has no box afterwards.
             outlined = outlined | masks.blank()
-        return self.with_columns({'masks': masks.moved(warp, border.drop)}, BoxFit(loose, outlined))
+        return self.with_columns({'masks': masks.warped(warp, border.drop)}, BoxFit(loose, outlined))
 
     def upright_boxes(self) -> np.ndarray:
         """Return ``(N, 4)`` boxes around the boxes of any kind, or around the masks if there are none."""

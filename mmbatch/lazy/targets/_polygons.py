@@ -118,7 +118,7 @@ class Polygons:
             parts[0].container,
         )
 
-    def moved(self, warp: Warp, cut: bool) -> Polygons:
+    def warped(self, warp: Warp, cut: bool) -> Polygons:
         moved = self._bent(warp) if isinstance(warp, Grid) else self._with_points(warp.points(self.points))
         return moved._cut(warp.size) if cut else moved
 

@@ -147,7 +147,7 @@ class LazySample:
         sample = self.with_padding(block=(1, 1))
         if self.size == self.image.size:
             return sample
-        padded = sample.moved(Projection.scaling(self.size), self.input.blank, LOSSLESS, self.input.seg_fill)
+        padded = sample.warped(Projection.scaling(self.size), self.input.blank, LOSSLESS, self.input.seg_fill)
         return padded.with_padding(content=self.padding.content or self.image.size)
 
     def matrix(self) -> np.ndarray | None:
@@ -168,7 +168,7 @@ class LazySample:
         if seg_fill is None and fill is not None:
             seg_fill = self.input.seg_fill
         try:
-            targets = sample.targets.moved(warp, border, seg_fill, self.input.get('flip_indices'))
+            targets = sample.targets.warped(warp, border, seg_fill, self.input.get('flip_indices'))
         except TargetError as error:
             raise ValueError(f'{self.name} {error}') from None
         padding = sample.padding

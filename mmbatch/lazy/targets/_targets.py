@@ -44,7 +44,7 @@ class SemanticMap(NamedTuple):
         shrunk = Warped(self.image, Projection.scaling(small, 1 / self.stride, 1 / self.stride), None)
         return self.form.restore(_rendered(shrunk))
 
-    def moved(self, warp: Warp, fill: float | None) -> SemanticMap:
+    def warped(self, warp: Warp, fill: float | None) -> SemanticMap:
         return self._replace(image=Warped(self.image, warp, None if fill is None else (fill,)))
 
     @staticmethod
@@ -229,13 +229,13 @@ class Targets:
                 start = stop
         return self.with_groups(groups)
 
-    def moved(self, warp: Warp, border: Border, seg_fill: float | None, flip_indices: Sequence[int] | None) -> Targets:
+    def warped(self, warp: Warp, border: Border, seg_fill: float | None, flip_indices: Sequence[int] | None) -> Targets:
         groups = {}
         for name, group in self.groups.items():
             # However little shows of a region to ignore, it is no background.
             own = border._replace(min_visible=0) if border.min_visible and name == 'ignored_instances' else border
-            groups[name] = group.moved(warp, own, flip_indices)
-        semantic = None if self.semantic is None else self.semantic.moved(warp, seg_fill)
+            groups[name] = group.warped(warp, own, flip_indices)
+        semantic = None if self.semantic is None else self.semantic.warped(warp, seg_fill)
         return Targets(groups, self.prompts, semantic, self.overlap_container)
 
     def detached(self) -> Targets:

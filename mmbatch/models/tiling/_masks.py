@@ -33,7 +33,7 @@ class ScaledCrop(NamedTuple):
         pixels = mask[top : top + height, left : left + width] != 0
         return cls(pixels.view(np.uint8), left, top)
 
-    def moved(self, warp: Projection) -> ScaledCrop:
+    def warped(self, warp: Projection) -> ScaledCrop:
         """``warp`` only scales and shifts."""
         x_scale, _, x_shift = warp.matrix[0].tolist()
         _, y_scale, y_shift = warp.matrix[1].tolist()

@@ -123,7 +123,7 @@ class Tiler:
             pieces: dict[int, list[ScaledCrop]] = {number: [] for number in kept.tolist()}
             for crop, number in zip_strict(crops, merged.objects.tolist()):
                 if number in pieces:
-                    pieces[number].append(crop.moved(back))
+                    pieces[number].append(crop.warped(back))
             result['masks'] = self._masks(list(pieces.values()), back.size, name)
         return InstanceData(**result)
 
@@ -296,7 +296,7 @@ def _moved(columns: dict[str, Any], warp: Projection) -> dict[str, Any]:
         keypoints[..., :2] = warp.points(keypoints[..., :2])
         moved['keypoints'] = keypoints
     if 'masks' in columns:
-        moved['masks'] = [crop.moved(warp) for crop in columns['masks']]
+        moved['masks'] = [crop.warped(warp) for crop in columns['masks']]
     return moved
 
 
