@@ -2,6 +2,7 @@ import gc
 import itertools
 import json
 import multiprocessing
+import os
 import sys
 
 import pytest
@@ -10,6 +11,9 @@ from hypothesis import HealthCheck, settings
 from mmengine.logging import MessageHub, MMLogger
 from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
+
+# mmdet imports albumentations, which would ask PyPI for its newest version. Child processes inherit this.
+os.environ['NO_ALBUMENTATIONS_UPDATE'] = '1'
 
 import mmbatch  # noqa: F401  (mmdet.models can't be imported on mmcv-lite before it)
 from mmbatch._utils import write_shapes, zip_strict

@@ -13,6 +13,16 @@ from mmbatch._utils import zip_strict
 NORMALISE = dict(mean=[123.675, 116.28, 103.53], std=[58.395, 57.12, 57.375], bgr_to_rgb=True)
 
 
+class Call:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function, *args):
+        self.call = function, args
+
+    def __reduce__(self):
+        return self.call
+
+
 def box_masks(boxes, size, kind='bitmap'):
     """Masks that fill the boxes."""
     if kind == 'polygon':

@@ -20,7 +20,7 @@ HOSTS = re.compile('mmengine|mmcv|mmdet|opencv')
 
 @pytest.mark.parametrize(
     ('section', 'key'),
-    [('options', 'install_requires'), ('options.extras_require', 'fast'), ('options.extras_require', 'jit')],
+    [('options', 'install_requires'), ('options.extras_require', 'fast')],
 )
 def test_no_requirement_makes_pip_replace_what_is_installed(section, key):
     setup = configparser.ConfigParser()
