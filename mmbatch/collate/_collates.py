@@ -33,6 +33,8 @@ from ..structures import (
 from ._batch import Batch, ImageLayout, SampleTable
 from ._transport import Spec, allocate, small
 
+_ALIGNMENT = 64  # Bytes.
+
 
 def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Any], dict[str, list[Any]]]:
     """Return the checked images, and a list of values for each other key.
@@ -71,9 +73,6 @@ def write_pixels(out: Tensor, image: Tensor | DeferredPlanes) -> None:
         np.copyto(out.numpy(), image.numpy())  # It calls memcpy, which takes a third less time.
     else:
         out.copy_(image)
-
-
-_ALIGNMENT = 64  # Bytes.
 
 
 @COLLATE_FUNCTIONS.register_module()

@@ -1,6 +1,6 @@
 """Images that are rendered only at the end, and the targets that follow them.
 
-``plan`` has the lazy image, ``backends`` renders it, and ``targets`` has the lazy sample, which holds one with its boxes,
+``plan`` has the lazy image, and ``backends`` renders it. ``targets`` has the lazy sample: a lazy image with its boxes,
 masks and keypoints.
 """
 

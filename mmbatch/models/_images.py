@@ -1,4 +1,4 @@
-"""Render planned scenes into the normalised batch of images."""
+"""Render lazy samples into the normalised batch of images."""
 
 from __future__ import annotations
 

@@ -26,57 +26,6 @@ from ._targets import Emitter, upload
 _ROWS = ('keypoints', 'keypoints_visible')
 _OF_EACH_IMAGE = ('texts', 'is_detection')
 _KNOWN = {'bboxes_labels', 'masks', *_ROWS, *_OF_EACH_IMAGE}
-
-
-def finished_flat_targets(data: Any, size_divisor: int) -> dict[str, Any] | None:
-    """Return the head's targets on the host, or None if the batch has to be padded, sorted, converted or refused."""
-    if type(data) is not dict or not isinstance(data.get('data_samples'), Mapping):
-        return None
-    images = data.get('inputs')
-    flat = data['data_samples']
-    if not isinstance(images, Tensor) or images.ndim != 4 or not images.numel() or not flat.keys() <= _KNOWN:
-        return None
-    count, _, height, width = images.shape
-    if height % size_divisor or width % size_divisor or not _is_sound(flat, count):
-        return None
-
-    size = height, width
-    targets = dict(flat)
-    for key in targets.keys() & {'bboxes_labels', *_ROWS}:  # Heads and batch_augments overwrite these.
-        targets[key] = targets[key].clone()
-    targets['img_metas'] = [
-        {
-            'img_shape': size,
-            'batch_input_shape': size,
-            'pad_shape': size,
-            **{key: flat[key][index] for key in _OF_EACH_IMAGE if key in flat},
-        }
-        for index in range(count)
-    ]
-    return targets
-
-
-def _is_sound(flat: Mapping[str, Any], count: int) -> bool:
-    table = flat.get('bboxes_labels')
-    if not isinstance(table, Tensor) or table.dtype != torch.float32 or table.ndim != 2 or not table.is_cpu:
-        return False
-    rows = table.numpy()
-    owners = rows[:, 0].astype(int)
-    if not are_sound_boxes(rows[:, 2:]) or (np.diff(owners, prepend=0, append=count - 1) < 0).any():
-        return False
-    if any(key in flat and not (isinstance(flat[key], Tensor) and len(flat[key]) == len(rows)) for key in _ROWS):
-        return False
-    if 'texts' in flat:
-        limits = np.array([len(texts) for texts in flat['texts']])
-        if len(limits) != count or (rows[:, 1] < 0).any() or (rows[:, 1] >= limits[owners]).any():
-            return False
-    masks = flat.get('masks')
-    if masks is None:
-        return True
-    has_one_a_row = masks.dtype == torch.bool and len(masks) == len(rows)
-    return has_one_a_row or is_overlap_mask(masks, np.bincount(owners, minlength=count))
-
-
 _Finish = Callable[[List[LazySample], Size], Any]
 
 
@@ -175,14 +124,14 @@ class BatchPreprocessor(BaseDataPreprocessor):
         return {'inputs': inputs, 'data_samples': targets}
 
     def _read(self, data: Any, training: bool) -> tuple[list[Tensor], Sequence[Any] | None, _Finish]:
-        """Return the images, the samples, and what makes the head's targets of their scenes.
+        """Return the images, the samples, and what makes the head's targets of their lazy samples.
 
         If no transform runs here, what a worker has finished is not taken apart again.
         """
         is_flat = training and self.output == 'flat'
         has_transforms = bool(self.transforms.transforms)
         if is_flat and not has_transforms:
-            flat = finished_flat_targets(data, self.pad_size_divisor)
+            flat = _finished_flat_targets(data, self.pad_size_divisor)
             if flat is not None:
                 return list(send(data['inputs'], self.device)), None, lambda lazy_samples, canvas: flat
 
@@ -225,6 +174,55 @@ class BatchPreprocessor(BaseDataPreprocessor):
         alike = all(getattr(pad, name) == getattr(self._emitter, name) for name in names)
         height, width = size = tuple(pad.size)
         return (height, width) if alike and canvas != size and canvas[0] <= height and canvas[1] <= width else None
+
+
+def _finished_flat_targets(data: Any, size_divisor: int) -> dict[str, Any] | None:
+    """Return the head's targets on the host, or None if the batch has to be padded, sorted, converted or refused."""
+    if type(data) is not dict or not isinstance(data.get('data_samples'), Mapping):
+        return None
+    images = data.get('inputs')
+    flat = data['data_samples']
+    if not isinstance(images, Tensor) or images.ndim != 4 or not images.numel() or not flat.keys() <= _KNOWN:
+        return None
+    count, _, height, width = images.shape
+    if height % size_divisor or width % size_divisor or not _is_sound(flat, count):
+        return None
+
+    size = height, width
+    targets = dict(flat)
+    for key in targets.keys() & {'bboxes_labels', *_ROWS}:  # Heads and batch_augments overwrite these.
+        targets[key] = targets[key].clone()
+    targets['img_metas'] = [
+        {
+            'img_shape': size,
+            'batch_input_shape': size,
+            'pad_shape': size,
+            **{key: flat[key][index] for key in _OF_EACH_IMAGE if key in flat},
+        }
+        for index in range(count)
+    ]
+    return targets
+
+
+def _is_sound(flat: Mapping[str, Any], count: int) -> bool:
+    table = flat.get('bboxes_labels')
+    if not isinstance(table, Tensor) or table.dtype != torch.float32 or table.ndim != 2 or not table.is_cpu:
+        return False
+    rows = table.numpy()
+    owners = rows[:, 0].astype(int)
+    if not are_sound_boxes(rows[:, 2:]) or (np.diff(owners, prepend=0, append=count - 1) < 0).any():
+        return False
+    if any(key in flat and not (isinstance(flat[key], Tensor) and len(flat[key]) == len(rows)) for key in _ROWS):
+        return False
+    if 'texts' in flat:
+        limits = np.array([len(texts) for texts in flat['texts']])
+        if len(limits) != count or (rows[:, 1] < 0).any() or (rows[:, 1] >= limits[owners]).any():
+            return False
+    masks = flat.get('masks')
+    if masks is None:
+        return True
+    has_one_a_row = masks.dtype == torch.bool and len(masks) == len(rows)
+    return has_one_a_row or is_overlap_mask(masks, np.bincount(owners, minlength=count))
 
 
 def _build_augment(config: Mapping[str, Any]) -> nn.Module:

@@ -22,6 +22,8 @@ from ..transforms import Compose, Context, refuse_unknown_fields
 from ._run_checks import check_run
 
 _TRIES = 10
+_FROM_TRANSFORMS = ('flip', 'flip_direction')
+"""The metainfo that is taken from the transforms. The rest follows from all the warps together."""
 
 
 class Recipe(Compose):
@@ -54,7 +56,7 @@ class Clock:
         self._repeats = 0
         self._runner: weakref.ref | None = None
         self._shared_seed: int | None = None
-        """That of the first rank. None until the Runner's first batch."""
+        """The seed of the first rank. It is None until the Runner's first batch."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, such as EMA's, belongs to no run."""
@@ -98,15 +100,11 @@ def set_clocks(model: nn.Module, runner: Any | None) -> None:
                 value.follow(runner)
 
 
-_FROM_TRANSFORMS = ('flip', 'flip_direction')
-"""The rest of the metainfo follows from all the moves together."""
-
-
 class SampleOptions(NamedTuple):
     """What all the samples of a batch share."""
 
     move_targets: bool
-    """Off in a detector's evaluation: metrics compare predictions in the original frame with the targets."""
+    """This is off in a detector's evaluation: metrics compare predictions in the original frame with the targets."""
     blank: Colour = (0.0,)
     seg_fill: float = 255
     flip_indices: Sequence[int] | None = None
@@ -145,7 +143,7 @@ def from_data_sample(image: Tensor, sample: BaseDataElement, index: int, options
 
 
 def to_data_sample(lazy_sample: LazySample) -> BaseDataElement:
-    """Return the sample that goes with the picture. Its bitmap masks may still be cropped."""
+    """Return the sample that goes with the image. Its bitmap masks may still be cropped."""
     sample_input = cast(_DataSampleInput, lazy_sample.input)
     if lazy_sample.new_targets is None and not lazy_sample.meta:
         return sample_input.sample
@@ -153,7 +151,7 @@ def to_data_sample(lazy_sample: LazySample) -> BaseDataElement:
     meta = _way_back(lazy_sample, matrix) if lazy_sample.warps else {}
     meta.update({key: lazy_sample.meta[key] for key in _FROM_TRANSFORMS if key in lazy_sample.meta})
     if not sample_input.options.move_targets:
-        return updated(sample_input.sample, _moved_proposals(sample_input, matrix, lazy_sample.image.size), meta)
+        return updated(sample_input.sample, _warped_proposals(sample_input, matrix, lazy_sample.image.size), meta)
     if lazy_sample.new_targets is None:
         return updated(sample_input.sample, meta=meta)
     annotations = lazy_sample.targets.restore(lazy_sample.image.size)
@@ -178,7 +176,7 @@ def _data_fields(sample: BaseDataElement, annotations: Annotations) -> dict[str,
     return data
 
 
-def _moved_proposals(sample_input: _DataSampleInput, matrix: np.ndarray | None, size: Size) -> dict[str, Any]:
+def _warped_proposals(sample_input: _DataSampleInput, matrix: np.ndarray | None, size: Size) -> dict[str, Any]:
     """Proposals are an input of the model, so they follow the image in evaluation too."""
     proposals = sample_input.get('proposals')
     if matrix is None or not isinstance(proposals, InstanceData):
@@ -186,8 +184,8 @@ def _moved_proposals(sample_input: _DataSampleInput, matrix: np.ndarray | None, 
     names = {key: sample_input.get(key) for key in ('img_path', 'img_id')}
     alone = SampleInput(sample_input.size, names, Annotations({'proposals': fields(proposals)}, {}))
     alone.index = sample_input.index
-    moved: Targets = alone.targets.warped(Projection(matrix, size), LOSSLESS, None, None)
-    return _data_fields(sample_input.sample, moved.restore(size))
+    warped: Targets = alone.targets.warped(Projection(matrix, size), LOSSLESS, None, None)
+    return _data_fields(sample_input.sample, warped.restore(size))
 
 
 def _way_back(sample: LazySample, matrix: np.ndarray | None) -> dict[str, Any]:

@@ -36,9 +36,11 @@ from ..structures import (
 from ._recipe import to_data_sample
 
 _BITS = Pool()
+_UNBOXED = ('gt_instances', 'pred_instances', 'ignored_instances')
+_ALIGNMENT = 64  # Bytes.
 
 
-def goes_as_bits(masks: CroppedMasks) -> bool:
+def _goes_as_bits(masks: CroppedMasks) -> bool:
     """Whether ``upload`` takes the masks as they are. A user's own subclass of ``BitmapMasks`` must stay what it is."""
     container = masks.container
     is_stock = container.__name__ == 'BitmapMasks' and container.__module__.startswith('mmdet.')
@@ -79,10 +81,6 @@ def _map_values(targets: Any, function: Callable[[Any], Any]) -> Any:
     if isinstance(targets, dict):
         return {key: function(value) for key, value in targets.items()}
     return [map_fields(sample, function) if isinstance(sample, BaseDataElement) else sample for sample in targets]
-
-
-_UNBOXED = ('gt_instances', 'pred_instances', 'ignored_instances')
-_ALIGNMENT = 64  # Bytes.
 
 
 class _Unwritten(NamedTuple):
@@ -177,7 +175,7 @@ class Emitter:
         is_finished = not isinstance(masks, CroppedMasks) and mask_size(masks) == size
         if bits and not self.mask_pad_value:
             masks = CroppedMasks.of(masks)
-            if goes_as_bits(masks):
+            if _goes_as_bits(masks):
                 group.set_field(masks.padded(size), 'masks')
                 return []
         return [] if is_finished else [_Unwritten(group, CroppedMasks.of(masks, copy=False), size)]

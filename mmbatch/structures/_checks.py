@@ -16,7 +16,7 @@ from ._elements import Size, as_array, describe, fields, is_polygons
 from ._masks import mask_size
 
 MAX_VALUES = 2**32
-"""In the images of one batch."""
+"""The most values in the images of one batch."""
 
 
 def check_batch_size(
@@ -78,7 +78,7 @@ def check_targets(images: Sequence[Tensor], samples: Sequence[Any]) -> None:
 
 
 def check_prompts(samples: Sequence[Any]) -> None:
-    """For training only. In evaluation a label is a class of the dataset, which may have no prompt."""
+    """Refuse a label without a text. This is for training: in evaluation, a label is a class of the dataset."""
     for index, sample in enumerate(samples):
         texts = getattr(sample, 'texts', None)
         labels = None if texts is None else getattr(getattr(sample, 'gt_instances', None), 'labels', None)

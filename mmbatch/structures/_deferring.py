@@ -21,7 +21,7 @@ class Deferred:
 
 
 class Unseen(Deferred):
-    """An array that is made already. Nothing else refers to it, so a cache may hold it without a copy."""
+    """An array that is made already. Nothing else refers to it, so a cache may keep it without a copy."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = array
@@ -52,7 +52,7 @@ def lazy_copy(results: dict[str, Any]) -> dict[str, Any]:
 
 
 class DeferringDict(dict):
-    """Every method that gives out a value makes it first. It is copied and pickled as a plain dict."""
+    """A dict whose methods make a deferred value before they give it out. It is copied and pickled as a plain dict."""
 
     def __getitem__(self, key: Any) -> Any:
         value = dict.__getitem__(self, key)

@@ -17,6 +17,14 @@ from ..lazy.targets import LOSSLESS, LazySample
 from ..registry import MODELS
 from ..structures import Size
 
+FITS = ('box', 'edges', 'stretch')
+Scale = Tuple[int, int]
+"""``(width, height)``"""
+NextPartner = Callable[[], LazySample]
+"""Each call gives another image, at the size that the mixing transform fits it to."""
+TWINS: dict[str, Any] = {}
+"""mmbatch's transform for each stock step that has one, by the step's package and class."""
+
 
 class Data(Flag):
     """What a pipeline may load, and a twin may treat otherwise than its original."""
@@ -71,16 +79,9 @@ class Nested(Protocol):
 
 
 def refuse_single_fill(fill: Any) -> None:
-    """For an original that hands its fill value straight to OpenCV."""
+    """Raise NoTwin for one number as the fill of an original that hands it straight to OpenCV."""
     if isinstance(fill, (int, float)) and fill:
         raise NoTwin(f'given the one number {fill}, OpenCV fills only the first channel, and its twin would fill all')
-
-
-TWINS: dict[str, Any] = {}
-"""mmbatch's transform for each stock step that has one, by the step's package and class."""
-
-
-FITS = ('box', 'edges', 'stretch')
 
 
 class MaxResolution(NamedTuple):
@@ -118,26 +119,18 @@ class MaxResolution(NamedTuple):
         resolutions = list(resolutions)
         if EVERY_PIXEL in resolutions:
             return EVERY_PIXEL
-        passes = any(max_resolution.passes for max_resolution in resolutions)
-        sized = {max_resolution._replace(passes=passes) for max_resolution in resolutions if max_resolution.scale}
-        squares = {
-            max_resolution
-            for max_resolution in sized
-            if max_resolution.fit == 'box' and len(set(max_resolution.scale or ())) == 1
-        }
+        passes = any(each.passes for each in resolutions)
+        sized = {each._replace(passes=passes) for each in resolutions if each.scale}
+        squares = {each for each in sized if each.fit == 'box' and len(set(each.scale or ())) == 1}
         sized -= {square._replace(fit='edges') for square in squares}  # These two fits differ only in their rounding.
         if len(sized) < 2:
             return sized.pop() if sized else ANY_SIZE
 
-        fits = {max_resolution.fit for max_resolution in sized}
+        fits = {each.fit for each in sized}
         if len(fits) > 1 and 'stretch' in fits:
             return EVERY_PIXEL
         fit = 'edges' if 'edges' in fits else fits.pop()
-        scales = [
-            sorted(max_resolution.scale) if fit == 'edges' else max_resolution.scale
-            for max_resolution in sized
-            if max_resolution.scale
-        ]
+        scales = [sorted(each.scale) if fit == 'edges' else each.scale for each in sized if each.scale]
         widths, heights = zip_strict(*scales)
         return MaxResolution((max(widths), max(heights)), fit, False, passes)
 
@@ -145,25 +138,18 @@ class MaxResolution(NamedTuple):
     def of_chain(resolutions: Iterable[MaxResolution]) -> MaxResolution:
         """Return enough for an image that meets ``resolutions`` in turn."""
         met = []
-        for max_resolution in resolutions:
-            met.append(max_resolution)
-            if not max_resolution.passes:
+        for each in resolutions:
+            met.append(each)
+            if not each.passes:
                 return MaxResolution.of_any(met)._replace(passes=False)
         return MaxResolution.of_any(met)
 
 
 ANY_SIZE = MaxResolution(passes=True)
-"""For a transform that acts alike at any size, as a flip does."""
+"""The resolution of a transform that acts alike at any size, as a flip does."""
 
 EVERY_PIXEL = MaxResolution()
-"""For one whose result depends on the size in pixels, as a crop's does."""
-
-
-Scale = Tuple[int, int]
-"""``(width, height)``"""
-
-NextPartner = Callable[[], LazySample]
-"""Each call gives another image, at the size that the mixing transform fits it to."""
+"""The resolution of a transform whose result depends on the size in pixels, as a crop's does."""
 
 
 @dataclass
@@ -172,9 +158,9 @@ class Context:
 
     training: bool
     rng: np.random.Generator
-    """Differs between ranks and between iterations."""
+    """The random numbers, which differ between ranks and between iterations."""
     shared_seed: int = 0
-    """The same on all ranks."""
+    """A seed that is the same on all ranks."""
     iteration: int = 0
     epoch: int = 0
     entered: Sequence[LazySample] = ()
@@ -183,8 +169,8 @@ class Context:
     """Whether these images have been through the transforms already, and were rejected."""
     last_try: bool = False
 
-    holds_source_images = True
-    """Whether what :meth:`held` returns may refer to far more pixels than it shows."""
+    caches_source_images = True
+    """Whether what :meth:`to_cached` returns may refer to far more pixels than it shows."""
 
     def __post_init__(self) -> None:
         self.rejected: set[int] = set()
@@ -202,19 +188,19 @@ class Context:
         return not self.training
 
     def partners_from_dataset(self, mixer: Any) -> NextPartner | None:
-        """Return None where there is no dataset to draw from."""
+        """Return what gives ``mixer`` its partners, or None where there is no dataset to draw from."""
         return None
 
     def before_warp(self, sample: LazySample, warp: Warp) -> LazySample:
-        """Return the scene from which a twin makes ``warp``. Here that joins the moves before it."""
+        """Return the sample from which a twin makes ``warp``. Here that joins the warps before it."""
         return sample
 
     def computed_at_once(self, sample: LazySample) -> LazySample:
-        """Call the picture's functions before the next sample can change what they depend on. A batch has no next."""
+        """Call the image's functions before the next sample can change what they depend on. A batch has no next."""
         return sample
 
     def to_cached(self, sample: LazySample, scale: Scale | None = None) -> LazySample:
-        """Return the scene fitted to ``scale``, in a form that a cache may hold beyond this batch."""
+        """Return the sample fitted to ``scale``, in a form that a cache may keep beyond this batch."""
         if (sample, scale) not in self._cached:
             self._cached[sample, scale] = self._kept(self._fitted(sample.padded_out(), scale))
         return self._cached[sample, scale]
@@ -245,7 +231,7 @@ class Transform(nn.Module):
 
     training_only = True
     needs_batch = False
-    """Whether it needs the whole batch, the clock or the preprocessor's settings, which a dataset's pipeline lacks."""
+    """Whether the transform needs the batch, the clock or the preprocessor's settings, which a pipeline lacks."""
     replaces: ClassVar[Twin | None] = None
     """Set it to let ``mmbatch convert`` put this class in the place of a stock step."""
     _args: tuple[Any, ...]
@@ -288,7 +274,7 @@ class Transform(nn.Module):
         raise NotImplementedError
 
     def max_resolution(self) -> MaxResolution:
-        """Return how much of an image's detail this keeps."""
+        """Return the largest resolution of an image that this transform can use."""
         return EVERY_PIXEL
 
     def require(self, condition: object, problem: str) -> None:

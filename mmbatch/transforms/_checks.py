@@ -36,8 +36,8 @@ HOW_TO_GIVE_BOXES = (
 )
 
 
-def refuse_unknown_keys(results: dict[str, Any], moved: Collection[str]) -> None:
-    """Check the keys of ``results`` other than the ``moved`` ones.
+def refuse_unknown_keys(results: dict[str, Any], warped: Collection[str]) -> None:
+    """Check the keys of ``results`` other than the ``warped`` ones.
 
     A key of the user's own passes, unless it stands in for one of mmdet's that is missing, or its type or name says
     that it is a target.
@@ -48,7 +48,7 @@ def refuse_unknown_keys(results: dict[str, Any], moved: Collection[str]) -> None
                 f"has the map '{name}' in seg_fields, which mmbatch.Fused would leave behind when it moves the image. "
                 'Make it after the Fused, or keep the stock steps with --keep-pipeline.'
             )
-    others = {name: value for name, value in dict.items(results) if name not in moved}
+    others = {name: value for name, value in dict.items(results) if name not in warped}
     suspects = {name: _MEANT[name] for name in _MEANT.keys() & others.keys()}
     if 'gt_bboxes' not in results:
         suspects.update({name: 'gt_bboxes' for name, value in others.items() if _looks_like_boxes(value)})
@@ -75,7 +75,7 @@ def _looks_like_boxes(value: Any) -> bool:
 
 
 def refuse_unknown_fields(data: Mapping[str, Any], size: Size, fixed: Collection[str], prefix: str = '') -> None:
-    """For the data fields of a sample whose image has ``size``. Those in ``fixed`` pass."""
+    """Refuse a data field that looks spatial for an image of ``size``, unless it is warped or is in ``fixed``."""
     for name, value in data.items():
         if name in PROMPT_KEYS or name in fixed or prefix + name in fixed:
             continue
@@ -85,15 +85,15 @@ def refuse_unknown_fields(data: Mapping[str, Any], size: Size, fixed: Collection
             continue
         if isinstance(value, PixelData) and name not in _MAPS:
             raise _unmovable(prefix + name)
-        moved: Collection[str | None] = ()
+        warped: Collection[str | None] = ()
         if not prefix:
-            moved = WARPED_COLUMNS if isinstance(value, InstanceData) else [_MAPS.get(name)]
-        others = {key: field for key, field in fields(value).items() if key not in moved}
+            warped = WARPED_COLUMNS if isinstance(value, InstanceData) else [_MAPS.get(name)]
+        others = {key: field for key, field in fields(value).items() if key not in warped}
         refuse_unknown_fields(others, size, fixed, f'{prefix}{name}.')
 
 
 def refuse_untyped_geometry(values: Mapping[str, Any], size: Size) -> None:
-    """For the values of a plain loop's target that don't move with its image of ``size``."""
+    """Refuse a value of a plain loop's target that looks spatial for an image of ``size``, but has no type."""
     for name, value in values.items():
         if _is_named_as_geometry(name, value) or _looks_spatial(value, size):
             raise TargetError(
@@ -141,9 +141,9 @@ def _steps(dataset: Any) -> dict[str, Any]:
     return {type(step).__name__: step for step in getattr(pipeline, 'transforms', pipeline)}
 
 
-def _refuse(*holders: Any) -> None:
+def _refuse_synonyms(*owners: Any) -> None:
     """Two images may have got different names for one class, and each would then be taught as the other's negative."""
-    lists = [holder.class_texts for holder in holders if getattr(holder, 'class_texts', None)]
+    lists = [owner.class_texts for owner in owners if getattr(owner, 'class_texts', None)]
     for names in lists[0] if lists else ():
         if not isinstance(names, str) and len(set(names)) > 1:
             raise InputError(
@@ -158,13 +158,13 @@ def refuse_picked_synonyms(texts: Any, dataset: Any) -> None:
     if texts and isinstance(texts[0], str):
         steps = _steps(dataset)
         if 'RandomLoadText' in steps or 'LoadText' not in steps:  # LoadText always takes the first name.
-            _refuse(dataset, steps.get('RandomLoadText'))
+            _refuse_synonyms(dataset, steps.get('RandomLoadText'))
 
 
 def refuse_picking_dataset(dataset: Any) -> None:
     """Raise an error if ``dataset``, or one that it wraps, picks among synonyms."""
     if picker := _steps(dataset).get('RandomLoadText'):
-        _refuse(dataset, picker)
+        _refuse_synonyms(dataset, picker)
     if getattr(dataset, 'datasets', None):
         for inner in dataset.datasets:
             refuse_picking_dataset(inner)

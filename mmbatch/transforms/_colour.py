@@ -17,6 +17,12 @@ from ..lazy.targets import LazySample
 from ..registry import MODELS
 from ._base import ANY_SIZE, Context, Data, MaxResolution, Transform, Twin
 
+_BAND = 32_768  # Pixels. So many floats stay in the processor's cache from one pass to the next.
+_BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)  # The order of PPYOLOERandomDistort's configs.
+_LUMA = (0.114, 0.587, 0.299)
+_YIQ_FROM_BGR = np.array([_LUMA, (-0.321, -0.274, 0.596), (0.311, -0.523, 0.211)])
+_BGR_FROM_YIQ = np.array([(1, -1.107, 1.705), (1, -0.272, -0.647), (1, 0.956, 0.621)])
+
 
 @MODELS.register_module()
 class YOLOXHSVRandomAug(Transform):
@@ -66,13 +72,6 @@ class YOLOv5HSVRandomAug(Transform):
     def edit(self, sample: LazySample, context: Context) -> LazySample:
         factors = 1 + context.rng.uniform(-1, 1, 3) * self.deltas
         return sample.recoloured(ColourTable.hsv_gains(factors.tolist()), self)
-
-
-_BAND = 32_768  # Pixels. So many floats stay in the processor's cache from one pass to the next.
-_BRIGHTNESS, _CONTRAST, _SATURATION, _HUE = range(4)  # The order of PPYOLOERandomDistort's configs.
-_LUMA = (0.114, 0.587, 0.299)
-_YIQ_FROM_BGR = np.array([_LUMA, (-0.321, -0.274, 0.596), (0.311, -0.523, 0.211)])
-_BGR_FROM_YIQ = np.array([(1, -1.107, 1.705), (1, -0.272, -0.647), (1, 0.956, 0.621)])
 
 
 class _Distortion(Transform):

@@ -17,6 +17,8 @@ from ._base import GEOMETRY, Context, Transform, Twin
 from ._resize import scaled
 
 _CROP_TYPES = ('absolute', 'absolute_range', 'relative', 'relative_range')
+_TRIES = 50
+_ROUNDS = 100
 
 
 @MODELS.register_module()
@@ -84,16 +86,12 @@ class RandomCrop(Transform):
         return context.reject(cropped) if has_fields else cropped
 
 
-# Twins of the crops that look at the boxes, and keep those whose centres they show.
-#
-# Their originals try one window after another. These draw all the tries at once, and take the first that passes.
-
-
-_TRIES = 50
-_ROUNDS = 100
-
-
 class _BoxCrop(Transform):
+    """A crop that looks at the boxes, and keeps those whose centres it shows.
+
+    The originals try one window after another. Their twins draw all the tries at once, and take the first that passes.
+    """
+
     def edit(self, sample: LazySample, context: Context) -> LazySample | None:
         sample = sample.padded_out()
         sample = sample.with_targets(sample.targets.each(Instances.tightened))

@@ -64,7 +64,7 @@ class Fused:
         return []
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any] | None:
-        entered = self._scene(results)
+        entered = self._lazy_sample(results)
         context = WorkerContext(entered, _generator(self._rng), self._partners.for_mixer)
         # A MultiImageMixDataset tries a rejected sample again. It must count as a partner only once.
         context.is_retry = self._rejected is not None and self._rejected == entered.name
@@ -78,7 +78,7 @@ class Fused:
         self._rejected = entered.name if sample is None and self._wrapped is not None else None
         return None if sample is None else to_results(sample, entered, results)
 
-    def _scene(self, results: dict[str, Any]) -> LazySample:
+    def _lazy_sample(self, results: dict[str, Any]) -> LazySample:
         """A stock resize gives a semantic map the size of its image, whatever size it had. mmseg's maps all get it."""
         classes = results.get('gt_seg_map')
         if classes is None or not (self._resizes or 'seg_fields' in results):

@@ -17,9 +17,14 @@ from ..registry import TRANSFORMS
 from ..structures import CroppedMasks, MaskCrop, Size, decode_runs, run_lengths, run_lengths_of_all
 from ._image_cache import CachedReader
 
+_LOADERS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
+_IGNORED = 255
+_PNG = b'\x89PNG\r\n\x1a\n'
+_GREY_BYTES = b'\x08\x00'  # The bit depth and the colour type in its header.
+
 
 class Codes(Sequence[MaskCrop]):
-    """Each patch is decoded as it is asked for. ``decode`` must pickle."""
+    """Masks that are each decoded as they are asked for. ``decode`` must pickle."""
 
     def __init__(self, codes: Sequence[Any], decode: Callable[[Any], MaskCrop]) -> None:
         self.codes = codes
@@ -33,7 +38,7 @@ class Codes(Sequence[MaskCrop]):
 
 
 class CodedMasks(CroppedMasks):
-    """Picking rows and crossing to another process decode nothing, for as long as ``crops`` are ``Codes``."""
+    """Masks of which picking rows and pickling decode nothing, for as long as ``crops`` are ``Codes``."""
 
     def select(self, rows: np.ndarray) -> CroppedMasks:
         if not isinstance(self.crops, Codes):
@@ -43,9 +48,6 @@ class CodedMasks(CroppedMasks):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CodedMasks, (self.crops, self.size, self.dtype, self.container, self.lazy)
-
-
-_LOADERS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
 
 
 @TRANSFORMS.register_module()
@@ -165,11 +167,6 @@ def _checked_runs(code: dict[str, Any], size: Size, path: str | None) -> np.ndar
             'pixels. Export the masks at the size of their image.'
         )
     return runs
-
-
-_IGNORED = 255
-_PNG = b'\x89PNG\r\n\x1a\n'
-_GREY_BYTES = b'\x08\x00'  # The bit depth and the colour type in its header.
 
 
 @TRANSFORMS.register_module()

@@ -14,12 +14,18 @@ from ..lazy.targets import LOSSLESS, Border, LazySample
 from ..registry import MODELS
 from ._base import EVERY_PIXEL, GEOMETRY, Context, Data, MaxResolution, Nested, NextPartner, Transform, Twin
 
+MIXED_DATA = GEOMETRY | Data.SEMANTIC_MAPS | Data.PROMPTS
+"""mmdet's mosaic and mixup leave all of these as the first image had them."""
+_MIXUP_DATA = MIXED_DATA | Data.OTHER_PIXELS
+"""mmdet's mixups give uint8 whatever they get, and the steps after them rely on it."""
+_PARTNERS = ('cache', 'input', 'step', 'dataset')
 
-class Recent(List[LazySample]):
+
+class _Recent(List[LazySample]):
     """Earlier images, the oldest first."""
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return Recent, ()  # EMA's copy of the model starts empty.
+        return _Recent, ()  # EMA's copy of the model starts empty.
 
     def admit(self, arrivals: Sequence[LazySample], most: int, rng: np.random.Generator | None) -> None:
         """Make room at random, or without ``rng`` by age."""
@@ -29,7 +35,7 @@ class Recent(List[LazySample]):
                 del self[0 if rng is None else int(rng.random() * len(self))]
 
     def shrink_to(self, nbytes: float) -> None:
-        """Keep the newest scenes that fit. On a device, an image keeps the buffer of its whole batch."""
+        """Keep the newest samples that fit. On a device, an image keeps the buffer of its whole batch."""
         counted = set()
         total = 0
         for age, sample in enumerate(reversed(self)):
@@ -41,12 +47,6 @@ class Recent(List[LazySample]):
             if total > nbytes:
                 del self[: len(self) - age]
                 return
-
-
-MIXED_DATA = GEOMETRY | Data.SEMANTIC_MAPS | Data.PROMPTS
-"""mmdet's mosaic and mixup leave all of these as the first image had them."""
-
-_PARTNERS = ('cache', 'input', 'step', 'dataset')
 
 
 class Mixing(Transform):
@@ -61,7 +61,7 @@ class Mixing(Transform):
             just as the original does.
         pre_transform: The stock steps that load a partner. Unless ``partners='dataset'``, they must be the steps
             before this one, or only those that load.
-        max_cached_mb: The most pixels that are held for a preprocessor's cache, or as a sample of the dataset.
+        max_cached_mb: The most pixels that are kept for a preprocessor's cache, or as a sample of the dataset.
     """
 
     from_dataset = False
@@ -71,7 +71,7 @@ class Mixing(Transform):
     fits_all_parts = False
     """Whether the image itself is fitted too, as in a mosaic."""
     mixes_with_itself = True
-    """Whether it does so while there is no other image."""
+    """Whether an image is its own partner while there is no other image."""
 
     def __init__(
         self,
@@ -96,13 +96,13 @@ class Mixing(Transform):
         self.as_loaded = partners == 'input' or (partners == 'cache' and as_loaded)
         self.original_caches = not self.from_dataset
         """Whether its original takes partners from a cache of earlier images, and not from the dataset."""
-        self._cache = Recent()
+        self._cache = _Recent()
 
     def mix(self, sample: LazySample, partner: NextPartner, context: Context) -> LazySample:
         raise NotImplementedError
 
     def partner_resolution(self) -> MaxResolution:
-        """Return how much of a partner's detail this keeps."""
+        """Return the largest resolution of a partner that this transform can use."""
         return EVERY_PIXEL if self.img_scale is None else MaxResolution(self.img_scale, exact=True)
 
     def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
@@ -136,7 +136,7 @@ class Mixing(Transform):
 
         if not context.is_retry:
             self._cache.admit(arrivals, self.max_cached_images, context.rng if self.random_pop else None)
-        if context.holds_source_images:
+        if context.caches_source_images:
             self._cache.shrink_to(self.max_cached_mb * 2**20)
         return mixed
 
@@ -238,10 +238,6 @@ class Mosaic(CachedMosaic):
     from_dataset = True
 
 
-_DIFFERS_WITH = MIXED_DATA | Data.OTHER_PIXELS
-"""mmdet's mixups give uint8 whatever they get, and the steps after them rely on it."""
-
-
 @MODELS.register_module()
 class CachedMixUp(Mixing):
     """Blend in another image: fitted to ``img_scale`` ``(width, height)``, scaled by a ratio, flipped and cropped.
@@ -259,7 +255,7 @@ class CachedMixUp(Mixing):
         **cache: ``partners``, ``pre_transform`` and ``max_cached_mb``, as all mixing transforms take them.
     """
 
-    replaces = Twin(('mmdet.CachedMixUp',), _DIFFERS_WITH)
+    replaces = Twin(('mmdet.CachedMixUp',), _MIXUP_DATA)
     img_scale: tuple[int, int]
 
     def __init__(
@@ -314,6 +310,6 @@ class MixUp(CachedMixUp):
         img_scale: The ``(width, height)`` that the partner is fitted to. The others are :class:`CachedMixUp`'s too.
     """
 
-    replaces = Twin(('mmdet.MixUp',), _DIFFERS_WITH)
+    replaces = Twin(('mmdet.MixUp',), _MIXUP_DATA)
 
     from_dataset = True

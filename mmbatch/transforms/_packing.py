@@ -45,8 +45,8 @@ class PackDetInputs:
 
     def __init__(self, packer: Any = 'mmdet.PackDetInputs', **kwargs: Any) -> None:
         self._pack = TRANSFORMS.build({'type': packer, **kwargs})
-        origin = type(self._pack).__module__.partition('.')[0]
-        self._is_stock = origin in ('mmdet', 'mmyolo') and type(self._pack).__name__ == 'PackDetInputs'
+        package = type(self._pack).__module__.partition('.')[0]
+        self._is_stock = package in ('mmdet', 'mmyolo') and type(self._pack).__name__ == 'PackDetInputs'
         self._pool = Pool(patience=_LARGEST_BATCH)
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +71,7 @@ class PackDetInputs:
 
 
 def _is_usual(results: dict[str, Any], meta_keys: Sequence[str]) -> bool:
-    """Whether it holds boxes, labels and perhaps masks, in equal numbers, and all its metainfo."""
+    """Whether ``results`` has boxes, labels and perhaps masks, in equal numbers, and all its metainfo."""
     keys = results.keys()
     if not keys >= {*_USUAL, *meta_keys} or not keys.isdisjoint(_RARE) or 'img' in meta_keys:
         return False

@@ -1,4 +1,12 @@
-"""Where mosaic, mixup and copy-paste in a worker get the other images that they mix in."""
+"""Where mosaic, mixup and copy-paste in a worker get the other images that they mix in.
+
+A partner begins as a random image of the dataset, in the form in which images enter the ``Fused``. It is taken from a
+pool of the worker's earlier images if the loader goes through the dataset evenly: in shuffled rounds, with every image
+as often as any other. Only then are those images a fair sample, which can stand in for the partners that a stock mosaic
+loads. Otherwise, or while the pool has none to give, the partner is loaded.
+
+The samplers and wrappers of the toolboxes are known to be even, and any other is taken for uneven.
+"""
 
 from __future__ import annotations
 
@@ -23,17 +31,17 @@ from ._mixing import Mixing
 from ._results import from_results
 from ._worker_context import WorkerContext
 
-# Which datasets a loader goes through evenly: in shuffled rounds, with every image as often as any other.
-#
-# Only then are the images that a worker meets a fair sample of the dataset, which can stand in for the partners that a
-# stock mosaic loads. So this knows the hosts' own samplers and wrappers, and takes any other for uneven.
-
-
 _HOSTS = ('mmengine', 'mmdet', 'mmyolo', 'yolo_world', 'mmbatch', 'torch')
 _SAMPLERS = ('DefaultSampler', 'InfiniteSampler')
 _BATCH_SAMPLERS = ('BatchSampler', 'AspectRatioBatchSampler')
 _WRAPPERS = ('ConcatDataset', 'MultiImageMixDataset', 'RepeatDataset')
 _MARK = '_mmbatch_even_batch_size'  # An attribute of the dataset, so that it reaches a spawned worker.
+_CHOICE = 24  # Images to pick among. With fewer, the same ones would meet again and again.
+_FIRST_USES = 3  # How often an image may be a partner at first.
+_BATCHES_A_USE = 4  # After so many batches, it may be one more often.
+_USES = operator.attrgetter('uses')
+_TRIES = 15
+Load = Callable[[int], Optional[Dict[str, Any]]]
 
 
 def _stock_name(definition: Any) -> str | None:
@@ -43,22 +51,22 @@ def _stock_name(definition: Any) -> str | None:
 
 
 def samples_evenly(sampler: Any, shuffle: bool) -> bool:
-    """For the class of a sampler."""
+    """Whether this class of sampler gives every image equally often, in shuffled rounds."""
     return shuffle and _stock_name(sampler) in _SAMPLERS
 
 
 def batches_evenly(batch_sampler: Any) -> bool:
-    """For the class of a batch sampler."""
+    """Whether this class of batch sampler leaves its sampler's rounds even."""
     return _stock_name(batch_sampler) in _BATCH_SAMPLERS
 
 
 def wraps_evenly(wrapper: Any) -> bool:
-    """For the class of a dataset: whether it asks those within it for each image equally often."""
+    """Whether this class of dataset asks those within it for each image equally often."""
     return _stock_name(wrapper) in _WRAPPERS
 
 
 def loads_as_asked(dataset: Any) -> bool:
-    """For the class of a dataset: whether its pipeline gets the image at the index that it was asked for."""
+    """Whether this class of dataset gives its pipeline the image at the index that it was asked for."""
     methods = [getattr(dataset, name) for name in ('__getitem__', 'prepare_data') if hasattr(dataset, name)]
     return bool(methods) and all(map(_stock_name, methods))
 
@@ -88,12 +96,6 @@ def even_batch_size(dataset: Any) -> int | None:
     return getattr(dataset, '__dict__', {}).get(_MARK)
 
 
-_CHOICE = 24  # Images to pick among. With fewer, the same ones would meet again and again.
-_FIRST_USES = 3  # How often an image may be a partner at first.
-_BATCHES_A_USE = 4  # After so many batches, it may be one more often.
-_USES = operator.attrgetter('uses')
-
-
 @dataclass(eq=False)
 class _Entry:
     sample: LazySample
@@ -103,9 +105,9 @@ class _Entry:
 
 
 class PartnerPool:
-    """After each use an image rests for the length of a batch, so no batch shows it twice.
+    """A worker's earlier images. After each use one rests for the length of a batch, so no batch shows it twice.
 
-    Of two random images the less used is dealt, and the most used makes room for a new one. So all are used about
+    Of two random images the less used is taken, and the most used makes room for a new one. So all are used about
     equally often. Time is counted in samples.
     """
 
@@ -117,7 +119,7 @@ class PartnerPool:
         self._resting: deque[_Entry] = deque()
         self._ready: list[_Entry] = []
 
-    def deal(self, now: int, rng: np.random.Generator) -> LazySample | None:
+    def take(self, now: int, rng: np.random.Generator) -> LazySample | None:
         """Return an image that has rested, if there is one."""
         self._wake(now)
         if not self._ready:
@@ -159,17 +161,6 @@ class PartnerPool:
         self._bytes -= entry.nbytes
 
 
-# Partners for the twins whose originals load theirs from the whole dataset.
-#
-# A partner begins as a random image of that dataset, in the form in which images enter the ``Fused``. It is dealt from a
-# deck if the loader goes through the dataset evenly, and is loaded otherwise, or while the deck has none to give.
-
-
-_TRIES = 15
-
-Load = Callable[[int], Optional[Dict[str, Any]]]
-
-
 class _Supply(NamedTuple):
     """Where one mixing transform gets its partners."""
 
@@ -182,7 +173,7 @@ class _Supply(NamedTuple):
 
 
 class Partners:
-    """Those of one ``Fused``, in one worker."""
+    """The partners of one ``Fused``, in one worker."""
 
     def __init__(self, step: object, transforms: Sequence[Transform]) -> None:
         self._step = step
@@ -205,14 +196,14 @@ class Partners:
             self._pools.clear()
 
     def for_mixer(self, mixer: Mixing, context: WorkerContext) -> NextPartner | None:
-        """Return None if there is no dataset to draw from."""
+        """Return what gives ``mixer`` its partners, or None if there is no dataset to draw from."""
         if mixer not in self._supplies:
             self._supplies[mixer] = self._find_supply(mixer)
         supply = self._supplies[mixer]
         return None if supply is None else functools.partial(self._next, mixer, supply, context)
 
     def admit(self, entered: LazySample, context: WorkerContext) -> None:
-        """Add the image of the sample that was just made to each deck."""
+        """Add the image of the sample that was just made to each pool."""
         for (_, scale), pool in self._pools.items():
             pool.add(context.to_cached(entered, scale), self._now)
         self._now += 1
@@ -220,7 +211,7 @@ class Partners:
 
     def _next(self, mixer: Mixing, supply: _Supply, context: WorkerContext) -> LazySample:
         for _ in range(_TRIES):
-            sample = None if supply.pool is None else supply.pool.deal(self._now, context.rng)
+            sample = None if supply.pool is None else supply.pool.take(self._now, context.rng)
             if sample is not None and not supply.earlier:
                 return sample
             if sample is None:
@@ -299,8 +290,5 @@ def _through(steps: Sequence[Any], dataset: Any) -> Load:
 def _first_fit(transforms: Sequence[Transform]) -> Scale | None:
     """Return what the transforms begin by fitting every image to, as a mosaic does."""
     max_resolution = MaxResolution.of_chain(transform.max_resolution() for transform in transforms)
-    return (
-        max_resolution.scale
-        if max_resolution.exact and max_resolution.fit == 'box' and not max_resolution.passes
-        else None
-    )
+    always_fits = max_resolution.exact and max_resolution.fit == 'box' and not max_resolution.passes
+    return max_resolution.scale if always_fits else None

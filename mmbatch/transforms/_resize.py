@@ -226,14 +226,14 @@ class Shrink(Transform):
     def __init__(self, scale: int | Sequence[int], fit: str = 'edges') -> None:
         super().__init__()
         self.require(fit in FITS, f'fit must be one of {FITS}, but got {fit!r}.')
-        self._detail = MaxResolution(self.require_size('scale', scale), fit)
+        self._max_resolution = MaxResolution(self.require_size('scale', scale), fit)
 
     def max_resolution(self) -> MaxResolution:
-        return self._detail
+        return self._max_resolution
 
     def edit(self, sample: LazySample, context: Context) -> LazySample:
         before = sample.size
-        height, width = map(min, before, self._detail.size(before))
+        height, width = map(min, before, self._max_resolution.size(before))
         if (height, width) == before:
             return sample
         sample = sample.warped(Projection.resize(before, (height, width)), border=LOSSLESS)

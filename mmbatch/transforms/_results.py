@@ -1,4 +1,4 @@
-"""The adapter for a pipeline: mmdet's ``results``, as its steps pass it on, to a scene and back."""
+"""The adapter for a pipeline: mmdet's ``results``, as its steps pass it on, to a lazy sample and back."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ _GROUPS = {
     'ignored_regions': {'gt_bboxes_ignore': 'bboxes', 'gt_labels_ignore': 'labels', 'gt_masks_ignore': 'masks'},
 }
 """For each group of instances, the field that each key of ``results`` becomes."""
-_MOVED_KEYS = {'img', 'gt_seg_map', 'gt_panoptic_seg', *(key for keys in _GROUPS.values() for key in keys)}
+_WARPED_KEYS = {'img', 'gt_seg_map', 'gt_panoptic_seg', *(key for keys in _GROUPS.values() for key in keys)}
 _META = ('img_path', 'img_id', 'flip_direction', 'flip_indices', 'batch_shape', 'scale_factor', 'pad_param')
-_MOST_WAITING = 4  # Times the pixels of the result. A worker must not hold a whole batch of full photos.
+_MOST_WAITING = 4  # Times the pixels of the result. A worker must not keep a whole batch of full photos.
 _DTYPES = {np.dtype(np.uint8): torch.uint8, np.dtype(np.uint16): UINT16 or torch.float32}
 
 
 def from_results(results: dict[str, Any]) -> LazySample:
-    """Nothing in ``results`` is edited, now or later."""
+    """Return the lazy sample of ``results``. Nothing in them is edited, now or later."""
     values = {key: value for key, value in dict.items(results) if value is not None}
     meta = {key: values[key] for key in _META if key in values}
     points: Any = values.get('gt_keypoints')
@@ -86,7 +86,7 @@ def to_results(sample: LazySample, entered: LazySample, results: dict[str, Any])
     """Write ``sample`` into the ``results`` that ``entered`` was made from. A cache shares no array with them."""
     if sample.warps:
         try:
-            refuse_unknown_keys(results, _MOVED_KEYS)
+            refuse_unknown_keys(results, _WARPED_KEYS)
         except TargetError as error:
             raise ValueError(f'{sample.name} {error}') from None
         _write_matrix(sample, results)

@@ -18,7 +18,9 @@ FindPartners = Callable[[Mixing, 'WorkerContext'], Optional[NextPartner]]
 
 
 class WorkerContext(Context):
-    holds_source_images = False
+    """The context of one sample in a ``Fused``."""
+
+    caches_source_images = False
 
     def __init__(self, entered: LazySample, rng: np.random.Generator, find_partners: FindPartners) -> None:
         super().__init__(True, rng, entered=[entered])
@@ -59,7 +61,7 @@ class WorkerContext(Context):
         return sample
 
     def _kept(self, sample: LazySample) -> LazySample:
-        """Hold no more pixels than show, none of the caller's, and none of the annotations as they came."""
+        """Keep no more pixels than show, none of the caller's, and none of the annotations as they came."""
         source = sample.image if isinstance(sample.image, SourceImage) else render_source(sample.image)
         source.detach()
         sample_input = SampleInput(sample.input.size, sample.input.meta)

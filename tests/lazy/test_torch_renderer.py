@@ -16,7 +16,7 @@ from mmbatch.lazy.backends import Normalization, _torch, render
 from mmbatch.lazy.backends import _torch_ops as _torch_layers
 from mmbatch.lazy.backends import _triton as _triton_table
 from mmbatch.lazy.plan import ColourTable, Projection, Recolour, Region, SourceImage, Warped
-from mmbatch.lazy.plan._image import LEVELS
+
 from tests.devices import DEVICES, watched
 from tests.helpers import NORMALISE, make_item, step
 from tests.lazy.chains import AFFINE, CACHED_MIXUP, ELASTIC, MOSAIC, PERSPECTIVE, smooth_items
@@ -59,7 +59,8 @@ def test_finished_images_are_exactly_as_in_mmdet(device, layouts, dtype, interle
 def test_look_ups_agree_with_opencv(hsv):
     image = np.random.default_rng(0).integers(0, 256, (70, 90, 3), np.uint8)
     image[0] = image[0, :, :1]  # Greys, which have no hue.
-    tables = [ColourTable([LEVELS * gain + 9, LEVELS * 0.8, LEVELS * gain], hsv) for gain in (1.0, 1.3)]
+    levels = np.arange(256)
+    tables = [ColourTable([levels * gain + 9, levels * 0.8, levels * gain], hsv) for gain in (1.0, 1.3)]
     ours = drawn([Recolour(SourceImage(image), table, (70, 90)) for table in tables]).permute(0, 2, 3, 1).numpy()
     for result, table in zip_strict(ours, tables):
         expected = cv2.LUT(cv2.cvtColor(image, cv2.COLOR_BGR2HSV) if hsv else image, table.values.T[None].copy())
@@ -102,7 +103,7 @@ def test_partners_are_drawn_once_and_kept_no_longer_than_the_cache(monkeypatch):
     assert len(_torch._kept) - before == 2
     del preprocessor
     compile_image = _torch.compile_image
-    monkeypatch.setattr(_torch, 'compile_picture', lambda image, reuse: compile_image(image))
+    monkeypatch.setattr(_torch, 'compile_image', lambda image, reuse: compile_image(image))
     torch.testing.assert_close(reused, batches(chain, 3)[1], atol=0.01, rtol=0)
 
 
@@ -118,7 +119,7 @@ class Blur(NamedTuple):
 
 
 @pytest.mark.parametrize(('renderer', 'module'), [('torch', _torch), ('triton', _triton_table)])
-def test_an_unknown_stroke_is_an_error(renderer, module, monkeypatch):
-    monkeypatch.setattr(module, 'compile_picture', lambda *_: [Blur(0, Region(0, 0, 4, 4))])
-    with pytest.raises(TypeError, match='no code for the stroke Blur'):
+def test_an_unknown_op_is_an_error(renderer, module, monkeypatch):
+    monkeypatch.setattr(module, 'compile_image', lambda *_: [Blur(0, Region(0, 0, 4, 4))])
+    with pytest.raises(TypeError, match='no code for the op Blur'):
         drawn([SourceImage(torch.zeros(3, 4, 4))], renderer)

@@ -95,7 +95,7 @@ def test_overlapping_pairs_are_those_that_share_an_area(first, second):
 
 def test_measuring_bitmaps_leaves_them_as_they_are():
     from mmbatch.lazy.plan import Projection
-    from mmbatch.lazy.targets._instances import masks_column
+    from mmbatch.lazy.targets._masks import masks_column
 
     line = box_masks([[0, 3, 64, 4]], (64, 64))  # Sampling misses it at a quarter of the size.
     masks = masks_column(line, (64, 64)).warped(Projection.resize((64, 64), (16, 16)), cut=True)

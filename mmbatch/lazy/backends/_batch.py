@@ -17,7 +17,7 @@ RENDERERS = ('auto', *_BACK_ENDS)
 
 
 def render(images: Sequence[LazyImage], normalization: Normalization, out: Tensor, renderer: str = 'auto') -> None:
-    """Render each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
+    """Render each image into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     if torch.jit.is_tracing():
         raise RuntimeError(
             "mmbatch renders images outside of torch's graph, so a trace would hold this batch as a constant. Trace "
@@ -34,7 +34,7 @@ def render(images: Sequence[LazyImage], normalization: Normalization, out: Tenso
 
 
 def _pixels(image: LazyImage, renderer: str) -> Tensor:
-    """Return a picture as ``(C, H, W)``, in the dtype of its sources and on their device."""
+    """Return an image as ``(C, H, W)``, in the dtype of its sources and on their device."""
     like = next(sources(image)).pixels
     if isinstance(image, SourceImage):
         return like

@@ -24,7 +24,9 @@ Planes = Any
 _OPENCV_READS = (np.dtype(np.uint8), np.dtype(np.float32))
 
 
-class FloatConversion:
+class _FloatConversion:
+    """Writes finished pixels as normalised floats."""
+
     def __init__(self, normalization: Normalization) -> None:
         self._pad_value = normalization.pad_value
         self._channels = list(zip_strict(normalization.order, normalization.mean, normalization.std))
@@ -75,12 +77,12 @@ class FloatConversion:
 
 
 def render(lazy_images: Sequence[LazyImage], normalization: Normalization, out: Tensor) -> None:
-    """Render each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
+    """Render each image into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     floats = out if out.dtype == torch.float32 else torch.empty_like(out, dtype=torch.float32)
     images = floats.numpy()
     threads = min(torch.get_num_threads(), len(lazy_images))
 
-    conversion = FloatConversion(normalization)
+    conversion = _FloatConversion(normalization)
 
     def work(start: int) -> None:
         for index in range(start, len(lazy_images), threads):
@@ -95,7 +97,7 @@ def render(lazy_images: Sequence[LazyImage], normalization: Normalization, out: 
 
 
 def _mean_of(image: LazyImage) -> tuple[Planes, Planes]:
-    """Return two images whose mean is the picture. A plain mean at the very end costs nothing in the conversion."""
+    """Return two images whose mean is the image. A plain mean at the very end costs nothing in the conversion."""
     if isinstance(image, SourceImage):
         planes = _split(image.pixels)
         return planes, planes
@@ -107,7 +109,7 @@ def _mean_of(image: LazyImage) -> tuple[Planes, Planes]:
 
 
 def _planes(image: LazyImage) -> Planes:
-    """Return the picture's channels, which are views of its source where possible."""
+    """Return the image's channels, which are views of its source where possible."""
     if isinstance(image, SourceImage):
         return _split(image.pixels)
     ops = compile_image(image, _render_shared)

@@ -43,7 +43,7 @@ def render_planes(image: LazyImage, out: np.ndarray) -> None:
 
 
 def run_ops(lazy_image: LazyImage, ops: Sequence[RenderOp], out: np.ndarray) -> None:
-    """As :func:`render_planes`, for a picture that is compiled already."""
+    """As :func:`render_planes`, for an image that is compiled already."""
     if not _compiled(ops, out):
         image = _view(ops)
         split(_with_opencv(lazy_image, ops, next(sources(lazy_image))) if image is None else image, out)
@@ -58,7 +58,7 @@ def split(image: np.ndarray, out: np.ndarray) -> None:
 
 
 def pixels_of(image: LazyImage) -> Tensor:
-    """Return a picture as ``(C, H, W)``, for a computed node. A source isn't copied."""
+    """Return an image as ``(C, H, W)``, for a computed node. A source isn't copied."""
     source = image if isinstance(image, SourceImage) else SourceImage(render_array(image))
     return source.pixels.float() if source.dtype == np.float32 else source.pixels
 
@@ -73,7 +73,7 @@ def _compiled(ops: Sequence[RenderOp], out: np.ndarray) -> bool:
 
 
 def _view(ops: Sequence[RenderOp]) -> np.ndarray | None:
-    """Return the part of a source that the strokes only copy."""
+    """Return the part of a source that the ops only copy."""
     window = as_window(ops)
     if window is None or window.mirrored or window.upside_down:
         return None
@@ -97,7 +97,7 @@ def _part(lazy_image: LazyImage, like: SourceImage) -> np.ndarray:
 
 
 class Unrendered(Deferred):
-    """Becomes an ``(H, W, C)`` array, of uint8 or float32."""
+    """A lazy image in ``results``, which becomes an ``(H, W, C)`` array of uint8 or float32 if a step reads it."""
 
     def __init__(self, image: LazyImage, channels: int, dtype: np.dtype) -> None:
         self.image = image
@@ -109,7 +109,7 @@ class Unrendered(Deferred):
 
 
 class UnrenderedPlanes(DeferredPlanes):
-    """The same image, which becomes a ``(C, H, W)`` tensor in memory from ``pool``."""
+    """A packed lazy image, which becomes a ``(C, H, W)`` tensor in memory from ``pool``."""
 
     def __init__(self, image: Unrendered, pool: Pool) -> None:
         self._image = image

@@ -8,7 +8,7 @@ from ..._utils import zip_strict
 
 
 class Normalization(NamedTuple):
-    """Output channel ``c`` is ``(source[order[c]] - mean[c]) / std[c]``, and ``pad_value`` beyond the picture."""
+    """Output channel ``c`` is ``(source[order[c]] - mean[c]) / std[c]``, and ``pad_value`` beyond the image."""
 
     order: tuple[int, ...]
     mean: tuple[float, ...]

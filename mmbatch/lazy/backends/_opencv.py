@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -25,9 +25,11 @@ from ..plan import (
     footprint,
     unknown_op,
 )
+from ._rewriting import as_levels, spread_look_ups
 
 _BAND = 1 << 16  # Pixels. So many stay in the processor's cache from one pass to the next.
 _BLOCK = 64  # OpenCV rounds the last few pixels of a row otherwise than those in whole blocks.
+MAX_SOURCE = 32_000  # OpenCV's warps count the pixels of a source in 16 bits.
 
 
 def look_up(image: np.ndarray, table: ColourTable, out: np.ndarray) -> None:
@@ -60,77 +62,11 @@ def _shifted(image: np.ndarray, shift: Sequence[int]) -> np.ndarray:
     return cv2.merge(planes, image)
 
 
-def looked_up(colour: Colour, table: ColourTable) -> Colour:
+def _looked_up(colour: Colour, table: ColourTable) -> Colour:
     row = np.empty((1, _BLOCK, 3), np.uint8)
     row[:] = as_levels(colour)
     look_up(row, table, row)
     return tuple(row[0, 0].tolist())
-
-
-def as_levels(colour: Colour) -> list[int]:
-    return [min(max(round(level), 0), 255) for level in colour]
-
-
-# Move a look-up onto the strokes beneath it.
-#
-# About a quarter of a mosaic is fill, whose colour then needs looking up only once. And each image on it is looked up
-# on its own, while it is still in the processor's cache.
-
-
-def spread_look_ups(
-    ops: Sequence[RenderOp], looked_up: Callable[[Colour, ColourTable], Colour], slanted: bool = False
-) -> list[RenderOp]:
-    """Return strokes for the same picture, in which a look-up follows each paint and none follows a fill.
-
-    Args:
-        strokes: A look-up stays as it is unless all that shows in its region are fills and paints.
-        looked_up: Returns what a table makes of one colour.
-        slanted: Whether it pays to look up a paint with slanted edges on its own.
-    """
-    result: list[RenderOp] = []
-    for op in ops:
-        start = _first_beneath(op, result, slanted) if isinstance(op, LookUp) else None
-        if start is None or not isinstance(op, LookUp):
-            result.append(op)
-            continue
-        beneath = result[start:]
-        del result[start:]
-        if beneath[0].region != op.region:  # A fill that also shows around the look-up.
-            result.append(beneath[0])
-            beneath[0] = beneath[0]._replace(region=op.region)
-        for part in beneath:
-            if isinstance(part, Fill):
-                result.append(Fill(part.layer, part.region, looked_up(part.colour, op.table)))
-            else:
-                result.append(part)
-                result.append(LookUp(part.layer, part.region, op.table))
-    return result
-
-
-def _first_beneath(look_up: LookUp, earlier: Sequence[RenderOp], slanted: bool) -> int | None:
-    """Return the index of the last stroke that covers the look-up's region, if those after it lie within that."""
-    if look_up.region.edges:
-        return None
-    for index in reversed(range(len(earlier))):
-        op = earlier[index]
-        region = op.region
-        if not isinstance(op, (Fill, Paint)) or op.layer != look_up.layer or (region.edges and not slanted):
-            return None
-        if region == look_up.region:
-            return index
-        if isinstance(op, Fill) and not region.edges and _within(look_up.region, region):
-            return index
-        if not _within(region, look_up.region):
-            return None
-    return None
-
-
-def _within(inner: Region, outer: Region) -> bool:
-    across = outer.left <= inner.left and inner.right <= outer.right
-    return across and outer.top <= inner.top and inner.bottom <= outer.bottom
-
-
-MAX_SOURCE = 32_000  # OpenCV's warps count the pixels of a source in 16 bits.
 
 
 class _Pixels(NamedTuple):
@@ -149,7 +85,7 @@ class Raster:
         self._remaps: dict[tuple[object, ...], _RemappedRaster] = {}  # All the masks of an image share theirs.
 
     def render(self, ops: Sequence[RenderOp], out: np.ndarray, interpolation: int = cv2.INTER_LINEAR) -> None:
-        self._run(spread_look_ups(ops, looked_up), {0: out}, interpolation)
+        self._run(spread_look_ups(ops, _looked_up), {0: out}, interpolation)
 
     def _run(self, ops: Sequence[RenderOp], layers: dict[int, np.ndarray], interpolation: int) -> None:
         for op in ops:
@@ -299,11 +235,11 @@ def _translation(x: float, y: float) -> np.ndarray:
 
 def _project(matrix: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     across, down, depth = matrix.tolist()
-    moved = [a * x + (b * y + c) for a, b, c in (across, down)]
+    projected = [a * x + (b * y + c) for a, b, c in (across, down)]
     if depth == [0, 0, 1]:
-        return moved[0], moved[1]
+        return projected[0], projected[1]
     w = np.maximum(depth[0] * x + (depth[1] * y + depth[2]), 1e-9)
-    return moved[0] / w, moved[1] / w
+    return projected[0] / w, projected[1] / w
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,4 +1,4 @@
-"""Run strokes with the compiled kernels, straight into the uint8 ``(3, H, W)`` planes that a model takes."""
+"""Run render ops with the compiled kernels, straight into the uint8 ``(3, H, W)`` planes that a model takes."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ from ..._utils import Pool, zip_strict
 from ...structures import Box
 from ..plan import Colour, ColourTable, Fill, LookUp, Mix, Paint, RenderOp, Window, as_window
 from ._compiled import Kernels
-from ._opencv import MAX_SOURCE, as_levels, spread_look_ups
+from ._opencv import MAX_SOURCE
+from ._rewriting import as_levels, spread_look_ups
 
 _ONE_PIXEL = (0, 0, 1, 1)
 _layers = Pool()
 
 
 def kernels_can_run(ops: Sequence[RenderOp]) -> bool:
-    """They know affine paints, and within upright regions fills, mixes, and tables of BGR or gains in HSV."""
+    """The kernels know affine paints and, in upright regions, fills, mixes, BGR tables and gains in HSV."""
     for op in ops:
         if isinstance(op, Paint):
             source = op.source
@@ -71,7 +72,7 @@ def _looked_up(kernels: Kernels, colour: Colour, table: ColourTable) -> Colour:
 
 
 def _take_hsv(paint: Paint, pending: list[RenderOp]) -> np.ndarray | None:
-    """If the next stroke only changes the hue, saturation and value of ``paint``, remove it and return how."""
+    """If the next op only changes the hue, saturation and value of ``paint``, remove it and return how."""
     after = pending[-1] if pending else None
     if isinstance(after, LookUp) and after.table.hsv and (after.layer, after.region) == (paint.layer, paint.region):
         pending.pop()

@@ -1,4 +1,8 @@
-"""Run the render ops of a whole batch with torch, in groups of one kind."""
+"""Run the render ops of a whole batch with torch.
+
+The ops of one kind that are due, in all the images, run together. Each one's region is cut into small square tiles, and
+the tiles are the batch that torch sees. So an op works on its own region only, yet costs no launch of its own.
+"""
 
 from __future__ import annotations
 
@@ -22,18 +26,20 @@ _ORDER = Fill, Remap, Paint, LookUp, Mix  # A later kind waits while an earlier 
 
 _Place = Tuple[int, int]
 """The number of a program, and of a job within it."""
+_TILE = 32
+_FEWEST_TILES = 1024  # At once. Less than this saves no memory worth a launch.
 
 
-class Job(NamedTuple):
-    """A stroke of the picture ``row``, and the output pixels that it may touch."""
+class _Job(NamedTuple):
+    """An op of the image ``row``, and the output pixels that it may touch."""
 
     row: int
     op: Any
     reach: Region
 
 
-def waves(programs: list[list[Job]]) -> Iterator[tuple[Any, int, list[Job]]]:
-    """Yield a kind of stroke, a layer, and the jobs of that kind on it that wait for no other."""
+def _waves(programs: list[list[_Job]]) -> Iterator[tuple[Any, int, list[_Job]]]:
+    """Yield a kind of op, a layer, and the jobs of that kind on it that wait for no other."""
     for job in itertools.chain(*programs):
         if type(job.op) not in _ORDER:
             raise unknown_op(job.op)
@@ -70,17 +76,6 @@ def _top_layer(op: RenderOp) -> int:
     return op.layer + 1 if isinstance(op, Mix) else op.layer
 
 
-# Run the strokes of a whole batch with torch.
-#
-# The strokes of one kind that are due, in all the pictures, run together. Each one's region is cut into small square
-# tiles, and the tiles are the batch that torch sees. So a stroke works on its own region only, yet costs no launch of its
-# own.
-
-
-_TILE = 32
-_FEWEST_TILES = 1024  # At once. Less than this saves no memory worth a launch.
-
-
 class _Tiles(NamedTuple):
     owners: np.ndarray
     """``(T,)``: the job of each tile."""
@@ -104,19 +99,19 @@ class Layers:
         self._positions: Tensor | None = None  # Under a grid, `(2, pixels)`.
 
     def render(self, programs: Sequence[list[RenderOp]]) -> Tensor:
-        """Return ``(B, C, H, W)`` pictures."""
-        self._run([[Job(row, op, op.region) for op in ops] for row, ops in enumerate(programs)])
+        """Return ``(B, C, H, W)`` images."""
+        self._run([[_Job(row, op, op.region) for op in ops] for row, ops in enumerate(programs)])
         return self._images(0).transpose(0, 1)
 
     def _images(self, layer: int) -> Tensor:
         return self._layers[layer][:, :-1].view(self._shape)
 
-    def _run(self, programs: list[list[Job]]) -> None:
+    def _run(self, programs: list[list[_Job]]) -> None:
         runners = {Fill: self._fill, Remap: self._remap, Paint: self._paint, LookUp: self._look_up, Mix: self._mix}
-        for kind, layer, jobs in waves(programs):
+        for kind, layer, jobs in _waves(programs):
             runners[kind](jobs, layer)
 
-    def _fill(self, jobs: list[Job], layer: int) -> None:
+    def _fill(self, jobs: list[_Job], layer: int) -> None:
         rectangles, jobs = self._rectangles(jobs)
         if rectangles:
             colours = upload(np.array([op.colour for op, _ in rectangles]), self._device)
@@ -126,7 +121,7 @@ class Layers:
             colours = upload(np.array([job.op.colour for job in jobs])[tiles.owners], self._device)
             self._write(self._layers[layer], tiles, colours)
 
-    def _mix(self, jobs: list[Job], layer: int) -> None:
+    def _mix(self, jobs: list[_Job], layer: int) -> None:
         rectangles, jobs = self._rectangles(jobs)
         for op, window in rectangles:
             self._images(layer)[window].lerp_(self._images(layer + 1)[window], op.weight)
@@ -136,7 +131,7 @@ class Layers:
             second = _read(self._layers[layer + 1], tiles.pixels)
             self._write(self._layers[layer], tiles, first.lerp_(second, weights))
 
-    def _look_up(self, jobs: list[Job], layer: int) -> None:
+    def _look_up(self, jobs: list[_Job], layer: int) -> None:
         for hsv in (False, True):
             alike = [job for job in jobs if job.op.table.hsv == hsv]
             tables = [job.op.table for job in alike]
@@ -144,7 +139,7 @@ class Layers:
             for tiles in self._tiles(alike):
                 self._write(pixels, tiles, look_up(_read(pixels, tiles.pixels), tables, tiles.owners))
 
-    def _paint(self, jobs: list[Job], layer: int) -> None:
+    def _paint(self, jobs: list[_Job], layer: int) -> None:
         sampled = []
         images = []
         matrices = []
@@ -166,7 +161,7 @@ class Layers:
                 positions = _project(pool_matrices[tiles.owners], tiles.x, tiles.y)
                 self._write(self._layers[layer], tiles, sampler.sample(tiles.owners, *positions))
 
-    def _remap(self, jobs: list[Job], layer: int) -> None:
+    def _remap(self, jobs: list[_Job], layer: int) -> None:
         grids = [job.op.grid for job in jobs]
         sampler = Sampler(send_all([torch.from_numpy(g.displacement).permute(2, 0, 1) for g in grids], self._device))
         matrices = np.array([job.op.matrix for job in jobs])
@@ -175,24 +170,24 @@ class Layers:
         for tiles in self._tiles(jobs):
             x, y = _project(matrices[tiles.owners], tiles.x, tiles.y)
             rows, columns, x_scale, y_scale = upload(factors[tiles.owners], self._device)
-            bent = sampler.sample(tiles.owners, x * columns - 0.5, y * rows - 0.5)
-            bent[0].addcmul_(x, x_scale)
-            bent[1].addcmul_(y, y_scale)
-            self._write(positions, tiles, bent)
+            shown = sampler.sample(tiles.owners, x * columns - 0.5, y * rows - 0.5)
+            shown[0].addcmul_(x, x_scale)
+            shown[1].addcmul_(y, y_scale)
+            self._write(positions, tiles, shown)
         outer = self._positions
         self._positions = positions
-        self._run([[Job(job.row, op, job.reach) for op in job.op.ops] for job in jobs])
+        self._run([[_Job(job.row, op, job.reach) for op in job.op.ops] for job in jobs])
         self._positions = outer
 
-    def _is_rectangle(self, job: Job) -> bool:
+    def _is_rectangle(self, job: _Job) -> bool:
         return self._positions is None and not job.op.region.edges
 
-    def _rectangles(self, jobs: list[Job]) -> tuple[list[tuple[Any, tuple[slice, ...]]], list[Job]]:
-        """Return the strokes that a slice can do, each with that slice, and the other jobs.
+    def _rectangles(self, jobs: list[_Job]) -> tuple[list[tuple[Any, tuple[slice, ...]]], list[_Job]]:
+        """Return the ops that a slice can do, each with that slice, and the other jobs.
 
-        Pictures in a row that have the same stroke share one slice.
+        Images in a row that have the same op share one slice.
         """
-        runs: list[list[Job]] = []
+        runs: list[list[_Job]] = []
         others = []
         for job in jobs:
             if not self._is_rectangle(job):
@@ -208,8 +203,8 @@ class Layers:
             rectangles.append((op, np.s_[:, run[0].row : run[-1].row + 1, top:bottom, left:right]))
         return rectangles, others
 
-    def _tiles(self, jobs: list[Job]) -> Iterator[_Tiles]:
-        """Yield tiles that cover the jobs, for about half as many pixels at once as the pictures have."""
+    def _tiles(self, jobs: list[_Job]) -> Iterator[_Tiles]:
+        """Yield tiles that cover the jobs, for about half as many pixels at once as the images have."""
         if not jobs:
             return
         owners, table = self._tile_table(jobs)
@@ -231,10 +226,10 @@ class Layers:
                 self._exclude([job.op.region for job in jobs], tiles)
             yield tiles
 
-    def _tile_table(self, jobs: list[Job]) -> tuple[np.ndarray, np.ndarray]:
+    def _tile_table(self, jobs: list[_Job]) -> tuple[np.ndarray, np.ndarray]:
         """Return the job of each tile, and five numbers for each.
 
-        Those are where its picture starts in a layer, its left and top, and the last column and row of its region.
+        The numbers are where its image starts in a layer, its left and top, and the last column and row of its region.
         """
         rows, lefts, tops, rights, bottoms = np.array([(job.row, *job.reach[:4]) for job in jobs]).T
         across = (rights - lefts + _TILE - 1) // _TILE
@@ -281,7 +276,7 @@ def _read(layer: Tensor, index: Tensor) -> Tensor:
 
 
 def _project(matrices: np.ndarray, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Move the positions of each tile by its matrix. Upright moves keep rows and columns apart."""
+    """Warp the positions of each tile by its matrix. Upright warps keep rows and columns apart."""
     (a, b, c), (d, e, f), (g, h, i) = upload(matrices, x.device)
     affine = (matrices[:, 2] == (0, 0, 1)).all()
     upright = affine and not matrices[:, 0, 1].any() and not matrices[:, 1, 0].any()

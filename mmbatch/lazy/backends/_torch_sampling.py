@@ -11,6 +11,10 @@ from torch import Tensor
 from ..._utils import UINT16, send, storage_id, zip_strict
 from ..plan import ColourTable
 
+_ROW = 256  # Entries for each colour table.
+_HUE_OFFSET = 30  # Hues come out of the arithmetic from -30 up, and an index can't be negative.
+_HALF = 0.501  # Rounds a half upwards although the division is inexact. No other quotient comes this close to one.
+
 
 def offset_of(image: Tensor) -> int:
     return int(image.storage_offset())
@@ -84,7 +88,7 @@ class Sampler:
     def sample(self, images: np.ndarray, x: Tensor, y: Tensor) -> Tensor:
         """Return ``(C, T, h, w)``: tile ``t`` of the image ``images[t]``, whose pixels have whole ``x`` and ``y``.
 
-        The positions need only broadcast to ``(T, h, w)``, which saves most of the work for a move that is upright.
+        The positions need only broadcast to ``(T, h, w)``, which saves most of the work for an upright warp.
         """
         layouts = upload(self._layouts[images], x.device, self._index[0])
         (above, below), down = self._neighbours(y, layouts[2], layouts[0])
@@ -111,11 +115,6 @@ class Sampler:
         else:
             left, right = taps.view(index.shape)
         return (left * rest).addcmul_(right, across)
-
-
-_ROW = 256  # Entries for each table.
-_HUE_OFFSET = 30  # Hues come out of the arithmetic from -30 up, and an index can't be negative.
-_HALF = 0.501  # Rounds a half upwards although the division is inexact. No other quotient comes this close to one.
 
 
 def look_up(colours: Tensor, tables: Sequence[ColourTable], owners: np.ndarray) -> Tensor:

@@ -1,4 +1,8 @@
-"""Render a batch with Triton: one launch, which interprets a table of all its render ops."""
+"""Render a batch with Triton: one launch, which interprets a table of all its render ops. The table needs no Triton.
+
+The kernel keeps one colour and one position for each pixel, and a short stack. A layer above the first begins with
+``SAVE``, which pushes the colour, and ends with ``MIX``. ``REMAP`` pushes the position, and ``END_REMAP`` restores it.
+"""
 
 from __future__ import annotations
 
@@ -30,34 +34,28 @@ from ..plan import (
 from . import _torch
 from ._normalization import Normalization
 
-# The programs of a batch, as the arrays that the Triton kernel interprets. This needs no Triton.
-#
-# The kernel holds one colour and one position for each pixel, and a short stack. A layer above the first begins with
-# ``SAVE``, which pushes the colour, and ends with ``MIX``. ``REMAP`` pushes the position, and ``UNBEND`` restores it.
-
-
-FILL, PAINT, LOOK_UP, SAVE, MIX, REMAP, UNBEND = range(7)
+FILL, PAINT, LOOK_UP, SAVE, MIX, REMAP, END_REMAP = range(7)
 DEPTH = 3
-"""Of the stack: how many mixups and grids may lie within one another."""
+"""The depth of the stack: how many mixups and grids may lie within one another."""
 
 
 class OpTable(NamedTuple):
     outputs: Tensor
-    """int64 ``(B, 4)``: the first stroke, the one after the last, height and width."""
+    """int64 ``(B, 4)``: the first op, the one after the last, height and width."""
     ops: Tensor
     """int64 ``(S, 8)``: the operation, the left, top, right and bottom of the output pixels that it may touch, the
     start of its numbers, how many edges it has, and the row of its image."""
     images: Tensor
     """int64 ``(I, 7)``, for sources and grids alike: the address, three sizes and three strides."""
     numbers: Tensor
-    """float32. For each source channel its output channel, mean and std. Then, for each stroke, the rectangle of its
+    """float32. For each source channel its output channel, mean and std. Then, for each op, the rectangle of its
     region, its edges and its arguments."""
-    held: list[Tensor]
+    tensors: list[Tensor]
     """What the addresses point to. The first is a source."""
 
 
 def tabulate(lazy_images: Sequence[LazyImage], normalization: Normalization, device: torch.device) -> OpTable | None:
-    """Return the table on ``device``, or None if the pictures nest too deeply or their sources aren't alike."""
+    """Return the table on ``device``, or None if the images nest too deeply or their sources aren't alike."""
     writer = _Writer()
     order = normalization.order
     for _, output_channel, mean, std in sorted(
@@ -75,12 +73,12 @@ def tabulate(lazy_images: Sequence[LazyImage], normalization: Normalization, dev
     if writer.depth > DEPTH or not sources or kinds != {(device, len(normalization.order), sources[0].dtype)}:
         return None
     fields = send_all([torch.from_numpy(grid.displacement).permute(2, 0, 1) for grid in writer.grids], device)
-    held = [*sources, *fields]
+    tensors = [*sources, *fields]
     ops = np.array(writer.ops, np.int64)
     ops[ops[:, 0] == REMAP, -1] += len(sources)
-    images = np.array([(image.data_ptr(), *image.shape, *image.stride()) for image in held], np.int64)
+    images = np.array([(image.data_ptr(), *image.shape, *image.stride()) for image in tensors], np.int64)
     arrays = np.array(spans, np.int64), ops, images, np.array(writer.numbers, np.float32)
-    return OpTable._make([*send_all([torch.from_numpy(array) for array in arrays], device), held])
+    return OpTable._make([*send_all([torch.from_numpy(array) for array in arrays], device), tensors])
 
 
 class _Writer:
@@ -92,7 +90,7 @@ class _Writer:
         self.depth = 0
 
     def write(self, ops: Sequence[RenderOp], outer: Region, layer: int = 0, remaps: int = 0) -> None:
-        """Add strokes that begin on ``layer``, lie within ``remaps`` grids, and touch no pixel beyond ``outer``."""
+        """Add ops that begin on ``layer``, lie within ``remaps`` grids, and touch no pixel beyond ``outer``."""
         self.depth = max(self.depth, layer + remaps)
         for op in ops:
             while layer < op.layer + isinstance(op, Mix):
@@ -117,7 +115,7 @@ class _Writer:
                 arguments = [*op.matrix.ravel(), *cells, *grid.scale]
                 self._add(REMAP, reach, region, arguments, self.grids.setdefault(grid, len(self.grids)))
                 self.write(op.ops, reach, layer, remaps + 1)
-                self._add(UNBEND, reach, region)
+                self._add(END_REMAP, reach, region)
             else:
                 raise unknown_op(op)
 
@@ -130,7 +128,7 @@ class _Writer:
 
 
 def render(images: Sequence[LazyImage], normalization: Normalization, out: Tensor) -> None:
-    """Render each picture into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
+    """Render each image into the top left of its image of ``out``, ``(B, C, H, W)``, and pad the rest."""
     table = tabulate(images, normalization, out.device)
     if table is None:
         warnings.warn(
@@ -149,11 +147,11 @@ def launch(table: OpTable, pad_value: float, out: Tensor) -> None:
     tiles = -(-height // kernel.TILE_HEIGHT.value) * -(-width // kernel.TILE_WIDTH.value)
     with torch.cuda.device_of(out):  # Triton launches on the current device, wherever its arguments are.
         kernel.render[tiles, count, -(-channels // 3)](
-            out, table.held[0], *table[:4], channels, height, width, *out.stride(), float(pad_value), num_warps=8
+            out, table.tensors[0], *table[:4], channels, height, width, *out.stride(), float(pad_value), num_warps=8
         )
     if out.is_cuda:  # A cached partner may have come up on another stream, and be freed before the kernel has run.
         stream = torch.cuda.current_stream(out.device)
-        for image in table.held:
+        for image in table.tensors:
             image.record_stream(stream)
 
 

@@ -1,6 +1,6 @@
-"""The Triton kernel. Each program runs one picture's strokes on one tile, for three channels, in registers.
+"""The Triton kernel. Each program runs one image's ops on one tile, for three channels, in registers.
 
-``_triton_table.py`` describes what it reads, and ``_torch.py`` is the reference for its arithmetic.
+``_triton.py`` describes what it reads, and ``_torch.py`` is the reference for its arithmetic.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _ADDRESS, _CHANNELS, _HEIGHT, _WIDTH, _PLANE_STEP, _ROW_STEP, _PIXEL_STEP, _IMAG
 _OUTPUT_CHANNEL, _MEAN, _STD, _PER_CHANNEL = map(tl.constexpr, range(4))
 _X_FROM, _Y_FROM, _X_TO, _Y_TO, _FIRST_EDGE = map(tl.constexpr, range(5))  # In a region.
 _PER_LINE = tl.constexpr(3)  # An edge, or a row of a matrix: a, b and c of a * x + b * y + c.
-_X_CELLS, _Y_CELLS, _X_SCALE, _Y_SCALE = map(tl.constexpr, range(9, 13))  # In a bend's arguments, after its matrix.
+_X_CELLS, _Y_CELLS, _X_SCALE, _Y_SCALE = map(tl.constexpr, range(9, 13))  # In a remap's arguments, after its matrix.
 _FIRST_LEVEL = tl.constexpr(1)  # In a look-up's arguments, after the flag for HSV.
 _LEVELS = tl.constexpr(256)
 

@@ -6,10 +6,10 @@ Coordinates are continuous pixels, ``(x, y)``: an image spans ``[0, W] x [0, H]`
 
 from __future__ import annotations
 
+from ._colour_table import ColourTable
 from ._image import (
     Blend,
     Colour,
-    ColourTable,
     Computed,
     LazyImage,
     Recolour,

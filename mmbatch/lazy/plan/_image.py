@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Tuple, Union
@@ -15,69 +14,8 @@ from torch import Tensor
 
 from ..._utils import UINT16, fit_for_torch
 from ...structures import Size
+from ._colour_table import ColourTable
 from ._warps import Grid, Projection
-
-LEVELS = np.arange(256)
-_POSITIVE_LEVELS = np.arange(1.0, 256)
-_LARGEST_GAIN = 100  # Times 255, it still fits 16 bits.
-
-
-@dataclass(eq=False)
-class ColourTable:
-    """What each level of each channel becomes.
-
-    The channels are blue, green and red or, with ``hsv``, OpenCV's 8-bit hue (below 180), saturation and value.
-    """
-
-    channels: Sequence[np.ndarray] | np.ndarray | None
-    """Three functions of ``LEVELS``. Hue wraps around, the others are clipped, and fractions go."""
-    hsv: bool = False
-    hsv_gain_offset: tuple[float, ...] | None = None
-    """Instead of those, three gains and then three offsets. Computing is faster than looking up."""
-
-    @classmethod
-    def hsv_gains(cls, gains: Sequence[float] = (1, 1, 1), offsets: Sequence[int] = (0, 0, 0)) -> ColourTable:
-        return cls(None, True, tuple(map(float, (*gains, *offsets))))
-
-    @classmethod
-    def hsv_shift(cls, shift: Sequence[int]) -> ColourTable:
-        return cls.hsv_gains(offsets=shift)
-
-    @cached_property
-    def values(self) -> np.ndarray:
-        """The table, as uint8 ``(3, 256)``."""
-        if self.hsv_gain_offset:
-            values = np.multiply.outer(self.hsv_gain_offset[:3], LEVELS) + np.array(self.hsv_gain_offset[3:])[:, None]
-        else:
-            values = np.array(self.channels)
-        if self.hsv:
-            values[0] %= 180
-        return np.minimum(np.maximum(values, 0), 255).astype(np.uint8)
-
-    @cached_property
-    def fixed_point(self) -> np.ndarray | None:
-        """The gains and offsets as uint16 ``(3, 3)``, which give the very levels of the table. None if they can't.
-
-        The row of a channel has the whole part of its gain, the fraction in 65536ths, and its offset.
-        """
-        if (
-            self.hsv_gain_offset is None
-            or min(self.hsv_gain_offset[:3]) < 0
-            or max(self.hsv_gain_offset[:3]) > _LARGEST_GAIN
-        ):
-            return None
-        hue, saturation, value = map(int, self.hsv_gain_offset[3:])
-        offsets = hue % 180, min(max(saturation, -255), 255), min(max(value, -255), 255)
-        if offsets[1:] != self.hsv_gain_offset[4:]:
-            return None
-        rows = [(int(gain), _fraction(gain % 1), offset % 65536) for gain, offset in zip(self.hsv_gain_offset, offsets)]
-        return np.array(rows, np.uint16)
-
-
-def _fraction(gain: float) -> int:
-    """Return the least ``n`` with which ``level * n >> 16`` is ``int(level * gain)`` for every level."""
-    return math.ceil((np.floor(_POSITIVE_LEVELS * gain) / _POSITIVE_LEVELS).max() * 65536) if gain else 0
-
 
 Warp = Union[Projection, Grid]
 Colour = Tuple[float, ...]
@@ -95,7 +33,7 @@ class SourceImage:
     """
 
     planes: np.ndarray | None = None
-    """The pixels as a ``(C, H, W)`` array, for as long as they are held only so."""
+    """The pixels as a ``(C, H, W)`` array, for as long as they are stored only so."""
 
     def __init__(self, image: Tensor | np.ndarray, own: bool = False) -> None:
         self._own = own
@@ -103,7 +41,7 @@ class SourceImage:
             image = fit_for_torch(image)
             height, width, self.channels = image.shape
             self.dtype: np.dtype = image.dtype if image.dtype in _EXACT_DTYPES.values() else _FLOAT
-            """That of :attr:`array`."""
+            """The dtype of :attr:`array`."""
             self.array = np.ascontiguousarray(image, self.dtype)
         else:
             self.channels, height, width = image.shape
@@ -131,7 +69,7 @@ class SourceImage:
         if interleaved.flags.c_contiguous:
             return interleaved
         array = cv2.merge(list(planes)).reshape(interleaved.shape) if len(planes) <= 4 else interleaved.copy()
-        self._hold_only(array)
+        self._keep_only(array)
         return array
 
     def detach(self) -> None:
@@ -139,9 +77,9 @@ class SourceImage:
         if self._own or ('pixels' in vars(self) and not self.pixels.is_cpu):
             return
         array = self.array
-        self._hold_only(array if self._own else array.copy())
+        self._keep_only(array if self._own else array.copy())
 
-    def _hold_only(self, array: np.ndarray) -> None:
+    def _keep_only(self, array: np.ndarray) -> None:
         self.array = array
         self.pixels = torch.from_numpy(array).permute(2, 0, 1)
         self.planes = None
@@ -163,7 +101,7 @@ class Warped:
 
 @dataclass(eq=False)
 class Stack:
-    """Pictures of one size, each over the last."""
+    """Images of one size, each over the last."""
 
     children: tuple[LazyImage, ...]
     size: Size
@@ -171,7 +109,7 @@ class Stack:
 
 @dataclass(eq=False)
 class Blend:
-    """The weighted mean of two pictures of one size. ``weight`` is the second one's."""
+    """The weighted mean of two images of one size. ``weight`` is the second one's."""
 
     children: tuple[LazyImage, LazyImage]
     size: Size
@@ -180,7 +118,7 @@ class Blend:
 
 @dataclass(eq=False)
 class Recolour:
-    """A uint8 BGR picture with its colours looked up in a table."""
+    """A uint8 BGR image with its colours looked up in a table."""
 
     child: LazyImage
     table: ColourTable
@@ -203,7 +141,7 @@ class Computed:
 
 @dataclass(eq=False)
 class Shared:
-    """A picture that several others use. A renderer may keep its pixels in ``rendered``."""
+    """An image that several others use. A renderer may keep its pixels in ``rendered``."""
 
     child: LazyImage
     size: Size
@@ -213,8 +151,8 @@ class Shared:
 LazyImage = Union[SourceImage, Warped, Stack, Blend, Recolour, Computed, Shared]
 
 
-def nodes(image: LazyImage) -> Iterator[LazyImage]:
-    """Yield each node before those that it is made of. A result stands for all that it was computed from."""
+def _nodes(image: LazyImage) -> Iterator[LazyImage]:
+    """Yield each node before its children. A result stands for all that it was computed from."""
     pending = [image]
     while pending:
         node = pending.pop()
@@ -226,11 +164,11 @@ def nodes(image: LazyImage) -> Iterator[LazyImage]:
 
 
 def sources(image: LazyImage) -> Iterator[SourceImage]:
-    return (node for node in nodes(image) if isinstance(node, SourceImage))
+    return (node for node in _nodes(image) if isinstance(node, SourceImage))
 
 
 def is_resampled(image: LazyImage) -> bool:
-    """Whether rendering it interpolates between the pixels of a source, or of a computed node's result."""
+    """Whether rendering ``image`` interpolates between the pixels of a source, or of a computed node's result."""
     if isinstance(image, (SourceImage, Computed)):
         return False
     if isinstance(image, (Stack, Blend)):
@@ -240,6 +178,6 @@ def is_resampled(image: LazyImage) -> bool:
 
 def compute(image: LazyImage, render: Callable[[LazyImage], Tensor]) -> None:
     """Give each :class:`Computed` node its result, with ``render`` for the pixels of its children."""
-    for node in [node for node in nodes(image) if isinstance(node, Computed)][::-1]:
+    for node in [node for node in _nodes(image) if isinstance(node, Computed)][::-1]:
         if node.result is None:
             node.result = SourceImage(node.function(*map(render, node.children)))

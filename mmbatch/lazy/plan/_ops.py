@@ -1,4 +1,9 @@
-"""Compile a lazy image to render ops, which every back end can run for each output pixel on its own."""
+"""Compile a lazy image to render ops, which every back end can run for each output pixel on its own.
+
+All the warps above a source are multiplied into one matrix, so the source is resampled once. The edges of all the
+canvases that it passed through become one convex region. An op applies to the pixels whose centres lie in its region,
+and works on one of a few layers. Layer 0 is the result.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +16,15 @@ from torch import Tensor
 
 from ..._utils import zip_strict
 from ...structures import Size
-from ._image import Blend, Colour, ColourTable, Computed, LazyImage, Recolour, Shared, SourceImage, Stack, Warped
+from ._colour_table import ColourTable
+from ._image import Blend, Colour, Computed, LazyImage, Recolour, Shared, SourceImage, Stack, Warped
 from ._warps import Grid, Projection
 
 Edge = Tuple[float, float, float]
 """The half-plane ``a * x + b * y + c >= 0``, with ``(a, b)`` of length 1."""
 
 _SLACK = 1e-3  # Pixels. Keeps rounding from opening a seam between neighbours.
+_IDENTITY = np.eye(3)
 
 
 class Region(NamedTuple):
@@ -96,17 +103,9 @@ def _cut(corners: tuple[tuple[float, float], ...], distances: list[float]) -> tu
     return tuple(kept)
 
 
-# Flatten a picture into strokes that every renderer can run for each output pixel on its own.
-#
-# All moves above a source are multiplied into one matrix, so the source is resampled once. The edges of all the canvases
-# that it passed through become one convex region. A stroke applies to the pixels whose centres lie in its region, and
-# works on one of a few layers; layer 0 is the result.
-
-
-_IDENTITY = np.eye(3)
-
-
 class Fill(NamedTuple):
+    """Give the region one colour."""
+
     layer: int
     region: Region
     colour: Colour
@@ -151,11 +150,11 @@ RenderOp = Union[Fill, Paint, LookUp, Mix, Remap]
 
 
 def unknown_op(op: object) -> TypeError:
-    """Return the error for a renderer to raise. Skipping a stroke would give a wrong picture without a message."""
-    return TypeError(f'the renderer has no code for the stroke {type(op).__name__}.')
+    """Return the error for a renderer to raise. Skipping an op would give a wrong image without a message."""
+    return TypeError(f'the renderer has no code for the op {type(op).__name__}.')
 
 
-def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
+def _flips_and_shifts(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
     """Return ``(x gain, x offset, y gain, y offset)`` if ``matrix`` only flips and shifts by whole pixels."""
     (x_gain, x_shear, x), (y_shear, y_gain, y), last = matrix.tolist()
     whole = round(x_gain), round(x), round(y_gain), round(y)
@@ -167,7 +166,7 @@ def _pixel_moves(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
 def compile_image(
     image: LazyImage, render_shared: Callable[[Shared], LazyImage] | None = None, layer: int = 0, outline: bool = False
 ) -> list[RenderOp]:
-    """Return the strokes that render ``image``.
+    """Return the ops that render ``image``.
 
     With ``render_shared``, a shared part that needs no resampling is copied from what that function returns. A
     ``Computed`` node needs its result by now, unless only the ``outline`` of the content matters.
@@ -216,20 +215,20 @@ class _Compiler:
 
     def _stand_in(self, node: Shared | Computed, view: _View) -> LazyImage:
         if isinstance(node, Shared):
-            return self._render_shared(node) if self._render_shared and _pixel_moves(view.matrix) else node.child
+            return self._render_shared(node) if self._render_shared and _flips_and_shifts(view.matrix) else node.child
         if self._outline:
             first = node.children[0]
             return Warped(first, Projection.resize(first.size, node.size), None)
         if node.result is None:
-            raise RuntimeError('compute() must come before compile_picture().')
+            raise RuntimeError('compute() must come before compile_image().')
         return node.result
 
     def _visit_warp(self, node: Warped, view: _View, layer: int, ground: Colour | None) -> None:
         if isinstance(node.warp, Grid):
             if node.fill is not None:
                 self.ops.append(Fill(layer, view.region, node.fill))
-            bent = compile_image(node.child, None, layer, self._outline)
-            self.ops.append(Remap(layer, view.region, node.warp, view.matrix, bent))
+            remapped = compile_image(node.child, None, layer, self._outline)
+            self.ops.append(Remap(layer, view.region, node.warp, view.matrix, remapped))
             return
 
         matrix = node.warp.inverse.dot(view.matrix)
@@ -247,7 +246,7 @@ class _Compiler:
 
 
 class Window(NamedTuple):
-    """The rows and columns of a source that a stroke copies, and whether it mirrors each axis."""
+    """The rows and columns of a source that an op copies, and whether it mirrors each axis."""
 
     source: SourceImage
     rows: slice
@@ -262,14 +261,14 @@ class Window(NamedTuple):
 
 
 def as_window(ops: Sequence[RenderOp]) -> Window | None:
-    """Return what the strokes copy, if they need no resampling and do nothing else."""
+    """Return what the ops copy, if they need no resampling and do nothing else."""
     op = ops[0] if len(ops) == 1 else None
     if not isinstance(op, Paint):
         return None
-    warps = _pixel_moves(op.matrix)
-    if warps is None:
+    steps = _flips_and_shifts(op.matrix)
+    if steps is None:
         return None
-    x_gain, x, y_gain, y = warps
+    x_gain, x, y_gain, y = steps
     left, top, right, bottom, _ = op.region
     rows = slice(y + top, y + bottom) if y_gain > 0 else slice(y - bottom, y - top)
     columns = slice(x + left, x + right) if x_gain > 0 else slice(x - right, x - left)
@@ -294,7 +293,7 @@ def footprint(op: Paint) -> tuple[slice, slice]:
 
 
 def coverage(image: LazyImage) -> list[RenderOp]:
-    """Return strokes that write 0 wherever the picture shows a source."""
+    """Return ops that write 0 wherever the image shows a source."""
     return _covered(compile_image(image, outline=True))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...structures import Shape4D, Size
 
 MAX_TILES = 1_000_000
-"""Of one image."""
+"""The most tiles that one image may have."""
 
 
 class TileGrid:

@@ -8,9 +8,14 @@ import numpy as np
 
 from ...structures import Size
 
+_SEEDS = 24  # Starting points for the search for a point in a grid, along each axis.
+_MOST_ROUNDS = 30
+_NOWHERE = -1e4
+_AT_ONCE = 2048  # Points. Each is compared with every seed.
+
 
 class Projection:
-    """Moves an image onto a canvas of ``size``. ``matrix`` is ``output_from_input``."""
+    """Warps an image onto a canvas of ``size``. ``matrix`` is ``output_from_input``."""
 
     def __init__(self, matrix: np.ndarray, size: Size) -> None:
         self.matrix = matrix
@@ -24,7 +29,7 @@ class Projection:
 
     @classmethod
     def scaling(cls, size: Size, x: float = 1, y: float = 1, left: float = 0, top: float = 0) -> Projection:
-        """Scale by ``x`` and ``y``, and then put the origin at ``left`` and ``top``."""
+        """Scale by ``x`` and ``y``, and then put the top left corner at ``left`` and ``top``."""
         return cls(np.array([[x, 0, left], [0, y, top], [0, 0, 1]], np.float64), size)
 
     @classmethod
@@ -40,7 +45,7 @@ class Projection:
 
     @property
     def resamples(self) -> bool:
-        """Whether it does more than flip, and shift by whole pixels."""
+        """Whether the warp does more than flip, and shift by whole pixels."""
         (x_gain, _, left), (_, y_gain, top), _ = self._rows
         return not (self.upright and abs(x_gain) == abs(y_gain) == 1 and left % 1 == top % 1 == 0)
 
@@ -54,16 +59,16 @@ class Projection:
         return np.array([*rows, [0.0, 0.0, 1.0]])
 
     def points(self, points: np.ndarray) -> np.ndarray:
-        """Move ``(..., 2)`` points."""
+        """Warp ``(..., 2)`` points."""
         flat = points.reshape(-1, 2)
-        moved = flat @ self.matrix[:2, :2].T + self.matrix[:2, 2]
+        warped = flat @ self.matrix[:2, :2].T + self.matrix[:2, 2]
         if not self.affine:
             # A point beyond the horizon goes far away, on its own side.
-            moved /= np.maximum(flat @ self.matrix[2, :2] + self.matrix[2, 2], 1e-6)[:, None]
-        return moved.reshape(points.shape)
+            warped /= np.maximum(flat @ self.matrix[2, :2] + self.matrix[2, 2], 1e-6)[:, None]
+        return warped.reshape(points.shape)
 
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
-        """Return the upright boxes around moved ``(N, 4)`` boxes of floats."""
+        """Return the upright boxes around warped ``(N, 4)`` boxes of floats."""
         if self.upright:
             (x_gain, _, x), (_, y_gain, y), _ = self._rows
             if x_gain < 0 or y_gain < 0:  # A mirror swaps the near side and the far one.
@@ -74,12 +79,6 @@ class Projection:
             return boxes * gains + offsets
         corners = self.points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
         return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
-
-
-_SEEDS = 24  # Starting points for the search, along each axis.
-_MOST_ROUNDS = 30
-_NOWHERE = -1e4
-_AT_ONCE = 2048  # Points. Each is compared with every seed.
 
 
 class Grid:
@@ -128,11 +127,11 @@ class Grid:
         x, y = corner.T
         offset = cells - corner
         within = np.clip(offset, 0, 1)
-        origin = self._sources[y, x].astype(np.float64)
-        across = self._sources[y, x + 1] - origin
-        down = self._sources[y + 1, x] - origin
-        twist = self._sources[y + 1, x + 1] - origin - across - down
-        value = origin + across * within[:, :1] + (down + twist * within[:, :1]) * within[:, 1:]
+        start = self._sources[y, x].astype(np.float64)
+        across = self._sources[y, x + 1] - start
+        down = self._sources[y + 1, x] - start
+        twist = self._sources[y + 1, x + 1] - start - across - down
+        value = start + across * within[:, :1] + (down + twist * within[:, :1]) * within[:, 1:]
         across = across + twist * within[:, 1:]
         down = down + twist * within[:, :1]
         beyond = offset - within  # Outside the field, carry on straight.
@@ -156,7 +155,7 @@ class Grid:
             error = wanted[pending] - value
             area = across[:, 0] * down[:, 1] - across[:, 1] * down[:, 0]
             area[np.abs(area) < 1e-9] = 1e-9
-            pace = (1 if round_number < 6 else 0.5) / area  # At full pace it can circle around a sharp bend.
+            pace = (1 if round_number < 6 else 0.5) / area  # At full pace it can circle around a sharp turn.
             unsolved = np.abs(error).max(axis=1) > 0.02
             cells[pending, 0] += (error[:, 0] * down[:, 1] - error[:, 1] * down[:, 0]) * pace * unsolved
             cells[pending, 1] += (error[:, 1] * across[:, 0] - error[:, 0] * across[:, 1]) * pace * unsolved
@@ -183,10 +182,10 @@ class Grid:
         outline = self.points(corners + along * (np.roll(corners, 1, axis=1) - corners))
         low = np.minimum.reduceat(outline.min(axis=1), starts)
         high = np.maximum.reduceat(outline.max(axis=1), starts)
-        moved = np.concatenate([low, high], axis=1)
+        warped = np.concatenate([low, high], axis=1)
         for row in np.flatnonzero(~np.logical_and.reduceat(self.found(outline).all(axis=1), starts)):
-            moved[row] = self._search(boxes[row])
-        return moved
+            warped[row] = self._search(boxes[row])
+        return warped
 
     def _search(self, box: np.ndarray) -> np.ndarray:
         """Return the bounds of the cells that show ``box``. Slower and coarser than following its outline."""

@@ -23,7 +23,7 @@ _MOST_WINDOWS = 16  # Beyond this, planning and rendering each costs more than o
 class Paste(Stack):
     """``over`` on ``under``, where one of ``crops`` is set.
 
-    Only windows around the patches are computed. The rest of ``under`` is still resampled once, where it shows.
+    Only windows around the crops are computed. The rest of ``under`` is still resampled once, where it shows.
     """
 
     def __init__(self, under: LazyImage, over: LazyImage, crops: Iterable[MaskCrop]) -> None:
@@ -42,13 +42,13 @@ class Paste(Stack):
 
 
 def window(image: LazyImage, box: Box) -> LazyImage:
-    """Return the part of a picture that lies in ``box``."""
+    """Return the part of an image that lies in ``box``."""
     left, top, right, bottom = box
     return Warped(image, Projection.scaling((bottom - top, right - left), left=-left, top=-top), None)
 
 
 def placed(image: LazyImage, box: Box, size: Size) -> LazyImage:
-    """Undo :func:`window`: put a picture in ``box`` of an open canvas of ``size``."""
+    """Undo :func:`window`: put an image in ``box`` of an open canvas of ``size``."""
     left, top, _, _ = box
     return Warped(image, Projection.scaling(size, left=left, top=top), None)
 
@@ -101,7 +101,7 @@ class PerPixel(Computed):
 
 
 def narrowed(image: LazyImage, box: Box) -> LazyImage:
-    """Return a picture that is the same within ``box``, and computes no pixel that only shows outside it."""
+    """Return an image that is the same within ``box``, and computes no pixel that only shows outside it."""
     if isinstance(image, PerPixel) and image.result is None:
         part = window(narrowed(image.children[0], box), box)
         return placed(PerPixel((part,), image.function, part.size), box, image.size)
@@ -115,7 +115,7 @@ def narrowed(image: LazyImage, box: Box) -> LazyImage:
     top = max(math.floor(top) - 1, 0)
     right = min(math.ceil(right) + 1, width)
     bottom = min(math.ceil(bottom) + 1, height)
-    if left >= right or top >= bottom:  # A single pixel still gives the picture its dtype.
+    if left >= right or top >= bottom:  # A single pixel still gives the image its dtype.
         left = 0
         top = 0
         right = 1

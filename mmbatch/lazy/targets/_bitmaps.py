@@ -1,6 +1,6 @@
-"""Bitmap masks under a plan. Each is resampled once, at the end, and only where it is set.
+"""Bitmap masks that follow a lazy image. Each is resampled once, at the end, and only where it is set.
 
-Until then they are measured by their outlines, which move as polygons do: sampling breaks up a thin mask, and a box
+Until then they are measured by their outlines, which are warped as polygons do: sampling breaks up a thin mask, and a box
 around the pieces would be short. A mask that has been ``fitted`` is rendered out to the bounds of its outline.
 """
 
@@ -26,11 +26,11 @@ T = TypeVar('T')
 
 @dataclass(eq=False)
 class _Shape:
-    """A trimmed patch in a dtype that OpenCV can warp. It is traced once, however many mosaics show it."""
+    """A trimmed crop in a dtype that OpenCV can warp. It is traced once, however many mosaics show it."""
 
     crop: MaskCrop
     finer_outline: list[np.ndarray] | None = None
-    """For a patch that was shrunk, the outline of the one that it was made from."""
+    """For a crop that was shrunk, the outline of the one that it was made from."""
 
     @classmethod
     def of(cls, crop: MaskCrop) -> _Shape:
@@ -67,7 +67,7 @@ class _Measure(NamedTuple):
 
 
 class _Path(NamedTuple):
-    """The size at which masks came, and their moves since. All the masks of one image share theirs."""
+    """The size at which masks came, and their warps since. All the masks of one image share theirs."""
 
     size: Size
     warps: tuple[Warp, ...] = ()
@@ -88,7 +88,7 @@ class _Path(NamedTuple):
         return outlines
 
     def shrink(self, shapes: Sequence[_Shape]) -> list[_Shape]:
-        """Return the shapes with the moves carried out. They keep their outlines, and so their boxes."""
+        """Return the shapes with the warps carried out. They keep their outlines, and so their boxes."""
         outlines = self.outlines(shapes).rings()
         return [_Shape(crop.trimmed(), outline) for crop, outline in zip_strict(self.render(shapes), outlines)]
 
@@ -106,7 +106,7 @@ class _Row(NamedTuple):
     shape: _Shape
     path: _Path
     fit: _Measure | None = None
-    """What it measured when it was fitted, if it hasn't moved since."""
+    """What it measured when it was fitted, if it hasn't been warped since."""
 
 
 def _by_path(method: Callable[[_Path, list[_Shape]], list[T]], rows: Sequence[_Row]) -> list[T]:

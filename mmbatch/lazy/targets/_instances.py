@@ -1,89 +1,24 @@
-"""One group of instances: a table of boxes, masks, keypoints and labels, whose rows are warped, dropped and joined together."""
+"""One group of instances: a table of boxes, masks, keypoints and labels, whose rows are warped, dropped and joined."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..._utils import TargetError
-from ...structures import CroppedMasks, Size, as_array, boxes_of, is_box_type, is_polygons, mask_size, stride_of
+from ...structures import Size, as_array, boxes_of, is_box_type
 from ..plan import Grid, Projection, Warp
-from ._bitmaps import Bitmaps
 from ._boxes import box_corners, box_sizes, clip_boxes, seen, visible_shares, warp_boxes
+from ._masks import Masks, masks_column
 from ._polygons import Polygons
 
 _SLACK = 1e-3  # Pixels. A point on the edge stays visible.
-
-
-def warp_keypoints(columns: Mapping[str, Any], warp: Warp, flip_indices: Sequence[int] | None) -> dict[str, np.ndarray]:
-    """Return the new columns. A point that leaves the canvas becomes invisible, and a mirror swaps left and right."""
-    height, width = warp.size
-    keypoints = columns['keypoints'].copy()
-    points = warp.points(keypoints[..., :2])
-    outside = ((points < -_SLACK) | (points > (width + _SLACK, height + _SLACK))).any(axis=-1)
-    keypoints[..., :2] = points
-    keypoints[outside, 2:3] = 0
-    moved = {'keypoints': keypoints}
-    if 'keypoints_visible' in columns:
-        moved['keypoints_visible'] = columns['keypoints_visible'].copy()
-        moved['keypoints_visible'][outside] = 0
-
-    count = keypoints.shape[1]
-    if not warp.mirrors or count == 1:
-        return moved
-    if flip_indices is None or sorted(flip_indices) != list(range(count)):
-        raise TargetError(
-            f'has {count} keypoints, and mirroring them needs flip_indices: the index of the mirror image of each, not '
-            f"{flip_indices}. Add 'flip_indices' to the meta_keys of PackDetInputs, or give it to BatchPreprocessor."
-        )
-    return {name: column[:, list(flip_indices)] for name, column in moved.items()}
-
-
-# The column of masks in a group of instances: :class:`Bitmaps` or :class:`Polygons`.
-#
-# Both have these methods, and none of them changes its object. Bounds and areas are in the image's pixels.
-#
-# ================== =====================================================================================================
-# ``select(rows)``   Keep the rows at these distinct indices.
-# ``cat(parts)``     Join columns of one kind.
-# ``moved(m, cut)``  Follow a warp. Without ``cut``, polygons may reach past the canvas.
-# ``whole(boxes)``   Before any move: tell which masks show their whole object, so that its box may be taken from them.
-# ``blank()``        Tell which are empty. mmdet gives such a mask to an object whose annotation has no usable one.
-# ``bounds()``       Return ``(N, 4)`` bounds, which are zero where nothing is left.
-# ``measure()``      Return those, and ``(N,)`` areas.
-# ``fitted(which)``  Return masks of which those marked will be rendered out to their bounds, unless they move again.
-# ``rendered()``     Return masks whose pixels are settled, so that a paste goes through the very same.
-# ``crops(size)``  Return crops that cover the masks together, in an image of ``size``.
-# ``without(cover)`` Return what the masks ``cover`` leave of these, and which rows lost something.
-# ``detached()``     Return masks that hold no more pixels than show, for a cache.
-# ``restore(size)``  Return ``PolygonMasks`` or ``CroppedMasks`` for an image of ``size``.
-# ================== =====================================================================================================
-#
-# They also have a length, ``nbytes``, and a ``stride``: how many times smaller than their image they came.
-
-
-Masks = Union[Bitmaps, Polygons]
-
-
-def masks_column(masks: Any, size: Size, hidden: bool = False) -> Masks:
-    """Take masks in any container, for an image of ``size``. With ``hidden``, each lacks what other objects cover."""
-    if is_polygons(masks):
-        return Polygons.of(masks)
-    stride = stride_of(mask_size(masks), size)
-    if stride is None and len(masks):
-        raise TargetError(
-            f'has masks of {mask_size(masks)} for an image of {size}, so transforms would misplace them. Load the '
-            'annotations before any step that resizes the image.'
-        )
-    return Bitmaps.of(CroppedMasks.of(masks), size, stride or 1, hidden)
-
-
 WARPED_COLUMNS = ('bboxes', 'masks', 'keypoints', 'keypoints_visible')
 
 
@@ -93,7 +28,7 @@ class Border(NamedTuple):
     clip: bool = True
     """Clip boxes to the canvas."""
     drop: bool = True
-    """Drop instances outside it, and cut polygons. Off for moves that lose nothing."""
+    """Drop instances outside it, and cut polygons. Off for warps that lose nothing."""
     refit: bool = False
     """Take the boxes from the masks afterwards."""
     min_visible: float = 0.0
@@ -146,7 +81,7 @@ class Instances:
     columns: dict[str, Any]
     forms: dict[str, Form]
     fit: BoxFit = _NO_MASKS
-    """It has rows only in a group with masks."""
+    """This has rows only in a group with masks."""
 
     @classmethod
     def of(cls, fields: Mapping[str, Any], size: Size) -> Instances:
@@ -192,7 +127,7 @@ class Instances:
         return Instances(self.count, columns, self.forms, self.fit)
 
     def with_masks(self, masks: Masks) -> Instances:
-        """Add masks that haven't moved yet."""
+        """Add masks that haven't been warped yet."""
         none = np.zeros(self.count, bool)
         outlined = masks.whole(self.columns.get('bboxes')) if self.count else none
         return self.with_columns({'masks': masks}, BoxFit(loose=none, outlined=outlined))
@@ -219,22 +154,22 @@ class Instances:
     def warped(self, warp: Warp, border: Border, flip_indices: Sequence[int] | None) -> Instances:
         if not self.count:
             return self
-        moved = self
+        warped = self
         if 'bboxes' in self.columns:
-            moved = self._with_boxes(warp_boxes(self.columns['bboxes'], warp), warp.size, border)
+            warped = self._with_boxes(warp_boxes(self.columns['bboxes'], warp), warp.size, border)
         if 'masks' in self.columns:
-            moved = moved._with_moved_masks(warp, border)
-        if 'keypoints' in self.columns and moved.count:
-            moved = moved.with_columns(warp_keypoints(moved.columns, warp, flip_indices))
-        return moved
+            warped = warped._with_warped_masks(warp, border)
+        if 'keypoints' in self.columns and warped.count:
+            warped = warped.with_columns(_warp_keypoints(warped.columns, warp, flip_indices))
+        return warped
 
     def trimmed(self, size: Size, border: Border) -> Instances:
-        """Apply a border that earlier moves have left out."""
+        """Apply a border that earlier warps have left out."""
         trimmed = self
         if self.count and 'bboxes' in self.columns:
             trimmed = self._with_boxes(self.columns['bboxes'], size, border)
         if self.count and 'masks' in self.columns:
-            trimmed = trimmed._with_moved_masks(Projection.scaling(size), border)
+            trimmed = trimmed._with_warped_masks(Projection.scaling(size), border)
         return trimmed
 
     def _with_boxes(self, boxes: np.ndarray, size: Size, border: Border) -> Instances:
@@ -246,7 +181,7 @@ class Instances:
             kept[kept] = visible_shares(boxes[kept], size) >= border.min_visible - 1e-6
         return group.select(kept)
 
-    def _with_moved_masks(self, warp: Warp, border: Border) -> Instances:
+    def _with_warped_masks(self, warp: Warp, border: Border) -> Instances:
         masks = self.columns['masks']
         if isinstance(warp, Grid) and isinstance(masks, Polygons) and warp.folds:
             raise TargetError(
@@ -306,13 +241,39 @@ class Instances:
         return self.with_columns({'bboxes': boxes, 'masks': masks}).select(~chosen | has_area)
 
     def detached(self) -> Instances:
-        """Return the group with masks that hold no more pixels than show, for a cache."""
+        """Return the group with masks that keep no more pixels than show, for a cache."""
         masks = self.columns.get('masks')
         return self if masks is None else self.with_columns({'masks': masks.detached()})
 
 
+def _warp_keypoints(
+    columns: Mapping[str, Any], warp: Warp, flip_indices: Sequence[int] | None
+) -> dict[str, np.ndarray]:
+    """Return the new columns. A point that leaves the canvas becomes invisible, and a mirror swaps left and right."""
+    height, width = warp.size
+    keypoints = columns['keypoints'].copy()
+    points = warp.points(keypoints[..., :2])
+    outside = ((points < -_SLACK) | (points > (width + _SLACK, height + _SLACK))).any(axis=-1)
+    keypoints[..., :2] = points
+    keypoints[outside, 2:3] = 0
+    warped = {'keypoints': keypoints}
+    if 'keypoints_visible' in columns:
+        warped['keypoints_visible'] = columns['keypoints_visible'].copy()
+        warped['keypoints_visible'][outside] = 0
+
+    count = keypoints.shape[1]
+    if not warp.mirrors or count == 1:
+        return warped
+    if flip_indices is None or sorted(flip_indices) != list(range(count)):
+        raise TargetError(
+            f'has {count} keypoints, and mirroring them needs flip_indices: the index of the mirror image of each, not '
+            f"{flip_indices}. Add 'flip_indices' to the meta_keys of PackDetInputs, or give it to BatchPreprocessor."
+        )
+    return {name: column[:, list(flip_indices)] for name, column in warped.items()}
+
+
 def _numbers(name: str, value: Any) -> tuple[np.ndarray, Form]:
-    """Return a copy of a column of numbers. Coordinates move in float64, and leave as floats."""
+    """Return a copy of a column of numbers. Coordinates are warped in float64, and leave as floats."""
     array = as_array(value)
     if name not in ('bboxes', 'keypoints'):
         return array.copy(), Form(type(value), array.dtype)

@@ -1,11 +1,12 @@
-"""Paste objects into a scene, and take what they cover out of the targets beneath."""
+"""Paste objects into a sample, and take what they cover out of the targets beneath."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from ..plan import Paste
-from ._instances import Instances, Masks, cat_columns
+from ._instances import Instances, cat_columns
+from ._masks import Masks
 from ._sample import LazySample
 from ._targets import ANNOTATED
 
@@ -20,7 +21,7 @@ def require_masks(sample: LazySample, transform: object) -> None:
 def paste(
     under: LazySample, over: LazySample, hide: Callable[[Instances, Masks], Instances] = Instances.covered
 ) -> LazySample:
-    """Paste all the instances of ``over`` through their masks. Both scenes have one size, and masks.
+    """Paste all the instances of ``over`` through their masks. Both samples have one size, and masks.
 
     ``hide`` is given each group of ``under`` and the pasted masks, and returns what is left of the group.
     """

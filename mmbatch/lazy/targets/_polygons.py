@@ -1,4 +1,4 @@
-"""Polygon masks under a plan."""
+"""Polygon masks that follow a lazy image."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from ..plan import Grid, Warp
 from ._boxes import overlapping_pairs
 from ._rings import ON_EDGE, cut_rings, joined, uncovered
 
-_BENDABLE = 4.0  # Pixels. Edges are cut into pieces this long before a grid bends them.
-_MOST_PIECES = 1024  # Of one edge.
+_LONGEST_PIECE = 4.0  # Pixels. Edges are cut into pieces this long before a grid bends them.
+_MOST_PIECES = 1024  # The most pieces of one edge.
 
 
 _Ring = Tuple[int, np.ndarray]
@@ -119,10 +119,10 @@ class Polygons:
         )
 
     def warped(self, warp: Warp, cut: bool) -> Polygons:
-        moved = self._bent(warp) if isinstance(warp, Grid) else self._with_points(warp.points(self.points))
-        return moved._cut(warp.size) if cut else moved
+        warped = self._remapped(warp) if isinstance(warp, Grid) else self._with_points(warp.points(self.points))
+        return warped._cut(warp.size) if cut else warped
 
-    def _bent(self, grid: Grid) -> Polygons:
+    def _remapped(self, grid: Grid) -> Polygons:
         fine = self._with_rings([(owner, _subdivided(ring)) for owner, ring in self._rings()])
         rings = []
         for owner, ring in fine._with_points(grid.points(fine.points))._rings():
@@ -236,9 +236,9 @@ class Polygons:
 
 
 def _subdivided(ring: np.ndarray) -> np.ndarray:
-    """Add points along the edges, so that no piece is longer than ``_BENDABLE``."""
+    """Add points along the edges, so that no piece is longer than ``_LONGEST_PIECE``."""
     edges = np.roll(ring, -1, axis=0) - ring
-    counts = np.ceil(np.hypot(*edges.T) / _BENDABLE).clip(1, _MOST_PIECES).astype(int)
+    counts = np.ceil(np.hypot(*edges.T) / _LONGEST_PIECE).clip(1, _MOST_PIECES).astype(int)
     starts = ring.repeat(counts, axis=0)
     pieces = (edges / counts[:, None]).repeat(counts, axis=0)
     along = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)

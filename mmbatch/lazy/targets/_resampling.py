@@ -20,17 +20,17 @@ TIE = 1 / 256
 """Pixels. Samples are taken this far before the centres, so that one on the very edge of a mask always falls to the
 same side."""
 
-_SLACK = 0.01  # Pixels. More than TIE, so that a window has every pixel that may show its patch.
+_SLACK = 0.01  # Pixels. More than TIE, so that a window has every pixel that may show its crop.
 
 
 def resample(crops: Sequence[MaskCrop], size: Size, warps: Sequence[Warp]) -> list[MaskCrop]:
-    """Return the patches of one image of ``size``, which are uint8 or float32, as ``warps`` leave them."""
+    """Return the crops of one image of ``size``, which are uint8 or float32, as ``warps`` leave them."""
     ops = _compile(SourceImage(torch.empty(1, *size, device='meta')), warps)
     if not ops:  # Nothing of the image shows.
         return [EMPTY_CROP] * len(crops)
     if isinstance(ops[0], Paint):
         return _projected(crops, ops[0])
-    return _bent(crops, size, warps)
+    return _remapped(crops, size, warps)
 
 
 def _compile(image: LazyImage, warps: Sequence[Warp]) -> list[RenderOp]:
@@ -57,11 +57,11 @@ def _projected(crops: Sequence[MaskCrop], paint: Paint) -> list[MaskCrop]:
         edges = np.array(region.edges)
         crossed = (corners @ edges[:, :2].T + edges[:, 2] < 0).any(axis=(1, 2))
 
-    moved = []
+    warped = []
     for crop, window, is_crossed in zip_strict(crops, windows.tolist(), crossed.tolist()):
         crop = _sample(crop, source_from_output, window)
-        moved.append(_cut(crop, region) if is_crossed and crop.pixels.size else crop)
-    return moved
+        warped.append(_cut(crop, region) if is_crossed and crop.pixels.size else crop)
+    return warped
 
 
 def _cut(crop: MaskCrop, region: Region) -> MaskCrop:
@@ -74,7 +74,7 @@ def _cut(crop: MaskCrop, region: Region) -> MaskCrop:
 
 
 def _sample(crop: MaskCrop, source_from_output: Projection, window: Box) -> MaskCrop:
-    """Return the part of the moved patch that lies in ``window`` of the output."""
+    """Return the part of the warped crop that lies in ``window`` of the output."""
     left, top, right, bottom = window
     if not crop.pixels.size or left >= right or top >= bottom:
         return EMPTY_CROP
@@ -101,10 +101,10 @@ def _sample_upright(crop: MaskCrop, source_from_output: np.ndarray, window: Box)
 
 
 def _shown(start: int, stop: int, scale: float, shift: float, length: int) -> tuple[int, np.ndarray]:
-    """Along one axis, return the first output pixel that shows a patch of ``length``, and which pixel each shows."""
+    """Along one axis, return the first output pixel that shows a crop of ``length``, and which pixel each shows."""
     first = scale * (start + 0.5 - TIE) + shift
     places = np.arange(stop - start) * scale + first
-    # The window's slack may reach past either end of the patch.
+    # The window's slack may reach past either end of the crop.
     while len(places) and not 0 <= places[0] < length:
         places = places[1:]
         start += 1
@@ -142,18 +142,18 @@ def _translation(x: float, y: float) -> np.ndarray:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
 
 
-def _bent(crops: Sequence[MaskCrop], size: Size, warps: Sequence[Warp]) -> list[MaskCrop]:
-    """A grid may send a patch anywhere, so each is rendered on the whole canvas."""
+def _remapped(crops: Sequence[MaskCrop], size: Size, warps: Sequence[Warp]) -> list[MaskCrop]:
+    """A grid may send a crop anywhere, so each is rendered on the whole canvas."""
     raster = Raster(warps[-1].size)  # It keeps where the grids send each pixel.
-    moved = []
+    warped = []
     for crop in crops:
         canvas = np.zeros(warps[-1].size, crop.pixels.dtype)
         if crop.pixels.size:
             place = Projection.scaling(size, left=crop.left, top=crop.top)
             ops = _compile(SourceImage(crop.pixels[..., None]), (place, *warps))
             raster.render(ops, canvas[..., None], cv2.INTER_NEAREST)
-        moved.append(MaskCrop.of(canvas))
-    return moved
+        warped.append(MaskCrop.of(canvas))
+    return warped
 
 
 class Extent(NamedTuple):

@@ -18,6 +18,14 @@ from ._instances import LOSSLESS, Border
 from ._targets import Annotations, Targets
 
 NO_ANNOTATIONS = Annotations({}, {})
+MAX_SIDE = 32_000
+"""OpenCV's warps count pixels in 16 bits."""
+MAX_CHANNELS = 128
+"""The most channels that an image of OpenCV 5 can have."""
+UNIT_RANGE = 'unit_range'
+"""The key of an input's metainfo that says whether its pixels span about 1, and not 255."""
+_GREY = 114  # Of 255. The fill that transforms have by default.
+_CUT = Border()
 
 
 class SampleInput:
@@ -48,7 +56,7 @@ class SampleInput:
 
     @property
     def targets(self) -> Targets:
-        """Copied on first use, so that a recipe without moves pays nothing for them, and refuses none."""
+        """Copied on first use, so that a recipe without warps pays nothing for them, and refuses none."""
         if self._targets is None:
             try:
                 self._targets = Targets.of(self.annotations(), self.size)
@@ -57,26 +65,13 @@ class SampleInput:
         return self._targets
 
 
-MAX_SIDE = 32_000
-"""OpenCV's warps count pixels in 16 bits."""
-
-MAX_CHANNELS = 128
-"""The most that OpenCV 5 holds in one image."""
-
-UNIT_RANGE = 'unit_range'
-"""The key of an origin's metainfo that says whether its pixels span about 1, and not 255."""
-
-_GREY = 114  # Of 255. The fill that transforms have by default.
-_CUT = Border()
-
-
 class Padding(NamedTuple):
     """What a preprocessor has to know of the padding at an image's bottom and right."""
 
     content: Size | None = None
     """How far down and right the image reaches, if padding follows. It becomes ``img_shape``."""
     block: Size = (1, 1)
-    """The canvas is still to be padded to a multiple of this. That costs nothing unless another move follows."""
+    """The canvas is still to be padded to a multiple of this. That costs nothing unless another warp follows."""
     pads_targets: bool = False
     """Whether masks and maps are padded along with the image."""
     mask: bool = False
@@ -88,21 +83,21 @@ _NO_PADDING = Padding()
 
 @dataclass(eq=False)
 class LazySample:
-    """No method changes its scene, so a cache may keep one. Adapters in ``recipes/`` make them and take them apart."""
+    """A lazy image with its targets. No method changes its sample, so a cache may keep one."""
 
     image: LazyImage
     channels: int
     dtype: torch.dtype
     input: SampleInput
-    """For a mixed image, that of its first part."""
+    """What the sample arrived with. A mixed image has the input of its first part."""
     meta: Mapping[str, Any]
     """What the transforms so far would have written to ``results``."""
     new_targets: Targets | None = None
-    """None for as long as the origin's hold."""
+    """None for as long as the input's targets are unchanged."""
     warps: tuple[Warp, ...] = ()
     padding: Padding = _NO_PADDING
     place: int = 0
-    """Orders the batch ahead of the origin's index, for a transform that interleaves its results."""
+    """Orders the batch ahead of the input's index, for a transform that interleaves its results."""
 
     def replaced(self, **changes: Any) -> LazySample:
         sample = object.__new__(LazySample)  # Several times faster than `dataclasses.replace`.
@@ -124,7 +119,7 @@ class LazySample:
 
     @property
     def has_unit_range(self) -> bool:
-        """Only a plain loop says so. In mmdet's pipelines, a twin does with any pixels what its original does."""
+        """Whether the pixels span about 1. Only a plain loop says so: in a pipeline, a twin acts as its original."""
         return self.input.meta.get(UNIT_RANGE, False)
 
     def with_targets(self, targets: Targets) -> LazySample:
@@ -141,7 +136,7 @@ class LazySample:
         return self.replaced(padding=self.padding._replace(**changes))
 
     def padded_out(self) -> LazySample:
-        """Make the padding to a block part of the picture, so that it can be moved or mixed."""
+        """Make the padding to a block part of the image, so that it can be warped or mixed."""
         if self.padding.block == (1, 1):
             return self
         sample = self.with_padding(block=(1, 1))
@@ -151,7 +146,7 @@ class LazySample:
         return padded.with_padding(content=self.padding.content or self.image.size)
 
     def matrix(self) -> np.ndarray | None:
-        """Return ``output_from_origin``, if the image has moved and a matrix can say how."""
+        """Return ``output_from_input``, if the image has been warped and a matrix can say how."""
         product = None
         for warp in self.warps:
             if not isinstance(warp, Projection):
@@ -162,7 +157,7 @@ class LazySample:
     def moved(
         self, warp: Warp, fill: float | Sequence[float] | None = 0, border: Border = _CUT, seg_fill: float | None = None
     ) -> LazySample:
-        """Move the image and its targets. With no ``fill``, the rest of the canvas is left open."""
+        """Warp the image and its targets. With no ``fill``, the rest of the canvas is left open."""
         self.require_canvas(warp.size)
         sample = self.padded_out()
         if seg_fill is None and fill is not None:
@@ -178,7 +173,7 @@ class LazySample:
         return sample.replaced(image=image, new_targets=targets, warps=(*sample.warps, warp), padding=padding)
 
     def trimmed(self, border: Border) -> LazySample:
-        """Apply a border that earlier moves have left out."""
+        """Apply a border that earlier warps have left out."""
         size = self.size
         return self.with_targets(self.targets.each(lambda group: group.trimmed(size, border)))
 
@@ -193,7 +188,7 @@ class LazySample:
 
     @staticmethod
     def cat(parts: Sequence[LazySample], weight: float | None = None) -> LazySample:
-        """Put scenes of one size over each other or, given the ``weight`` of the second, blend two."""
+        """Put samples of one size over each other or, given the ``weight`` of the second, blend two."""
         parts = [part.padded_out() for part in parts]
         first = parts[0]
         try:
@@ -252,7 +247,7 @@ class LazySample:
 
 
 def _reach(content: Size, warp: Warp) -> Size:
-    """Return how far down and right an image reaches after a move, if it reached to ``content`` before."""
+    """Return how far down and right an image reaches after a warp, if it reached to ``content`` before."""
     height, width = content
     _, _, right, bottom = warp.boxes(np.array([[0.0, 0.0, width, height]]))[0].tolist()
     height = min(max(math.ceil(bottom - 1e-6), 1), warp.size[0])

@@ -15,11 +15,16 @@ from ..._utils import TargetError, byte_count, zip_strict
 from ...structures import Size, as_array, stride_of
 from ..backends import Raster
 from ..plan import LazyImage, Projection, SourceImage, Stack, Warp, Warped, compile_image, sources
-from ._instances import Border, Form, Instances, masks_column
+from ._instances import Border, Form, Instances
+from ._masks import masks_column
+
+PROMPT_KEYS = ('texts', 'text', 'tokens_positive')
+ANNOTATED = ('gt_instances', 'ignored_instances')
+"""The groups of the objects and of the regions to ignore, which mmdet's steps hold in one table."""
 
 
 class SemanticMap(NamedTuple):
-    """A picture of classes at the image's size. It leaves ``stride`` times smaller, as it came."""
+    """A lazy image of classes at the image's size. It leaves ``stride`` times smaller, as it came."""
 
     image: LazyImage
     stride: int
@@ -52,9 +57,9 @@ class SemanticMap(NamedTuple):
         return maps[0]._replace(image=Stack(tuple(each.image for each in maps), maps[0].image.size))
 
     def detached(self) -> SemanticMap:
-        """Return a map that holds no more pixels than show, for a cache."""
-        held = sum(math.prod(source.size) for source in sources(self.image))
-        if held <= math.prod(self.image.size):
+        """Return a map that keeps no more pixels than show, for a cache."""
+        stored = sum(math.prod(source.size) for source in sources(self.image))
+        if stored <= math.prod(self.image.size):
             return self
         return self._replace(image=SourceImage(torch.from_numpy(_rendered(self.image))))
 
@@ -65,81 +70,6 @@ def _rendered(image: LazyImage) -> np.ndarray:
     classes = np.zeros((*image.size, like.channels), like.dtype)
     Raster(image.size).render(compile_image(image), classes, cv2.INTER_NEAREST)
     return classes.transpose(2, 0, 1)
-
-
-def with_overlap_mask(group: Instances, overlap: Any, size: Size) -> Instances:
-    """Give each row a mask of its own, from one in which the value ``k`` marks row ``k - 1``."""
-    numbers = as_array(overlap)
-    if numbers.max() > len(group) or 'masks' in group.columns:
-        raise TargetError(
-            f"has a gt_panoptic_seg that isn't an overlap mask of its {len(group)} instances, so transforms can't "
-            'renumber it. Give masks in gt_instances.masks, and stuff in gt_sem_seg.'
-        )
-    rows = np.arange(1, len(group) + 1)[:, None, None]
-    return group.with_masks(masks_column(numbers == rows, size, hidden=True))
-
-
-def overlap_mask(masks: np.ndarray, container: type) -> Any:
-    """Number ``(N, h, w)`` masks again. Small objects lie on top, as in mmyolo."""
-    numbers = np.zeros((1, *masks.shape[1:]), np.uint8 if len(masks) < 256 else np.int32)
-    for row in np.argsort(-masks.sum(axis=(1, 2)), kind='stable'):
-        numbers[0, masks[row]] = row + 1
-    return Form(container, numbers.dtype).restore(numbers)
-
-
-PROMPT_KEYS = ('texts', 'text', 'tokens_positive')
-
-
-def cat_prompts(parts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[np.ndarray | None]]:
-    """Return the prompts of the mixed image, and for each part a table from its labels to the new ones.
-
-    Lists of names are joined. The first part keeps its labels, unless it lists the same synonyms twice.
-    """
-    first = parts[0]
-    if not any(parts):
-        return {}, [None] * len(parts)
-    if all(list(part) == ['texts'] and _are_synonyms(part['texts']) for part in parts):
-        return _cat_synonyms([part['texts'] for part in parts])
-    if all(part == first for part in parts[1:]):
-        return dict(first), [None] * len(parts)
-    key = next(iter(first), '')
-    if (
-        not all(list(part) == [key] and isinstance(part[key], (list, tuple)) for part in parts)
-        or key == 'tokens_positive'
-    ):
-        raise TargetError(
-            f"can't be mixed: their prompts differ, and only lists of names in 'texts' or 'text' can be merged. They "
-            f'have {[dict(part) for part in parts]}. Remove mosaic and mixup for data with captions.'
-        )
-    names = list(first[key])
-    tables: list[np.ndarray | None] = [None]
-    for part in parts[1:]:
-        table = []
-        for name in part[key]:
-            if name not in names:
-                names.append(name)
-            table.append(names.index(name))
-        tables.append(np.array(table, int))
-    return {key: type(first[key])(names)}, tables
-
-
-def _are_synonyms(texts: Any) -> bool:
-    """YOLO-World has a list of names for each class, until ``RandomLoadText`` picks one."""
-    return isinstance(texts, (list, tuple)) and not any(isinstance(entry, str) for entry in texts[:1])
-
-
-def _cat_synonyms(parts: Sequence[Sequence[Sequence[str]]]) -> tuple[dict[str, Any], list[np.ndarray | None]]:
-    labels: dict[tuple[str, ...], int] = {}
-    tables: dict[int, np.ndarray | None] = {}
-    for texts in parts:
-        if id(texts) not in tables:  # A detection set gives all its images one list, of up to thousands of classes.
-            table = [labels.setdefault(names, len(labels)) for names in map(tuple, texts)]
-            tables[id(texts)] = None if table == list(range(len(table))) else np.array(table, int)
-    return {'texts': list(labels)}, [tables[id(texts)] for texts in parts]
-
-
-ANNOTATED = ('gt_instances', 'ignored_instances')
-"""The groups of the objects and of the regions to ignore, which mmdet's steps hold in one table."""
 
 
 class Annotations(NamedTuple):
@@ -156,7 +86,7 @@ class Annotations(NamedTuple):
 
 @dataclass(eq=False)
 class Targets:
-    """Annotations in the form in which they move. No method changes its object."""
+    """Annotations in the form in which they are warped. No method changes its object."""
 
     groups: dict[str, Instances]
     prompts: Mapping[str, Any]
@@ -171,7 +101,7 @@ class Targets:
         semantic = None if annotations.semantic is None else SemanticMap.of(annotations.semantic, size)
         if annotations.overlap is None:
             return cls(groups, annotations.prompts, semantic)
-        groups['gt_instances'] = with_overlap_mask(groups['gt_instances'], annotations.overlap, size)
+        groups['gt_instances'] = _with_overlap_mask(groups['gt_instances'], annotations.overlap, size)
         return cls(groups, annotations.prompts, semantic, type(annotations.overlap))
 
     def restore(self, size: Size) -> Annotations:
@@ -180,7 +110,7 @@ class Targets:
         semantic = None if self.semantic is None else self.semantic.restore()
         overlap = None
         if self.overlap_container is not None:
-            overlap = overlap_mask(groups['gt_instances'].pop('masks').restore(), self.overlap_container)
+            overlap = _overlap_mask(groups['gt_instances'].pop('masks').restore(), self.overlap_container)
         return Annotations(groups, self.prompts, semantic, overlap)
 
     @property
@@ -239,7 +169,7 @@ class Targets:
         return Targets(groups, self.prompts, semantic, self.overlap_container)
 
     def detached(self) -> Targets:
-        """Return targets whose masks and map hold no more pixels than show, for a cache."""
+        """Return targets whose masks and map keep no more pixels than show, for a cache."""
         targets = self.each(Instances.detached)
         return targets if self.semantic is None else replace(targets, semantic=self.semantic.detached())
 
@@ -253,7 +183,7 @@ class Targets:
     @staticmethod
     def cat(parts: Sequence[Targets], overlapping: bool) -> Targets:
         """Join the targets of images on one canvas."""
-        prompts, tables = cat_prompts([part.prompts for part in parts])
+        prompts, tables = _cat_prompts([part.prompts for part in parts])
         members: dict[str, list[Instances]] = {}
         maps = []
         for part, table in zip_strict(parts, tables):
@@ -268,3 +198,71 @@ class Targets:
                 'mosaic needs it from every image. Remove the mixing transform, or load no semantic maps.'
             )
         return Targets(groups, prompts, SemanticMap.stack(maps) if maps else None, parts[0].overlap_container)
+
+
+def _with_overlap_mask(group: Instances, overlap: Any, size: Size) -> Instances:
+    """Give each row a mask of its own, from one in which the value ``k`` marks row ``k - 1``."""
+    numbers = as_array(overlap)
+    if numbers.max() > len(group) or 'masks' in group.columns:
+        raise TargetError(
+            f"has a gt_panoptic_seg that isn't an overlap mask of its {len(group)} instances, so transforms can't "
+            'renumber it. Give masks in gt_instances.masks, and stuff in gt_sem_seg.'
+        )
+    rows = np.arange(1, len(group) + 1)[:, None, None]
+    return group.with_masks(masks_column(numbers == rows, size, hidden=True))
+
+
+def _overlap_mask(masks: np.ndarray, container: type) -> Any:
+    """Number ``(N, h, w)`` masks again. Small objects lie on top, as in mmyolo."""
+    numbers = np.zeros((1, *masks.shape[1:]), np.uint8 if len(masks) < 256 else np.int32)
+    for row in np.argsort(-masks.sum(axis=(1, 2)), kind='stable'):
+        numbers[0, masks[row]] = row + 1
+    return Form(container, numbers.dtype).restore(numbers)
+
+
+def _cat_prompts(parts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], list[np.ndarray | None]]:
+    """Return the prompts of the mixed image, and for each part a table from its labels to the new ones.
+
+    Lists of names are joined. The first part keeps its labels, unless it lists the same synonyms twice.
+    """
+    first = parts[0]
+    if not any(parts):
+        return {}, [None] * len(parts)
+    if all(list(part) == ['texts'] and _are_synonyms(part['texts']) for part in parts):
+        return _cat_synonyms([part['texts'] for part in parts])
+    if all(part == first for part in parts[1:]):
+        return dict(first), [None] * len(parts)
+    key = next(iter(first), '')
+    if (
+        not all(list(part) == [key] and isinstance(part[key], (list, tuple)) for part in parts)
+        or key == 'tokens_positive'
+    ):
+        raise TargetError(
+            f"can't be mixed: their prompts differ, and only lists of names in 'texts' or 'text' can be merged. They "
+            f'have {[dict(part) for part in parts]}. Remove mosaic and mixup for data with captions.'
+        )
+    names = list(first[key])
+    tables: list[np.ndarray | None] = [None]
+    for part in parts[1:]:
+        table = []
+        for name in part[key]:
+            if name not in names:
+                names.append(name)
+            table.append(names.index(name))
+        tables.append(np.array(table, int))
+    return {key: type(first[key])(names)}, tables
+
+
+def _are_synonyms(texts: Any) -> bool:
+    """YOLO-World has a list of names for each class, until ``RandomLoadText`` picks one."""
+    return isinstance(texts, (list, tuple)) and not any(isinstance(entry, str) for entry in texts[:1])
+
+
+def _cat_synonyms(parts: Sequence[Sequence[Sequence[str]]]) -> tuple[dict[str, Any], list[np.ndarray | None]]:
+    labels: dict[tuple[str, ...], int] = {}
+    tables: dict[int, np.ndarray | None] = {}
+    for texts in parts:
+        if id(texts) not in tables:  # A detection set gives all its images one list, of up to thousands of classes.
+            table = [labels.setdefault(names, len(labels)) for names in map(tuple, texts)]
+            tables[id(texts)] = None if table == list(range(len(table))) else np.array(table, int)
+    return {'texts': list(labels)}, [tables[id(texts)] for texts in parts]
