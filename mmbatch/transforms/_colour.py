@@ -83,8 +83,8 @@ class _Distortion(Transform):
         if sample.has_unit_range:
             self.require(
                 max(map(abs, shifts)) < 1,
-                f'{name} adds up to {max(map(abs, shifts))}, but {sample.name} has floats of about 0 to 1. Divide it by '
-                '255, or pass the images as uint8.',
+                f'{name} adds up to {max(map(abs, shifts))}, but {sample.name} has floats of about 0 to 1. Divide it '
+                'by 255, or pass the images as uint8.',
             )
 
     def max_resolution(self) -> MaxResolution:

@@ -1,4 +1,4 @@
-"""The compiled loops, and the ways without them, give what OpenCV's plain calls give."""
+"""The kernels, and the ways without them, give what OpenCV's plain calls give."""
 
 import cv2
 import numpy as np
@@ -6,8 +6,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from mmbatch.lazy.backends import _opencv as _raster_colour
-from mmbatch.lazy.backends import kernels_for, render_array
+from mmbatch.lazy.backends import _opencv, kernels_for, render_array
 from mmbatch.lazy.backends._host import render_planes
 from mmbatch.lazy.plan import Blend, ColourTable, Projection, Recolour, SourceImage, Warped
 
@@ -45,7 +44,7 @@ def test_the_colours_of_a_window(compiled, seed, gains, in_place):
         kernels_for(planes.size).recolour(planes, (7, 5, 263, 261), table.fixed_point)
         out = planes.transpose(1, 2, 0)
     else:
-        _raster_colour.look_up(image[window], table, out[window])
+        _opencv.look_up(image[window], table, out[window])
     assert np.abs(out.astype(int) - expected).max() <= compiled
 
 

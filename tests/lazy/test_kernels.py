@@ -75,7 +75,7 @@ class Case:
 
     def table(self):
         if self.rng.integers(2):
-            return ColourTable.hsv_line(self.rng.uniform(0, 2.5, 3))
+            return ColourTable.hsv_gains(self.rng.uniform(0, 2.5, 3))
         return ColourTable.hsv_shift(self.rng.integers(-255, 256, 3))
 
 
@@ -156,11 +156,11 @@ def test_wild_positions_stay_within_the_source(kernels, wild):
 @pytest.mark.parametrize('size', [(2, 32_000), (32_000, 2)])
 def test_the_longest_sides(kernels, size):
     case = Case(1, size, size, margin=0)
-    same = ColourTable.hsv_line().fixed_point
+    same = ColourTable.hsv_gains().fixed_point
     kernels.scale(case.source, False, case.out, case.box, (-1, size[1] - 1), (1, 0))
     assert np.array_equal(case.result(), case.source[:, ::-1])
     kernels.warp(case.source, case.out, case.box, [(1, 0, 0), (0, 1, 0)], same)
-    assert np.abs(case.result() - looked_up(case.source, ColourTable.hsv_line())).max() <= 1
+    assert np.abs(case.result() - looked_up(case.source, ColourTable.hsv_gains())).max() <= 1
 
 
 @settings(max_examples=40)
@@ -186,7 +186,7 @@ def test_recolouring_blending_and_filling(kernels, seed, size):
 
 def test_a_sample_of_all_colours(kernels):
     colours = np.arange(0, 2**24, 61, dtype='<u4').view(np.uint8).reshape(-1, 4)[: 512 * 512, :3].reshape(512, 512, 3)
-    table = ColourTable.hsv_line((1.0123, 1.3791, 0.8317))
+    table = ColourTable.hsv_gains((1.0123, 1.3791, 0.8317))
     planes = colours.transpose(2, 0, 1).copy()
     kernels.recolour(planes, (0, 0, 512, 512), table.fixed_point)
     assert np.abs(planes.transpose(1, 2, 0).astype(int) - looked_up(colours, table)).max() <= 1

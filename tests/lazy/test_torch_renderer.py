@@ -12,11 +12,8 @@ from hypothesis import strategies as st
 
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch._utils import fit_for_torch, zip_strict
-from mmbatch.lazy.backends import Normalization, _torch, render
-from mmbatch.lazy.backends import _torch_ops as _torch_layers
-from mmbatch.lazy.backends import _triton as _triton_table
+from mmbatch.lazy.backends import Normalization, _torch, _torch_ops, _triton, render
 from mmbatch.lazy.plan import ColourTable, Projection, Recolour, Region, SourceImage, Warped
-
 from tests.devices import DEVICES, watched
 from tests.helpers import NORMALISE, make_item, step
 from tests.lazy.chains import AFFINE, CACHED_MIXUP, ELASTIC, MOSAIC, PERSPECTIVE, smooth_items
@@ -87,7 +84,7 @@ def batches(transforms, count):
 def test_working_in_parts_changes_nothing(monkeypatch):
     chain = [AFFINE, PERSPECTIVE, ELASTIC, MOSAIC, CACHED_MIXUP, step('YOLOXHSVRandomAug')]
     whole = batches(chain, 1)[1]
-    monkeypatch.setattr(_torch_layers, '_FEWEST_TILES', 1)
+    monkeypatch.setattr(_torch_ops, '_FEWEST_TILES', 1)
     torch.testing.assert_close(batches(chain, 1)[1], whole)
 
 
@@ -118,7 +115,7 @@ class Blur(NamedTuple):
     region: Region
 
 
-@pytest.mark.parametrize(('renderer', 'module'), [('torch', _torch), ('triton', _triton_table)])
+@pytest.mark.parametrize(('renderer', 'module'), [('torch', _torch), ('triton', _triton)])
 def test_an_unknown_op_is_an_error(renderer, module, monkeypatch):
     monkeypatch.setattr(module, 'compile_image', lambda *_: [Blur(0, Region(0, 0, 4, 4))])
     with pytest.raises(TypeError, match='no code for the op Blur'):

@@ -22,7 +22,7 @@ from mmbatch import (
     packed_collate,
 )
 from mmbatch.config import build_preprocessor
-from mmbatch.lazy.backends import _host as _unrendered
+from mmbatch.lazy.backends import _host
 from mmbatch.structures import peek
 from tests.config.configs import fuse
 from tests.helpers import NORMALISE, assert_same, make_item, step
@@ -115,7 +115,7 @@ def test_what_a_step_writes_into_the_image_is_packed(flipped):
 
 @pytest.mark.parametrize('collate', [packed_collate, flat_collate, pseudo_collate, default_collate])
 def test_every_collate_gets_the_image_and_ours_render_it_in_place(flipped, collate):
-    with mock.patch.object(_unrendered, 'render_planes', wraps=_unrendered.render_planes) as render:
+    with mock.patch.object(_host, 'render_planes', wraps=_host.render_planes) as render:
         items = [PackDetInputs(meta_keys=())(flipped()) for _ in range(2)]
         assert not render.called
         inputs = collate(items)['inputs']

@@ -1,6 +1,6 @@
 """Bitmap masks that follow a lazy image. Each is resampled once, at the end, and only where it is set.
 
-Until then they are measured by their outlines, which are warped as polygons do: sampling breaks up a thin mask, and a box
+Until then they are measured by their outlines, which are warped as polygons: sampling breaks up a thin mask, and a box
 around the pieces would be short. A mask that has been ``fitted`` is rendered out to the bounds of its outline.
 """
 
