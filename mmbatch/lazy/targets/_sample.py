@@ -154,7 +154,7 @@ class LazySample:
             product = warp.matrix if product is None else warp.matrix.dot(product)
         return product
 
-    def moved(
+    def warped(
         self, warp: Warp, fill: float | Sequence[float] | None = 0, border: Border = _CUT, seg_fill: float | None = None
     ) -> LazySample:
         """Warp the image and its targets. With no ``fill``, the rest of the canvas is left open."""
