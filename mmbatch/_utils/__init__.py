@@ -25,6 +25,7 @@ from ._configs import (
     wrapped_datasets,
 )
 from ._cpu_ranks import prepare_cpu_ranks
+from ._digests import digest_of, digest_of_file, fingerprint_of, pickled
 from ._errors import InputError, MissingOptions, TargetError, pip_install
 from ._files import PICTURE_MARK, absolute_path, check_output, is_own_picture, save_picture
 from ._memory import Block, Pool, TensorPickler, as_tensor, is_plain_data, lease, send, send_all, view

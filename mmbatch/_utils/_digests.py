@@ -1,0 +1,54 @@
+"""Digests of values and of files, by which a cache tells that they have changed."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import io
+import pickle
+from typing import Any
+
+from ._cache_folder import Stamp, is_settled, stamp_of
+from ._errors import InputError
+from ._files import absolute_path
+
+_CHUNK = 2**20
+_known_digests: dict[tuple[str, Stamp], str] = {}
+
+
+def pickled(value: Any) -> bytes:
+    """Equal values give equal bytes, whichever objects they share. ``value`` must have no cycle."""
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, protocol=4)
+    pickler.fast = True  # No table of the objects that it has seen.
+    pickler.dump(value)
+    return stream.getvalue()
+
+
+def digest_of(*values: Any) -> str:
+    return hashlib.sha256(pickled(values)).hexdigest()
+
+
+def fingerprint_of(path: str) -> Stamp | str:
+    """What tells that one of many small files has changed: its stamp where that can be trusted, or else its digest."""
+    stamp = stamp_of(path)
+    return stamp if stamp and is_settled(stamp) else digest_of_file(path)
+
+
+def digest_of_file(path: str) -> str:
+    """The digest of a file's content. A run asks several times, so a file that has not changed is not read again."""
+    stamp = stamp_of(path)
+    if stamp is None:
+        raise InputError(f'the annotation file {path} does not exist.')
+    key = absolute_path(path), stamp
+    if key in _known_digests:
+        return _known_digests[key]
+
+    may_remember = is_settled(stamp)
+    digest = hashlib.sha256()
+    with open(path, 'rb') as file:
+        for chunk in iter(functools.partial(file.read, _CHUNK), b''):
+            digest.update(chunk)
+    if may_remember:
+        _known_digests[key] = digest.hexdigest()
+    return digest.hexdigest()
