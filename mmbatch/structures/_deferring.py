@@ -19,14 +19,21 @@ class Deferred:
     def make(self) -> Any:
         raise NotImplementedError
 
+    def read(self) -> Any:
+        """Return the value to a caller that won't edit it, or pass it to anything that might."""
+        return self.make()
+
 
 class Unseen(Deferred):
-    """An array that is made already. Nothing else refers to it, so a cache may keep it without a copy."""
+    """An array that is made already, and that nothing else will edit. It may be read-only, as a cache's is."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = array
 
     def make(self) -> np.ndarray:
+        return np.require(self._array, requirements='W')  # A stock step may edit it in place.
+
+    def read(self) -> np.ndarray:
         return self._array
 
 

@@ -18,6 +18,7 @@ from ..registry import TRANSFORMS
 from ..structures import (
     EMPTY_CROP,
     CroppedMasks,
+    Deferred,
     DeferringDict,
     MaskCrop,
     Size,
@@ -60,7 +61,7 @@ class PackDetInputs:
         if 'img' in results:
             # A batch's worth of decoded images makes the heap grow and shrink each time. Copying each one out at once
             # costs less than those page faults.
-            image = np.atleast_3d(fit_for_torch(results['img']))
+            image = np.atleast_3d(fit_for_torch(image.read() if isinstance(image, Deferred) else image))
             planes = self._pool.array((image.shape[2], *image.shape[:2]), image.dtype)
             split(image, planes)
             packed['inputs'] = torch.from_numpy(planes)

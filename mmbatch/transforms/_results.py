@@ -48,7 +48,7 @@ def from_results(results: dict[str, Any]) -> LazySample:
     image: Any = values.get('img')
     is_unseen = isinstance(image, Deferred)
     if is_unseen:
-        image = image.make()
+        image = image.read()
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3) or not image.size:
         raise ValueError(
             f"{SampleInput((0, 0), meta).name}: mmbatch.Fused needs an (H, W, C) array in 'img', but got "
