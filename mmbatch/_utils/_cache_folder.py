@@ -35,7 +35,7 @@ _SECONDS_BETWEEN_TRIES = 0.005
 
 
 def stamp_of(path: str) -> Stamp | None:
-    """A file's size, times and inode, or None if it isn't there.
+    """Return a file's size, times and inode, or None if it isn't there.
 
     No tool can set the ctime back. Renaming a folder leaves the times of its files, and only the inode tells them from
     those that had the same paths.
@@ -60,11 +60,11 @@ def short_digest(*parts: bytes) -> bytes:
 class Entry(NamedTuple):
     description: bytes
     bulk: np.ndarray
-    """Bytes, in one dimension."""
+    """The large part of the entry, as a flat array of bytes."""
 
     @property
     def size(self) -> int:
-        """That of its file."""
+        """The size of the entry's file, in bytes."""
         return _bulk_start(len(self.description)) + len(self.bulk)
 
 
@@ -91,7 +91,10 @@ def _is_users(status: os.stat_result, barred_modes: int = 0) -> bool:
 
 
 def _has_locks(folder: str) -> bool:
-    """Without ``flock``, filelock tries for ever, or waits for a marker file that a dead machine may have left."""
+    """Whether ``flock`` works in a folder.
+
+    Without it, filelock tries for ever, or waits for a marker file that a dead machine may have left.
+    """
     if sys.platform == 'win32':
         return True
     import fcntl
@@ -127,7 +130,7 @@ class CacheFolder:
                 raise PermissionError('its file system cannot keep other users out')
 
     def read(self, name: str, version: bytes, mapped: bool = False) -> Entry | None:
-        """With ``mapped`` the bulk is read-only, and all processes share it."""
+        """Return the entry if it may be served. With ``mapped`` its bulk is read-only, and all processes share it."""
         try:
             with open(self.path + os.sep + name, 'rb', buffering=0) as file:
                 status = os.fstat(file.fileno())

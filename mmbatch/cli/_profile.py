@@ -45,9 +45,12 @@ from ._profile_timing import (
 )
 
 _WORTHWHILE = 1.05
+_TURNS = 4
 
 
 class Machine(NamedTuple):
+    """What decides the length of an iteration, besides the time that the data takes."""
+
     workers: int
     cores: int
     model: float
@@ -97,7 +100,7 @@ def table(timings: Sequence[Timing], titles: Sequence[str], machine: Machine) ->
 def run_table(
     titles: Sequence[str], rates: Sequence[float], start_ups: Sequence[float], validations: Sequence[Validation]
 ) -> Table:
-    """``rates`` are images a second, and ``start_ups`` seconds. Both are of training."""
+    """Tabulate the run. ``rates`` are training's images a second, and ``start_ups`` its seconds to start."""
     rows = {'training: images a second, estimated': rates}
     if validations:
         rows['validation: images a second that one core loads'] = [1 / each.seconds for each in validations]
@@ -112,7 +115,7 @@ def run_table(
 
 
 def advice(timings: Sequence[Timing], machine: Machine, places: Sequence[str] = ('device',)) -> str:
-    """What the times mean for a user who has the first config. The others are converted, for ``places``."""
+    """Say what the times mean for a user who has the first config. The others are converted, for ``places``."""
     stock, *converted = timings
     # The first placement is the default, so the second has to be clearly better.
     choice = 1 if len(converted) > 1 and machine.beats(converted[1], converted[0]) else 0
@@ -164,9 +167,6 @@ def cache_advice(
     return f'--cache FOLDER would pay: from the second pass on, {" and ".join(gains)}. {disk}.'
 
 
-_TURNS = 4
-
-
 def add_arguments(parser: ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument(
@@ -182,7 +182,7 @@ def _copy_with(cfg: Config, conversion: Conversion) -> Config:
 
 
 def _converted(cfg: Config, options: Options, both: bool) -> tuple[dict[str, Config], list[str]]:
-    """A converted copy of ``cfg`` for each placement that differs, and why there are not two."""
+    """Return a converted copy of ``cfg`` for each placement that differs, and why there are not two."""
     places = [options]
     if both:
         places.append(Options('device', options.keep, options.keep_pipeline, trust_hook=options.trust_hook))
@@ -216,7 +216,7 @@ def _check(cfg: Config, name: str) -> None:
 
 def _set_up_as_a_runner(cfg: Config) -> None:
     environment = cfg.get('env_cfg') or {}
-    set_multi_processing(**environment.get('mp_cfg', {}))  # OpenCV's threads change every figure.
+    set_multi_processing(**environment.get('mp_cfg', {}))  # OpenCV's threads change every timing.
     torch.backends.cudnn.benchmark = bool(environment.get('cudnn_benchmark'))
     MMLogger.get_current_instance().setLevel('ERROR')  # Initialising a model logs every weight.
     MessageHub.get_current_instance().update_info_dict({'iter': 0, 'epoch': 0})
@@ -231,7 +231,7 @@ class _Side(NamedTuple):
 
 
 def _time_batches(sides: list[_Side], seconds: float, bar: Progress) -> list[Timing]:
-    """The sides take turns, so that a slow spell of the machine hits all."""
+    """Time the batches of all sides. They take turns, so that a slow spell of the machine hits all."""
     task = bar.add_task('data', total=_TURNS * len(sides))
     results: list[list[Any]] = [[] for _ in sides]
     with ExitStack() as stack:
@@ -278,7 +278,7 @@ def run(args: Namespace) -> None:
     titles = ['stock', *converted] if converted else ['as it is']
     seconds = args.seconds / (len(titles) + 1)
 
-    # Without auto_refresh, since a thread that prints could hold a lock while a worker is forked.
+    # Without auto_refresh, since a thread that prints could have a lock while a worker is forked.
     bar = Progress(console=Console(stderr=True), auto_refresh=False)
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')), bar:
         task = bar.add_task('model', total=1)

@@ -27,18 +27,33 @@ from mmengine.runner import Runner
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-from .._utils import configs_in, type_name, walk
+from .._utils import configs_in, datasets_in, dicts_in, innermost_datasets, type_name
 from ..config import build_loader, loader_settings
 
+DATASET = 'dataset'
+COLLATE = 'collate'
+SEND = 'transfer, sending'
+RECEIVE = 'transfer, receiving'
+PREPROCESS = 'preprocess'
+_WARM_UP = 2
+_WARM_UP_WITH_FUSED = 8  # A new worker loads partners until it has enough images of its own.
+_MOST_IN_A_TURN = 60
+_PROBE = 2  # Batch normalisation needs two images.
+_MOST_ITERATIONS = 20
+_IMAGES = 8
+_CACHING_STEPS = ('mmbatch.LoadShrunkImage', 'mmbatch.LoadResizedImage')
 
-def device_time(device: torch.device) -> float:
-    """The time in seconds once ``device`` has done all that it was given."""
+Stages = Dict[str, float]
+
+
+def _device_time(device: torch.device) -> float:
+    """Return the time in seconds, once ``device`` has done all that it was given."""
     if device.type != 'cpu':
         getattr(torch, device.type).synchronize()
     return time.perf_counter()
 
 
-class Stopwatch:
+class _Stopwatch:
     """Adds up seconds by name. Time in an inner block counts for that block alone."""
 
     def __init__(self) -> None:
@@ -59,21 +74,9 @@ class Stopwatch:
                 self.seconds[self._open[-1]] -= elapsed
 
 
-DATASET = 'dataset'
-COLLATE = 'collate'
-SEND = 'hand-over, sending'
-RECEIVE = 'hand-over, receiving'
-PREPROCESS = 'preprocess'
-_WARM_UP = 2
-_WARM_UP_WITH_FUSED = 8  # A new worker loads partners until it has enough images of its own.
-_MOST_IN_A_TURN = 60
-
-Stages = Dict[str, float]
-
-
 @dataclass
 class Timing:
-    """Mean seconds per batch."""
+    """The mean seconds that each stage takes for a batch."""
 
     worker: dict[str, float]
     trainer: dict[str, float]
@@ -85,7 +88,7 @@ class Timing:
 class _Timed:
     """Stands in for a step of a pipeline."""
 
-    def __init__(self, step: Any, stopwatch: Stopwatch) -> None:
+    def __init__(self, step: Any, stopwatch: _Stopwatch) -> None:
         self._step = step
         self._stopwatch = stopwatch
 
@@ -97,16 +100,12 @@ class _Timed:
         return getattr(object.__getattribute__(self, '_step'), name)
 
 
-def _time_steps(dataset: Any, stopwatch: Stopwatch) -> None:
-    attributes = vars(dataset)
-    if 'dataset' in attributes:
-        _time_steps(attributes['dataset'], stopwatch)
-    for inner in attributes.get('datasets') or ():
-        _time_steps(inner, stopwatch)
-    pipeline = attributes.get('pipeline')
-    steps = getattr(pipeline, 'transforms', pipeline)
-    if isinstance(steps, list):
-        steps[:] = [_Timed(step, stopwatch) for step in steps]
+def _time_steps(dataset: Any, stopwatch: _Stopwatch) -> None:
+    for part in datasets_in(dataset):
+        pipeline = vars(part).get('pipeline')
+        steps = getattr(pipeline, 'transforms', pipeline)
+        if isinstance(steps, list):
+            steps[:] = [_Timed(step, stopwatch) for step in steps]
 
 
 class _Worker(Dataset):
@@ -115,7 +114,7 @@ class _Worker(Dataset):
     def __init__(self, dataset: Any, collate: Callable[..., Any]) -> None:
         self._dataset = dataset
         self._collate = collate
-        self._stopwatch = Stopwatch()
+        self._stopwatch = _Stopwatch()
         self._done: float | None = None
 
     def __getitem__(self, indices: Sequence[int]) -> tuple[Any, dict[str, float]]:
@@ -152,7 +151,7 @@ class Feed:
         self.batch_size = len(self._first)
 
     def batch(self, size: int) -> Any:
-        """A batch of ``size`` samples, made in this process."""
+        """Return a batch of ``size`` samples, made in this process."""
         return self._loader.collate_fn([self._loader.dataset[index] for index in self._first[:size]])
 
     def _batches(self, pin: bool) -> Iterator[tuple[Any, dict[str, float]]]:
@@ -163,7 +162,7 @@ class Feed:
         yield from DataLoader(worker, None, sampler=order, collate_fn=_unchanged, **options)
 
     def turns(self, preprocessor: nn.Module, seconds: float) -> Generator[list[tuple[Stages, Stages]], None, None]:
-        """Each turn runs for about ``seconds``, and gives the worker's and the trainer's times for each batch."""
+        """Yield turns of about ``seconds``, with the worker's and the trainer's times for each batch."""
         device: Any = preprocessor.device
         batches = self._batches(self._loader.pin_memory and device.type == 'cuda')
         iterations = itertools.count()
@@ -173,9 +172,9 @@ class Feed:
             batch, stages = next(batches)
             receiving = time.process_time() - before
             MessageHub.get_current_instance().update_info('iter', next(iterations))
-            began = device_time(device)
+            began = _device_time(device)
             preprocessor(batch, True)
-            return stages, {RECEIVE: receiving, PREPROCESS: device_time(device) - began}
+            return stages, {RECEIVE: receiving, PREPROCESS: _device_time(device) - began}
 
         def turn(fewest: int) -> list[tuple[Stages, Stages]]:
             end = time.perf_counter() + seconds
@@ -202,28 +201,24 @@ def _means(turns: list[list[Stages]]) -> Stages:
 
 
 def _noise(turns: list[list[Stages]]) -> float:
-    """A slow spell of the machine shows between the turns, and hardly among the batches of one."""
+    """Return twice the standard error. A slow spell of the machine shows between turns, and hardly within one."""
     sums = [[sum(row.values()) for row in turn] for turn in turns]
     of_batches = [each for turn in sums for each in turn]
     of_turns = [statistics.fmean(turn) for turn in sums]
     return 2 * max(statistics.stdev(sample) / math.sqrt(len(sample)) for sample in (of_batches, of_turns))
 
 
-_PROBE = 2  # Batch normalisation needs two images.
-_MOST_ITERATIONS = 20
-
-
 class ModelTime(NamedTuple):
     seconds: float
-    """For a whole batch."""
+    """The seconds that the model takes for a whole batch."""
     images: int
-    """How many it was measured on."""
+    """The number of images that it was measured on."""
 
 
 def without_weights(config: Any) -> Any:
-    """A copy of ``config`` less every setting that loads or downloads a checkpoint."""
+    """Return a copy of ``config`` without every setting that loads or downloads a checkpoint."""
     config = copy.deepcopy(config)
-    for part in [part for _, part in walk(config) if isinstance(part, dict)]:
+    for part in list(dicts_in(config)):
         if any('checkpoint' in each for each in configs_in(part.get('init_cfg'))):
             part['init_cfg'] = None
         for key in ('pretrained', 'teacher_ckpt'):
@@ -253,10 +248,10 @@ def time_model(model: Any, cfg: Config, feed: Feed, seconds: float, progress: Ca
     def iteration(size: int) -> float:
         with optimizer.optim_context(model):
             data = model.data_preprocessor(feed.batch(size), True)
-            began = device_time(device)
+            began = _device_time(device)
             losses = model(**data, mode='loss')
         optimizer.update_params(model.parse_losses(losses)[0])
-        elapsed = device_time(device) - began
+        elapsed = _device_time(device) - began
         progress(min((time.perf_counter() - start) / seconds, 1))
         return elapsed
 
@@ -274,16 +269,12 @@ def time_model(model: Any, cfg: Config, feed: Feed, seconds: float, progress: Ca
     return ModelTime(sum(times) / len(times) * feed.batch_size / size, size)
 
 
-_IMAGES = 8
-_CACHING_STEPS = ('mmbatch.LoadShrunkImage', 'mmbatch.LoadResizedImage')
-
-
 class Validation(NamedTuple):
     dataset: Any
     start_up: float
     """Seconds to build the dataset."""
     seconds: float
-    """To load, collate and preprocess one image."""
+    """Seconds to load, collate and preprocess one image."""
 
 
 class CacheTrial(NamedTuple):
@@ -294,7 +285,7 @@ class CacheTrial(NamedTuple):
 
 
 def _spread(count: int) -> list[int]:
-    """A few indices from all over a dataset."""
+    """Return a few indices from all over a dataset."""
     return np.linspace(0, count - 1, min(count, _IMAGES)).astype(int).tolist()
 
 
@@ -318,25 +309,13 @@ def time_validation(cfg: Config, preprocessor: nn.Module) -> Validation:
     return Validation(loader.dataset, start_up, _mean_seconds(load, indices))
 
 
-def _innermost(dataset: Any) -> Iterator[Any]:
-    """The datasets within any wrappers."""
-    parts = vars(dataset)
-    if 'dataset' in parts:
-        yield from _innermost(parts['dataset'])
-    elif parts.get('datasets'):
-        for part in parts['datasets']:
-            yield from _innermost(part)
-    else:
-        yield dataset
-
-
 def try_cache(config: Any, dataset: Any, folder: Path) -> CacheTrial | None:
     """Run the caching step of a converted dataset's ``config`` on images of the built ``dataset``.
 
     Returns None if it has no such step.
     """
     steps = [step for step in configs_in(config) if type_name(step) in _CACHING_STEPS]
-    sources = [part for part in _innermost(dataset) if hasattr(part, 'get_data_info')]
+    sources = [part for part in innermost_datasets(dataset) if hasattr(part, 'get_data_info')]
     if not steps or not sources:
         return None
     loader = TRANSFORMS.build({**steps[0], 'cache': str(folder)})

@@ -24,14 +24,21 @@ from mmengine.logging import print_log
 
 from .._utils import CacheFolder, Entry, InputError, Stamp, absolute_path, is_settled, stamp_of
 
+_CHUNK = 2**20
+_NO_BULK = np.zeros(0, np.uint8)
+_HOST_LETTERS = 8
+_SECONDS_TO_KEEP_UNUSED = 30 * 24 * 3600
+
+_known_digests: dict[tuple[str, Stamp], str] = {}
+
 
 @contextlib.contextmanager
 def parsing() -> Iterator[None]:
-    """For a block that makes millions of objects, and frees them before it ends.
+    """Speed up a block that makes millions of objects, and give their memory back when it ends.
 
     The garbage collector is paused, since it would walk through them again and again, and find no cycle.
 
-    Python returns an arena of memory only when nothing in it is alive, so a few survivors can hold gigabytes. Let
+    Python returns an arena of memory only when nothing in it is alive, so a few survivors can pin gigabytes. Let
     what must outlive the block leave it :func:`pickled`.
     """
     was_collecting = gc.isenabled()
@@ -50,7 +57,7 @@ def return_freed_memory() -> None:
 
 
 def pickled(value: Any) -> bytes:
-    """Equal values give equal bytes, whichever objects they share. ``value`` must have no cycle."""
+    """Pickle a value that has no cycle, so that equal values give equal bytes, whichever objects they share."""
     stream = io.BytesIO()
     pickler = pickle.Pickler(stream, protocol=4)
     pickler.fast = True  # No table of the objects that it has seen.
@@ -71,22 +78,18 @@ class PickledEarly:
         return pickle.loads, (self._pickle,)
 
 
-_CHUNK = 2**20
-_known_digests: dict[tuple[str, Stamp], str] = {}
-
-
 def digest_of(*values: Any) -> str:
     return hashlib.sha256(pickled(values)).hexdigest()
 
 
 def fingerprint_of(path: str) -> Stamp | str:
-    """For one of many small files: its stamp, where that can be trusted."""
+    """Return what tells whether a small file has changed: its stamp, or its digest if it was written just now."""
     stamp = stamp_of(path)
     return stamp if stamp and is_settled(stamp) else digest_of_file(path)
 
 
 def digest_of_file(path: str) -> str:
-    """Of its content. A run asks several times, and a file that has not changed since is not read again."""
+    """Return the digest of a file's content. A run asks several times, so an unchanged file is read only once."""
     stamp = stamp_of(path)
     if stamp is None:
         raise InputError(f'the annotation file {path} does not exist.')
@@ -105,18 +108,13 @@ def digest_of_file(path: str) -> str:
 
 
 def digest_of_code(classes: Iterable[type] = ()) -> str:
-    """Of this folder's source, and of each file that gives one of ``classes`` a method, be it by patching."""
+    """Return the digest of this folder's source, and of each file that gives or patches a method of ``classes``."""
     files = {str(path) for path in Path(__file__).parent.rglob('*.py')}
     for each in classes:
         for base in each.__mro__:
             files.update(method.__code__.co_filename for method in vars(base).values() if inspect.isfunction(method))
     # What was typed at a prompt has no file.
     return digest_of(sorted(digest_of_file(file) if os.path.isfile(file) else file for file in files))
-
-
-_NO_BULK = np.zeros(0, np.uint8)
-_HOST_LETTERS = 8
-_SECONDS_TO_KEEP_UNUSED = 30 * 24 * 3600
 
 
 class Content(NamedTuple):
@@ -126,13 +124,13 @@ class Content(NamedTuple):
 
 
 class CacheEntry:
-    """A value that is served only if it is whole and of the version asked for.
+    """A value in the cache of annotations, which is served only if it is whole and of the version asked for.
 
     A machine reads the file that any has written, but replaces only its own. Machines with a copy of the data each
     would otherwise take turns at replacing a file that the others have mapped.
 
     Args:
-        folder: That of ``--cache``.
+        folder: The folder that ``--cache`` names.
         key: Values that tell this entry from the others.
         version: Values that change whenever the entry is out of date.
     """
@@ -156,7 +154,7 @@ class CacheEntry:
                 self._is_locked = was_locked
 
     def read(self, is_current: Callable[[Any], bool] = lambda value: True) -> Content | None:
-        """The first stored value of this version that ``is_current`` accepts, beginning with this machine's."""
+        """Return the first stored value of this version that ``is_current`` accepts, trying this machine's first."""
         for path in sorted(self._files('?' * _HOST_LETTERS), key=lambda path: path.name != self._name):
             entry = self._folder.read(path.name, self._version, mapped=True)
             if entry is None:
@@ -169,7 +167,7 @@ class CacheEntry:
         return None
 
     def write(self, value: Any, bulk: np.ndarray = _NO_BULK) -> None:
-        """Keep them if that is possible. The run goes on if it is not."""
+        """Store a value and its bulk if that is possible. The run goes on if it is not."""
         with self.locked():
             self._remove_leftovers()
             try:

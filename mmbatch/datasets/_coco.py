@@ -1,4 +1,4 @@
-"""mmdet's ``CocoDataset``, and the base that lets a dataset start sooner and hold less memory."""
+"""mmdet's ``CocoDataset``, and the base that lets a dataset start sooner and use less memory."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class IndexedDataset(BaseDetDataset):
     _cached_attributes: tuple[str, ...] = ()
     """The attributes that reading the file sets, besides the samples."""
     _ranks_share_the_work = False
-    """Otherwise one rank builds an index that the cache lacks, and the others wait for it."""
+    """Whether all ranks build an index that the cache lacks. Otherwise one does, and the others wait for it."""
 
     def __init__(self, *args: Any, cache: str | None = None, **kwargs: Any) -> None:
         self.cache = cache
@@ -49,7 +49,7 @@ class IndexedDataset(BaseDetDataset):
     def _digest_of_labels(self) -> str:
         return digest_of_file(self.ann_file)
 
-    def _is_current(self, learnt: dict[str, Any]) -> bool:
+    def _is_current(self, attributes: dict[str, Any]) -> bool:
         """Whether all else that a stored index depends on, beyond the file and the attributes, is as it was."""
         return True
 
@@ -59,9 +59,9 @@ class IndexedDataset(BaseDetDataset):
     def _build_index(self) -> None:
         with parsing():
             super().full_init()
-            learnt = pickled(self._cached_values())
+            attributes = pickled(self._cached_values())
             self.__dict__.update(dict.fromkeys(self._cached_values()))
-        self.__dict__.update(pickle.loads(learnt))
+        self.__dict__.update(pickle.loads(attributes))
 
     def _cached_values(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name in self._cached_attributes}
@@ -100,8 +100,8 @@ class IndexedDataset(BaseDetDataset):
         content = entry.read(lambda value: self._is_current(value[0]))
         if content is None:
             return False
-        learnt, addresses = content.value
-        self.__dict__.update(learnt)
+        attributes, addresses = content.value
+        self.__dict__.update(attributes)
         self.data_address = addresses
         self.data_bytes = content.bulk
         self._fully_initialized = True
@@ -110,7 +110,7 @@ class IndexedDataset(BaseDetDataset):
 
 @DATASETS.register_module()
 class CocoDataset(IndexedDataset, datasets.CocoDataset):
-    """mmdet's, with the same arguments and samples. It starts sooner, and gives back the memory of the parsed file.
+    """mmdet's ``CocoDataset``, with the same arguments and samples. It starts sooner, and uses less memory.
 
     Args:
         cache: A folder in which to keep the parsed file, for all ranks and for later runs.

@@ -22,7 +22,7 @@ class Overview(NamedTuple):
     file_names: tuple[str, ...]
     has_objects: bool
     most_objects: int
-    """In one image."""
+    """The largest number of objects in one image."""
     counts_from_zero: bool
 
 
@@ -30,7 +30,7 @@ class _Reader:
     """Reads one state of one source, and remembers what it has parsed.
 
     Nobody knows which splits a command will go on to build, so the parsed labels wait in a temporary file, and take
-    none of the process's memory. The overview is held as bytes, since objects would pin the memory of the parse.
+    none of the process's memory. The overview is kept as bytes, since objects would pin the memory of the parse.
     """
 
     def __init__(self, digest: str) -> None:
@@ -76,15 +76,15 @@ class _Reader:
 
 @lru_cache(maxsize=_SOURCES_KEPT)
 def reader_of(key: tuple, digest: str) -> _Reader:
-    """The one reader of the source that has this key and digest."""
+    """Return the one reader of the source that has this key and digest."""
     return _Reader(digest)
 
 
 def overview(source: LabelSource, cache: str | None = None) -> Overview:
-    """With ``cache``, a folder, it is kept there for later runs."""
+    """Return the overview of a split's labels. With ``cache``, a folder, it is kept there for later runs."""
     return reader_of(source.key, source.digest()).overview(source, cache)
 
 
 def read_labels(source: LabelSource) -> LabelSet:
-    """They are not parsed again if :func:`overview` has just done so."""
+    """Return a split's labels, without parsing them again if :func:`overview` has just done so."""
     return reader_of(source.key, source.digest()).labels(source)

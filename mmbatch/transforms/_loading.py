@@ -16,7 +16,7 @@ import PIL
 from mmengine.dataset import Compose
 from PIL.JpegImagePlugin import JpegImageFile
 
-from .._utils import InputError
+from .._utils import InputError, qualified_name
 from ..lazy.targets import MAX_SIDE
 from ..registry import TRANSFORMS
 from ..structures import DeferringDict, Size, Unseen, resized_code
@@ -25,6 +25,18 @@ from ._image_cache import CachedReader
 
 REDUCTIONS = {8: cv2.IMREAD_REDUCED_GRAYSCALE_8, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 2: cv2.IMREAD_REDUCED_GRAYSCALE_2}
 """The flag to add to OpenCV's others for each divisor, largest first."""
+_NAME = 'mmbatch.LoadShrunkImage'
+_SMALL_IMAGES_IN_A_ROW = 50  # After so many, the next is expected to be small too.
+# The stock resizes that change the image only in ``_resize_img``, and whether that sets ``keep_ratio`` in the results.
+_NOTES_KEEP_RATIO = {
+    'mmdet.Resize': True,
+    'mmdet.FixScaleResize': True,
+    'mmdet.FixShapeResize': True,
+    'mmyolo.Resize': True,
+    'mmyolo.YOLOv5KeepRatioResize': False,
+}
+_RESIZE_ARGUMENTS = ('scale', 'scale_factor', 'width', 'height', 'keep_ratio', 'interpolation', 'backend')
+_RESIZED = 'mmbatch.resized'
 
 
 def reducible_size(content: bytes) -> Size | None:
@@ -45,7 +57,7 @@ def reduced(size: Size, divisor: int) -> Size:
 
 
 def scaled_instances(instances: Iterable[dict], original: Size, size: Size, with_mask: bool, path: str) -> list[dict]:
-    """Return copies for an image that went from ``original`` to ``size``. Their masks follow only ``with_mask``."""
+    """Return copies of the instances of an image that was resized from ``original``. Masks follow ``with_mask``."""
     y_scale = size[0] / original[0]
     x_scale = size[1] / original[1]
 
@@ -76,10 +88,6 @@ def scaled_instances(instances: Iterable[dict], original: Size, size: Size, with
     return copies
 
 
-_NAME = 'mmbatch.LoadShrunkImage'
-_MANY = 50
-
-
 @TRANSFORMS.register_module()
 class LoadShrunkImage:
     """``LoadImageFromFile``, which decodes a JPEG at a half, a quarter or an eighth if that still covers ``scale``.
@@ -96,8 +104,8 @@ class LoadShrunkImage:
         exact: Resize to just that size, up or down, so that the recipe needn't. Otherwise only whole halvings are made.
         cache: A folder in which to keep the images. One that is to be enlarged is kept as it was decoded.
         cache_size: The most that it may hold, in GB.
-        enlarge: With False, ``exact`` leaves a smaller image as it is. A ``Fused`` enlarges it with its other moves.
-        **kwargs: Those of ``LoadImageFromFile``.
+        enlarge: With False, ``exact`` leaves a smaller image as it is. A ``Fused`` enlarges it with its other warps.
+        **kwargs: The arguments of ``LoadImageFromFile``.
     """
 
     def __init__(
@@ -186,7 +194,7 @@ class LoadShrunkImage:
     def decode(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
         """Return the image, shrunk but never enlarged, and the size at which ``LoadImageFromFile`` would give it."""
         # A header takes a fifteenth as long as a small image. Among small ones, only a large one's is read.
-        decoded = self._reader.decode(content, path) if self._small_in_a_row >= _MANY else None
+        decoded = self._reader.decode(content, path) if self._small_in_a_row >= _SMALL_IMAGES_IN_A_ROW else None
         if decoded is None or self._divisor(decoded[1]) > 1:
             decoded = self._decode_reduced(content, path) or decoded or self._reader.decode(content, path)
         image, original = decoded
@@ -245,26 +253,14 @@ def _require_shrinkable(step: object) -> None:
         raise ValueError(f'{_NAME} can shrink upright boxes and masks, but not all that {step!r} loads.')
 
 
-# Each changes the image in ``_resize_img`` alone, and notes the ratio of the sides. Some note ``keep_ratio`` too.
-_NOTES_KEEP_RATIO = {
-    'mmdet.Resize': True,
-    'mmdet.FixScaleResize': True,
-    'mmdet.FixShapeResize': True,
-    'mmyolo.Resize': True,
-    'mmyolo.YOLOv5KeepRatioResize': False,
-}
-_ARGUMENTS = ('scale', 'scale_factor', 'width', 'height', 'keep_ratio', 'interpolation', 'backend')
-_RESIZED = 'mmbatch.resized'
-
-
 def is_cacheable_resize(name: str, keep_ratio: bool) -> bool:
-    """Whether ``LoadResizedImage`` takes this step, given as package and class."""
+    """Whether ``LoadResizedImage`` takes the step that has this qualified name."""
     also_pads = name == 'mmdet.FixShapeResize' and keep_ratio
     return name in _NOTES_KEEP_RATIO and not also_pads
 
 
 def _copy_of(resize: Any, name: str) -> Any:
-    """A step that does the same, and that calls the ``_resize_img`` which it is given."""
+    """Return a step that does what ``resize`` does, and whose ``_resize_img`` can be replaced."""
     from mmdet.datasets.transforms import Resize
 
     if name == 'mmdet.FixShapeResize':  # It calls that of its base.
@@ -273,7 +269,7 @@ def _copy_of(resize: Any, name: str) -> Any:
 
 
 def _take_resized(notes: dict[str, Any], results: dict[str, Any]) -> None:
-    """Stands in for a step's ``_resize_img``."""
+    """Stand in for a step's ``_resize_img``, with an image that is resized already."""
     old_height, old_width = results['img'].shape[:2]
     image = results.pop(_RESIZED)
     height, width = image.shape[:2]
@@ -291,7 +287,7 @@ class LoadResizedImage:
             mmyolo's ``Resize`` or ``YOLOv5KeepRatioResize``. Before it there may be a ``LoadAnnotations``.
         cache: A folder in which to keep the images.
         cache_size: The most that it may hold, in GB.
-        **kwargs: Those of ``LoadImageFromFile``.
+        **kwargs: The arguments of ``LoadImageFromFile``.
     """
 
     def __init__(
@@ -304,7 +300,7 @@ class LoadResizedImage:
         resize = steps[-1] if steps else None
         self._before = steps[:-1]
         self._resize: Any = resize
-        name = f'{type(resize).__module__.partition(".")[0]}.{type(resize).__name__}'
+        name = qualified_name(type(resize))
         keep_ratio = getattr(resize, 'keep_ratio', False)
         only_loads = all(type(step).__name__ == 'LoadAnnotations' for step in self._before)
         if not is_cacheable_resize(name, keep_ratio) or not only_loads:
@@ -315,7 +311,7 @@ class LoadResizedImage:
         self._resize_targets = _copy_of(resize, name)
         notes = {'keep_ratio': keep_ratio} if _NOTES_KEEP_RATIO[name] else {}
         self._resize_targets._resize_img = functools.partial(_take_resized, notes)
-        arguments = [getattr(resize, key, None) for key in _ARGUMENTS]
+        arguments = [getattr(resize, key, None) for key in _RESIZE_ARGUMENTS]
         settings = name, arguments, kwargs.get('to_float32', False), mmcv.__version__, PIL.__version__
         self._reader = CachedReader(settings, cache, cache_size, **kwargs)
         self.loader = self._reader.loader

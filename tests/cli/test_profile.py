@@ -56,11 +56,11 @@ def test_every_stage_is_timed_before_and_after(mine, tmp_path, capsys):
     assert {name for name, (_, *converted) in table.items() if converted == ['-', '-']} == {'Mosaic', 'Resize'}
     assert table['Fused'][0] == '-' and float(table['Fused'][1]) > 0
     for column in range(3):
-        parts = float(table['hand-over, receiving'][column]) + float(table['preprocess'][column])
+        parts = float(table['transfer, receiving'][column]) + float(table['preprocess'][column])
         assert float(table['on the training thread'][column]) == pytest.approx(parts, abs=0.11)
         assert any(name.startswith('Load') and 'Image' in name and row[column] != '-' for name, row in table.items())
     assert float(table['LoadImageFromFile'][0]) > 0
-    for name in ('hand-over, sending', 'hand-over, receiving', 'preprocess', 'the model'):
+    for name in ('transfer, sending', 'transfer, receiving', 'preprocess', 'the model'):
         assert min(map(float, table[name])) > 0
     in_worker = list(table)[: list(table).index('in one worker')]
     assert sum(float(table[name][0].replace('-', '0')) for name in in_worker) == pytest.approx(

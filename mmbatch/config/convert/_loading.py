@@ -19,6 +19,9 @@ from ._twins import DECLARED, declaration, twins_in
 LOADER = 'mmbatch.LoadShrunkImage'
 POLYGON_MASKS = 'mmbatch.Polygon2Mask'
 _ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
+_MMDET_PACKER = 'mmdet.PackDetInputs'
+_MMYOLO_PACKER = 'mmyolo.PackDetInputs'
+_OUR_PACKER = 'mmbatch.PackDetInputs'
 
 
 def _built(twin: dict[str, Any]) -> Any:
@@ -27,16 +30,16 @@ def _built(twin: dict[str, Any]) -> Any:
 
 
 def _twins(step: Any, skipped: Sequence[str]) -> list[dict[str, Any]] | None:
-    """Those that run in a ``Fused``. None for another step."""
+    """Return the twins that run in ``step``, or None if it isn't a ``Fused``."""
     if type_name(step) != 'mmbatch.Fused':
         return None
     return [twin for twin in step['transforms'] if twin.get('skip_key', short_type_name(twin)) not in skipped]
 
 
-def _detail(
+def _resolution_needed(
     steps: Sequence[Any], scope: str | None, afterwards: MaxResolution, skipped: Sequence[str] | None = None
 ) -> MaxResolution:
-    """How much ``steps`` keep of an image that enters them, be it as the first part or as a partner.
+    """Return the resolution that ``steps`` need of an image, be it the sample's own or a partner.
 
     ``skipped`` is given for the steps of a ``MultiImageMixDataset``.
     """
@@ -61,7 +64,7 @@ def _detail(
 
 
 def plain_step(step: Any, scope: str | None, kinds: Sequence[str], options: Options) -> dict[str, Any] | None:
-    """The config of ``step`` as data that means the same in any scope, if it is of one of ``kinds``."""
+    """Return the config of ``step`` as data that means the same in any scope, if it is of one of ``kinds``."""
     kind = qualified_name(resolve(TRANSFORMS, step, scope))
     if not isinstance(step, dict) or kind not in kinds or options.keeps(step, scope):
         return None
@@ -77,7 +80,7 @@ def _can_shrink(targets: dict[str, Any]) -> bool:
     return targets.get('box_type') in (None, 'hbox')
 
 
-def _only_move_pixels(steps: Sequence[Any]) -> bool:
+def _only_warp_pixels(steps: Sequence[Any]) -> bool:
     """Whether the rest of a pipeline gives bytes the result that it gives floats, but for rounding."""
     if len(steps) != 2 or short_type_name(steps[1]) != 'PackDetInputs':
         return False
@@ -90,7 +93,7 @@ def _load_bytes(steps: list[Any], scope: str | None, options: Options) -> bool:
     image = plain_step(steps[0], scope, ['mmcv.LoadImageFromFile'], options) if steps else None
     if image is None or not image.get('to_float32'):
         return False
-    if not _only_move_pixels(steps[2:]) or plain_step(steps[1], scope, _ANNOTATIONS, options) is None:
+    if not _only_warp_pixels(steps[2:]) or plain_step(steps[1], scope, _ANNOTATIONS, options) is None:
         return False
     steps[0] = {**image, 'to_float32': False}
     return True
@@ -116,7 +119,7 @@ def swap_polygon_masks(steps: list[Any], pipeline: Pipeline, options: Options) -
 
 
 def _swap(steps: list[Any], scope: str | None, afterwards: MaxResolution, options: Options) -> Iterator[MaxResolution]:
-    """Edit ``steps`` and their partners' pipelines in place, and yield the detail that each new loader keeps."""
+    """Edit ``steps`` and their partners' pipelines in place, and yield the resolution of each new loader."""
     for step in steps:
         for twin in list(_mixers_that_load(_twins(step, ()))):
             yield from _swap(twin['pre_transform'], scope, _built(twin).partner_resolution(), options)
@@ -124,7 +127,9 @@ def _swap(steps: list[Any], scope: str | None, afterwards: MaxResolution, option
     if image is None:
         return
     targets = plain_step(steps[1], scope, _ANNOTATIONS, options) if len(steps) > 1 else None
-    max_resolution = _detail(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else EVERY_PIXEL
+    max_resolution = (
+        _resolution_needed(steps[2:], scope, afterwards) if targets and _can_shrink(targets) else EVERY_PIXEL
+    )
     shrinks = max_resolution != EVERY_PIXEL
     if targets and (shrinks or _loads_bitmaps(targets)):
         targets = _our_annotations(targets)
@@ -148,16 +153,16 @@ def _swap(steps: list[Any], scope: str | None, afterwards: MaxResolution, option
 
 
 def _mixers_that_load(twins: Any) -> Iterator[dict[str, Any]]:
-    """Not those within their ``pre_transform``."""
+    """Return the mixing twins that load their partners by a ``pre_transform``, but none within another's."""
     mixers = [twin for twin in configs_in(twins) if twin.get('partners') == 'dataset' and twin.get('pre_transform')]
     inner = {id(config) for mixer in mixers for config in configs_in(mixer['pre_transform'])}
     return (mixer for mixer in mixers if id(mixer) not in inner)
 
 
-def _afterwards(
+def _resolution_of_wrapper(
     pipeline: Pipeline, pipelines: Sequence[Pipeline], new: dict[KeyPath, list[Any]], settings: dict[str, Any]
 ) -> MaxResolution:
-    """What a ``MultiImageMixDataset`` keeps of the images from ``pipeline``, at any time in the run."""
+    """Return the resolution that a ``MultiImageMixDataset`` needs of the images from ``pipeline``, in any epoch."""
     # The wrapper's own pipeline comes first, and then those to which hooks switch it.
     outer = [
         each for each in pipelines if any(part.get('pipeline') is pipeline.steps for part in configs_in(each.wrapped))
@@ -167,7 +172,9 @@ def _afterwards(
     at_first = value_at(settings, outer[0].key_path[:-1]).get('skip_type_keys') or ()
     later = outer[0].skipped[len(at_first) :]
     resolutions = [
-        _detail(new[each.key_path], each.scope, EVERY_PIXEL, skipped) for each in outer for skipped in (at_first, later)
+        _resolution_needed(new[each.key_path], each.scope, EVERY_PIXEL, skipped)
+        for each in outer
+        for skipped in (at_first, later)
     ]
     return MaxResolution.of_any(resolutions)
 
@@ -182,11 +189,9 @@ def shrink_loading(
         yield 'to_float32 is turned off, as no step needs it and the preprocessor converts. Pixels differ by rounding.'
     kept: list[MaxResolution] = []
     for pipeline in pipelines:
-        afterwards = _afterwards(pipeline, pipelines, new, settings)
+        afterwards = _resolution_of_wrapper(pipeline, pipelines, new, settings)
         kept += _swap(new[pipeline.key_path], pipeline.scope, afterwards, options)
-    sizes = dict.fromkeys(
-        f'{max_resolution.scale[0]}x{max_resolution.scale[1]}' for max_resolution in kept if max_resolution.scale
-    )
+    sizes = dict.fromkeys(f'{each.scale[0]}x{each.scale[1]}' for each in kept if each.scale)
     if sizes:
         yield (
             f'The recipe keeps no detail beyond {" or ".join(sizes)}, so {LOADER} decodes a JPEG at a half, a quarter '
@@ -200,21 +205,20 @@ def shrink_loading(
         yield '--cache has no effect, as no pipeline begins with a LoadImageFromFile that could be replaced.'
 
 
-_MMDETS = 'mmdet.PackDetInputs'
-_MMYOLOS = 'mmyolo.PackDetInputs'
-_OURS = 'mmbatch.PackDetInputs'
-
-
 def packer_twin(pipeline: Pipeline, moved: Any, options: Options) -> dict[str, Any] | None:
-    """The step that ends ``pipeline`` once the twins in ``moved`` have left it, or None if its own has to stay."""
+    """Return the step that ends ``pipeline`` once the twins in ``moved`` have left it, or None if its own stays."""
     packer = pipeline.steps[-1] if pipeline.steps else None
     name = qualified_name(resolve(TRANSFORMS, packer, pipeline.scope))
-    if not isinstance(packer, dict) or name not in (_MMDETS, _MMYOLOS, _OURS) or options.keeps(packer, pipeline.scope):
+    if (
+        not isinstance(packer, dict)
+        or name not in (_MMDET_PACKER, _MMYOLO_PACKER, _OUR_PACKER)
+        or options.keeps(packer, pipeline.scope)
+    ):
         return None
-    twin = {'type': _OURS, **arguments_of(packer)}
-    if name == _MMYOLOS:
+    twin = {'type': _OUR_PACKER, **arguments_of(packer)}
+    if name == _MMYOLO_PACKER:
         twin['packer'] = name
-    if twin.get('packer', _MMDETS) == _MMDETS:
+    if twin.get('packer', _MMDET_PACKER) == _MMDET_PACKER:
         return twin
     # mmyolo's insists on every key, and the twins write these only after it.
     written_later = {key for cls in twins_in(moved) for key in DECLARED[cls].writes}

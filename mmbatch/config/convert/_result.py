@@ -22,10 +22,10 @@ def _is_among(name: str, names: tuple[str, ...]) -> bool:
 
 
 class Options(NamedTuple):
-    """Each is named as its flag."""
+    """The options of a conversion, each named after its command-line flag."""
 
     to: Literal['workers', 'device'] = 'workers'
-    """Where twins run."""
+    """Where the twins of the steps run."""
     keep: tuple[str, ...] = ()
     """Steps that stay as they are."""
     keep_pipeline: bool = False
@@ -34,12 +34,14 @@ class Options(NamedTuple):
     cache: str | None = None
     """A folder in which the workers keep decoded images."""
     cache_size: float = 20
-    """The most that it may hold, in GB."""
+    """The most that the folder may take, in GB."""
+    no_cache: bool = False
+    """Whether to keep no decoded image, not even in memory."""
     trust_hook: tuple[str, ...] = ()
     """Hooks that are taken to leave the replaced steps alone, whatever their code suggests."""
 
     def keeps(self, step: Any, scope: str | None) -> bool:
-        """A step is named as its config names it, or by its class, with or without the package."""
+        """Whether ``keep`` names the step: as its config does, or by its class, with or without the package."""
         if not self.keep:
             return False
         return _is_among(type_name(step), self.keep) or _is_among(
@@ -50,7 +52,7 @@ class Options(NamedTuple):
         return _is_among(hook, self.trust_hook)
 
     def flags(self) -> Iterator[str]:
-        """The command-line flags that give these options."""
+        """Yield the command-line flags that stand for the options."""
         for name, value in self._asdict().items():
             if value == self._field_defaults[name] and name != 'to':
                 continue
@@ -63,9 +65,11 @@ DEFAULTS = Options()
 
 
 class Row(NamedTuple):
+    """What became of one step, as the report shows it."""
+
     fate: str
     step: str
-    max_resolution: str = ''
+    remark: str = ''
 
     @property
     def replaced(self) -> bool:
@@ -83,6 +87,8 @@ class ReportTable(NamedTuple):
 
 @dataclass
 class Conversion:
+    """The edits that convert a config, and what the report says of them."""
+
     edits: list[Edit] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -192,7 +192,7 @@ def report(conversion: Conversion) -> str:
     for (rows, when), places in alike.items():
         lines += ['', _heading(places, when)]
         width = max((len(row.step) for row in rows), default=0)
-        lines += [_wrapped(row.max_resolution, f'  {row.fate:8} {row.step:{width}}  ') for row in rows]
+        lines += [_wrapped(row.remark, f'  {row.fate:8} {row.step:{width}}  ') for row in rows]
     if conversion.notes:
         lines += ['', 'Good to know']
         lines += [_wrapped(note, '  - ') for note in conversion.notes]

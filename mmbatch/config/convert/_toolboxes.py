@@ -24,7 +24,7 @@ _TAKE_LISTS = (_SEGMENTERS, _OUR_SEGMENTERS, 'mmpose.PoseDataPreprocessor', _CLA
 
 
 def _preprocessor(settings: dict[str, Any]) -> str:
-    """Its package and class. A classifier gives a type to the one that has none."""
+    """Return the preprocessor's qualified name. A classifier gives a type to one that has none."""
     try:
         key_path, scope = find_preprocessor(settings)
         config = value_at(settings, key_path)
@@ -39,7 +39,7 @@ def _preprocessor(settings: dict[str, Any]) -> str:
 
 
 def replace_collate(settings: dict[str, Any]) -> Replacement:
-    """The toolboxes' preprocessors read a packed batch as they read a list of samples."""
+    """Swap in ``packed_collate``, whose batches the toolboxes' preprocessors read as they read a list of samples."""
     config, collate = collate_of(settings)
     preprocessor = _preprocessor(settings)
     stays = 'the toolbox has a preprocessor of its own'
@@ -63,7 +63,7 @@ def _swap_seg_preprocessor(settings: dict[str, Any]) -> Conversion:
     config = value_at(settings, key_path)
     if not suit_seg_preprocessor(config):
         return Conversion(changes=['data_preprocessor: stays, because of its batch_augments or its seg_pad_val'])
-    change = f'data_preprocessor: {type_name(config)} -> {_OUR_SEGMENTERS}, which holds it, and gives the same batches'
+    change = f'data_preprocessor: {type_name(config)} -> {_OUR_SEGMENTERS}, which wraps it, and gives the same batches'
     return Conversion([Edit((*key_path, 'type'), _OUR_SEGMENTERS)], [change])
 
 

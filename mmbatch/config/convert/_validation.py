@@ -1,4 +1,4 @@
-"""Load and hand over validation batches faster. The model gets exactly what it got.
+"""Load and transfer validation batches faster. The model gets exactly what it got.
 
 ``test_dataloader`` stays as it is: ``DetInferencer`` needs its ``LoadImageFromFile``, and fails on a ``collate_fn``.
 """
@@ -23,7 +23,7 @@ _ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations', 'mmbatch.Load
 
 
 def _deferring_masks(step: Any, scope: str | None, options: Options) -> Any:
-    """``step`` itself, unless it decodes bitmap masks."""
+    """Return a step that decodes bitmap masks only when they are read, or ``step`` itself if it decodes none."""
     plain = plain_step(step, scope, ['mmdet.LoadAnnotations'], options)
     if plain is None or not plain.get('with_mask') or not plain.get('poly2mask', True):
         return step
@@ -93,7 +93,7 @@ def convert_validation(settings: dict[str, Any], replacement: Replacement, optio
             options = options._replace(cache=None)
     if packs and 'packed_collate' not in type_name(loader.get('collate_fn')):
         result.edits.append(Edit(('val_dataloader', 'collate_fn'), {'type': 'packed_collate'}))
-        result.changes.append('validation: batches are handed over by packed_collate')
+        result.changes.append('validation: batches are transferred by packed_collate')
     for pipeline in pipelines:
         result += _convert_pipeline(pipeline, packs, options)
     result.changes = list(dict.fromkeys(result.changes))
