@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from . import _current_folder, _utils, engine, transforms
+from . import _current_folder, _utils, transforms
 from .collate import (
     Batch,
     flat_collate,
@@ -46,7 +46,9 @@ _NEED_MMDET = {'Dataset': '.datasets', 'Metric': '.datasets.metrics', 'Runner': 
 """By the end of their names, the classes that are imported only when they are asked for."""
 
 _utils.patch_hosts()
-engine.patch_runner()
+_utils.follow_runs()
+_utils.follow_loaders(transforms.mark_even_datasets)
+_utils.pin_as_a_whole(Batch)
 
 
 def __getattr__(name: str) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from . import _checkpoints, _find_loader, _legacy_encodings, _mmcv_ops, _numpy_core, _package_configs
 from ._cache_folder import CacheFolder, Entry, Stamp, is_settled, short_digest, stamp_of
 from ._configs import (
     KeyPath,
@@ -24,12 +23,12 @@ from ._configs import (
     without,
     wrapped_datasets,
 )
-from ._cpu_ranks import prepare_cpu_ranks
 from ._digests import digest_of, digest_of_file, fingerprint_of, pickled
 from ._errors import InputError, MissingOptions, TargetError, pip_install
 from ._files import PICTURE_MARK, absolute_path, check_output, is_own_picture, save_picture
 from ._memory import Block, Pool, TensorPickler, as_tensor, is_plain_data, lease, send, send_all, view
-from ._package_configs import SHIPPED_CONFIGS, find_base
+from ._import_patches import SHIPPED_CONFIGS, find_base, patch_hosts
+from ._later_patches import add_run_listener, escape_unencodable_text, follow_loaders, follow_runs, pin_as_a_whole
 from ._shapes import CLASSES, write_shapes, write_yolo_shapes
 from ._versions import (
     TORCH,
@@ -49,12 +48,3 @@ from ._versions import (
 )
 
 __all__: list[str] = []
-
-
-def patch_hosts() -> None:
-    _mmcv_ops.install()
-    _checkpoints.install()
-    _numpy_core.install()
-    _find_loader.install()
-    _legacy_encodings.install()
-    _package_configs.install()

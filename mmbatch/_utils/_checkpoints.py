@@ -1,4 +1,4 @@
-"""Checkpoint loading that works on torch 2.6 and later, and never runs code from the file.
+"""Load mmengine's checkpoints under any torch and numpy, and from torch 2.6 on without running code from the file.
 
 mmengine's checkpoints hold log histories and numpy objects, which ``torch.load`` now refuses, while downloaded ones are
 still unpickled without any limit. This module can go once mmengine saves plain data and loads with ``weights_only``.
@@ -10,8 +10,10 @@ import errno
 import os
 import pickle
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -28,8 +30,26 @@ from ._versions import TORCH
 _TRUST = 'TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD'
 _RESTRICT = 'TORCH_FORCE_WEIGHTS_ONLY_LOAD'
 _PLAIN_KINDS = 'biufcSU'
+_NUMPY_2_MODULE = 'numpy._core.multiarray'
+_CAN_RESTRICT = TORCH >= (2, 6)
+_LACKS_NUMPY_2_MODULE = np.lib.NumpyVersion(np.__version__) < '1.26.1'  # The last numpy for Python 3.8 is 1.24.
+
+IS_NEEDED = _CAN_RESTRICT or _LACKS_NUMPY_2_MODULE
 
 _stock_load = CheckpointLoader.load_checkpoint
+
+
+def load_checkpoint(*args: Any, **kwargs: Any) -> Any:
+    """Stand in for ``CheckpointLoader.load_checkpoint``, through which mmengine loads every file and URL."""
+    load = _load_restricted if _CAN_RESTRICT else _stock_load
+    if not _LACKS_NUMPY_2_MODULE:
+        return load(*args, **kwargs)
+    # Arrays that numpy 2 saved name this module. Libraries tell numpy 2 by it, so it exists only while a file loads.
+    sys.modules[_NUMPY_2_MODULE] = import_module('numpy.core.multiarray')
+    try:
+        return load(*args, **kwargs)
+    finally:
+        sys.modules.pop(_NUMPY_2_MODULE, None)
 
 
 class _OneCycleCurves:
@@ -113,7 +133,7 @@ def _weights_only() -> Iterator[None]:
             os.environ[_RESTRICT] = before
 
 
-def _load_checkpoint(filename: str, *args: Any, **kwargs: Any) -> Any:
+def _load_restricted(filename: str, *args: Any, **kwargs: Any) -> Any:
     if os.environ.get(_TRUST, '').lower() in ('1', 'y', 'yes', 'true'):
         with patch.dict(os.environ, {_TRUST: '1'}):  # Some versions of torch take no capitals.
             return _stock_load(filename, *args, **kwargs)
@@ -135,9 +155,3 @@ def _load_checkpoint(filename: str, *args: Any, **kwargs: Any) -> Any:
         # Runner.resume would execute this text. Only mmcv 1.x wrote it; mmengine's own key is 'cfg'.
         checkpoint['meta'].pop('config', None)
     return checkpoint
-
-
-def install() -> None:
-    """Route all of mmengine's checkpoint loading, local and remote, through the restricted unpickler."""
-    if TORCH >= (2, 6):
-        CheckpointLoader.load_checkpoint = staticmethod(_load_checkpoint)

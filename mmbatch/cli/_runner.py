@@ -12,9 +12,9 @@ from mmengine.model import is_model_wrapper
 from mmengine.registry import RUNNERS
 from mmengine.runner import Runner
 
-from .._utils import InputError, prepare_cpu_ranks
+from .._utils import InputError
 from ..config.convert import use_our_metric
-from ..engine import FOLDER_RUNNER, prepare_test, prepare_training, without_saving_config
+from ..engine import FOLDER_RUNNER, prepare_cpu_ranks, prepare_test, prepare_training, without_saving_config
 from ..ops import fit_predicted_masks
 from ._arguments import add_config_arguments, read_config
 from ._checks import check_collate

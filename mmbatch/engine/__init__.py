@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-from . import _clocks, _even_loaders, _pinning
 from ._record import Record, read_checkpoint, read_record
 from ._resuming import FastResumeHook, MissedSwitchHook, ReseedHook
-from ._start import FOLDER_RUNNER, prepare_test, prepare_training, without_saving_config
+from ._start import FOLDER_RUNNER, prepare_cpu_ranks, prepare_test, prepare_training, without_saving_config
 from ._weights import Misfit, load_weights, weights_in
 from ._work_folder import newest_checkpoint
 
 __all__ = ['FastResumeHook']
-
-
-def patch_runner() -> None:
-    _clocks.install()
-    _even_loaders.install()
-    _pinning.install()

@@ -3,7 +3,7 @@ import sys
 import pytest
 from mmengine.config import Config
 
-from mmbatch._utils import _package_configs
+from mmbatch._utils import find_base
 
 pytestmark = pytest.mark.quick
 
@@ -18,9 +18,9 @@ def test_a_shipped_config_is_a_base_without_pkg_resources(tmp_path, monkeypatch)
 
 
 def test_a_local_base_is_beside_its_config():
-    assert _package_configs.find_base('base.py', 'configs/mine.py') == ('configs/base.py', None)
+    assert find_base('base.py', 'configs/mine.py') == ('configs/base.py', None)
 
 
 def test_a_package_that_is_not_installed_is_named():
     with pytest.raises(ModuleNotFoundError, match='mmnothing, which is not installed'):
-        _package_configs.find_base('mmnothing::a/b.py', 'mine.py')
+        find_base('mmnothing::a/b.py', 'mine.py')
