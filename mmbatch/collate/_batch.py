@@ -35,7 +35,10 @@ _GROUP_STATE = {'_data_fields', '_metainfo_fields', 'bboxes', 'labels'}
 
 
 class SampleTable(NamedTuple):
-    """Samples that hold metainfo, and boxes with labels in ``gt_instances`` and ``ignored_instances``, and no more."""
+    """The usual detection samples as a few arrays, which are much cheaper to pickle than the samples.
+
+    It serves samples that have only metainfo, and boxes with labels in ``gt_instances`` and ``ignored_instances``.
+    """
 
     sample_type: type[BaseDataElement]
     box_type: type
@@ -43,11 +46,11 @@ class SampleTable(NamedTuple):
     boxes: np.ndarray
     labels: np.ndarray
     counts: list[int]
-    """Of the objects and then the ignored regions of each sample."""
+    """For each sample in turn, the number of its objects and then that of its ignored regions."""
 
     @classmethod
     def of(cls, samples: Sequence[Any]) -> SampleTable | None:
-        """Return None if a sample holds anything else, or anything that the checks would refuse."""
+        """Return the table of ``samples``, or None if one has other fields or a box that the checks would refuse."""
         if len(set(map(type, samples))) > 1 or not all(map(_is_usual, samples)):
             return None
         groups = [vars(sample)[f'_{name}'] for sample in samples for name in _GROUPS]
@@ -86,6 +89,7 @@ def detection_sample(kind: type, objects: InstanceData, ignored: InstanceData, m
 
 
 def _is_usual(sample: Any) -> bool:
+    """Whether a sample has nothing but metainfo, ``gt_instances`` and ``ignored_instances``."""
     if not isinstance(sample, BaseDataElement) or sample._data_fields != _SAMPLE_FIELDS:
         return False
     names = sample._metainfo_fields
@@ -95,7 +99,7 @@ def _is_usual(sample: Any) -> bool:
 
 
 def _joined(tensors: Sequence[Any], ndim: int) -> tuple[np.ndarray, list[int]] | None:
-    """Return the rows of plain tensors that are alike, and how many each has."""
+    """Return the rows of ``tensors`` as one array, and how many each has. None if they are not plain and alike."""
     if set(map(type, tensors)) != {Tensor} or len({tensor.dtype for tensor in tensors}) > 1:
         return None
     shapes = [tensor.shape for tensor in tensors]
@@ -165,7 +169,10 @@ class Batch(MutableMapping[str, Any]):
         return Batch(self._pixels.pin_memory(), self._layouts, self._annotations.clone(), added.items())
 
     def unpack(self, device: torch.device | None = None) -> dict[str, Any]:
-        """Return images on ``device``, after one copy at most, and new samples: a table, or with cropped masks."""
+        """Return the batch as a dict, with its images on ``device`` after one copy at most.
+
+        While the batch is packed, its samples are new each time: a ``SampleTable``, or a list with cropped masks.
+        """
         if not self.is_packed:
             return dict(self)
         pixels = send(self._pixels, device)

@@ -1,4 +1,4 @@
-"""Collation of images of unequal size, for DETR-style models."""
+"""``padded_collate``, which pads images of unequal size into one tensor, for DETR-style models."""
 
 from __future__ import annotations
 

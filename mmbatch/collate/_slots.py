@@ -24,21 +24,24 @@ import torch
 from .._utils import Block, lease
 
 _HEADER = 64
-_FREE, _SENT, _HELD, _RETIRED = range(4)
+_FREE, _SENT, _READING, _RETIRED = range(4)
 _MFD_CLOEXEC = 1
 _PR_GET_DUMPABLE = 3
 
 _forks = 0
-_slots: list[weakref.ref[Slot]] = []
+_slots: list[weakref.ref[Slot]] = []  # Those that this process writes.
+_mappings: dict[_SlotAddress, np.ndarray] = {}  # The slots that this process reads.
+_cleaner = threading.Thread()
+_exiting = False
 
 
 def _libc() -> ctypes.CDLL:
-    """conda's Python is built against an old libc, and so lacks ``os.memfd_create`` wherever it runs."""
+    """Return the C library. conda's Python is built against an old one, and so lacks ``os.memfd_create``."""
     return ctypes.CDLL(None, use_errno=True)
 
 
-def obstacle() -> str | None:
-    """Say what keeps this process, on Linux, from sending slots to its parent."""
+def why_unavailable() -> str | None:
+    """Return what keeps this process, on Linux, from sending slots to its parent, or None if nothing does."""
     if not hasattr(_libc(), 'memfd_create'):
         return 'the C library has no memfd_create, which came with glibc 2.27'
     if not os.path.isdir('/proc/self/fd'):
@@ -48,7 +51,7 @@ def obstacle() -> str | None:
     return None
 
 
-class Address(NamedTuple):
+class _SlotAddress(NamedTuple):
     """Where another process finds a slot. Descriptors are reused, so the inode tells slots apart."""
 
     path: str
@@ -67,7 +70,7 @@ def _map(fd: int) -> np.ndarray:
 
 
 class Slot(Block):
-    """The worker's side: a block that is free only once the reader has let go of it too."""
+    """A block of a worker's shared memory, which is free only once the reader has let go of it too."""
 
     _forked = False
 
@@ -77,7 +80,7 @@ class Slot(Block):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), 'memfd_create')
         weakref.finalize(self, os.close, fd).atexit = False
         os.ftruncate(fd, _HEADER + capacity)
-        self._address = Address(f'/proc/{os.readlink("/proc/self")}/fd/{fd}', os.fstat(fd).st_ino)
+        self._address = _SlotAddress(f'/proc/{os.readlink("/proc/self")}/fd/{fd}', os.fstat(fd).st_ino)
         self._mapping = _map(fd)
         _slots.append(weakref.ref(self, _slots.remove))
         return self._mapping[_HEADER:]
@@ -94,30 +97,25 @@ class Slot(Block):
     def note_fork(self) -> None:
         self._forked |= not super().free
 
-    def send(self) -> Address:
+    def send(self) -> _SlotAddress:
         """Pass the slot to whoever calls :func:`receive` with the result."""
         self._mapping[0] = _SENT
         return self._address
 
 
-_mappings: dict[Address, np.ndarray] = {}
-_janitor = threading.Thread()
-_exiting = False
-
-
-def receive(address: Address, nbytes: int) -> np.ndarray:
+def receive(address: _SlotAddress, nbytes: int) -> np.ndarray:
     """Return a slot's memory. The worker gets the slot back when the last view of it is gone."""
-    global _janitor
+    global _cleaner
     mapping = _mappings.get(address)
     if mapping is None:
         with open(address.path, 'r+b', buffering=0) as file:
             if os.fstat(file.fileno()).st_ino != address.inode:
                 raise FileNotFoundError(f'the worker that sent this batch is gone: {address.path}')
             mapping = _mappings[address] = _map(file.fileno())
-    if not _janitor.is_alive():
-        _janitor = threading.Thread(target=_forget_closed_slots, name='mmbatch-slots', daemon=True)
-        _janitor.start()
-    mapping[0] = _HELD
+    if not _cleaner.is_alive():
+        _cleaner = threading.Thread(target=_forget_closed_slots, name='mmbatch-slots', daemon=True)
+        _cleaner.start()
+    mapping[0] = _READING
     memory = lease(mapping[_HEADER : _HEADER + nbytes])
     weakref.finalize(memory, _release, mapping, os.getpid(), _forks).atexit = False
     return memory
@@ -145,12 +143,12 @@ def _forget_closed_slots() -> None:
 
 
 @atexit.register
-def _stop_janitor() -> None:
-    """Python ends a daemon thread wherever it is, and inside torch's unmapping that aborts the whole process."""
+def _stop_cleaner() -> None:
+    """Wait for the thread. Python ends a daemon thread anywhere, and inside torch's unmapping that aborts."""
     global _exiting
     _exiting = True
-    if _janitor.is_alive():
-        _janitor.join()
+    if _cleaner.is_alive():
+        _cleaner.join()
 
 
 if hasattr(os, 'register_at_fork'):

@@ -1,4 +1,9 @@
-"""Tensors and objects that cross from a worker without a copy or a file descriptor of their own."""
+"""Transfer tensors and objects from a worker, without a copy or a file descriptor for each.
+
+A collate builds its result from the tensors of :func:`allocate` and :func:`small`, in any structure it likes. They act
+as ordinary tensors in the worker, and arrive as ordinary tensors. Objects that the collate didn't build, such as a
+user's targets, go into a :func:`parcel`.
+"""
 
 from __future__ import annotations
 
@@ -20,21 +25,19 @@ from torch.multiprocessing.reductions import reduce_tensor
 from torch.utils.data import get_worker_info
 
 from .._utils import Pool, TensorPickler, item_size, view, zip_strict
-from ._slots import Slot, obstacle, receive
-
-# Tensors that cross from a worker without a copy or a file descriptor of their own.
-#
-# A collate builds its result from the tensors of :func:`allocate` and :func:`small`, in any structure it likes. They
-# act as ordinary tensors in the worker, and arrive as ordinary tensors.
-
+from ._slots import Slot, receive, why_unavailable
 
 Spec = Tuple[Sequence[int], torch.dtype]
+"""The shape and the dtype of a tensor that is yet to be allocated."""
 
-_ALIGNMENT = 64
-_SLOT_PATIENCE = 16  # Also bounds a worker's open descriptors when the reader keeps every batch.
+SMALL_BYTES = 1 << 15
+"""Up to this size, a tensor travels inside the queue's message."""
+
+_ALIGNMENT = 64  # Bytes.
+_SLOT_PATIENCE = 16  # The pool's patience also bounds a worker's open descriptors when the reader keeps every batch.
 
 
-class _Cargo:
+class _SlotTransfer:
     """One use of a slot. Pickle's memo sends it once for all the tensors in it."""
 
     def __init__(self, slot: Slot, memory: np.ndarray) -> None:
@@ -53,8 +56,8 @@ class _Outbound(Tensor):
     """A tensor in a worker that knows a cheaper way to the training process than torch's."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-    route: _Cargo | str | None = None
-    """Its slot, or why it has none. None stands for the message itself."""
+    route: _SlotTransfer | str | None = None
+    """The slot that it lies in, or the reason why there is none. With None it travels inside the queue's message."""
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.as_subclass(Tensor).__reduce_ex__(protocol)
@@ -93,7 +96,7 @@ def _without_slot(tensor: Tensor, reason: str) -> Tensor:
 
 @functools.lru_cache(maxsize=None)
 def _warn_once(reason: str) -> None:
-    warnings.warn(f"mmbatch hands batches over in torch's slower way, through /dev/shm: {reason}.", stacklevel=1)
+    warnings.warn(f"mmbatch transfers batches in torch's slower way, through /dev/shm: {reason}.", stacklevel=1)
 
 
 ForkingPickler.register(_Outbound, _reduce)
@@ -101,8 +104,11 @@ ForkingPickler.register(_Outbound, _reduce)
 
 @functools.lru_cache(maxsize=2)
 def _pool(pid: int, sends: bool) -> tuple[Pool, str | None]:
-    """Also say why it has no slots, if it should. Keyed by process, so that a fork doesn't use its parent's blocks."""
-    reason = obstacle() if sends else None
+    """Return this process's pool and, if it ``sends`` batches but can't use slots, the reason.
+
+    The cache is keyed by ``pid``, so that a forked child doesn't use its parent's blocks.
+    """
+    reason = why_unavailable() if sends else None
     return Pool(Slot, _SLOT_PATIENCE) if sends and reason is None else Pool(), reason
 
 
@@ -118,7 +124,7 @@ def allocate(specs: Sequence[Spec]) -> list[Tensor]:
     pool, reason = _pool(os.getpid(), get_worker_info() is not None and sys.platform == 'linux')
     block, memory = pool.take(offsets.pop())
     tensors = [view(memory, offset, *spec) for offset, spec in zip_strict(offsets, specs)]
-    route = _Cargo(block, memory) if isinstance(block, Slot) else reason
+    route = _SlotTransfer(block, memory) if isinstance(block, Slot) else reason
     return tensors if route is None else [_outbound(tensor, route) for tensor in tensors]
 
 
@@ -132,31 +138,28 @@ def small(tensor: Tensor) -> Tensor:
     return tensor if get_worker_info() is None or tensor.requires_grad else _outbound(tensor, None)
 
 
-def _outbound(tensor: Tensor, route: _Cargo | str | None) -> _Outbound:
+def _outbound(tensor: Tensor, route: _SlotTransfer | str | None) -> _Outbound:
     outbound = tensor.as_subclass(_Outbound)
     outbound.route = route
     return outbound
 
 
-SMALL_BYTES = 1 << 15  # Up to this size a tensor travels inside the message.
-
-
 class _Parcel(tuple):
-    """Packed only when it is sent, so that code around the collate still sees and edits the real objects."""
+    """A tuple that is packed only when it is sent, so that code around the collate still edits the real objects."""
 
 
 class _ListParcel(list):
-    """The same, for a list."""
-
-
-def list_parcel(items: list[Any]) -> list[Any]:
-    """Like :func:`parcel`, but return a list."""
-    return items if get_worker_info() is None else _ListParcel(items)
+    """A list that is packed only when it is sent, as a ``_Parcel`` is."""
 
 
 def parcel(items: Iterable[Any]) -> tuple[Any, ...]:
     """Return a tuple whose large tensors and arrays, however deep they lie, will share one buffer."""
     return tuple(items) if get_worker_info() is None else _Parcel(items)
+
+
+def list_parcel(items: list[Any]) -> list[Any]:
+    """Return a list whose large tensors and arrays, however deep they lie, will share one buffer."""
+    return items if get_worker_info() is None else _ListParcel(items)
 
 
 def _pack(kind: type, items: Iterable[Any]) -> tuple[Any, ...]:

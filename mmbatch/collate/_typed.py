@@ -1,4 +1,4 @@
-"""Collation that picks a rule by the type of each leaf."""
+"""``typed_collate``, which walks samples of any structure and picks a rule by the type of each leaf."""
 
 from __future__ import annotations
 
@@ -31,9 +31,17 @@ from ..structures import (
 )
 from ._transport import SMALL_BYTES, allocate, small
 
-# A part of the result, to be called once the batch's buffer exists. Its size is known only after the whole walk.
-Later = Callable[[], Any]
+_Later = Callable[[], Any]
+"""Returns a part of the result once the batch's buffer exists. The buffer's size is known only after the whole walk."""
 
+_FAMILIES: dict[str, Any] = {
+    'tensor': Tensor,
+    'array': np.ndarray,
+    'number': (int, float, np.number, np.bool_),
+    'string': (str, bytes),
+    'mapping': Mapping,
+    'sequence': Sequence,
+}
 _MISSING = object()
 _user_rules: dict[type, Callable[[list[Any]], Any]] = {}
 
@@ -79,16 +87,6 @@ def _family(kind: type) -> type | str:
     return next((name for name, bases in _FAMILIES.items() if issubclass(kind, bases)), kind)
 
 
-_FAMILIES: dict[str, Any] = {
-    'tensor': Tensor,
-    'array': np.ndarray,
-    'number': (int, float, np.number, np.bool_),
-    'string': (str, bytes),
-    'mapping': Mapping,
-    'sequence': Sequence,
-}
-
-
 def _user_rule(kind: type) -> Callable[[list[Any]], Any] | None:
     return next((_user_rules[base] for base in kind.__mro__ if base in _user_rules), None)
 
@@ -100,7 +98,7 @@ class _Walk:
         self._large: list[tuple[Sequence[Tensor], Sequence[int], torch.dtype]] = []
         self._filled: list[Tensor] = []
 
-    def visit(self, values: Sequence[Any], path: str) -> Later:
+    def visit(self, values: Sequence[Any], path: str) -> _Later:
         first = values[0]
         kind = type(first)
         family = _family(kind)
@@ -134,7 +132,7 @@ class _Walk:
             error_type = TypeError if isinstance(error, TypeError) else ValueError
             raise error_type(f'{path}: {error}') from None
 
-    def _mapping(self, values: Sequence[Mapping[Any, Any]], path: str) -> Later:
+    def _mapping(self, values: Sequence[Mapping[Any, Any]], path: str) -> _Later:
         counts = [instance_count(value) for value in values]
         items = {}
         for key in dict.fromkeys(key for value in values for key in value):
@@ -149,7 +147,7 @@ class _Walk:
             items[key] = self.visit(column, f'{path}[{key!r}]')
         return lambda: _replace_items(values[0], _finish(items))
 
-    def _sequence(self, values: Sequence[Sequence[Any]], path: str) -> Later:
+    def _sequence(self, values: Sequence[Sequence[Any]], path: str) -> _Later:
         for index, value in enumerate(values):
             if len(value) != len(values[0]):
                 raise ValueError(
@@ -159,10 +157,10 @@ class _Walk:
         items = [self.visit(column, f'{path}[{index}]') for index, column in enumerate(zip_strict(*values))]
         return lambda: [item() for item in items]
 
-    def _attributes(self, values: Sequence[Any], names: Sequence[str], path: str) -> dict[str, Later]:
+    def _attributes(self, values: Sequence[Any], names: Sequence[str], path: str) -> dict[str, _Later]:
         return {name: self.visit([getattr(value, name) for value in values], f'{path}.{name}') for name in names}
 
-    def _leaf(self, values: Sequence[Any], family: type | str) -> Later:
+    def _leaf(self, values: Sequence[Any], family: type | str) -> _Later:
         kind = type(values[0])
         if family == 'string':
             return lambda: values
@@ -185,7 +183,7 @@ class _Walk:
             f'mmbatch.register_collate_rule({kind.__name__}, list).'
         )
 
-    def _stack(self, tensors: Sequence[Tensor]) -> Later:
+    def _stack(self, tensors: Sequence[Tensor]) -> _Later:
         shape = tensors[0].shape
         for index, tensor in enumerate(tensors):
             if tensor.shape != shape:
@@ -197,7 +195,7 @@ class _Walk:
             return self._join(tensors, (len(tensors), *shape))
         return functools.partial(default_collate, list(tensors))
 
-    def _join(self, tensors: Sequence[Tensor], shape: Sequence[int]) -> Later:
+    def _join(self, tensors: Sequence[Tensor], shape: Sequence[int]) -> _Later:
         """Put the tensors end to end, in the place from which they cross most cheaply."""
         if not all(map(is_plain_data, tensors)):
             return lambda: concatenate(tensors).view(shape)
@@ -233,7 +231,7 @@ def _as_rows(name: Any, column: list[Any], counts: list[int]) -> list[Any]:
     return [given.get(index, _MISSING) for index in range(len(counts))]
 
 
-def _finish(items: dict[Any, Later]) -> dict[Any, Any]:
+def _finish(items: dict[Any, _Later]) -> dict[Any, Any]:
     return {key: item() for key, item in items.items()}
 
 

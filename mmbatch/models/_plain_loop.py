@@ -67,7 +67,7 @@ class SampleTransforms(nn.Module):
 
     def forward(self, *sample: Any) -> Any:
         """Return ``(image, target)``, or the image alone if it came alone."""
-        if len(sample) == 1 and isinstance(sample[0], (tuple, list)):  # As v2.Compose hands on a pair.
+        if len(sample) == 1 and isinstance(sample[0], (tuple, list)):  # v2.Compose passes a pair as one argument.
             sample = tuple(sample[0])
         if len(sample) not in (1, 2):
             raise TypeError(f'SampleTransforms takes an image and a dict of targets, but got {len(sample)} values.')
@@ -78,7 +78,7 @@ class SampleTransforms(nn.Module):
         self._range.learn([source])
         (values,), columns = self._reader.read(_as_one_sample(target), 1)
         typed = TypedSample(source, dtype, values, columns, self._flip_indices, self._range.is_unit)
-        (lazy_sample,) = self._recipe.run([typed.sample], _Context(typed.sample, self.training))
+        (lazy_sample,) = self._recipe.run([typed.lazy], _SampleContext(typed.lazy, self.training))
 
         if target is not None:
             target = {**target, **typed.fields_of(lazy_sample, lazy_sample.size)}
@@ -112,8 +112,8 @@ class SampleTransforms(nn.Module):
         return pixels
 
 
-class _Context(WorkerContext):
-    """A worker's, in which moves join as they do in ``BatchTransforms``."""
+class _SampleContext(WorkerContext):
+    """The context of ``SampleTransforms``. Unlike in a ``Fused``, all warps join into one resample."""
 
     def __init__(self, entered: LazySample, training: bool) -> None:
         # A DataLoader seeds torch anew for each worker and each epoch.
@@ -206,7 +206,7 @@ class BatchTransforms(nn.Module):
         sources = [SourceImage(tensor) for tensor in tensors]
         self._range.learn(sources)
         normalization = self._range.fitted(self._images.normalization(len(tensors[0]), None))
-        samples = self._samples(sources, values, columns, normalization.blank())
+        samples = self._typed_samples(sources, values, columns, normalization.blank())
 
         lazy_samples = self._run(samples)
         canvas = Emitter().canvas(lazy_samples)
@@ -225,7 +225,7 @@ class BatchTransforms(nn.Module):
         batches = {name: _batched([each[name] for each in moved], targets.get(name), device) for name in columns}
         return images, {**targets, **batches}
 
-    def _samples(
+    def _typed_samples(
         self,
         sources: Sequence[SourceImage],
         targets: Sequence[Mapping[str, Any]],
@@ -236,7 +236,7 @@ class BatchTransforms(nn.Module):
         for index, (source, target) in enumerate(zip_strict(sources, targets)):
             dtype = source.pixels.dtype
             sample = TypedSample(source, dtype, target, columns, self._flip_indices, self._range.is_unit, index)
-            sample.sample.input.blank = blank
+            sample.lazy.input.blank = blank
             samples.append(sample)
         return samples
 
@@ -244,11 +244,11 @@ class BatchTransforms(nn.Module):
         context = self._clock.context(self.training)
         if self.epoch is not None:
             context.epoch = self.epoch
-        lazy_samples = self._recipe.run([sample.sample for sample in samples], context)
+        lazy_samples = self._recipe.run([sample.lazy for sample in samples], context)
         if len(lazy_samples) != len(samples):
             raise ValueError(
-                f'BatchTransforms returns one image for each that it gets, but its transforms made {len(lazy_samples)} of '
-                f'{len(samples)}. Use Tile and SpaceToBatch in BatchPreprocessor.'
+                f'BatchTransforms returns one image for each that it gets, but its transforms made '
+                f'{len(lazy_samples)} of {len(samples)}. Use Tile and SpaceToBatch in BatchPreprocessor.'
             )
         return lazy_samples
 
@@ -258,7 +258,7 @@ def _with_a_type(rows: Any) -> Any:
 
 
 def _batched(rows: list[Any], original: Any, device: torch.device) -> Any:
-    """A plain stack or list comes back as it came, unless its rows no longer stack."""
+    """Return the samples of a field as a typed batch, or as the list or plain stack that they came in if they fit."""
     if isinstance(original, (list, tuple)):
         return [each.to(device) if isinstance(each, Tensor) else each for each in rows]
     if isinstance(original, Tensor) and len(set(map(len, rows))) == 1:

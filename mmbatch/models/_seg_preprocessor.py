@@ -1,4 +1,4 @@
-"""mmseg's preprocessor, with one pass over each training image and each map."""
+"""``SegPreprocessor``, which does the work of mmseg's preprocessor in one pass over each image and each map."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ _TARGETS_STAY = SampleOptions(move_targets=False)
 
 
 def suit_seg_preprocessor(arguments: dict[str, Any]) -> bool:
+    """Whether ``SegPreprocessor`` can take these arguments of mmseg's ``SegDataPreProcessor``."""
     return arguments.get('batch_augments') is None and arguments.get('seg_pad_val', 255) in range(256)
 
 
 @MODELS.register_module()
 class SegPreprocessor(BaseDataPreprocessor):
-    """mmseg's ``SegDataPreProcessor``, which normalises and pads training images straight into the batch.
+    """A stand-in for mmseg's ``SegDataPreProcessor`` that normalises and pads training images in one pass.
 
     It also takes maps of bytes, as ``mmbatch.PackSegInputs`` leaves them. mmseg's own does all of evaluation.
 
@@ -42,7 +43,7 @@ class SegPreprocessor(BaseDataPreprocessor):
         self._maps = Pool()
 
     def __getattr__(self, name: str) -> Any:
-        """Hooks and tools read the stock settings, such as ``mean`` and ``size``."""
+        """Return a setting of the stock preprocessor, such as ``mean`` or ``size``, for hooks and tools."""
         stock = super().__getattr__('stock')
         return stock if name == 'stock' else getattr(stock, name)
 
@@ -57,9 +58,9 @@ class SegPreprocessor(BaseDataPreprocessor):
         if max(len(self._images.mean), len(self._images.std)) == 3:  # mmseg spreads a grey image over three means.
             images = [image.repeat(3, 1, 1) if len(image) == 1 else image for image in images]
         # Given images without channels, mmseg pads the maps, writes the metainfo and tells the size of the batch.
-        hollow = [image[:0] for image in images]
+        without_channels = [image[:0] for image in images]
         empty, samples = stack_batch(
-            hollow, self.cast_data(samples), stock.size, stock.size_divisor, stock.pad_val, stock.seg_pad_val
+            without_channels, self.cast_data(samples), stock.size, stock.size_divisor, stock.pad_val, stock.seg_pad_val
         )
         for sample in samples:
             if 'gt_sem_seg' in sample:
@@ -76,6 +77,7 @@ class SegPreprocessor(BaseDataPreprocessor):
         return {'inputs': inputs, 'data_samples': samples}
 
     def _widened(self, classes: Tensor) -> Tensor:
+        """Return a map of bytes as int64, which the losses need, and any other map as it is."""
         if classes.dtype == torch.uint8 and classes.is_cpu:
             return self._maps.empty(tuple(classes.shape), torch.int64).copy_(classes)
         return classes.long() if classes.dtype == torch.uint8 else classes

@@ -14,6 +14,7 @@ from .._utils import TargetError
 from ..lazy.plan import Projection, SourceImage
 from ..lazy.targets import LOSSLESS, UNIT_RANGE, WARPED_COLUMNS, Annotations, LazySample, SampleInput
 from ..structures import (
+    ROTATED_BOX_WIDTHS,
     CroppedMasks,
     Size,
     are_sound_boxes,
@@ -29,7 +30,7 @@ from ..structures import (
 )
 from ..transforms import HOW_TO_GIVE_BOXES, refuse_untyped_geometry
 
-SEMANTIC = 'gt_sem_seg'
+_SEMANTIC = 'gt_sem_seg'
 _COLUMNS = {
     'torchvision.BoundingBoxes': 'bboxes',
     'mmdet.BaseBoxes': 'bboxes',
@@ -38,7 +39,6 @@ _COLUMNS = {
     'mmdet.PolygonMasks': 'masks',
     'torchvision.KeyPoints': 'keypoints',
 }
-_ROTATED_WIDTHS = {'XYWHR': 5, 'CXCYWHR': 5, 'XYXYXYXY': 8}
 
 
 def is_typed(value: Any) -> bool:
@@ -46,8 +46,8 @@ def is_typed(value: Any) -> bool:
     return any(base in _COLUMNS or base in ('mmbatch.Labels', 'torchvision.TVTensor') for base in lineage(type(value)))
 
 
-def typed_columns(target: Mapping[str, Any]) -> dict[str, str]:
-    """Return the column that each of these typed values becomes. A single label describes the image, and has none."""
+def _typed_columns(target: Mapping[str, Any]) -> dict[str, str]:
+    """Return the column that each typed value of ``target`` becomes. A single label is the image's, and has none."""
     names: dict[str, str] = {}
     for name, value in target.items():
         column = _column(name, value)
@@ -67,11 +67,11 @@ def _column(name: str, value: Any) -> str:
     if column is None and 'mmbatch.Labels' not in bases and name not in _COLUMNS.values():
         raise TypeError(f"targets[{name!r}] holds {type(value).__name__}, which transforms can't move as a target.")
     column = column or name
-    return SEMANTIC if column == 'masks' and getattr(value, 'ndim', None) == 2 else column
+    return _SEMANTIC if column == 'masks' and getattr(value, 'ndim', None) == 2 else column
 
 
-def read_field(name: str, column: str, value: Any, size: Size) -> Any:
-    """Return the column for an image of ``size``. It may share memory with ``value``."""
+def _read_field(name: str, column: str, value: Any, size: Size) -> Any:
+    """Return a field as the rows of ``column``, for an image of ``size``. They may share memory with ``value``."""
     if isinstance(value, Tensor):
         rows = value.as_subclass(Tensor)
     elif isinstance(value, (list, tuple, np.ndarray)):
@@ -94,7 +94,7 @@ def _read_boxes(name: str, rows: Any, like: Any) -> Any:
         if not hasattr(like, 'format'):
             raise TargetError(f"has boxes in '{name}' whose format can't be told. {HOW_TO_GIVE_BOXES}")
         if not rows.numel():  # torchvision gives an empty list the shape (1, 0).
-            rows = rows.new_empty(0, _ROTATED_WIDTHS.get(like.format.name, 4))
+            rows = rows.new_empty(0, ROTATED_BOX_WIDTHS.get(like.format.name, 4))
         rows = _to_mmdets_format(rows if rows.is_floating_point() else rows.float(), like.format.name)
     if len(rows) and not are_sound_boxes(as_array(rows)):
         raise TargetError(
@@ -115,7 +115,7 @@ def _read_masks(masks: Any, size: Size) -> Any:
     return masks
 
 
-def restore_field(column: str, rows: Any, like: Any, canvas: Size) -> Any:
+def _restore_field(column: str, rows: Any, like: Any, canvas: Size) -> Any:
     """Return a column in the type and the format of ``like``."""
     if isinstance(rows, CroppedMasks):
         rows = rows.restore()
@@ -137,19 +137,19 @@ def restore_field(column: str, rows: Any, like: Any, canvas: Size) -> Any:
 
 
 def _to_mmdets_format(rows: Tensor, old: str) -> Tensor:
-    if old in _ROTATED_WIDTHS:
+    if old in ROTATED_BOX_WIDTHS:
         return _converted(rows, old, 'CXCYWHR') * _mmdets_units(rows)
     return _converted(rows, old, 'XYXY')
 
 
 def _from_mmdets_format(rows: Tensor, new: str) -> Tensor:
-    if new in _ROTATED_WIDTHS:
+    if new in ROTATED_BOX_WIDTHS:
         return _converted(rows / _mmdets_units(rows), 'CXCYWHR', new)
     return _converted(rows, 'XYXY', new)
 
 
 def _mmdets_units(rows: Tensor) -> Tensor:
-    """Its angles are clockwise radians, and torchvision's are anticlockwise degrees."""
+    """Return the factors from torchvision's rotated boxes, in anticlockwise degrees, to mmdet's clockwise radians."""
     return rows.new_tensor([1, 1, 1, 1, -math.pi / 180])
 
 
@@ -165,7 +165,7 @@ class TargetReader:
     """Tells which fields of a plain loop's targets follow the image. It remembers what earlier samples have shown.
 
     Args:
-        fixed_fields: Those that never do.
+        fixed_fields: The fields that never follow the image.
     """
 
     def __init__(self, fixed_fields: Collection[str]) -> None:
@@ -188,7 +188,7 @@ class TargetReader:
 
         typed = [name for name, values in fields.items() if all(map(is_typed, values))]
         # An empty sample may have fewer axes than the others.
-        columns = typed_columns({name: max(fields[name], key=_axes) for name in typed})
+        columns = _typed_columns({name: max(fields[name], key=_axes) for name in typed})
         counts = [instance_count({name: target[name] for name in columns}) for target in targets]
         if all(each is None for each in counts):
             return targets, columns
@@ -199,7 +199,7 @@ class TargetReader:
         return targets, columns
 
     def _follows(self, name: str, values: Sequence[Any], counts: Sequence[int]) -> bool:
-        """Whether a plain field has a row for each instance. That holds for good, so a wrong length is an error."""
+        """Whether a plain field has a row for each instance. It is decided once, so a wrong length is an error."""
         if name in self._has_rows:
             return self._has_rows[name]
         lengths = [len(value) if isinstance(value, (list, tuple)) or _axes(value) else 0 for value in values]
@@ -210,7 +210,7 @@ class TargetReader:
 
     def _note_empty_fields(self, target: Mapping[str, Any], columns: Mapping[str, str]) -> None:
         for name, column in columns.items():
-            if column != SEMANTIC and name not in self._empty_fields:
+            if column != _SEMANTIC and name not in self._empty_fields:
                 value = target[name]
                 self._empty_fields[name] = empty_like(value) if is_typed(value) else _without_rows(value)
 
@@ -224,7 +224,9 @@ def _without_rows(value: Any) -> Any:
 
 
 class TypedSample:
-    """Neither the image nor the target is edited, now or later.
+    """One image with its dict of targets, as the ``LazySample`` ``lazy``, and the way back to the targets' own types.
+
+    Neither the image nor the target is edited, now or later.
 
     Args:
         columns: For each field of ``target`` that follows the image, the name by which transforms know it.
@@ -248,11 +250,11 @@ class TypedSample:
         meta = {'flip_indices': flip_indices, 'img_id': target.get('image_id'), UNIT_RANGE: unit_range}
         sample_input = SampleInput(source.size, meta, self._annotations(source.size))
         sample_input.index = index
-        self.sample = LazySample(source, source.channels, dtype, sample_input, {})
+        self.lazy = LazySample(source, source.channels, dtype, sample_input, {})
 
     def _annotations(self, size: Size) -> Annotations:
         rows = {column: self._read(name, column, size) for name, column in self._columns.items()}
-        semantic = rows.pop(SEMANTIC, None)
+        semantic = rows.pop(_SEMANTIC, None)
         counts = {name: len(rows[column]) for name, column in self._columns.items() if column in rows}
         if len(set(counts.values())) > 1:
             raise ValueError(
@@ -263,7 +265,7 @@ class TypedSample:
 
     def _read(self, name: str, column: str, size: Size) -> Any:
         try:
-            rows = read_field(name, column, self._target[name], size)
+            rows = _read_field(name, column, self._target[name], size)
         except TargetError as error:
             raise ValueError(f'{self._name} {error}') from None
         canvas = tuple(getattr(self._target[name], 'canvas_size', size))
@@ -276,10 +278,10 @@ class TypedSample:
 
     def _refuse_untyped_geometry(self) -> None:
         """Raise an error for a field that looks as if it should have moved."""
-        moved = [name for name, column in self._columns.items() if column in (*WARPED_COLUMNS, SEMANTIC)]
+        moved = [name for name, column in self._columns.items() if column in (*WARPED_COLUMNS, _SEMANTIC)]
         others = {name: value for name, value in self._target.items() if name not in moved}
         try:
-            refuse_untyped_geometry(others, self.sample.size)
+            refuse_untyped_geometry(others, self.lazy.size)
         except TargetError as error:
             raise ValueError(f'{self._name} {error}') from None
 
@@ -293,8 +295,8 @@ class TypedSample:
         annotations = sample.input.annotations() if sample.new_targets is None else sample.targets.restore(canvas)
         rows = dict(annotations.groups['gt_instances'])
         if annotations.semantic is not None:
-            rows[SEMANTIC] = annotations.semantic[0]
+            rows[_SEMANTIC] = annotations.semantic[0]
         return {
-            name: restore_field(column, rows[column], self._target[name], canvas)
+            name: _restore_field(column, rows[column], self._target[name], canvas)
             for name, column in self._columns.items()
         }

@@ -1,4 +1,4 @@
-"""Pure tensor functions."""
+"""Functions on plain tensors: padding, grid sampling, space-to-batch, and fitting masks to their image."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Space-to-batch and batch-to-space, as TensorFlow defines them, with their shapes and checks."""
+"""Space-to-batch and batch-to-space, as TensorFlow defines them, with their shapes and checks.
+
+A size is a number, None if it is unknown, or whatever stands for one while a model is exported.
+"""
 
 from __future__ import annotations
 
@@ -12,13 +15,52 @@ from torch import Tensor
 
 from .._utils import zip_strict
 
-# The shapes of space-to-batch and batch-to-space, and all their checks.
-#
-# A size is a number, None if it is unknown, or whatever stands for one while a model is exported.
-
-
 Shape = Sequence[Optional[int]]
 Margins = Optional[Sequence[Sequence[Optional[int]]]]
+
+
+def space_to_batch(
+    x: Tensor, block_shape: Sequence[int], paddings: Margins = None, channels_first: bool = False
+) -> Tensor:
+    """Pad with zeros, and make a batch entry of each position within a block.
+
+    For the blocks ``(a, b)``, entry ``(i * b + j) * N + n`` of the result is ``padded[n, i::a, j::b]``. Like
+    ``reshape``, it returns a view where nothing has to move.
+
+    Args:
+        x: ``(N, *spatial, *rest)``, or with ``channels_first`` ``(N, C, *spatial, *rest)``.
+        block_shape: The block of each spatial axis.
+        paddings: ``(before, after)`` for each spatial axis. One of the two may be None, and is then the least that
+            reaches a multiple of the block. The default is ``(0, None)``.
+    """
+    blocks = _spatial_blocks(x.shape, block_shape, channels_first)
+    shape = space_to_batch_shape(x.shape, block_shape, paddings, channels_first)
+    if any(isinstance(size, int) and size == 0 for size in x.shape):  # torch 2.3 can't pad an empty tensor.
+        return x.new_zeros(shape)
+    solved = dict(zip_strict(blocks, block_paddings(x.shape, block_shape, paddings, channels_first)))
+    sides = [side for axis in range(x.ndim - 1, 0, -1) for side in solved.get(axis, (0, 0))]
+    if not all(isinstance(side, int) and side == 0 for side in sides):  # An exported graph pads at other sizes.
+        x = F.pad(x, sides)
+    split, order = _split((x.shape[0], *shape[1:]), blocks)
+    return x.reshape(split).permute(order).reshape(shape)
+
+
+def batch_to_space(
+    x: Tensor, block_shape: Sequence[int], crops: Margins = None, channels_first: bool = False
+) -> Tensor:
+    """Undo :func:`space_to_batch`: interleave batch entries, and remove ``(before, after)`` from each spatial axis.
+
+    The crops cost no copy, so a cropped result isn't contiguous.
+    """
+    blocks = _spatial_blocks(x.shape, block_shape, channels_first)
+    shape = batch_to_space_shape(x.shape, block_shape, crops, channels_first)
+    split, order = _split((shape[0], *x.shape[1:]), blocks)
+    whole = [shape[0]] + [x.shape[axis] * blocks.get(axis, 1) for axis in range(1, x.ndim)]
+    inverse = [order.index(axis) for axis in range(len(order))]
+    x = x.reshape([split[axis] for axis in order]).permute(inverse).reshape(whole)
+    for axis, (before, _) in zip_strict(blocks, _checked_margins('crops', crops, blocks, 0)):
+        x = x.narrow(axis, before, shape[axis])
+    return x
 
 
 def block_paddings(
@@ -28,9 +70,11 @@ def block_paddings(
 
     An open side stays None where the size of its axis is unknown.
     """
-    blocks = spatial_blocks(shape, block_shape, channels_first)
+    blocks = _spatial_blocks(shape, block_shape, channels_first)
     solved = []
-    for (axis, block), (before, after) in zip_strict(blocks.items(), margins('paddings', paddings, blocks, None)):
+    for (axis, block), (before, after) in zip_strict(
+        blocks.items(), _checked_margins('paddings', paddings, blocks, None)
+    ):
         if before is None and after is None:
             raise ValueError(f'The paddings of axis {axis} are open on both sides. Give a number for one of them.')
         size = shape[axis]
@@ -54,7 +98,7 @@ def space_to_batch_shape(
     shape: Shape, block_shape: Sequence[int], paddings: Margins = None, channels_first: bool = False
 ) -> tuple[Any, ...]:
     """Return the shape that :func:`space_to_batch` gives. None stands for an unknown size."""
-    blocks = spatial_blocks(shape, block_shape, channels_first)
+    blocks = _spatial_blocks(shape, block_shape, channels_first)
     solved = block_paddings(shape, block_shape, paddings, channels_first)
     result = list(shape)
     if shape[0] is not None:
@@ -69,7 +113,7 @@ def batch_to_space_shape(
     shape: Shape, block_shape: Sequence[int], crops: Margins = None, channels_first: bool = False
 ) -> tuple[Any, ...]:
     """Return the shape that :func:`batch_to_space` gives. None stands for an unknown size."""
-    blocks = spatial_blocks(shape, block_shape, channels_first)
+    blocks = _spatial_blocks(shape, block_shape, channels_first)
     count = math.prod(list(blocks.values()))
     result = list(shape)
     if shape[0] is not None:
@@ -79,7 +123,7 @@ def batch_to_space_shape(
                 'block_shape. Use the block_shape that space_to_batch had.'
             )
         result[0] = shape[0] // count
-    for (axis, block), (before, after) in zip_strict(blocks.items(), margins('crops', crops, blocks, 0)):
+    for (axis, block), (before, after) in zip_strict(blocks.items(), _checked_margins('crops', crops, blocks, 0)):
         if before is None or after is None:
             raise ValueError(f"The crops of axis {axis} can't be left open. Take them from block_paddings.")
         size = shape[axis]
@@ -92,8 +136,8 @@ def batch_to_space_shape(
     return tuple(result)
 
 
-def spatial_blocks(shape: Shape, block_shape: Sequence[int], channels_first: bool) -> dict[int, int]:
-    """Return the block of each spatial axis."""
+def _spatial_blocks(shape: Shape, block_shape: Sequence[int], channels_first: bool) -> dict[int, int]:
+    """Check ``block_shape`` against ``shape``, and return the block of each spatial axis, by axis."""
     blocks = _listed(block_shape)
     first = 2 if channels_first else 1
     if not isinstance(blocks, (list, tuple)):
@@ -112,7 +156,7 @@ def spatial_blocks(shape: Shape, block_shape: Sequence[int], channels_first: boo
     return {axis: int(block) for axis, block in enumerate(blocks, first)}
 
 
-def margins(name: str, pairs: Margins, blocks: dict[int, int], after: int | None) -> Sequence[Sequence[Any]]:
+def _checked_margins(name: str, pairs: Margins, blocks: dict[int, int], after: int | None) -> Sequence[Sequence[Any]]:
     """Return checked paddings or crops, which are ``(0, after)`` unless given."""
     pairs = [(0, after)] * len(blocks) if pairs is None else _listed(pairs)
     if not isinstance(pairs, (list, tuple)) or len(pairs) != len(blocks):
@@ -132,50 +176,6 @@ def _is_bad_side(side: Any) -> bool:
 
 def _listed(values: Any) -> Any:
     return values.tolist() if isinstance(values, (Tensor, np.ndarray)) else values
-
-
-def space_to_batch(
-    x: Tensor, block_shape: Sequence[int], paddings: Margins = None, channels_first: bool = False
-) -> Tensor:
-    """Pad with zeros, and make a batch entry of each position within a block.
-
-    For the blocks ``(a, b)``, entry ``(i * b + j) * N + n`` of the result is ``padded[n, i::a, j::b]``. Like
-    ``reshape``, it returns a view where nothing has to move.
-
-    Args:
-        x: ``(N, *spatial, *rest)``, or with ``channels_first`` ``(N, C, *spatial, *rest)``.
-        block_shape: The block of each spatial axis.
-        paddings: ``(before, after)`` for each spatial axis. One of the two may be None, and is then the least that
-            reaches a multiple of the block. The default is ``(0, None)``.
-    """
-    blocks = spatial_blocks(x.shape, block_shape, channels_first)
-    shape = space_to_batch_shape(x.shape, block_shape, paddings, channels_first)
-    if any(isinstance(size, int) and size == 0 for size in x.shape):  # torch 2.3 can't pad an empty tensor.
-        return x.new_zeros(shape)
-    solved = dict(zip_strict(blocks, block_paddings(x.shape, block_shape, paddings, channels_first)))
-    sides = [side for axis in range(x.ndim - 1, 0, -1) for side in solved.get(axis, (0, 0))]
-    if not all(isinstance(side, int) and side == 0 for side in sides):  # An exported graph pads at other sizes.
-        x = F.pad(x, sides)
-    split, order = _split((x.shape[0], *shape[1:]), blocks)
-    return x.reshape(split).permute(order).reshape(shape)
-
-
-def batch_to_space(
-    x: Tensor, block_shape: Sequence[int], crops: Margins = None, channels_first: bool = False
-) -> Tensor:
-    """Undo :func:`space_to_batch`: interleave batch entries, and remove ``(before, after)`` from each spatial axis.
-
-    The crops cost no copy, so a cropped result isn't contiguous.
-    """
-    blocks = spatial_blocks(x.shape, block_shape, channels_first)
-    shape = batch_to_space_shape(x.shape, block_shape, crops, channels_first)
-    split, order = _split((shape[0], *x.shape[1:]), blocks)
-    whole = [shape[0]] + [x.shape[axis] * blocks.get(axis, 1) for axis in range(1, x.ndim)]
-    inverse = [order.index(axis) for axis in range(len(order))]
-    x = x.reshape([split[axis] for axis in order]).permute(inverse).reshape(whole)
-    for axis, (before, _) in zip_strict(blocks, margins('crops', crops, blocks, 0)):
-        x = x.narrow(axis, before, shape[axis])
-    return x
 
 
 def _split(shape: Sequence[int], blocks: dict[int, int]) -> tuple[list[int], list[int]]:

@@ -44,7 +44,10 @@ def fit_masks(masks: Tensor, size: Sequence[int], name: str = 'an image') -> Ten
 
 
 def fit_predicted_masks(model: torch.nn.Module, inputs: Any, outputs: Any) -> None:
-    """A detector's forward hook, so that every metric, the visualiser and saved predictions get masks that fit."""
+    """Fit a detector's predicted masks to their images, in place.
+
+    As a forward hook, it serves every metric, the visualiser and saved predictions alike.
+    """
     if not isinstance(outputs, list):
         return
     for sample in outputs:

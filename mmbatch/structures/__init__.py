@@ -22,6 +22,7 @@ from ._elements import (
     updated,
 )
 from ._fields import (
+    ROTATED_BOX_WIDTHS,
     Labels,
     Piece,
     empty_like,

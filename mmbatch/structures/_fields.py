@@ -13,6 +13,21 @@ from torch import Tensor
 
 from .._utils import zip_strict
 
+ROTATED_BOX_WIDTHS = {'XYWHR': 5, 'CXCYWHR': 5, 'XYXYXYXY': 8}
+"""How many numbers a box has in each of torchvision's rotated formats."""
+
+_INSTANCE_TYPES = {
+    'torchvision.BoundingBoxes',
+    'torchvision.Mask',
+    'mmdet.BaseBoxes',
+    'mmdet.BitmapMasks',
+    'mmdet.PolygonMasks',
+}
+# The names that torchvision's datasets and the DETRs use.
+_OF_INSTANCES = ('labels', 'area', 'iscrowd', 'category_id')
+_OF_THE_IMAGE = ('image_id', 'orig_size', 'size')
+_GEOMETRY = ('boxes', 'bboxes', 'masks', 'keypoints')  # These need a type that says how they move.
+
 _KEEP_TYPE = {Tensor.__getitem__, Tensor.clone, Tensor.cpu, Tensor.cuda, Tensor.detach, Tensor.pin_memory, Tensor.to}
 
 
@@ -44,15 +59,17 @@ class Labels(Tensor):
 
 
 class Piece(NamedTuple):
-    """One sample, taken apart."""
+    """One sample of a field, taken apart into a plain tensor of rows and the attributes of its type."""
 
     rows: Tensor
     attributes: dict[str, Any]
     bare: bool = False  # The sample had no axis of rows, like a semantic map or one class.
 
 
-class Layout:
-    """A tensor subclass whose first axis counts instances. Its attributes are kept, whatever they are.
+class _Layout:
+    """How a type of field splits into a ``Piece``, and is joined again.
+
+    This base serves a tensor subclass whose first axis counts instances. Its attributes are kept, whatever they are.
 
     Args:
         bare_ndim: A sample with this many axes is a single row.
@@ -76,22 +93,26 @@ class Layout:
         return sample
 
 
-class _Stacked(Layout):
+class _Stacked(_Layout):
+    """The layout of an image or a video, which is a single row."""
+
     stacked = True
 
 
-class _Coordinates(Layout):
+class _Coordinates(_Layout):
+    """The layout of torchvision's boxes and keypoints."""
+
     def split(self, sample: Any) -> Piece:
         piece = super().split(sample)
         if piece.rows.shape != (1, 0):
             return piece
         # torchvision makes one row of no numbers from an empty list, which would count as an instance.
         box_format = piece.attributes.get('format')
-        width = 2 if box_format is None else {'XYWHR': 5, 'CXCYWHR': 5, 'XYXYXYXY': 8}.get(box_format.name, 4)
+        width = 2 if box_format is None else ROTATED_BOX_WIDTHS.get(box_format.name, 4)
         return piece._replace(rows=piece.rows.new_empty(0, width))
 
 
-class _MMBoxes(Layout):
+class _MMBoxes(_Layout):
     def split(self, sample: Any) -> Piece:
         return Piece(sample.tensor, {})
 
@@ -99,7 +120,7 @@ class _MMBoxes(Layout):
         return kind(piece.rows, clone=False)
 
 
-class _Bitmaps(Layout):
+class _Bitmaps(_Layout):
     def split(self, sample: Any) -> Piece:
         rows = torch.from_numpy(np.require(sample.masks, requirements=('C', 'W')))
         return Piece(rows, {'canvas_size': (sample.height, sample.width)})
@@ -108,8 +129,8 @@ class _Bitmaps(Layout):
         return kind(piece.rows.numpy(force=True), *piece.attributes['canvas_size'])
 
 
-class _Polygons(Layout):
-    """A row is an instance's ``(x, y)`` points. A point of NaN ends each part, and more of them fill the row."""
+class _Polygons(_Layout):
+    """The layout of mmdet's polygons. A row has an instance's ``(x, y)`` points, with NaN after each part."""
 
     def split(self, sample: Any) -> Piece:
         parts = [part for instance in sample.masks for part in instance]
@@ -141,8 +162,8 @@ _LAYOUTS = {
     'torchvision.Video': _Stacked(),
     'torchvision.BoundingBoxes': _Coordinates(),
     'torchvision.KeyPoints': _Coordinates(ragged=True),
-    'torchvision.Mask': Layout(bare_ndim=2, ragged=True),
-    'mmbatch.Labels': Layout(),
+    'torchvision.Mask': _Layout(bare_ndim=2, ragged=True),
+    'mmbatch.Labels': _Layout(),
     'mmdet.BaseBoxes': _MMBoxes(),
     'mmdet.BitmapMasks': _Bitmaps(ragged=True),
     'mmdet.PolygonMasks': _Polygons(ragged=True),
@@ -161,24 +182,11 @@ def has_layout(kind: type) -> bool:
     return any(name in _LAYOUTS for name in lineage(kind))
 
 
-def layout_of(kind: type) -> Layout:
+def layout_of(kind: type) -> _Layout:
     for name in lineage(kind):
         if name in _LAYOUTS:
             return _LAYOUTS[name]
     raise TypeError(f'a typed batch holds one of {", ".join(_LAYOUTS)}, but not {lineage(kind)[0]}.')
-
-
-_INSTANCE_TYPES = {
-    'torchvision.BoundingBoxes',
-    'torchvision.Mask',
-    'mmdet.BaseBoxes',
-    'mmdet.BitmapMasks',
-    'mmdet.PolygonMasks',
-}
-# The names that torchvision's datasets and the DETRs use.
-_OF_INSTANCES = ('labels', 'area', 'iscrowd', 'category_id')
-_OF_THE_IMAGE = ('image_id', 'orig_size', 'size')
-_GEOMETRY = ('boxes', 'bboxes', 'masks', 'keypoints')  # These need a type that says how they move.
 
 
 def instance_count(targets: Mapping[Any, Any]) -> int | None:

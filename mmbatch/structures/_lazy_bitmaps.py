@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class LazyBitmapMasks(BitmapMasks):
-    """mmdet's masks in every way, its constructor included.
+    """A subclass of mmdet's ``BitmapMasks`` that acts as they do in every way, its constructor included.
 
     Counting, picking and joining rows need no array, and neither does ``to_tensor`` if the bits are on a device. All
     other methods are mmdet's, and read ``masks``. Whoever has read that array may edit it, so from then on it alone
@@ -27,9 +27,9 @@ class LazyBitmapMasks(BitmapMasks):
     stands_for = BitmapMasks
 
     unread: CroppedMasks | None = None
-    """The masks, until ``masks`` is read or set."""
+    """The cropped masks, until ``masks`` is read or set."""
     _bits: Tensor | None = None
-    """The same on a device, as whole masks at one bit a pixel."""
+    """A copy of the unread masks on a device, as whole masks at one bit a pixel."""
     _array: np.ndarray
 
     @classmethod
@@ -65,7 +65,7 @@ class LazyBitmapMasks(BitmapMasks):
 
     @classmethod
     def cat(cls, masks: Sequence[BitmapMasks]) -> BitmapMasks:
-        """mmdet's wants all of them to be of the class that it is called on. This takes any ``BitmapMasks``."""
+        """Join any ``BitmapMasks``. mmdet's method wants them all to be of the class that it is called on."""
         parts: list[Any] = [getattr(each, 'unread', None) for each in masks]
         if None in parts or len({(part.size, part.dtype) for part in parts}) != 1:
             return BitmapMasks.cat(masks)

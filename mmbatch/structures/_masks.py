@@ -1,4 +1,8 @@
-"""Bitmap masks from the loader to the head: each cropped to its object, and at one bit a pixel between processes."""
+"""Bitmap masks from the loader to the head: each cropped to its object, and at one bit a pixel between processes.
+
+Masks cross to another process, or to a device, as bits. A byte has eight pixels of a row, the leftmost in its highest
+bit. Bytes start at multiples of eight on the canvas, so the bits of a crop can be copied into those of a whole mask.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +27,7 @@ Box = Tuple[int, int, int, int]
 class MaskCrop(NamedTuple):
     """A mask that is zero outside the ``(h, w)`` ``pixels``, whose corner is at ``top`` and ``left``.
 
-    Patches share their pixels, so only whoever makes one may write to it. A bool mask is held as uint8.
+    Crops share their pixels, so only whoever makes one may write to it. A bool mask is stored as uint8.
     """
 
     pixels: np.ndarray
@@ -37,8 +41,8 @@ class MaskCrop(NamedTuple):
         # Over a canvas that is mostly empty, numpy is several times as fast as OpenCV's boundingRect.
         flags = whole.flags
         band = _rough_rows(flags)
-        rows = _span(flags[band].max(axis=1, initial=0))
-        columns = _span(flags[band][rows].max(axis=0, initial=0))
+        rows = nonzero_span(flags[band].max(axis=1, initial=0))
+        columns = nonzero_span(flags[band][rows].max(axis=0, initial=0))
         return cls(whole.pixels[band][rows, columns].copy(), band.start + rows.start, columns.start)
 
     @classmethod
@@ -62,7 +66,7 @@ class MaskCrop(NamedTuple):
 
     @property
     def flags(self) -> np.ndarray:
-        """uint8 pixels that are zero where the patch is."""
+        """The pixels as uint8, zero exactly where the mask is zero."""
         return self.pixels if self.pixels.dtype == np.uint8 else (self.pixels != 0).view(np.uint8)
 
     def within(self, box: Box) -> np.ndarray:
@@ -73,7 +77,7 @@ class MaskCrop(NamedTuple):
         return self.pixels[rows, columns]
 
     def trimmed(self) -> MaskCrop:
-        """Return the patch without empty margins."""
+        """Return the crop without empty margins."""
         if not self.pixels.size:
             return EMPTY_CROP
         x, y, width, height = cv2.boundingRect(self.flags)
@@ -91,45 +95,39 @@ def _rough_rows(flags: np.ndarray) -> slice:
     height, width = flags.shape
     if not (flags.flags.c_contiguous and flags.size):
         return slice(0, height)
-    bands = _span(np.maximum.reduceat(flags.reshape(-1), np.arange(0, flags.size, _BAND * width)))
+    bands = nonzero_span(np.maximum.reduceat(flags.reshape(-1), np.arange(0, flags.size, _BAND * width)))
     return slice(bands.start * _BAND, bands.stop * _BAND)
 
 
-def _span(values: np.ndarray) -> slice:
+def nonzero_span(values: np.ndarray) -> slice:
     """Return the slice outside which ``values`` are zero."""
     (found,) = values.nonzero()
     return slice(int(found[0]), int(found[-1]) + 1) if len(found) else slice(0, 0)
 
 
-# Masks at one bit a pixel: the form in which they cross to another process, or to a device.
-#
-# A byte holds eight pixels of a row, the leftmost in its highest bit. Bytes start at multiples of eight on the canvas,
-# so the bits of a patch can be copied into those of a whole mask.
-
-
-def bytes_for(width: int) -> int:
+def _bytes_for(width: int) -> int:
     return (width + 7) // 8
 
 
-def pack(crop: MaskCrop) -> MaskCrop:
-    """Return a patch of bytes, whose ``left`` counts bytes too. Each pixel that isn't zero becomes a 1."""
+def _pack(crop: MaskCrop) -> MaskCrop:
+    """Return the crop at one bit a pixel. Its ``left`` counts bytes too. Each pixel that isn't zero becomes a 1."""
     first_byte, margin = divmod(crop.left, 8)
     height, width = crop.pixels.shape
-    aligned = np.zeros((height, 8 * bytes_for(margin + width)), np.uint8)
+    aligned = np.zeros((height, 8 * _bytes_for(margin + width)), np.uint8)
     aligned[:, margin : margin + width] = crop.flags
     bits = np.packbits(aligned).reshape(height, aligned.shape[1] // 8)
     return MaskCrop(bits, crop.top, first_byte)
 
 
-def unpack(bits: bytes, boxes: Sequence[Box]) -> list[MaskCrop]:
-    """Undo :func:`pack` for the patches that lay in ``boxes``, given their bytes in a row."""
+def _unpack(bits: bytes, boxes: Sequence[Box]) -> list[MaskCrop]:
+    """Return the crops that lay in ``boxes``, given the bytes that :func:`_pack` made of them, end to end."""
     pixels = np.unpackbits(np.frombuffer(bits, np.uint8))
     crops = []
     start = 0
     for left, top, right, bottom in boxes:
         margin = left % 8
         width = right - left
-        aligned = np.ndarray((bottom - top, 8 * bytes_for(margin + width)), np.uint8, pixels, start)
+        aligned = np.ndarray((bottom - top, 8 * _bytes_for(margin + width)), np.uint8, pixels, start)
         crops.append(MaskCrop(aligned[:, margin : margin + width], top, left))
         start += aligned.size
     return crops
@@ -144,15 +142,15 @@ def unpack_tensor(bits: Tensor, width: int, dtype: torch.dtype) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class CroppedMasks:
-    """``(N, H, W)`` masks as one patch for each. They never change, and zeros and ones are pickled as bits."""
+    """``(N, H, W)`` masks as one crop for each. They never change, and zeros and ones are pickled as bits."""
 
     crops: Sequence[MaskCrop]
     size: Size
     dtype: np.dtype
     container: Any
-    """The type that they came in, and leave in: a tensor, an array, or ``BitmapMasks`` or a user's subclass."""
+    """The type that the masks came in, and leave in: a tensor, an array, or ``BitmapMasks`` or a user's subclass."""
     lazy: bool = False
-    """Whether they came as ``LazyBitmapMasks``."""
+    """Whether the masks came as ``LazyBitmapMasks``."""
 
     @classmethod
     def of(cls, masks: Any, copy: bool = True) -> CroppedMasks:
@@ -214,7 +212,7 @@ class CroppedMasks:
 
     @property
     def is_binary(self) -> bool:
-        """Whether bits can stand in for them."""
+        """Whether the masks have only zeros and ones, so that bits can stand in for them."""
         if self.dtype == np.uint8:
             return all(crop.pixels.max(initial=0) <= 1 for crop in self.crops)
         return self.dtype == np.bool_
@@ -222,11 +220,11 @@ class CroppedMasks:
     @property
     def bits_shape(self) -> tuple[int, int, int]:
         height, width = self.size
-        return len(self), height, bytes_for(width)
+        return len(self), height, _bytes_for(width)
 
     def write_bits(self, out: np.ndarray) -> np.ndarray:
         """Overwrite ``out``, which is uint8 of ``bits_shape``, with whole masks at one bit a pixel, and return it."""
-        return _write([pack(crop) for crop in self.crops], out)
+        return _write([_pack(crop) for crop in self.crops], out)
 
     def on_device(self, bits: Tensor) -> Any:
         """Return the masks in their container, given what ``write_bits`` wrote as a tensor on a device."""
@@ -239,7 +237,7 @@ class CroppedMasks:
         form = self.size, self.dtype, self.container, self.lazy
         if not self.is_binary:
             return CroppedMasks, (self.crops, *form)
-        bits = b''.join([pack(crop).pixels.tobytes() for crop in self.crops])
+        bits = b''.join([_pack(crop).pixels.tobytes() for crop in self.crops])
         return _from_bits, (bits, [crop.box for crop in self.crops], *form)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> CroppedMasks:
@@ -247,7 +245,7 @@ class CroppedMasks:
 
 
 def _from_bits(bits: bytes, boxes: Sequence[Box], *form: Any) -> CroppedMasks:
-    return CroppedMasks(unpack(bits, boxes), *form)
+    return CroppedMasks(_unpack(bits, boxes), *form)
 
 
 def _write(crops: Sequence[MaskCrop], out: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._utils import zip_strict
+from ._masks import nonzero_span
 
 
 @dataclass(eq=False)
@@ -42,9 +43,9 @@ class PaddedImages:
         """Return a view of each image, cut to the rectangle around what isn't padding. Reads the mask on the host."""
         if self.mask is None:
             return list(self.tensors)
-        rows = ~self.mask.all(dim=2).cpu()  # Whether each row shows any of its image.
-        columns = ~self.mask.all(dim=1).cpu()
-        return [image[:, _span(y), _span(x)] for image, y, x in zip_strict(self.tensors, rows, columns)]
+        rows = ~self.mask.all(dim=2).cpu().numpy()  # Whether each row shows any of its image.
+        columns = ~self.mask.all(dim=1).cpu().numpy()
+        return [image[:, nonzero_span(y), nonzero_span(x)] for image, y, x in zip_strict(self.tensors, rows, columns)]
 
     def to(self, *args: Any, **kwargs: Any) -> PaddedImages:
         """Like ``Tensor.to``. The mask follows the device, and stays bool."""
@@ -57,8 +58,3 @@ class PaddedImages:
         """Return a copy in page-locked memory. ``DataLoader(pin_memory=True)`` calls this."""
         mask = None if self.mask is None else self.mask.pin_memory()
         return PaddedImages(self.tensors.pin_memory(), mask, self.no_padding)
-
-
-def _span(flags: Tensor) -> slice:
-    indices = flags.nonzero()
-    return slice(int(indices[0]), int(indices[-1]) + 1) if len(indices) else slice(0)

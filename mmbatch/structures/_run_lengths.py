@@ -72,7 +72,7 @@ def decode_runs(runs: np.ndarray, height: int) -> MaskCrop:
         top = 0
         bottom = height
 
-    # The same runs, counted down the columns of the patch.
+    # The same runs, counted down the columns of the crop.
     column = bottom - top
     corner = left * column + top
     edges = np.empty(2 * len(firsts) + 2, np.intp)

@@ -1,4 +1,4 @@
-"""A shape, or an offset, in four axes."""
+"""``Shape4D``: a shape, or an offset, in four axes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One field of a batch: the rows of all its samples in one tensor, and the way back to each sample."""
+"""``TypedBatch``: the rows of one field of all samples in one tensor, and the way back to each sample."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from .._utils import pairwise, zip_strict
 from ._fields import Piece, layout_of
 
-Index = Union[int, slice, Sequence[int], np.ndarray, Tensor]
+_Index = Union[int, slice, Sequence[int], np.ndarray, Tensor]
 
 
 class Pieces:
@@ -170,13 +170,13 @@ class TypedBatch:
         layout = layout_of(self.kind)
         return [layout.join(self.kind, piece) for piece in self._pieces()]
 
-    def __getitem__(self, index: Index) -> Any:
+    def __getitem__(self, index: _Index) -> Any:
         chosen = self._choose(index)
         if isinstance(chosen, int):
             return layout_of(self.kind).join(self.kind, self._pieces([chosen])[0])
         return self._with_pieces(self._pieces(chosen))
 
-    def __setitem__(self, index: Index, value: Any) -> None:
+    def __setitem__(self, index: _Index, value: Any) -> None:
         """Replace a sample or a chunk, with any number of rows. Views that were taken before keep the old values."""
         chosen = self._choose(index)
         if isinstance(chosen, int):
@@ -211,7 +211,7 @@ class TypedBatch:
         """Return a copy in page-locked memory. ``DataLoader(pin_memory=True)`` calls this."""
         return self._with_flat(self._flat.pin_memory())
 
-    def _choose(self, index: Index) -> Any:
+    def _choose(self, index: _Index) -> Any:
         key = index.numpy(force=True) if isinstance(index, Tensor) else index
         return np.arange(len(self))[key].tolist()
 

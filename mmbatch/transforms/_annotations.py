@@ -1,4 +1,4 @@
-"""Transforms that change only the targets."""
+"""Transforms that change only the targets: they drop small instances, or pad the texts."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ._base import GEOMETRY, Context, Transform, Twin
 
 @MODELS.register_module()
 class FilterAnnotations(Transform):
-    """Twin of mmdet's: drop small instances.
+    """Drop small instances, as mmdet's ``FilterAnnotations`` does.
 
     Args:
         min_gt_bbox_wh: A box must be wider and higher than this.
@@ -73,8 +73,8 @@ class PadTexts(Transform):
     """Give each image exactly ``count`` ``texts``, as YOLO-World's head needs after images were mixed.
 
     Args:
-        count: How many. Of too many, those that label no instance go first.
-        padding_value: What too few are padded with.
+        count: The number of texts. If an image has more, those that label no instance are dropped first.
+        padding_value: The text that is appended if an image has fewer.
     """
 
     def __init__(self, count: int, padding_value: str = '') -> None:

@@ -19,7 +19,7 @@ class Stage(Compose):
     """Run transforms in training only, and for a part of the run.
 
     Args:
-        transforms: Their configs or instances.
+        transforms: The configs or instances of the transforms.
         begin: The first epoch, counted from 0 as ``switch_epoch`` is.
         end: The first epoch in which they no longer run.
         by_epoch: With False, ``begin`` and ``end`` count iterations, as an iteration-based loop needs.
@@ -40,7 +40,7 @@ class Stage(Compose):
         self.by_epoch = by_epoch
 
     def max_resolution(self) -> MaxResolution:
-        return EVERY_PIXEL  # It may be off.
+        return EVERY_PIXEL  # Outside its epochs it resizes nothing, so the image may be needed whole.
 
     def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
         now = context.epoch if self.by_epoch else context.iteration
@@ -50,11 +50,11 @@ class Stage(Compose):
 
 @MODELS.register_module()
 class RandomChoice(Transform):
-    """Twin of mmcv's: send each image through one of several branches.
+    """Send each image through one of several branches, as mmcv's ``RandomChoice`` does.
 
     Args:
         transforms: The branches, each a transform or a list of them.
-        prob: The share of each. They are equal by default.
+        prob: The probability of each branch. They are equal by default.
     """
 
     replaces = Twin(('mmcv.RandomChoice',))

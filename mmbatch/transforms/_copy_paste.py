@@ -1,4 +1,4 @@
-"""mmdet's and mmyolo's copy-paste."""
+"""The twins of mmdet's and mmyolo's copy-paste, which paste objects through their masks."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ class CopyPaste(Mixing):
     Args:
         max_num_pasted: Fewer objects than this are pasted.
         bbox_occluded_thr: An object stays if no side of its box moves by more than this.
-        mask_occluded_thr: It also stays if more pixels of it than this are left.
+        mask_occluded_thr: An object also stays if more of its pixels than this are left.
         selected: Paste a random subset of the partner's objects, and not all.
-        paste_by_box: Only False.
+        paste_by_box: Must be False.
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
@@ -65,8 +65,8 @@ class CopyPaste(Mixing):
         other = partner()
         self.require(
             other.size == sample.size,
-            f'{sample.name} is {sample.size}, but its partner {other.name} is {other.size}. Give all images one size in '
-            "the dataset's own pipeline, or before this step with partners='step'.",
+            f'{sample.name} is {sample.size}, but its partner {other.name} is {other.size}. Give all images one size '
+            "in the dataset's own pipeline, or before this step with partners='step'.",
         )
         require_masks(sample, self)
         require_masks(other, self)
@@ -80,6 +80,7 @@ class CopyPaste(Mixing):
         return paste(sample, other, self._hide)
 
     def _hide(self, group: Instances, cover: Masks) -> Instances:
+        """Cut ``cover`` out of the group's masks, and drop the objects of which too little is left."""
         left = group.covered(cover)
         boxes, areas = left.columns['masks'].measure()
         in_place = (np.abs(boxes - group.upright_boxes()) <= self.bbox_occluded_thr).all(axis=1)

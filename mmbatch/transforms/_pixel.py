@@ -1,4 +1,4 @@
-"""Changes of pixels by a function: a user's own, or albumentations'."""
+"""Transforms that call a function on the pixels: a user's own, or one of albumentations'."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from torch import Tensor
 from ..lazy.targets import LazySample
 from ..registry import MODELS
 from ._base import Context, Data, Nested, NoTwin, Transform, Twin
+
+_CHANGE_FORMAT = ('FromFloat', 'Normalize', 'ToFloat', 'ToRGB')  # albumentations' changes of dtype or channels.
 
 
 class PixelTransform(Transform):
@@ -57,9 +59,6 @@ class PixelTransform(Transform):
         return result.to(image.device, image.dtype)
 
 
-_CHANGE_FORMAT = ('FromFloat', 'Normalize', 'ToFloat', 'ToRGB')
-
-
 @MODELS.register_module()
 class Albu(Transform):
     """Apply albumentations' pixel transforms, each with its own probability ``p``.
@@ -68,7 +67,7 @@ class Albu(Transform):
     albumentations draws their parameters from its own generators, and runs on the CPU.
 
     Args:
-        transforms: Their configs, as in ``dict(type='Blur', p=0.01)``. They must keep the image's size and dtype.
+        transforms: Configs such as ``dict(type='Blur', p=0.01)``. They must keep the image's size and dtype.
     """
 
     replaces = Twin(('mmdet.Albu',), Data.OTHER_PIXELS, keeps_size=True)

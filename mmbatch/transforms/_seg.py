@@ -19,11 +19,12 @@ _LEVELS = np.arange(256, dtype=np.float32)
 
 @MODELS.register_module()
 class SegRandomCrop(Transform):
-    """Twin of mmseg's ``RandomCrop``: crop at a random place where no single class fills too much.
+    """Crop at a random place where no single class fills too much, as mmseg's ``RandomCrop`` does.
 
     Args:
         crop_size: ``(height, width)``, as in mmseg, or one number for both. A smaller image keeps its side.
-        cat_max_ratio: Below 1, a crop needs two classes, each with a smaller share than this. The eleventh try stands.
+        cat_max_ratio: Below 1, a crop must show two classes or more, each with a smaller share than this. After ten
+            tries, any crop is taken.
         ignore_index: The value in the map that is no class.
     """
 
@@ -53,13 +54,13 @@ class SegRandomCrop(Transform):
         return sample.warped(Projection.scaling((height, width), left=-left, top=-top))
 
     def _is_varied(self, classes: np.ndarray) -> bool:
-        found, counts = _count(classes)
+        found, counts = _count_classes(classes)
         counts = counts[found != self.ignore_index]
         return len(counts) > 1 and counts.max() / counts.sum() < self.cat_max_ratio
 
 
-def _count(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values that occur, and how often."""
+def _count_classes(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes that occur in a map, and the number of pixels of each."""
     if classes.dtype != np.uint8:
         return np.unique(classes, return_counts=True)
     counts = cv2.calcHist([classes], [0], None, [256], [0, 256]).ravel().astype(np.int64)
@@ -69,7 +70,9 @@ def _count(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 @MODELS.register_module()
 class SegPhotoMetricDistortion(Transform):
-    """Twin of mmseg's: change brightness, contrast, saturation and hue, each half of the time. Images are uint8 BGR.
+    """Change brightness, contrast, saturation and hue, each half of the time, on uint8 BGR images.
+
+    It is the twin of mmseg's ``PhotoMetricDistortion``.
 
     Args:
         brightness_delta: The most that is added or taken away.
@@ -129,5 +132,5 @@ def _whole_levels(levels: np.ndarray) -> np.ndarray:
 
 
 def _tables(levels: np.ndarray) -> list[ColourTable]:
-    """Return the table that gives all channels these levels, unless they are the ones that they have."""
+    """Return a list of the table that maps every channel to ``levels``. It is empty if they change nothing."""
     return [] if levels is _LEVELS else [ColourTable([levels] * 3)]

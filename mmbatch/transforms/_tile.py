@@ -17,11 +17,12 @@ from ..ops import space_to_batch_shape
 from ..registry import MODELS
 from ._base import Context, Transform
 
-MAX_BATCH = 65_536
+_MAX_BATCH = 65_536
 """The most images that a transform may make of one batch."""
 
 
-def require_plan(transform: Transform, samples: object) -> None:
+def _refuse_batch_augments(transform: Transform, samples: object) -> None:
+    """Raise an error if ``transform`` was called with a tensor, as it is in a preprocessor's ``batch_augments``."""
     transform.require(
         isinstance(samples, list),
         'it belongs in the transforms of mmbatch.BatchPreprocessor, not in batch_augments. To rearrange a plain '
@@ -37,7 +38,8 @@ class Tile(Transform):
 
     Args:
         tile_size: One number, or ``(height, width)``.
-        overlap: Of neighbouring tiles: a share of the tile below 1, or whole pixels. One value, or ``(height, width)``.
+        overlap: How far neighbouring tiles overlap: a share of the tile below 1, or whole pixels. It is one value, or
+            ``(height, width)``.
         min_visible: A tile keeps an instance if it shows at least this share of its box.
         keep_empty: The chance that a tile without instances is kept. Each image gives one tile at least.
         max_tiles: Keep at most so many tiles of each image, picked at random.
@@ -67,15 +69,15 @@ class Tile(Transform):
         self.pad_val = pad_val
 
     def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
-        require_plan(self, samples)
+        _refuse_batch_augments(self, samples)
         grids = []
         count = 0
         for sample in samples:
             grids.append(self._grid.windows(sample.size, sample.name))
             count += len(grids[-1][: self.max_tiles])
             self.require(
-                count <= MAX_BATCH,
-                f'with {sample.name} the batch would have {count:,} tiles, and the limit is {MAX_BATCH:,}. Set '
+                count <= _MAX_BATCH,
+                f'with {sample.name} the batch would have {count:,} tiles, and the limit is {_MAX_BATCH:,}. Set '
                 'max_tiles, or raise tile_size.',
             )
         return [tile for sample, grid in zip_strict(samples, grids) for tile in self._pick(sample, grid, context.rng)]
@@ -109,7 +111,7 @@ class Tile(Transform):
 
 @dataclass(eq=False)
 class _Phase(Warped):
-    """The picture of one position within the blocks of ``whole``, and the targets that it was given."""
+    """The pixels at one position within each block of ``whole``. ``BatchToSpace`` checks that nothing has changed."""
 
     whole: LazySample
     block_shape: tuple[int, int]
@@ -135,11 +137,11 @@ class SpaceToBatch(_BlockTransform):
     """
 
     def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
-        require_plan(self, samples)
+        _refuse_batch_augments(self, samples)
         count = len(samples) * math.prod(self.block_shape)
         self.require(
-            count <= MAX_BATCH,
-            f'the batch would have {count:,} images, and the limit is {MAX_BATCH:,}. Lower block_shape.',
+            count <= _MAX_BATCH,
+            f'the batch would have {count:,} images, and the limit is {_MAX_BATCH:,}. Lower block_shape.',
         )
         wholes = sorted(samples, key=lambda sample: (sample.place, sample.input.index))
         phases = itertools.product(range(self.block_shape[0]), range(self.block_shape[1]), wholes)
@@ -159,14 +161,14 @@ class SpaceToBatch(_BlockTransform):
 class BatchToSpace(_BlockTransform):
     """Put the images of a ``SpaceToBatch`` with the same ``block_shape`` together again, without its padding.
 
-    Images that have moved apart or changed their targets since make no picture with true targets, and are refused.
+    It refuses parts that another transform has changed since, because their pixels and targets no longer fit together.
 
     Args:
         block_shape: One number, or ``(height, width)``.
     """
 
     def forward(self, samples: list[LazySample], context: Context) -> list[LazySample]:
-        require_plan(self, samples)
+        _refuse_batch_augments(self, samples)
         wholes = Counter(map(self._whole, samples))
         for whole, count in wholes.items():
             self.require(

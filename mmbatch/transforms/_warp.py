@@ -18,6 +18,8 @@ from ..registry import MODELS
 from ..structures import Size, as_array
 from ._base import GEOMETRY, Context, Data, Nested, Transform, Twin, refuse_single_fill
 
+_ELASTIC_CELLS = 16  # How many cells of an elastic field lie between two of its random points.
+
 
 class GeometricTransform(Transform):
     """The base for a transform of your own: implement :meth:`draw`, and every target and renderer follows.
@@ -39,7 +41,7 @@ class GeometricTransform(Transform):
         self.bbox_clip_border = bbox_clip_border
 
     def draw(self, size: tuple[int, int], rng: np.random.Generator) -> Any:
-        """Return the move for one image of ``size``, ``(height, width)``. Take all random numbers from ``rng``.
+        """Return the warp for one image of ``size``, ``(height, width)``. Take all random numbers from ``rng``.
 
         To look at the objects, add the argument ``boxes``, and ``labels`` if you need them. They are ``(N, 4)``, as
         left, top, right and bottom in the image so far, and ``(N,)``. Regions to ignore are not among them.
@@ -58,6 +60,7 @@ class GeometricTransform(Transform):
 
     @functools.cached_property
     def _looks_at(self) -> set[str]:
+        """Which of the optional arguments ``boxes`` and ``labels`` the subclass's ``draw`` takes."""
         return {'boxes', 'labels'}.intersection(list(inspect.signature(self.draw).parameters)[2:])
 
     def _objects(self, sample: LazySample) -> dict[str, np.ndarray]:
@@ -74,6 +77,7 @@ class GeometricTransform(Transform):
         return self._as_warp(self.draw(size, rng), size)
 
     def _as_warp(self, drawn: Any, size: Size) -> Warp:
+        """Check what ``draw`` has returned for an image of ``size``, and make a ``Projection`` or a ``Grid`` of it."""
         output_size = None
         if isinstance(drawn, tuple) and len(drawn) == 2 and np.shape(drawn[1]) == (2,):
             drawn, given_size = drawn
@@ -123,13 +127,13 @@ class GeometricTransform(Transform):
 
 @MODELS.register_module()
 class RandomAffine(GeometricTransform):
-    """Twin of mmdet's: scale, rotate and shear about the top left corner, and translate.
+    """Scale, rotate and shear about the top left corner, and translate, as mmdet's ``RandomAffine`` does.
 
     Args:
-        max_rotate_degree: To either side.
-        max_translate_ratio: As a share of the output's width and height.
+        max_rotate_degree: The largest rotation, to either side.
+        max_translate_ratio: The largest shift, as a share of the output's width and height.
         scaling_ratio_range: The lowest and highest scale.
-        max_shear_degree: To either side, for each axis.
+        max_shear_degree: The largest shear of each axis, to either side.
         border: ``(width, height)`` to add to each side of the output. After a mosaic it is negative.
         border_val: The colour where no image shows.
         bbox_clip_border: Clip boxes to the output.
@@ -163,7 +167,7 @@ class RandomAffine(GeometricTransform):
         return size[0] + 2 * self.border[1], size[1] + 2 * self.border[0]
 
     def _fill(self, sample: LazySample) -> float | Sequence[float]:
-        """The originals hand three numbers to OpenCV, which fills a fourth channel with 0."""
+        """Return the border colour. The stock steps give OpenCV three numbers, so a fourth channel gets 0."""
         fill = self.border_val
         return (*fill, 0) if sample.channels == 4 and isinstance(fill, Sequence) and len(fill) == 3 else fill
 
@@ -195,7 +199,7 @@ class RandomPerspective(GeometricTransform):
     """Move each corner of the image inwards, by up to ``distortion_scale`` of half the width and height.
 
     Args:
-        distortion_scale: From 0 to 0.5.
+        distortion_scale: How far a corner may move, from 0 to 0.5.
         prob: The probability of applying it to an image.
         border_val: The colour where no image shows.
         bbox_clip_border: Clip boxes to the output.
@@ -219,9 +223,6 @@ class RandomPerspective(GeometricTransform):
         corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
         moved = corners + (0.5 - corners) * rng.uniform(0, self.distortion_scale, (4, 2))
         return cv2.getPerspectiveTransform(*((points * size[::-1]).astype(np.float32) for points in (corners, moved)))
-
-
-_ELASTIC_DETAIL = 16  # Cells of the field between two of its random points.
 
 
 @MODELS.register_module()
@@ -273,8 +274,8 @@ class ElasticDistortion(GridSample):
     """Push points ``spacing`` pixels apart by up to ``magnitude`` pixels, and bend the image smoothly between.
 
     Args:
-        magnitude: At most a quarter of ``spacing``.
-        spacing: 8 or more.
+        magnitude: The longest push along each axis, in pixels. It is at most a quarter of ``spacing``.
+        spacing: The distance between the points, which is 8 pixels or more.
         prob: The probability of applying it to an image.
         border_val: The colour where no image shows.
         bbox_clip_border: Clip boxes to the output.
@@ -300,4 +301,4 @@ class ElasticDistortion(GridSample):
     def _displacement(self, size: Size, rng: np.random.Generator) -> np.ndarray:
         rows, columns = (max(int(side / self.spacing), 1) for side in size)
         pushes = rng.uniform(-self.magnitude, self.magnitude, (rows, columns, 2)).astype(np.float32)
-        return cv2.resize(pushes, (columns * _ELASTIC_DETAIL, rows * _ELASTIC_DETAIL), interpolation=cv2.INTER_CUBIC)
+        return cv2.resize(pushes, (columns * _ELASTIC_CELLS, rows * _ELASTIC_CELLS), interpolation=cv2.INTER_CUBIC)

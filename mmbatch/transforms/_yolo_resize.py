@@ -1,4 +1,4 @@
-"""mmyolo's resizes, of one image and of a whole batch."""
+"""The twins of mmyolo's resizes, of one image and of a whole batch."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from ._resize import Resize, resized, rounded_down_to_fit, scale_factor
 
 _WRITES = 'scale_factor', 'homography_matrix'
 _OMITS = ('scale',)
+_MODES = ('nearest', 'bilinear', 'bicubic', 'area')
+_OPENCV_MODES = {'nearest': cv2.INTER_NEAREST, 'bilinear': cv2.INTER_LINEAR, 'bicubic': cv2.INTER_CUBIC}
 
 
 @MODELS.register_module()
@@ -115,10 +117,6 @@ class LetterResize(Resize):
         return sample.with_padding(content=None).with_meta(scale=self.scale, scale_factor=factor, pad_param=pad_param)
 
 
-_MODES = ('nearest', 'bilinear', 'bicubic', 'area')
-_OPENCV = {'nearest': cv2.INTER_NEAREST, 'bilinear': cv2.INTER_LINEAR, 'bicubic': cv2.INTER_CUBIC}
-
-
 @MODELS.register_module()
 class PPYOLOEBatchRandomResize(Transform):
     """Stretch each image of the batch to one square, with one interpolation. Both change every ``interval`` iterations.
@@ -126,13 +124,13 @@ class PPYOLOEBatchRandomResize(Transform):
     They follow from the run's seed and the iteration, so all ranks agree on them.
 
     Args:
-        random_size_range: The least and the most side, each rounded to a multiple of ``size_divisor``.
+        random_size_range: The shortest and the longest side, each rounded to a multiple of ``size_divisor``.
         interval: How many iterations a draw lasts.
         size_divisor: What the side is a multiple of.
         random_interp: Pick one of ``interp_mode``.
         interp_mode: A list of ``'nearest'``, ``'bilinear'``, ``'bicubic'`` and ``'area'``, as ``F.interpolate`` means
             them, or without ``random_interp`` one of them.
-        keep_ratio: Only False, as in mmyolo.
+        keep_ratio: Must be False, as in mmyolo.
     """
 
     replaces = Twin(('mmyolo.PPYOLOEBatchRandomResize',))
@@ -169,7 +167,7 @@ class PPYOLOEBatchRandomResize(Transform):
 
 def _stretched(sample: LazySample, size: Size, mode: str) -> LazySample:
     stretched = sample.warped(Projection.resize(sample.size, size), border=LOSSLESS)
-    if mode == 'bilinear' and not isinstance(sample.image, SourceImage):  # It joins the moves before it.
+    if mode == 'bilinear' and not isinstance(sample.image, SourceImage):  # It joins the warps before it.
         return stretched
     image = Computed((sample.image,), functools.partial(_interpolated, size, mode), size)
     return stretched.replaced(image=image, dtype=torch.float32)
@@ -178,13 +176,13 @@ def _stretched(sample: LazySample, size: Size, mode: str) -> LazySample:
 def _interpolated(size: Size, mode: str, image: Tensor) -> Tensor:
     if not image.is_cpu:
         return F.interpolate(image[None].float(), size, mode=mode)[0]
-    # These give the same numbers, several times sooner. Planes go into the batch without being split again.
+    # OpenCV gives the same numbers several times faster. Planes go into the batch without being split again.
     out = np.empty((len(image), *size), np.float32)
     for plane, result in zip_strict(image.float().contiguous().numpy(), out):
         if mode == 'area':
             cv2.transpose(_pooled_rows(cv2.transpose(_pooled_rows(plane, size[0])), size[1]), result)
         else:
-            cv2.resize(plane, size[::-1], result, interpolation=_OPENCV[mode])
+            cv2.resize(plane, size[::-1], result, interpolation=_OPENCV_MODES[mode])
     return torch.from_numpy(out)
 
 
