@@ -1,4 +1,4 @@
-"""Buffers are reused, and what someone still holds is never overwritten."""
+"""Buffers are reused, and what someone still refers to is never overwritten."""
 
 import copy
 import itertools
@@ -122,7 +122,7 @@ def test_gradient_accumulation_sees_each_batchs_own_pixels():
     assert weight.grad.item() == pytest.approx(sum(range(20)) / 2)
 
 
-def test_a_cache_of_mixing_partners_holds_no_slot():
+def test_a_cache_of_mixing_partners_keeps_no_slot():
     preprocessor = BatchPreprocessor(transforms=[dict(type='mmbatch.CachedMosaic', img_scale=(32, 32))])
     addresses = set()
     for batch in loader(packed_collate, workers=1):

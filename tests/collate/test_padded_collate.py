@@ -79,11 +79,11 @@ def test_sixteen_bit_images_keep_their_values():
     assert padded_collate([(image, 0)], 2)[0].tensors.tolist() == [[[[0, 256, 40000, 65535], [0] * 4]]]
 
 
-def test_a_reused_buffer_shows_no_old_pixels_and_a_held_one_is_not_reused():
-    held, _ = padded_collate([(torch.ones(3, 128, 128), 0)])
+def test_a_reused_buffer_shows_no_old_pixels_and_a_kept_one_is_not_reused():
+    kept, _ = padded_collate([(torch.ones(3, 128, 128), 0)])
     padded_collate([(torch.full((3, 128, 128), 2.0), 0)])
     assert padded_collate([(torch.zeros(3, 5, 5), 0)], 128)[0].tensors.count_nonzero() == 0
-    assert (held.tensors == 1).all()
+    assert (kept.tensors == 1).all()
 
 
 def test_gradients_reach_the_images():

@@ -88,7 +88,7 @@ def test_a_wrapper_around_the_collate_can_edit_the_targets():
 
 @pytest.mark.skipif(sys.platform != 'linux', reason='counts descriptors in /proc')
 @pytest.mark.parametrize('collate', [padded_collate, typed_collate])
-def test_a_batch_holds_no_descriptor_for_its_tensors(collate):
+def test_a_batch_keeps_no_descriptor_for_its_tensors(collate):
     samples = [sample(index, (64, 64 + index * (collate is padded_collate))) for index in range(64)]
     iterator = iter(DataLoader(samples * 2, 64, num_workers=1, collate_fn=collate))
     before = len(os.listdir('/proc/self/fd'))

@@ -105,7 +105,7 @@ def boxes(count):
 
 
 @in_both_loops
-def test_both_loops_hold_fields_to_the_same_rules(make):
+def test_both_loops_read_fields_by_the_same_rules(make):
     with pytest.raises(ValueError, match="'boxes': 2, 'labels': 1"):
         make([FLIP])(PHOTO, dict(boxes=boxes(2), labels=torch.tensor([1])))
     with pytest.raises(ValueError, match="'bbox', which looks like coordinates"):

@@ -107,12 +107,12 @@ def test_update_equals_updating_a_list(name, layout):
     rng = np.random.default_rng(0)
     samples = [make(name, *entry, rng) for entry in layout]
     batch = TypedBatch.from_samples(samples)
-    before, held = content(samples), batch.to_samples()
+    before, views = content(samples), batch.to_samples()
     samples[::2] = chunk = [make(name, index, (2, 3), rng) for index in range(len(samples[::2]))]
     batch[torch.arange(len(batch)) % 2 == 0] = TypedBatch.from_samples(chunk)
     samples[-1] = batch[-1] = make(name, 2, (3, 2), rng)
     assert content(batch) == content(samples)
-    assert content(held) == before
+    assert content(views) == before
 
 
 def test_data_offsets_and_attributes():

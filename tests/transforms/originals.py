@@ -1,4 +1,4 @@
-"""Hold a twin to its original, in both places."""
+"""Compare a twin with its original, both in a ``Fused`` and in a preprocessor."""
 
 import contextlib
 import copy

@@ -1,4 +1,4 @@
-"""What holds for every transform and every renderer."""
+"""What is true of every transform and every renderer."""
 
 import importlib
 from typing import NamedTuple

@@ -179,12 +179,12 @@ def test_masks_whose_parts_are_joined_by_seams_may_hide_an_object():
 def test_a_later_resample_shows_no_seam():
     rng = np.random.default_rng(0)
     under, over = rng.integers(0, 256, (2, 30, 40, 3), np.uint8)
-    patches = [MaskCrop(rng.integers(0, 2, (8, 9), np.uint8), *at) for at in ((0, 0), (5, 6), (22, 31), (12, 16))]
+    crops = [MaskCrop(rng.integers(0, 2, (8, 9), np.uint8), *at) for at in ((0, 0), (5, 6), (22, 31), (12, 16))]
     whole = under.copy()
-    for pixels, top, left in patches:
+    for pixels, top, left in crops:
         place = np.s_[top : top + 8, left : left + 9]
         whole[place] = np.where(pixels[..., None], over[place], whole[place])
-    pasted, warp = Paste(SourceImage(under), SourceImage(over), patches), Projection.scaling((70, 90), 2.2, 2.3)
+    pasted, warp = Paste(SourceImage(under), SourceImage(over), crops), Projection.scaling((70, 90), 2.2, 2.3)
     assert np.array_equal(render_array(pasted), whole)
     np.testing.assert_allclose(
         render_array(Warped(pasted, warp, (0,) * 3)), render_array(Warped(SourceImage(whole), warp, (0,) * 3)), atol=1

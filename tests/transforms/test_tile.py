@@ -1,3 +1,5 @@
+"""``Tile``, ``SpaceToBatch`` and ``BatchToSpace`` in a preprocessor, with their targets."""
+
 import numpy as np
 import pytest
 import torch

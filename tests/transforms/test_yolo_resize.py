@@ -1,3 +1,5 @@
+"""PPYOLOE's batch resize against mmyolo's. test_yolo_twins.py has the resizes of single images."""
+
 from collections import Counter
 
 import numpy as np
