@@ -14,7 +14,7 @@ from mmengine.structures import BaseDataElement, InstanceData
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from .._utils import as_tensor, item_size, pairwise, send, send_all, zip_strict
+from .._utils import as_tensor, item_size, pairwise, pin_as_a_whole, send, send_all, zip_strict
 from ..structures import (
     CroppedMasks,
     are_sound_boxes,
@@ -143,6 +143,7 @@ class Batch(MutableMapping[str, Any]):
     def __init__(
         self, pixels: Tensor, layouts: Sequence[ImageLayout], annotations: Tensor, added: Iterable[tuple[str, Any]] = ()
     ) -> None:
+        pin_as_a_whole(Batch)  # Unpickling comes here too, in the process that pins.
         self._pixels = pixels
         self._layouts = layouts
         self._annotations = annotations  # A pickle of the lists of everything else, by key.
