@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmbatch._utils import byte_count, zip_strict
 from mmbatch.ops import batch_to_space, batch_to_space_shape, block_paddings, space_to_batch, space_to_batch_shape
@@ -66,12 +67,25 @@ def test_a_dilated_convolution_is_a_plain_one_between_the_two(dilation):
     torch.testing.assert_close(*(torch.autograd.grad(y, x, upstream) for y in (ours, theirs)))
 
 
-@pytest.mark.skipif(not torch.autograd.kineto_available(), reason='the older profiler counts some allocations twice')
+class KeepResults(TorchDispatchMode):
+    """Keeps what each of torch's operators returns, so that no two allocations have the same address."""
+
+    def __init__(self):
+        super().__init__()
+        self.results = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.results.append(operator(*args, **(kwargs or {})))
+        return self.results[-1]
+
+
 def test_one_copy_beyond_the_padding():
-    def allocated(function, *args):
-        with torch.profiler.profile(profile_memory=True) as profile:
-            function(*args)
-        return sum(max(event.self_cpu_memory_usage, 0) for event in profile.events())
+    def allocated(function, x, *args):
+        with KeepResults() as mode:
+            function(x, *args)
+        storages = [result.untyped_storage() for result in mode.results]
+        sizes = {storage.data_ptr(): storage.nbytes() for storage in storages}
+        return sum(size for address, size in sizes.items() if address != x.untyped_storage().data_ptr())
 
     x = torch.zeros(4, 8, 8, 3)
     assert allocated(space_to_batch, x, (2, 2)) == byte_count(x)
