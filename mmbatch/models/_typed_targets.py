@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils import TargetError
+from .._utils import TargetError, zip_strict
 from ..lazy.plan import Projection, SourceImage
 from ..lazy.targets import LOSSLESS, UNIT_RANGE, WARPED_COLUMNS, Annotations, LazySample, SampleInput
 from ..structures import (
@@ -22,6 +22,7 @@ from ..structures import (
     empty_like,
     instance_count,
     is_per_instance,
+    is_plain_rows,
     is_polygons,
     lineage,
     mask_size,
@@ -74,8 +75,10 @@ def _read_field(name: str, column: str, value: Any, size: Size) -> Any:
     """Return a field as the rows of ``column``, for an image of ``size``. They may share memory with ``value``."""
     if isinstance(value, Tensor):
         rows = value.as_subclass(Tensor)
-    elif isinstance(value, (list, tuple, np.ndarray)):
+    elif is_plain_rows(value):
         rows = torch.from_numpy(np.array(value))
+    elif isinstance(value, (list, tuple, np.ndarray)):
+        rows = list(value)
     else:
         rows = value
     if column == 'bboxes':
@@ -119,6 +122,8 @@ def _restore_field(column: str, rows: Any, like: Any, canvas: Size) -> Any:
     """Return a column in the type and the format of ``like``."""
     if isinstance(rows, CroppedMasks):
         rows = rows.restore()
+    if isinstance(rows, list):
+        return np.array(rows) if isinstance(like, np.ndarray) else rows
     if isinstance(like, (list, tuple)):
         return rows.tolist()
     if isinstance(like, np.ndarray):
@@ -202,8 +207,10 @@ class TargetReader:
         """Whether a plain field has a row for each instance. It is decided once, so a wrong length is an error."""
         if name in self._has_rows:
             return self._has_rows[name]
-        lengths = [len(value) if isinstance(value, (list, tuple)) or _axes(value) else 0 for value in values]
-        follows = is_per_instance(name, values, lengths if names_instances(name) else counts)
+        have_rows = [isinstance(value, (list, tuple)) or _axes(value) > 0 for value in values]
+        lengths = [len(value) if has_rows else 0 for value, has_rows in zip_strict(values, have_rows)]
+        # Where the name decides, the rows needn't be numbers: labels may be the classes' names.
+        follows = all(have_rows) if names_instances(name) else is_per_instance(name, values, counts)
         if any(counts) or any(lengths):  # An empty list tells nothing yet.
             self._has_rows[name] = follows
         return follows

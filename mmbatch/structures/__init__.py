@@ -29,6 +29,7 @@ from ._fields import (
     has_layout,
     instance_count,
     is_per_instance,
+    is_plain_rows,
     layout_of,
     lineage,
     names_instances,

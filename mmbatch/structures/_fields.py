@@ -190,10 +190,13 @@ def layout_of(kind: type) -> _Layout:
 
 
 def instance_count(targets: Mapping[Any, Any]) -> int | None:
-    """Count the boxes or instance masks in one sample's targets. Return None if it has no such field."""
+    """Count one sample's boxes or instance masks, or else its ``(N, K, 2)`` keypoints. None if it has no such field."""
     for value in targets.values():
         if not _INSTANCE_TYPES.isdisjoint(lineage(type(value))) and not _is_semantic(value):
             return len(value) if getattr(value, 'shape', None) != (1, 0) else 0  # See `_Coordinates`.
+    for value in targets.values():
+        if 'torchvision.KeyPoints' in lineage(type(value)) and value.ndim == 3:
+            return len(value)
     return None
 
 
@@ -209,11 +212,12 @@ def names_instances(name: Any) -> bool:
 def is_per_instance(name: Any, values: Sequence[Any], counts: Sequence[int]) -> bool:
     """Whether ``values`` are plain numbers with as many rows as each sample has instances."""
     return name not in (*_OF_THE_IMAGE, *_GEOMETRY) and all(
-        _is_plain_rows(value) and len(value) == count for value, count in zip_strict(values, counts)
+        is_plain_rows(value) and len(value) == count for value, count in zip_strict(values, counts)
     )
 
 
-def _is_plain_rows(value: Any) -> bool:
+def is_plain_rows(value: Any) -> bool:
+    """Whether ``value`` is a list of numbers, or a tensor or an array of them with at least one axis."""
     if isinstance(value, (list, tuple)):
         return all(isinstance(row, Real) for row in value)
     numbers = type(value) is Tensor or (isinstance(value, np.ndarray) and value.dtype.kind in 'biuf')

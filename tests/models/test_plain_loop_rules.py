@@ -120,6 +120,35 @@ def test_both_loops_read_fields_by_the_same_rules(make):
     assert target['tags'].tolist() == [5, 6]
 
 
+CROP = step('RandomCrop', crop_size=(32, 32), allow_negative_crop=True)
+
+
+@pytest.mark.parametrize('container', [list, np.array, lambda names: [Path(name) for name in names]])
+def test_labels_that_are_no_numbers_follow_their_boxes(container):
+    """A box is as high as its name is long. One lies in each corner, so most crops lose one."""
+    rows = torch.tensor([[0.0, 0, 4, 3], [60, 0, 64, 5]])
+    target = dict(boxes=tv.BoundingBoxes(rows, format='XYXY', canvas_size=(32, 64)), labels=container(['cat', 'horse']))
+    background = dict(boxes=boxes(0), labels=container([]))
+    torch.manual_seed(0)
+    for transform in (CROP, step('CachedMosaic', img_scale=(64, 32), center_ratio_range=(1, 1))):
+        module = SampleTransforms([transform])
+        for given in [background, target] * 8:
+            _, moved = module(PHOTO, given)
+            assert type(moved['labels']) is type(given['labels'])
+            heights = moved['boxes'][:, 3] - moved['boxes'][:, 1]
+            assert [len(str(name)) for name in moved['labels']] == heights.tolist()
+
+
+@in_both_loops
+def test_labels_follow_keypoints_that_have_no_boxes(make):
+    if not hasattr(tv, 'KeyPoints'):
+        pytest.skip('needs torchvision 0.23')
+    target = dict(points=tv.KeyPoints(torch.full((2, 3, 2), 9.0), canvas_size=(32, 64)), labels=torch.tensor([5, 6]))
+    _, moved = make([step('CachedMosaic', img_scale=(64, 32), center_ratio_range=(1, 1))])(PHOTO, target)
+    assert len(moved['points']) == 8
+    assert moved['labels'].tolist() == [5, 6] * 4
+
+
 def test_the_manuals_mosaic_is_mostly_image():
     page = (Path(__file__).parents[2] / 'docs/pytorch.md').read_text('utf-8')
     dataset, example = (code for _, code in BLOCK.findall(page)[:2])
