@@ -1,11 +1,17 @@
 """Fast batching for OpenMMLab detectors. What a config spells ``mmbatch.X`` is ``mmbatch.X`` here too."""
 
+# ruff: noqa: E402  (the command begins before the slow imports)
 from __future__ import annotations
 
 from importlib import import_module
 from typing import Any
 
-from . import _current_folder, _utils, transforms
+from ._launch import begin_if_module_run
+
+__version__ = '0.3.0'
+begin_if_module_run(__version__)
+
+from . import _utils, transforms
 from .collate import (
     Batch,
     flat_collate,
@@ -21,7 +27,6 @@ from .models.tiling import TiledDetector
 from .structures import Labels, PaddedImages, TypedBatch
 from .transforms import *  # noqa: F403
 
-__version__ = '0.3.0'
 __all__ = [
     'Batch',
     'BatchPreprocessor',

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import os
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -24,16 +23,16 @@ _IMPORTING_MODULES = ('mmengine.config.lazy', 'mmengine.registry.registry')
 _IMPORTING_FUNCTIONS = ('import_modules_from_strings', 'get_object_from_string', 'get_installed_path', 'find_base')
 
 
-def _importer(*skipped: str) -> FrameType | None:
-    """The code that has asked for the import which is under way. It is in none of the modules ``skipped``."""
+def _importer() -> FrameType | None:
+    """Return the frame of the code that has asked for the import which is under way."""
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get('__name__') in (*_IMPORT_SYSTEM, __name__, *skipped):
+    while frame and frame.f_globals.get('__name__') in (*_IMPORT_SYSTEM, __name__):
         frame = frame.f_back
     return frame
 
 
 class _Finder:
-    """It comes after all others, so that it hides no installed package.
+    """Finds modules in one folder. It comes after all other finders, so that it hides no installed package.
 
     A spawned worker inherits ``sys.path``, but no finder. So each module that is found gets a stub in the folder
     ``stubs``, which is on that path.
@@ -91,14 +90,3 @@ def importing_named_modules(folder: str) -> Iterator[None]:
         finally:
             sys.meta_path.remove(finder)
             sys.path[:] = path
-
-
-def _leave_sys_path() -> None:
-    """``python -m mmbatch`` puts the current folder first on ``sys.path``, and imports the package before its main."""
-    frame = _importer('mmbatch')
-    is_command = frame is not None and frame.f_globals.get('__name__') == 'runpy' and sys.argv[:1] == ['-m']
-    if is_command and sys.path[0] == os.getcwd() != str(Path(__file__).parents[1]):  # In a checkout, workers need it.
-        del sys.path[0]
-
-
-_leave_sys_path()

@@ -13,7 +13,7 @@ from mmengine.runner import Runner
 
 from .._utils import InputError, check_output, configs_in, type_name, walk
 from ..config import toolbox_of
-from ..engine import read_record
+from ..engine import quick_start, read_record
 from ._runner import add_runner_arguments, build_runner, configure
 
 _SPLITS = ('train', 'val', 'test')
@@ -98,12 +98,11 @@ def _claim_folder(log_dir: Path, pictures: Path) -> None:
     (pictures / _MARK_OF_A_LOG).mkdir(parents=True)
 
 
-def run(args: Namespace) -> None:
+def _prepare(args: Namespace) -> Runner:
     from mmdet.engine.hooks.utils import trigger_visualization_hook
     from mmdet.evaluation import DumpDetResults
 
     from ..config.data import check_limits
-    from ._drawing import legible_names
 
     if args.out and not args.out.endswith(('.pkl', '.pickle')):
         raise InputError(f'--out writes a pickle, so {args.out} must end in .pkl.')
@@ -120,6 +119,15 @@ def run(args: Namespace) -> None:
     check_limits(runner.cfg, 'test', runner.test_dataloader.dataset)
     if args.out:
         runner.test_evaluator.metrics.append(DumpDetResults(out_file_path=args.out))
-    draws = any(getattr(hook, 'draw', False) for hook in runner.hooks)
-    with legible_names(runner.visualizer) if draws else nullcontext():
-        runner.test()
+    return runner
+
+
+def run(args: Namespace) -> None:
+    with quick_start() as hook:
+        from ._drawing import legible_names
+
+        runner = _prepare(args)
+        runner.register_hook(hook)
+        draws = any(getattr(each, 'draw', False) for each in runner.hooks)
+        with legible_names(runner.visualizer) if draws else nullcontext():
+            runner.test()

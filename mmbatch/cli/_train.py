@@ -10,14 +10,14 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from .._utils import InputError
-from ..engine import MissedSwitchHook, ReseedHook, newest_checkpoint
+from ..engine import MissedSwitchHook, ReseedHook, newest_checkpoint, quick_start
 from ._checks import check_objects, preflight
 from ._convert import add_fast_arguments, convert_if_fast
 from ._runner import add_runner_arguments, build_runner, configure
 
 
-class _LastWords(Hook):
-    """Logs right before the first iteration, and so after the config, the hooks and the weights, which fill pages."""
+class _ReportHook(Hook):
+    """Logs what ``--fast`` did, and a warning, right before the first iteration, where no pages of log bury them."""
 
     priority = 'LOWEST'
 
@@ -78,7 +78,7 @@ def _apply_resume(cfg: Config, asked: str | None) -> None:
         cfg.resume = False
 
 
-def run(args: Namespace) -> None:
+def _prepare(args: Namespace) -> Runner:
     cfg = configure(args)
     _apply_flags(cfg, args)
     _apply_resume(cfg, args.resume)
@@ -87,5 +87,12 @@ def run(args: Namespace) -> None:
     preflight(runner)
     runner.register_hook(MissedSwitchHook())
     runner.register_hook(ReseedHook())
-    runner.register_hook(_LastWords(report, check_objects(runner.train_dataloader.dataset)))
-    runner.train()
+    runner.register_hook(_ReportHook(report, check_objects(runner.train_dataloader.dataset)))
+    return runner
+
+
+def run(args: Namespace) -> None:
+    with quick_start() as hook:
+        runner = _prepare(args)
+        runner.register_hook(hook)
+        runner.train()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ._record import Record, read_checkpoint, read_record
 from ._resuming import FastResumeHook, MissedSwitchHook, ReseedHook
 from ._start import FOLDER_RUNNER, prepare_cpu_ranks, prepare_test, prepare_training, without_saving_config
+from ._start_up import quick_start
 from ._weights import Misfit, load_weights, weights_in
 from ._work_folder import newest_checkpoint
 

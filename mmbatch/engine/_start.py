@@ -14,8 +14,16 @@ from mmengine.registry import DATASETS, MODEL_WRAPPERS
 from mmengine.runner import Runner, find_latest_checkpoint
 from torch import distributed, nn
 
-from .._utils import add_run_listener, datasets_in, escape_unencodable_text, follow_runs, short_type_name
+from .._utils import (
+    add_run_listener,
+    datasets_in,
+    escape_unencodable_text,
+    follow_loaders,
+    follow_runs,
+    short_type_name,
+)
 from ..models import check_heads, check_hooks, set_clocks
+from ..transforms import mark_even_datasets
 from ._record import Record, RecordHook, read_record, reads_prompts
 from ._weights import WeightsHook
 from ._work_folder import WorkFolderHook, save_test_config
@@ -55,6 +63,7 @@ def without_saving_config() -> AbstractContextManager:
     """
     escape_unencodable_text()
     follow_runs()
+    follow_loaders(mark_even_datasets)  # The first Fused may be in a pipeline that a hook switches to.
     return patch.object(Runner, 'dump_config', lambda runner: None)
 
 

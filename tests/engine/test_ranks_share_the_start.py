@@ -1,8 +1,8 @@
-"""Two ranks: this process, and a forked one."""
+"""Two forked ranks share the work of starting a run, and of its metric."""
 
-import multiprocessing
+import multiprocessing.connection
+import signal
 import sys
-import time
 
 import pytest
 import torch.distributed
@@ -22,26 +22,31 @@ def on_two_ranks(tmp_path, monkeypatch):
     """Gives what ``job(rank)`` returns on each."""
     monkeypatch.setenv('GLOO_SOCKET_IFNAME', 'lo')
     monkeypatch.chdir(tmp_path)  # mmengine collects results in the working directory.
+    fork = multiprocessing.get_context('fork')
 
-    def as_rank(rank, job):
+    def as_rank(rank, job, sender):
         torch.distributed.init_process_group('gloo', f'file://{tmp_path}/store', rank=rank, world_size=2)
-        try:
-            results = [None, None]
-            torch.distributed.all_gather_object(results, job(rank))
-            return results
-        finally:
-            # On torch 2.0 the next call can hang unless gloo's threads have had time to free their last work.
-            time.sleep(0.3)
-            torch.distributed.destroy_process_group()
+        sender.send(job(rank))
+        # The other rank may still need this one. Both are killed, since destroying a group can hang on torch 2.0.
+        signal.pause()
 
     def run(job):
-        other = multiprocessing.get_context('fork').Process(target=as_rank, args=(1, job))
-        other.start()
+        receivers, processes = [], []
         try:
-            return as_rank(0, job)
+            for rank in range(2):
+                receiver, sender = fork.Pipe(duplex=False)
+                processes.append(fork.Process(target=as_rank, args=(rank, job, sender)))
+                processes[-1].start()
+                sender.close()  # So that a rank's failure ends the wait for its result.
+                receivers.append(receiver)
+            results = {}
+            while waiting := [receiver for receiver in receivers if receiver not in results]:
+                results.update((receiver, receiver.recv()) for receiver in multiprocessing.connection.wait(waiting))
+            return [results[receiver] for receiver in receivers]
         finally:
-            other.join(10)
-            other.kill()
+            for process in processes:
+                process.kill()
+                process.join()
 
     return run
 

@@ -12,8 +12,8 @@ from mmengine.runner import CheckpointLoader
 from mmengine.utils import digit_version
 
 from mmbatch.cli import main
+from tests.helpers import Call
 from tests.stand_in import figures_in, write_coco, write_config
-from tests.utils.test_checkpoints import Call
 
 DRAWING = """
 train_dataloader['dataset']['pipeline'] = [

@@ -15,21 +15,12 @@ from mmengine.runner.checkpoint import _load_checkpoint
 from mmengine.utils import digit_version
 
 import mmbatch  # noqa: F401
+from tests.helpers import Call
 
 pytestmark = [
     pytest.mark.quick,
     pytest.mark.skipif(digit_version(torch.__version__)[:2] < (2, 6), reason='torch has no allowlist'),
 ]
-
-
-class Call:
-    """Unpickles as the result of a call."""
-
-    def __init__(self, function, *args):
-        self.call = function, args
-
-    def __reduce__(self):
-        return self.call
 
 
 @pytest.fixture(params=['local', 'http'])
