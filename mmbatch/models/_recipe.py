@@ -15,6 +15,7 @@ from mmengine.runner import IterBasedTrainLoop
 from mmengine.structures import BaseDataElement, InstanceData
 from torch import Tensor, nn
 
+from .._utils import follow_runs
 from ..lazy.plan import Colour, Projection, SourceImage
 from ..lazy.targets import LOSSLESS, NO_ANNOTATIONS, PROMPT_KEYS, Annotations, LazySample, SampleInput, Targets
 from ..structures import Size, fields, updated
@@ -57,6 +58,7 @@ class Clock:
         self._runner: weakref.ref | None = None
         self._shared_seed: int | None = None
         """The seed of the first rank. It is None until the Runner's first batch."""
+        follow_runs()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, such as EMA's, belongs to no run."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import get_worker_info
 
+from .._utils import follow_loaders, follow_runs
 from ..lazy.backends import load_kernels
 from ..lazy.plan import Projection
 from ..lazy.targets import LazySample, SemanticMap
@@ -17,7 +18,7 @@ from ..structures import lazy_copy
 from ._base import Compose, TransformConfig
 from ._checks import refuse_picked_synonyms
 from ._mixing import Mixing
-from ._partners import Partners
+from ._partners import Partners, mark_even_datasets
 from ._results import from_results, to_results
 from ._worker_context import WorkerContext
 
@@ -57,6 +58,8 @@ class Fused:
         """The name of the last sample, if that was rejected."""
         self._rng = np.random.Generator(np.random.PCG64(0))
         load_kernels()
+        follow_runs()  # So that the run's hooks and heads are checked against these transforms.
+        follow_loaders(mark_even_datasets)  # So that the dataset learns whether it is sampled evenly.
 
     def get_indexes(self, dataset: Any) -> list[int]:
         """``MultiImageMixDataset`` asks which partners to load. A step that wants any loads them when it needs them."""
