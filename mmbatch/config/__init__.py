@@ -1,8 +1,9 @@
-"""Find, read and edit mmengine configs, and build parts of a run from them."""
+"""Find, read and edit mmengine configs, and build a loader, a preprocessor or a trained detector from them."""
 
 from __future__ import annotations
 
 from ._build import build_loader, build_preprocessor, loader_settings, toolbox_of
+from ._detector import Detector, build_model, dataset_for_testing, load_detector, loads_labels
 from ._edits import apply_edits, check_steps, remove_steps, settings_of, value_at
 from ._heads import check_labels
 from ._load import find_config, load_config, read_config_file, shipped_configs

@@ -9,9 +9,8 @@ from PIL.ImageDraw import ImageDraw
 
 from mmbatch._utils import short_type_name
 from mmbatch.cli import main
-from mmbatch.config import load_config
+from mmbatch.config import build_model, load_config
 from mmbatch.config.convert import Options, make_fast
-from mmbatch.config.export._detector import build_model
 from tests.narrow import shrunk
 from tests.pointed import MASK_RCNN, SPLITS, model_options
 

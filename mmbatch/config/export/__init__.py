@@ -1,8 +1,8 @@
-"""Load a trained detector, and take mmbatch out of its config again for ``mmbatch export``. This needs mmdet."""
+"""``mmbatch export``: write a trained detector as a stock config and its weights. This needs mmdet."""
 
 from __future__ import annotations
 
-from ._detector import Detector, dataset_for_testing, load_detector, loads_labels
+from .._detector import Detector, dataset_for_testing, load_detector, loads_labels
 from ._export import CONFIG_FILE, WEIGHTS_FILE, export
 
 __all__: list[str] = []

@@ -14,11 +14,11 @@ from mmengine.config.lazy import LazyAttr, LazyObject
 from mmengine.registry import DATASETS
 
 from ..._utils import InputError, configs_in, plain_copy, scope_of, short_type_name, walk
+from .._detector import Detector, build_model, classes_in_config, dataset_for_testing, loads_labels
 from .._edits import settings_of
 from .._options import RUNNER_KEYS
 from ..convert import assignment
 from ..data import use_folder_datasets
-from ._detector import Detector, build_model, classes_in_config, dataset_for_testing, loads_labels
 from ._ours import NotStock, imports_mmbatch, our_name, refuse_ours
 from ._private import without_private
 from ._stock_parts import (

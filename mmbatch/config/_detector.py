@@ -1,4 +1,4 @@
-"""Build a detector from a config and a checkpoint, without the data that it was trained on."""
+"""Build a trained detector from a config and a checkpoint, without its data, for predicting and exporting."""
 
 from __future__ import annotations
 
@@ -12,26 +12,27 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import DATASETS, MODELS, init_default_scope
 from torch import Tensor, nn
 
-from ..._utils import InputError, configs_in, resolve, short_type_name
-from ...engine import Misfit, Record, load_weights, read_checkpoint, weights_in
-from ...models import check_heads
-from .._build import toolbox_of
-from .._heads import set_class_count
-from .._options import options_of
-from ..data import raise_limits
+from .._utils import InputError, configs_in, datasets_in, innermost_datasets, resolve, short_type_name
+from ..engine import Misfit, Record, load_weights, read_checkpoint, weights_in
+from ..models import check_heads
+from ._build import toolbox_of
+from ._heads import set_class_count
+from ._options import options_of
 
 
 class Detector(NamedTuple):
+    """A trained model, with its config and the names of its classes."""
+
     cfg: Config
-    """Its heads have the checkpoint's number of classes."""
+    """The config, whose heads have the checkpoint's number of classes."""
     model: nn.Module
     classes: tuple[str, ...]
-    """Empty if neither the checkpoint nor the config names them."""
+    """The names of the classes, which are empty if neither the checkpoint nor the config names them."""
     warnings: list[str]
 
 
 def load_detector(cfg: Config, checkpoint: str) -> Detector:
-    """On the CPU, in evaluation mode. ``cfg`` is changed, and may be the one from before ``--data``."""
+    """Return the detector on the CPU, in evaluation mode. ``cfg`` is changed, and may date from before ``--data``."""
     if not cfg.get('model'):
         raise InputError(f'{cfg.filename} sets no model.')
     if toolbox := toolbox_of(cfg):
@@ -45,36 +46,38 @@ def load_detector(cfg: Config, checkpoint: str) -> Detector:
     content = read_checkpoint(checkpoint)
     weights = weights_in(content, checkpoint)
     record = Record.of(content)
-    learnt = record.classes
+    trained_classes = record.classes
     _raise_limits_as_in_training(cfg, record.most_objects)
     try:
-        model, unused = _fitted(cfg, weights, len(learnt))
+        model, unused = _fitted(cfg, weights, len(trained_classes))
     except Misfit as misfit:
         raise InputError(
             f'{checkpoint} is not of the model in {cfg.filename}: {misfit}. Give the config that training saved in its '
             'work folder.'
         ) from None
 
-    classes = learnt or classes_in_config(cfg, 'test')
+    classes = trained_classes or classes_in_config(cfg, 'test')
     warnings = []
     if unused:
         warnings.append(f'the model has no use for {len(unused)} weights of the checkpoint, such as {unused[0]}.')
-    if not learnt:
+    if not trained_classes:
         instead = 'those of the config are taken' if classes else 'they go by their numbers'
         warnings.append(f'{checkpoint} does not name its classes, so {instead}.')
     return Detector(cfg, model, classes, warnings)
 
 
 def _raise_limits_as_in_training(cfg: Config, most_objects: int) -> None:
-    """In a config from before ``--data``. A saved one has its limits, and so has one whose options set them."""
+    """Raise the limits on detections as ``--data`` did, unless training saved this config or an option sets them."""
+    from .data import raise_limits  # It needs mmdet.
+
     is_saved = any('images_setting' in dataset for dataset in configs_in(cfg.get('train_dataloader')))
     if not is_saved and not any('max_per_im' in key for key in options_of(cfg)):
         raise_limits(cfg, most_objects)
 
 
 def classes_in_config(cfg: Config, split: str) -> tuple[str, ...]:
-    """Those that the config gives a split's dataset, or else those of its class."""
-    for dataset in configs_in((cfg.get(f'{split}_dataloader') or {}).get('dataset')):
+    """Return the classes that the config gives a split's dataset, or else those of the dataset's class."""
+    for dataset in innermost_datasets((cfg.get(f'{split}_dataloader') or {}).get('dataset')):
         if 'ann_file' in dataset:
             kind = resolve(DATASETS, dataset, cfg.get('default_scope'))
             classes = {**getattr(kind, 'METAINFO', {}), **(dataset.get('metainfo') or {})}.get('classes')
@@ -83,7 +86,7 @@ def classes_in_config(cfg: Config, split: str) -> tuple[str, ...]:
 
 
 def build_model(cfg: Config) -> nn.Module:
-    """Its ``init_cfg`` is not acted on, so nothing is downloaded."""
+    """Build the model for evaluation. Its ``init_cfg`` is not acted on, so nothing is downloaded."""
     init_default_scope(cfg.get('default_scope') or 'mmdet')
     model = MODELS.build(copy.deepcopy(cfg.model))  # A detector writes into the configs of its parts.
     check_heads(model, cfg)
@@ -91,7 +94,7 @@ def build_model(cfg: Config) -> nn.Module:
 
 
 def _fitted(cfg: Config, weights: OrderedDict[str, Tensor], class_count: int) -> tuple[nn.Module, list[str]]:
-    """The model, and the weights that it has no use for. Its heads are resized only if they don't fit as they are."""
+    """Return the model with its weights, and the names of unused ones. Heads are resized only if they don't fit."""
     model = build_model(cfg)
     try:
         return model, load_weights(model, weights).unused
@@ -104,12 +107,11 @@ def _fitted(cfg: Config, weights: OrderedDict[str, Tensor], class_count: int) ->
 
 
 def dataset_for_testing(settings: Any) -> dict[str, Any]:
-    """The one whose pipeline prepares an image for the model. Empty if the config has none."""
-    dataset = (settings.get('test_dataloader') or settings.get('val_dataloader') or {}).get('dataset') or {}
-    while not dataset.get('pipeline') and ('dataset' in dataset or 'datasets' in dataset):
-        dataset = dataset.get('dataset') or dataset['datasets'][0]
-    return dataset
+    """Return the config of the dataset whose pipeline prepares an image for the model, or else an empty dict."""
+    loader = settings.get('test_dataloader') or settings.get('val_dataloader') or {}
+    return next((dataset for dataset in datasets_in(loader.get('dataset')) if dataset.get('pipeline')), {})
 
 
 def loads_labels(step: Any) -> bool:
+    """Tell whether a step of a pipeline loads annotations."""
     return re.fullmatch(r'Load\w*Annotations', short_type_name(step)) is not None
