@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils import zip_strict
+from .._utils import ancestry, zip_strict
 
 ROTATED_BOX_WIDTHS = {'XYWHR': 5, 'CXCYWHR': 5, 'XYXYXYXY': 8}
 """How many numbers a box has in each of torchvision's rotated formats."""
@@ -170,12 +170,8 @@ _LAYOUTS = {
 }
 
 
-def _lineage(kind: type) -> tuple[str, ...]:
-    """Return ``'package.Class'`` for ``kind`` and for each of its bases."""
-    return tuple(f'{base.__module__.partition(".")[0]}.{base.__name__}' for base in kind.__mro__)
-
-
-lineage: Callable[[type], tuple[str, ...]] = functools.lru_cache(maxsize=1024)(_lineage)
+lineage: Callable[[type], Sequence[str]] = functools.lru_cache(maxsize=1024)(ancestry)
+"""Returns ``'package.Class'`` for a class and each of its bases. It is cached, as each field of each sample asks."""
 
 
 def has_layout(kind: type) -> bool:
