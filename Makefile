@@ -18,7 +18,7 @@ MARKED = $(sort $(shell grep -rlE --include='test_*.py' 'mark\.($(1))' tests))
 QUICK = -m '(portable or quick) and not slow' $(call MARKED,portable|quick)
 PORTABLE = -m 'portable and not slow' $(call MARKED,portable)
 
-.PHONY: demo test quick gpu lint install
+.PHONY: demo test quick end-to-end gpu lint install
 .PHONY: test-onedl test-compiled test-floor test-newest quick-floor test-windows
 
 demo: $(BIN)/mmbatch
@@ -29,6 +29,10 @@ test: $(BIN)/mmbatch
 
 quick: $(BIN)/mmbatch
 	$(call PYTEST,$(VENV)) -q $(QUICK)
+
+# Two slow tests that CI runs too: the manual's walk-through, and the wheel.
+end-to-end: $(BIN)/mmbatch
+	$(call PYTEST,$(VENV)) -m slow tests/cli/test_walk_through.py tests/stacks/test_wheel.py
 
 gpu: $(BIN)/mmbatch
 	$(BIN)/python tools/check_gpu.py

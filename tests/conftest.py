@@ -100,6 +100,10 @@ def runs_apart(monkeypatch):
         runner._timestamp = f'20240101_{next(_STARTS):06}'
 
     monkeypatch.setattr(Runner, 'setup_env', at_its_own_time)
-    # These two take most of the time of a small run, and only make its log and its saved config look better.
+
+
+@pytest.fixture(autouse=True)
+def plain_logs(monkeypatch):
+    """Skip yapf and the report of the environment, which take most of a small run. test_saved_config.py has both."""
     monkeypatch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, True), raising=False)
     monkeypatch.setattr('mmengine.runner.runner.collect_env', dict)
