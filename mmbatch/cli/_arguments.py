@@ -13,15 +13,21 @@ from mmengine.config import Config, DictAction
 from .._utils import InputError, remove_prefix
 from ..config import check_steps, load_config, remove_steps, shipped_configs
 
+if TYPE_CHECKING:
+    from ..config.export import Detector
+
 _PATH_KEY = re.compile(
     r'coco_folder\.(root|yaml|names|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+|(\w+_)?(root|dir|file)'
     r'|load_from|outfile_prefix|(classes_)?checkpoint|pretrained|cache)'
 )
-_SPACE = '\0'  # No argument of a command can hold one.
+_SPACE = '\0'  # Stands for a space while mmengine parses. No argument of a command can contain it.
 
 
-class _Options(DictAction):
-    """mmengine's, which would read the folders ``my data``, ``a,b`` and ``007`` as ``mydata``, a list and 7."""
+class _OptionsAction(DictAction):
+    """Reads ``--cfg-options`` as mmengine does, but keeps spaces, and takes a path for text.
+
+    mmengine would read the folders ``my data``, ``a,b`` and ``007`` as ``mydata``, a list and 7.
+    """
 
     def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option_string: Any = None) -> None:
         options = dict(getattr(namespace, self.dest) or {})
@@ -68,18 +74,18 @@ def add_data_arguments(parser: ArgumentParser) -> None:
 
 
 def add_options_argument(parser: ArgumentParser) -> None:
-    """Add ``cfg_options`` alone."""
+    """Add ``--cfg-options``."""
     parser.add_argument(
         '--cfg-options',
         nargs='+',
-        action=_Options,
+        action=_OptionsAction,
         metavar='KEY=VALUE',
         help='override settings, as in train_cfg.max_epochs=5 or "model.neck.in_channels=[32,64,128]"',
     )
 
 
 def _config_options(args: Namespace) -> dict[str, Any]:
-    """``--cfg-options``, and the settings that ``--data`` stands for."""
+    """Return ``--cfg-options``, with the settings that ``--data`` stands for."""
     data = {} if args.data is None else {'coco_folder.root': args.data, 'coco_folder.override': True}
     options = args.cfg_options or {}
     for key, value in data.items():
@@ -89,20 +95,19 @@ def _config_options(args: Namespace) -> dict[str, Any]:
 
 
 def folder_settings(args: Namespace) -> dict[str, Any]:
-    """The settings of ``coco_folder``, for a command that writes them into a file and takes no others."""
+    """Return the settings of ``coco_folder``, for a command that writes them into a file and takes no others."""
     options = _config_options(args)
     others = [key for key in options if not key.startswith('coco_folder.')]
     if others:
         raise InputError(f'--cfg-options takes only settings of coco_folder here. Set {others[0]} in the config.')
     settings = {remove_prefix(key, 'coco_folder.'): value for key, value in options.items()}
-    return {
-        **settings,
-        **({'root': str(Path(settings['root']).expanduser().absolute())} if settings.get('root') else {}),
-    }
+    if settings.get('root'):
+        settings['root'] = str(Path(settings['root']).expanduser().absolute())
+    return settings
 
 
 def read_config(args: Namespace, checkpoint: str | None = None, training_only: bool = False) -> Config:
-    """The config that the arguments describe: for training, or to test ``checkpoint``."""
+    """Return the config that the arguments describe: for training, or to test ``checkpoint``."""
     cache = getattr(args, 'cache', None)
     cfg = load_config(args.config, _config_options(args), checkpoint, print, cache, training_only)
     remove_steps(cfg, args.without)
@@ -111,18 +116,16 @@ def read_config(args: Namespace, checkpoint: str | None = None, training_only: b
     return cfg
 
 
-if TYPE_CHECKING:
-    from ..config.export import Detector
-
-
 def add_detector_arguments(parser: ArgumentParser) -> None:
+    """Add the config and the checkpoint of a trained model, and ``--cfg-options``."""
     parser.add_argument('config', help='the one that training saved in its work folder, or the one that it was given')
     parser.add_argument('checkpoint', help='a file or a URL')
     add_options_argument(parser)
 
 
 def read_detector(cfg: Config, checkpoint: str) -> Detector:
-    from ..config.export import load_detector
+    """Load a trained model, and print the warnings about it."""
+    from ..config.export import load_detector  # It needs mmdet.
 
     detector = load_detector(cfg, checkpoint)
     for warning in detector.warnings:

@@ -1,4 +1,7 @@
-"""Checks before the first iteration, for faults that would otherwise show late or never."""
+"""Checks before the first iteration, for faults that would otherwise show late or never.
+
+The collate must suit the model, objects must reach it, and validation must run.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +18,11 @@ from mmengine.registry import DATASETS, FUNCTIONS
 from mmengine.runner import Runner
 from torch import nn
 
-from .._utils import InputError
+from .._utils import InputError, datasets_in, innermost_datasets, type_name, wrapped_datasets
 from ..config import toolbox_of
+
+_TRIAL_SAMPLES = 64
+_CHECK_THE_CLASSES = 'The classes in its metainfo must be spelt as the categories in its ann_file, capitals included.'
 
 _FLAT = ('flat_collate', 'yolov5_collate', 'yolow_collate')
 _STACKED = "dict(type='flat_collate')"
@@ -33,13 +39,13 @@ _TAKES = {
 }
 
 
-def _collate_name(loader: dict, line: str) -> str:
+def _collate_name(loader: dict, key: str) -> str:
     collate = loader.get('collate_fn', {'type': 'pseudo_collate'})
     if not isinstance(collate, dict) or 'type' not in collate:
-        raise InputError(f'{line} is {collate!r}, but must be a dict with a type, such as {_PACKED}.')
+        raise InputError(f'{key} is {collate!r}, but must be a dict with a type, such as {_PACKED}.')
     name = collate['type']
     if not isinstance(name, str):
-        return getattr(name, '__name__', repr(name))
+        return type_name(collate)
     dataset = loader['dataset'].get('type')
     if isinstance(dataset, str):
         # A project registers its collate functions when its datasets are imported.
@@ -47,23 +53,26 @@ def _collate_name(loader: dict, line: str) -> str:
             registry.get(dataset)
     if FUNCTIONS.get(name) is None:
         fix = "Add 'mmbatch.aliases' to custom_imports." if name in _FLAT else 'Check its spelling and custom_imports.'
-        raise InputError(f'{line} names {name!r}, which is not registered. {fix}')
+        raise InputError(f'{key} names {name!r}, which is not registered. {fix}')
     return name.rpartition('.')[2]
 
 
 def check_collate(cfg: Config, model: nn.Module, split: str) -> None:
-    """Raise an error that names the config line to change. Collates and preprocessors of a user's own pass."""
+    """Raise an error that names the setting to change, if the model cannot take the batches of a split's collate.
+
+    A collate or a preprocessor of the user's own passes.
+    """
     loader = cfg.get(f'{split}_dataloader')
-    line = f'{split}_dataloader.collate_fn'
+    key = f'{split}_dataloader.collate_fn'
     if loader is None:
         return
-    name = _collate_name(loader, line)
+    name = _collate_name(loader, key)
     if name in _FLAT:
         gives = _LISTED if loader['collate_fn'].get('use_ms_training') else _STACKED
     else:
         gives = {'pseudo_collate': _PSEUDO, 'packed_collate': _PACKED}.get(name, '')
     if split != 'train' and name in _FLAT:
-        raise InputError(f'{line} is {name}, whose batches lack the metainfo that evaluation needs. Remove that line.')
+        raise InputError(f'{key} is {name}, whose batches lack the metainfo that evaluation needs. Remove that line.')
 
     while hasattr(model, 'module'):  # distributed and test-time augmentation wrappers
         model = model.get_submodule('module')
@@ -76,7 +85,7 @@ def check_collate(cfg: Config, model: nn.Module, split: str) -> None:
             output = '' if _TAKES[reader] == _PSEUDO else " with output='flat'"
             raise InputError(
                 f'{reader} cannot take the batches of {name}. Set model.data_preprocessor.type to '
-                f"'mmbatch.BatchPreprocessor'{output}, or {line} to {takes}."
+                f"'mmbatch.BatchPreprocessor'{output}, or {key} to {takes}."
             )
 
     head = type(getattr(model, 'bbox_head', model))
@@ -84,13 +93,9 @@ def check_collate(cfg: Config, model: nn.Module, split: str) -> None:
         raise InputError(f"{head.__name__} cannot take flat targets. Set model.data_preprocessor.output to 'samples'.")
 
 
-_SAMPLES = 64
-CHECK_THE_CLASSES = 'The classes in its metainfo must be spelt as the categories in its ann_file, capitals included.'
-
-
 @contextlib.contextmanager
-def same_random_numbers() -> Iterator[None]:
-    """A seeded run must not depend on what was tried before it."""
+def _same_random_numbers() -> Iterator[None]:
+    """Restore the random generators afterwards, since a seeded run must not depend on what was tried before it."""
     python_state = random.getstate()
     numpy_state = np.random.get_state()
     with torch.random.fork_rng(devices=[]):
@@ -100,20 +105,21 @@ def same_random_numbers() -> Iterator[None]:
 
 
 def _with_own_steps(dataset: Any) -> Any:
-    """A copy that shares the annotations. Some steps keep a cache of images, which a trial must not fill."""
+    """Return a copy of a dataset that shares its annotations. Some steps keep images, and a trial must leave none."""
     trial = copy.copy(dataset)
     parts = vars(trial)
-    if 'dataset' in parts:
-        parts['dataset'] = _with_own_steps(parts['dataset'])
-    if isinstance(parts.get('datasets'), list):
-        parts['datasets'] = [_with_own_steps(part) for part in parts['datasets']]
+    inner = {key_path: _with_own_steps(part) for key_path, part in wrapped_datasets(dataset).items()}
+    if ('dataset',) in inner:
+        parts['dataset'] = inner.pop(('dataset',))
+    if inner:
+        parts['datasets'] = list(inner.values())
     if 'pipeline' in parts:
         parts['pipeline'] = copy.deepcopy(parts['pipeline'], {id(dataset): trial})
     return trial
 
 
 def _may_have_objects(item: Any) -> bool:
-    """True also for a sample of another form than a detector's usual one."""
+    """Whether a packed sample has objects. One of another form than a detector's usual one may."""
     sample: Any = item.get('data_samples') if isinstance(item, dict) else None
     instances = getattr(sample, 'gt_instances', None)
     if instances is None or not instances.keys() or 'gt_sem_seg' in sample:
@@ -122,20 +128,20 @@ def _may_have_objects(item: Any) -> bool:
 
 
 def _annotated_objects(dataset: Any) -> Iterator[dict[str, Any]] | None:
-    """All of them, or None if the dataset doesn't tell."""
-    while not hasattr(dataset, 'get_data_info') and hasattr(dataset, 'dataset'):
-        dataset = dataset.dataset
-    if not hasattr(dataset, 'get_data_info'):
+    """Return all the objects in a dataset's labels, or None if it doesn't tell them."""
+    parts = innermost_datasets(dataset)
+    if not all(hasattr(part, 'get_data_info') for part in parts):
         return None
-    return (each for index in range(len(dataset)) for each in dataset.get_data_info(index).get('instances', ()))
+    infos = (part.get_data_info(index) for part in parts for index in range(len(part)))
+    return (each for info in infos for each in info.get('instances', ()))
 
 
 def _loads_masks(step: Any) -> bool:
-    """Whether a dataset, a pipeline or a step does so."""
+    """Whether a built step, a pipeline or a list of them loads masks."""
     if isinstance(step, list):
         return any(map(_loads_masks, step))
-    parts = [getattr(step, key, None) for key in ('dataset', 'datasets', 'pipeline', 'transforms', 'steps')]
-    return getattr(step, 'with_mask', False) or any(_loads_masks(part) for part in parts if part is not None)
+    inner = [getattr(step, key) for key in ('transforms', 'steps') if hasattr(step, key)]
+    return getattr(step, 'with_mask', False) or _loads_masks(inner)
 
 
 def check_objects(dataset: Any) -> str | None:
@@ -145,10 +151,10 @@ def check_objects(dataset: Any) -> str | None:
     """
     try:
         trial = _with_own_steps(dataset)
-    except TypeError:  # A step holds something that can't be copied, such as an open file.
+    except TypeError:  # A step has something that can't be copied, such as an open file.
         return None
-    indices = np.random.default_rng(0).permutation(len(dataset))[:_SAMPLES].tolist()
-    with same_random_numbers():
+    indices = np.random.default_rng(0).permutation(len(dataset))[:_TRIAL_SAMPLES].tolist()
+    with _same_random_numbers():
         if not indices or any(_may_have_objects(trial[index]) for index in indices):
             return None
     problem = f'no object reaches the model in {len(indices)} samples of the training set'
@@ -158,10 +164,11 @@ def check_objects(dataset: Any) -> str | None:
     kinds = {(bool(each.get('ignore_flag')), bool(each.get('mask'))) for each in objects}
     has_outlines = [has_outline for is_ignored, has_outline in kinds if not is_ignored]
     if not kinds:
-        raise InputError(f'{problem}, as it has no labels. {CHECK_THE_CLASSES}')
+        raise InputError(f'{problem}, as it has no labels. {_CHECK_THE_CLASSES}')
     if not has_outlines:
         raise InputError(f'{problem}, as all its labels are regions to ignore. Check iscrowd in its ann_file.')
-    if _loads_masks(dataset) and not any(has_outlines):
+    pipelines = [getattr(part, 'pipeline', None) for part in datasets_in(dataset)]
+    if _loads_masks(pipelines) and not any(has_outlines):
         raise InputError(
             f'{problem}. The pipeline loads masks and drops each object without one, and the labels have no '
             'outlines. Export them with a segmentation, or choose a config without masks or mask-refine.'
@@ -191,6 +198,7 @@ def _validate_one_image(runner: Runner) -> None:
 
 
 def preflight(runner: Runner) -> None:
+    """Check a detector's training labels and its limits on detections, and validate one image of a data folder."""
     if toolbox_of(runner.cfg):  # These faults are a detector's, and mmdet may not be installed.
         return
     from ..config import check_labels
@@ -202,9 +210,9 @@ def preflight(runner: Runner) -> None:
     except ValueError as error:
         if 'at least one array to concatenate' not in str(error):  # mmengine's way to say that no sample is left
             raise
-        raise InputError(f'filter_cfg leaves no image in the training set. {CHECK_THE_CLASSES}') from error
+        raise InputError(f'filter_cfg leaves no image in the training set. {_CHECK_THE_CLASSES}') from error
     validation_set = runner.val_dataloader.dataset if runner.cfg.get('val_dataloader') else None
-    with same_random_numbers():
+    with _same_random_numbers():
         check_labels(runner.cfg, training_set)
         check_limits(runner.cfg, 'val', validation_set)
         if isinstance(validation_set, CocoFolderDataset):

@@ -17,6 +17,7 @@ from .._utils import CLASSES, PICTURE_MARK, SHIPPED_CONFIGS, InputError, check_o
 from ..config import SMALL_RTMDET, load_config
 from ..config.convert import Options, make_fast
 from ._arguments import add_options_argument
+from ._drawing import picture_of
 from ._runner import build_runner
 
 _SIDE = 128  # That of SMALL_RTMDET.
@@ -48,7 +49,6 @@ def _cell(sample: Any) -> np.ndarray:
     from mmcv import imread
 
     from ._detections import Detections
-    from ._drawing import picture_of
 
     found = Detections.of(sample.pred_instances, CLASSES, _MIN_SCORE)
     zoomed = found._replace(boxes=found.boxes * _ZOOM)
@@ -67,14 +67,14 @@ def _save_sheet(runner: Runner, path: Path) -> None:
 
 
 def _check_outputs(data: Path, picture: Path) -> None:
-    """Only an earlier demo's files are replaced."""
+    """Raise if the demo would replace files that are not an earlier demo's."""
     if not any(data.glob('*')):
         check_output(picture, mark=PICTURE_MARK, option='--work-dir')
         return
     labels = data / 'train.json'
     text = labels.read_bytes() if labels.is_file() else b''
     if not text.startswith(b'{"info": {}') or not all(f'"{name}"'.encode() in text for name in CLASSES):
-        raise InputError(f"{data} holds files that are not the demo's. Choose another --work-dir.")
+        raise InputError(f"{data} has files that are not the demo's. Choose another --work-dir.")
 
 
 def run(args: Namespace) -> None:
@@ -101,7 +101,7 @@ def run(args: Namespace) -> None:
         runner.train()
         _save_sheet(runner, picture)
 
-    # mmdet reports no figures for a model that detects nothing.
+    # mmdet reports no metrics for a model that detects nothing.
     scores = {key: history.current() for key, history in runner.message_hub.log_scalars.items()}
     mean = scores.get('val/coco/bbox_mAP', 0.0)
     at_50 = scores.get('val/coco/bbox_mAP_50', 0.0)

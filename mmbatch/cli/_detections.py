@@ -1,4 +1,4 @@
-"""Run a detector on image files, and hold what it finds as arrays and as JSON."""
+"""Run a detector on image files, and give what it finds as arrays and as JSON."""
 
 from __future__ import annotations
 
@@ -18,9 +18,11 @@ from ..lazy.targets import clip_boxes, seen, select_rows
 from ..ops import fit_masks
 from ..structures import Size, as_array
 
+_VIDEOS = ('.mp4', '.m4v', '.mov', '.avi', '.mkv', '.webm', '.wmv', '.flv', '.mpg', '.mpeg', '.mts', '.ts', '.3gp')
+
 
 class Detections(NamedTuple):
-    """The best come first. Coordinates are pixels of the image as it was loaded."""
+    """The objects found in one image, the best first. Coordinates are pixels of its file."""
 
     boxes: np.ndarray
     """``(N, 4)`` as x1, y1, x2, y2, or ``(N, 5)`` if they are rotated."""
@@ -34,7 +36,7 @@ class Detections(NamedTuple):
 
     @classmethod
     def of(cls, instances: Any, classes: Sequence[str], score_thr: float) -> Detections:
-        """From a sample's ``pred_instances``. A label that has no name goes by its number."""
+        """Read a sample's ``pred_instances``. A label that has no name goes by its number."""
         all_scores = as_array(instances.scores)
         order = np.argsort(-all_scores, kind='stable')
         rows = order[all_scores[order] >= score_thr].tolist()
@@ -43,7 +45,7 @@ class Detections(NamedTuple):
         keypoints = None
         if 'keypoints' in instances:
             keypoints = np.dstack([as_array(instances.keypoints), as_array(instances.keypoint_scores)])[rows]
-        masks = _coded(instances.masks, rows) if 'masks' in instances else None
+        masks = _encoded(instances.masks, rows) if 'masks' in instances else None
         boxes = as_array(instances.bboxes)[rows]
         if masks and not boxes.any():  # SOLO leaves its boxes at zero.
             boxes = run_length.toBbox(masks)
@@ -51,7 +53,7 @@ class Detections(NamedTuple):
         return cls(boxes, all_scores[rows], labels, names, masks, keypoints)
 
     def inside(self, size: Size) -> Detections:
-        """Cut to an image of (h, w) ``size``. Many heads take the padding around it for a part of it."""
+        """Cut the boxes to an image of (h, w) ``size``. Many heads take the padding around it for a part of it."""
         rows = np.flatnonzero(seen(self.boxes, size))
         kept = Detections(*(None if column is None else select_rows(column, rows) for column in self))  # type: ignore[arg-type]
         return kept._replace(boxes=clip_boxes(kept.boxes, size))
@@ -70,10 +72,10 @@ class Detections(NamedTuple):
         return [{key: column[row] for key, column in columns.items()} for row in range(len(self.labels))]
 
 
-def _coded(masks: Any, rows: list[int]) -> list[dict]:
+def _encoded(masks: Any, rows: list[int]) -> list[dict]:
     if isinstance(masks, torch.Tensor):
         return encode_masks(as_array(masks[rows].bool()))
-    return [masks[row] for row in rows]  # The tiled detector's are coded already.
+    return [masks[row] for row in rows]  # The tiled detector's are encoded already.
 
 
 def _rounded(values: np.ndarray, decimals: int) -> list:
@@ -84,14 +86,13 @@ def _text(counts: bytes | str) -> str:
     return counts.decode() if isinstance(counts, bytes) else counts
 
 
-_VIDEOS = ('.mp4', '.m4v', '.mov', '.avi', '.mkv', '.webm', '.wmv', '.flv', '.mpg', '.mpeg', '.mts', '.ts', '.3gp')
-
-
 class CannotPredict(Exception):
-    """Why a file gives the model no image."""
+    """Says why a file gives the model no image."""
 
 
 class Prediction(NamedTuple):
+    """An image, and the objects found in it."""
+
     image: np.ndarray
     """As the pipeline loaded it, which may be smaller than the file."""
     size: tuple[int, int]
@@ -100,7 +101,7 @@ class Prediction(NamedTuple):
 
 
 class Predictor:
-    """It takes one image at a time, so that no result depends on how a neighbour pads the batch."""
+    """Runs a detector on one image at a time, so that no result depends on how a neighbour pads the batch."""
 
     def __init__(self, detector: Detector, device: torch.device, score_thr: float) -> None:
         load, *rest = _test_steps(detector)
@@ -147,7 +148,7 @@ class Predictor:
 
 
 def _test_steps(detector: Detector) -> list[Any]:
-    """Without those that load labels."""
+    """Return the steps of the test pipeline, without those that load labels."""
     cfg = detector.cfg
     steps = [step for step in dataset_for_testing(cfg).get('pipeline') or () if not loads_labels(step)]
     if not steps:

@@ -1,4 +1,4 @@
-"""Draw detections and class names on images."""
+"""Draw detections on an image. The fonts, the colours and the brightness are those of all our pictures."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import matplotlib as mpl
@@ -17,11 +17,18 @@ from PIL import Image, ImageDraw, ImageFont
 from pycocotools import mask as run_length
 
 from ..lazy.targets import box_corners
-from ._detections import Detections
+
+if TYPE_CHECKING:  # It needs mmdet, and the other toolboxes are previewed without that.
+    from ._detections import Detections
 
 _DEFAULT_FONT = str(Path(mpl.get_data_path(), 'fonts', 'ttf', 'DejaVuSans.ttf'))
-_SCORE = '0123456789.:'
+_LETTERS_OF_A_SCORE = '0123456789.:'
 _NAMES_SHOWN = 20
+_HUE_STEP = 0.382  # The golden angle, so that the hues of nearby numbers are far apart.
+_PIXELS_FOR_A_THICKNESS = 500  # Lines are one pixel thicker for so many of the image's longer side.
+_MAX_THICKNESS = 5
+_LEAST_KEYPOINT_SCORE = 0.3
+_MASK_OPACITY = 110
 
 
 class Font:
@@ -46,13 +53,13 @@ class Font:
             )
 
     def legible(self, text: str) -> str:
-        """``text``, if the font can write it. Otherwise a class's number, or else an escape for each lacking letter."""
+        """Return ``text`` if the font can write it. Otherwise return a class's number, or escape what it lacks."""
         if text in self._numbers:
             return self._numbers[text]
         return ''.join(letter if letter in self._letters else ascii(letter)[1:-1] for letter in text)
 
     def in_matplotlib(self) -> contextlib.AbstractContextManager:
-        """Within it, matplotlib writes with this font, and takes no name with two dollar signs for a formula."""
+        """Return a context in which matplotlib writes with this font, and takes no two dollar signs for a formula."""
         font_manager.fontManager.addfont(self.path)
         family = font_manager.get_font(self.path).family_name
         return mpl.rc_context({'font.family': 'sans-serif', 'font.sans-serif': [family], 'text.parse_math': False})
@@ -60,7 +67,7 @@ class Font:
 
 @contextlib.contextmanager
 def legible_names(visualizer: Any) -> Iterator[None]:
-    """Within it, an mmengine visualizer that has its ``dataset_meta`` writes legible class names."""
+    """Make an mmengine visualizer write legible class names. It must have its ``dataset_meta`` already."""
     meta = visualizer.dataset_meta or {}
     classes = list(map(str, meta.get('classes') or ()))
     font = Font(classes)
@@ -73,7 +80,7 @@ def legible_names(visualizer: Any) -> Iterator[None]:
 def _best_font(texts: set[str]) -> str:
     def merit(path: str) -> tuple[int, bool, bool]:
         letters = _letters_of(path)
-        written = sum(set(text + _SCORE) <= letters for text in texts)
+        written = sum(set(text + _LETTERS_OF_A_SCORE) <= letters for text in texts)
         is_regular = written > 0 and font_manager.get_font(path).style_name in ('Regular', 'Book')
         return written, path == _DEFAULT_FONT, is_regular
 
@@ -92,40 +99,34 @@ def _letters_of(path: str) -> set[str]:
     return set(map(chr, font.get_charmap())) if font.scalable else set()
 
 
-_FONT = str(Path(mpl.get_data_path(), 'fonts', 'ttf', 'DejaVuSans.ttf'))
-_PIXELS_FOR_A_STROKE = 500  # Of the image's longer side.
-_LARGEST_STROKE = 5
-_LEAST_KEYPOINT_SCORE = 0.3
-_MASK_OPACITY = 110
-
-
 def picture_of(
-    image: np.ndarray, size: tuple[int, int], detections: Detections, with_names: bool, font: str = _FONT
+    image: np.ndarray, size: tuple[int, int], detections: Detections, with_names: bool, font: str = _DEFAULT_FONT
 ) -> Image.Image:
-    """``image`` is BGR or grey, of any depth, and is resized to ``size``, the (h, w) that the detections are in."""
+    """Draw detections on a BGR or grey image of any depth, resized to ``size``, the (h, w) that they are in."""
     picture = Image.fromarray(cv2.resize(_as_rgb(image), size[::-1]))
-    stroke = min(max(size) // _PIXELS_FOR_A_STROKE + 1, _LARGEST_STROKE)
-    colours = list(map(_colour, detections.labels))
+    thickness = min(max(size) // _PIXELS_FOR_A_THICKNESS + 1, _MAX_THICKNESS)
+    light = 90 + 165 * hues(np.array(detections.labels))  # The text on them is black.
+    colours = list(map(tuple, light.round().astype(int).tolist()))
     for mask, colour in zip(detections.masks or (), colours):
         picture.paste(colour, mask=Image.fromarray(run_length.decode(mask) * np.uint8(_MASK_OPACITY)))
 
     pen = ImageDraw.Draw(picture)
     for row, corners in reversed(list(enumerate(box_corners(detections.boxes)))):  # The best are on top.
         colour = colours[row]
-        pen.line([*corners.ravel().tolist(), *corners[0].tolist()], colour, stroke)
+        pen.line([*corners.ravel().tolist(), *corners[0].tolist()], colour, thickness)
         for x, y, score in () if detections.keypoints is None else detections.keypoints[row]:
             if score >= _LEAST_KEYPOINT_SCORE:
-                pen.ellipse((x - 2 * stroke, y - 2 * stroke, x + 2 * stroke, y + 2 * stroke), colour)
+                pen.ellipse((x - 2 * thickness, y - 2 * thickness, x + 2 * thickness, y + 2 * thickness), colour)
         if with_names:
             text = f'{detections.names[row]} {detections.scores[row]:.2f}'
-            _write(pen, text, corners.min(axis=0), colour, _font(font, 6 + 4 * stroke))
+            _write(pen, text, corners.min(axis=0), colour, _font(font, 6 + 4 * thickness))
     return picture
 
 
 def _write(
     pen: ImageDraw.ImageDraw, text: str, corner: np.ndarray, colour: tuple[int, ...], font: ImageFont.FreeTypeFont
 ) -> None:
-    """On a plate above ``corner``, or as near to it as the picture allows."""
+    """Write text on a plate above ``corner``, or as near to it as the picture allows."""
     _, _, width, height = pen.textbbox((0, 0), text, font)
     left = max(min(float(corner[0]), pen.im.size[0] - width), 0)
     top = max(float(corner[1]) - height - 1, 0)
@@ -138,16 +139,20 @@ def _font(path: str, pixels: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(path, pixels)
 
 
-def _colour(label: int) -> tuple[int, ...]:
-    """Light enough for black text, and far from the hues of the labels next to it."""
-    return tuple(round(90 + 165 * value) for value in mpl.colormaps['hsv'](label * 0.382 % 1)[:3])
+def hues(numbers: np.ndarray) -> np.ndarray:
+    """Return an RGB colour from 0 to 1 for each number."""
+    return mpl.colormaps['hsv'](numbers * _HUE_STEP % 1)[..., :3]
+
+
+def white_level(pixels: np.ndarray) -> float:
+    """Return the value to show as white: 1 or 255, or the brightest of an image with more bits."""
+    brightest = float(pixels.max())
+    return 1 if brightest <= 1 else max(brightest, 255)
 
 
 def _as_rgb(image: np.ndarray) -> np.ndarray:
     planes = np.atleast_3d(image)
     rgb = planes[..., [2, 1, 0] if planes.shape[2] >= 3 else [0, 0, 0]]
     if rgb.dtype != np.uint8:
-        brightest = float(rgb.max())
-        white = 1 if brightest <= 1 else max(brightest, 255)
-        rgb = (rgb * (255 / white)).clip(0, 255).astype(np.uint8)
+        rgb = (rgb * (255 / white_level(rgb))).clip(0, 255).astype(np.uint8)
     return np.ascontiguousarray(rgb)

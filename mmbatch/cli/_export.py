@@ -1,4 +1,4 @@
-"""``mmbatch export``: hand a model over to where mmbatch isn't installed."""
+"""``mmbatch export``: write a config and weights that load where mmbatch isn't installed."""
 
 from __future__ import annotations
 

@@ -20,14 +20,16 @@ from rich.progress import track
 from .._utils import PICTURE_MARK, InputError, check_output, is_own_picture, save_picture, walk
 from ..config import read_config_file, value_at
 from ._arguments import add_detector_arguments, read_detector
-from ._drawing import Font
+from ._drawing import Font, picture_of
 
 _LONGEST_JPEG_SIDE = 65_500
 _WRITER = 'mmbatch predict'
+# What the heads, and the kinds of NMS, call the least score that they keep.
+_THRESHOLDS = ('score_thr', 'conf_thr', 'filter_thr', 'score_threshold', 'min_score')
 
 
-class PredictionFolder:
-    """What an earlier call wrote there may be replaced. Where a file of the user's is in the way, this raises."""
+class _OutputFolder:
+    """The folder for the results. Those of an earlier call are replaced, but a file of the user's raises an error."""
 
     def __init__(self, path: Path, inputs: Sequence[str]) -> None:
         from ..datasets.labels import images_under
@@ -50,7 +52,7 @@ class PredictionFolder:
             Path(picture).unlink()
 
     def save_picture(self, picture: Image, stem: str) -> str:
-        """Return its path within the folder."""
+        """Write a picture, and return its path within the folder."""
         suffix = '.jpg' if max(picture.size) <= _LONGEST_JPEG_SIDE else '.png'
         file = self.pictures / (stem + suffix)
         check_output(file, mark=PICTURE_MARK)  # A hidden one was not listed.
@@ -60,10 +62,6 @@ class PredictionFolder:
     def save_json(self, content: dict[str, Any]) -> None:
         text = json.dumps({'written_by': _WRITER, **content}, ensure_ascii=False)
         self.json.write_text(text, encoding='utf-8', errors='backslashreplace')
-
-
-# What the heads, and the kinds of NMS, call the least score that they keep.
-_THRESHOLDS = ('score_thr', 'conf_thr', 'filter_thr', 'score_threshold', 'min_score')
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -84,13 +82,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from ._detections import CannotPredict, Predictor
-    from ._drawing import picture_of
+    from ._detections import CannotPredict, Predictor  # It needs mmdet, which --help does not.
 
     if not 0 <= args.score_thr <= 1:
         raise InputError(f'--score-thr must be from 0 to 1, but is {args.score_thr:g}.')
     device = _device(args.device)
-    output = PredictionFolder(args.output, args.images)
+    output = _OutputFolder(args.output, args.images)
     stems = _stems_of_pictures(args.images)
     cfg = read_config_file(args.config, args.cfg_options)
     _lower_thresholds(cfg, args)
@@ -147,10 +144,10 @@ def _lower_thresholds(cfg: Config, args: Namespace) -> None:
 
 
 def _stems_of_pictures(inputs: Sequence[str]) -> dict[str, str]:
-    """For each image, the path of its picture within ``pictures/``, less the suffix. No two are alike."""
+    """Return for each image the path of its picture within ``pictures/``, less the suffix. No two are alike."""
     stems: dict[str, str] = {}
     taken = set()
-    for path, name in _listed(inputs):
+    for path, name in _find_images(inputs):
         if path in stems:
             continue
         stem = plain = os.path.splitext(name)[0]
@@ -163,8 +160,8 @@ def _stems_of_pictures(inputs: Sequence[str]) -> dict[str, str]:
     return stems
 
 
-def _listed(inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Each image's path, and its name within the folder that was given."""
+def _find_images(inputs: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each image's path, and its name within the folder that was given."""
     from ..datasets.labels import images_under, what_is_there
 
     for name in inputs:

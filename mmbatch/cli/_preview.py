@@ -16,17 +16,36 @@ from mmengine.runner import set_random_seed
 from torch import nn
 from torch.utils.data import DataLoader
 
-from .._utils import PICTURE_MARK, InputError, check_output, save_picture, without
+from .._utils import PICTURE_MARK, InputError, check_output, configs_in, save_picture, short_type_name, without
 from ..config import build_loader, build_preprocessor, loader_settings, settings_of, toolbox_of
 from ..config.convert import hooks_of
 from ..models import check_run
 from ._arguments import add_config_arguments, read_config
 from ._checks import check_objects
 from ._convert import add_fast_arguments, convert_if_fast
-from ._preview_sheet import Cell, pack_moved_keypoints, read_cells, render_sheet
+from ._preview_sheet import Cell, read_cells, render_sheet
+
+_MOST_IMAGES = 100
 
 
-def advance(cfg: Config, loader: DataLoader, preprocessor: nn.Module, epoch: int) -> DataLoader:
+def add_arguments(parser: ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument('-o', '--output', type=Path, help="a .png or .jpg file (default: in the config's work folder)")
+    parser.add_argument('--images', type=int, default=12, help='how many to show (default: %(default)s)')
+    parser.add_argument('--epoch', type=int, default=0, help='from 0. Stages and switch hooks follow it')
+    parser.add_argument('--seed', type=int, default=0, help='default: %(default)s')
+    parser.add_argument('--no-names', action='store_true', help='leave out the class names, which hide dense images')
+    add_fast_arguments(parser)
+
+
+def _pack_transformed_keypoints(cfg: Config) -> None:
+    """Ask mmpose to pack the keypoints in the frame of a person's crop. It packs those of the file otherwise."""
+    for step in configs_in([cfg.train_dataloader, cfg.get('custom_hooks')]):
+        if short_type_name(step) == 'PackPoseInputs':
+            step['pack_transformed'] = True
+
+
+def _loader_in_epoch(cfg: Config, loader: DataLoader, preprocessor: nn.Module, epoch: int) -> DataLoader:
     """Return the loader that a run has in ``epoch``. Raises what that run would raise before its first iteration."""
     hooks = []
     for hook in hooks_of(settings_of(cfg)):
@@ -55,23 +74,10 @@ def advance(cfg: Config, loader: DataLoader, preprocessor: nn.Module, epoch: int
     return runner.train_dataloader
 
 
-_MOST_IMAGES = 100
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument('-o', '--output', type=Path, help="a .png or .jpg file (default: in the config's work folder)")
-    parser.add_argument('--images', type=int, default=12, help='how many to show (default: %(default)s)')
-    parser.add_argument('--epoch', type=int, default=0, help='from 0. Stages and switch hooks follow it')
-    parser.add_argument('--seed', type=int, default=0, help='default: %(default)s')
-    parser.add_argument('--no-names', action='store_true', help='leave out the class names, which hide dense images')
-    add_fast_arguments(parser)
-
-
 def _cells(cfg: Config, epoch: int, seed: int, count: int) -> tuple[list[Cell], Sequence[str]]:
-    """The first images of an epoch, made in this process, and the names of the classes."""
+    """Return the first images of an epoch, made in this process, and the names of the classes."""
     toolbox = toolbox_of(cfg)
-    pack_moved_keypoints(cfg)
+    _pack_transformed_keypoints(cfg)
     loader = build_loader(cfg, seed)
     preprocessor = build_preprocessor(cfg)
     if toolbox is None:
@@ -79,7 +85,7 @@ def _cells(cfg: Config, epoch: int, seed: int, count: int) -> tuple[list[Cell], 
 
         check_labels(cfg, loader.dataset)
     set_random_seed(seed)
-    loader = advance(cfg, loader, preprocessor, epoch)
+    loader = _loader_in_epoch(cfg, loader, preprocessor, epoch)
     warning = check_objects(loader.dataset)
     if warning:
         print(f'Warning: {warning}')

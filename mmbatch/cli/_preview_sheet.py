@@ -9,32 +9,85 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
-from mmengine.config import Config
 from mmengine.structures import BaseDataElement, InstanceData
 from PIL import Image
 from torch import Tensor, nn
 
-from .._utils import InputError, configs_in, short_type_name, zip_strict
+from .._utils import InputError, zip_strict
 from ..lazy.targets import box_corners
 from ..structures import Size, as_array, is_polygons, stride_of, unflatten
-from ._drawing import Font
+from ._drawing import Font, hues, white_level
+
+_SWAPS_CHANNELS = ('_channel_conversion', 'channel_conversion', 'to_rgb')  # Each toolbox has its own word.
+_IGNORED_CLASS = 255
+_PADDING_COLOUR = (1, 0, 1)
+_COLUMNS = 4
+_INCHES = 4
 
 
-def pack_moved_keypoints(cfg: Config) -> None:
-    """mmpose keeps a cropped person's keypoints in the frame of the file, and packs the moved ones only if asked."""
-    for step in configs_in([cfg.train_dataloader, cfg.get('custom_hooks')]):
-        if short_type_name(step) == 'PackPoseInputs':
-            step['pack_transformed'] = True
+@dataclass
+class Cell:
+    """One input of the model. Maps have the image's size."""
+
+    image: np.ndarray  # RGB, from 0 to 1
+    name: str
+    prompts: str
+    padding: np.ndarray
+    regions: np.ndarray  # The instance whose mask shows at each pixel, or else -1.
+    classes: np.ndarray | None  # The semantic map.
+    boxes: np.ndarray  # (N, 4, 2) corners
+    labels: list[str]
+    ignored: np.ndarray  # (M, 4, 2) corners
+    keypoints: np.ndarray  # (P, 2), the visible ones
 
 
-def as_detectors(sample: Any, toolbox: str, size: Size, classes: Sequence[str]) -> BaseDataElement:
-    """Only mmseg keeps ``img_shape`` up to date, so the others' images are taken to fill the input of ``size``."""
+def read_cells(
+    data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequence[str], toolbox: str | None = None
+) -> Iterator[Cell]:
+    """Yield a cell for each image in a preprocessor's output."""
+    inputs = data['inputs']
+    samples = data['data_samples']
+    if not isinstance(inputs, Tensor) or inputs.ndim != 4 or samples is None:
+        raise InputError(f'{type(preprocessor).__name__} gives no plain batch of images with targets to show.')
+    size = inputs.shape[2], inputs.shape[3]
+    paddings = None
+    if isinstance(samples, Mapping):
+        flat = dict(samples)
+        paddings = flat.pop('padding_mask', None)
+        samples = unflatten(flat, [size] * len(inputs), BaseDataElement)
+    if toolbox:
+        samples = [_as_detection_sample(sample, toolbox, size, classes) for sample in samples]
+    for index, (image, sample) in enumerate(zip_strict(inputs, samples)):
+        truth = sample.get('gt_instances', {})
+        prompts = sample.get('texts') or sample.get('text') or ()
+        names = classes if isinstance(prompts, str) else prompts or classes
+        semantic = sample.get('gt_sem_seg')
+        yield Cell(
+            image=_denormalised(image, preprocessor),
+            name=Path(sample.get('img_path', '')).name,
+            prompts=prompts if isinstance(prompts, str) else ', '.join(str(text) for text in prompts if text),
+            padding=_padding(sample, size) if paddings is None else as_array(paddings[index]),
+            regions=_regions(sample, size),
+            classes=None
+            if semantic is None
+            else _on_canvas(as_array(semantic.sem_seg)[0], sample, size, _IGNORED_CLASS),
+            boxes=_corners(truth),
+            labels=_labels(truth, names),
+            ignored=_corners(sample.get('ignored_instances', {})),
+            keypoints=_keypoints(truth),
+        )
+
+
+def _as_detection_sample(sample: Any, toolbox: str, size: Size, classes: Sequence[str]) -> BaseDataElement:
+    """Return what can be shown of another toolbox's sample, in the fields of a detector's.
+
+    Only mmseg keeps ``img_shape`` up to date, so the others' images are taken to fill the input of ``size``.
+    """
     shown = BaseDataElement(metainfo={'img_path': sample.get('img_path', ''), 'img_shape': size})
     if toolbox == 'mmseg' and 'gt_sem_seg' in sample:
         shown.set_metainfo({'img_shape': tuple(sample.img_shape)})
@@ -55,60 +108,7 @@ def _people(instances: Any) -> InstanceData:
     return people
 
 
-_SWAPS_CHANNELS = ('_channel_conversion', 'channel_conversion', 'to_rgb')  # Each toolbox has its own word.
-
-
-@dataclass
-class Cell:
-    """One input of the model. Maps have the picture's size."""
-
-    picture: np.ndarray  # RGB, from 0 to 1
-    name: str
-    prompts: str
-    padding: np.ndarray
-    regions: np.ndarray  # The instance whose mask shows at each pixel, or else -1.
-    classes: np.ndarray | None  # The semantic map.
-    boxes: np.ndarray  # (N, 4, 2) corners
-    labels: list[str]
-    ignored: np.ndarray  # (M, 4, 2) corners
-    keypoints: np.ndarray  # (P, 2), the visible ones
-
-
-def read_cells(
-    data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequence[str], toolbox: str | None = None
-) -> Iterator[Cell]:
-    inputs = data['inputs']
-    samples = data['data_samples']
-    if not isinstance(inputs, Tensor) or inputs.ndim != 4 or samples is None:
-        raise InputError(f'{type(preprocessor).__name__} gives no plain batch of images with targets to show.')
-    size = inputs.shape[2], inputs.shape[3]
-    paddings = None
-    if isinstance(samples, Mapping):
-        flat = dict(samples)
-        paddings = flat.pop('padding_mask', None)
-        samples = unflatten(flat, [size] * len(inputs), BaseDataElement)
-    if toolbox:
-        samples = [as_detectors(sample, toolbox, size, classes) for sample in samples]
-    for index, (image, sample) in enumerate(zip_strict(inputs, samples)):
-        truth = sample.get('gt_instances', {})
-        prompts = sample.get('texts') or sample.get('text') or ()
-        names = classes if isinstance(prompts, str) else prompts or classes
-        semantic = sample.get('gt_sem_seg')
-        yield Cell(
-            picture=_picture(image, preprocessor),
-            name=Path(sample.get('img_path', '')).name,
-            prompts=prompts if isinstance(prompts, str) else ', '.join(str(text) for text in prompts if text),
-            padding=_padding(sample, size) if paddings is None else as_array(paddings[index]),
-            regions=_regions(sample, size),
-            classes=None if semantic is None else _on_canvas(as_array(semantic.sem_seg)[0], sample, size, 255),
-            boxes=_corners(truth),
-            labels=_labels(truth, names),
-            ignored=_corners(sample.get('ignored_instances', {})),
-            keypoints=_keypoints(truth),
-        )
-
-
-def _picture(image: Tensor, preprocessor: nn.Module) -> np.ndarray:
+def _denormalised(image: Tensor, preprocessor: nn.Module) -> np.ndarray:
     """Undo the normalisation and the channel swap, taking images to be loaded as BGR."""
     pixels = (image.float() * getattr(preprocessor, 'std', 1) + getattr(preprocessor, 'mean', 0)).numpy()
     if len(pixels) < 3:
@@ -117,9 +117,7 @@ def _picture(image: Tensor, preprocessor: nn.Module) -> np.ndarray:
         order = [0, 1, 2]
     else:
         order = [2, 1, 0]
-    brightest = float(pixels.max())
-    white = 1 if brightest <= 1 else max(brightest, 255)
-    return (pixels[order].transpose(1, 2, 0) / white).clip(0, 1)
+    return (pixels[order].transpose(1, 2, 0) / white_level(pixels)).clip(0, 1)
 
 
 def _padding(sample: Any, size: Size) -> np.ndarray:
@@ -155,7 +153,7 @@ def _regions(sample: Any, size: Size) -> np.ndarray:
 
 
 def _labels(truth: Any, names: Sequence[str]) -> list[str]:
-    """A label that has no name shows as its number."""
+    """Return the name of each instance's class, or its number if it has no name."""
     labels = as_array(truth.get('labels', [])).tolist()
     return [str(names[label] if 0 <= label < len(names) else label) for label in labels]
 
@@ -171,33 +169,23 @@ def _keypoints(truth: Any) -> np.ndarray:
     return points[visible.reshape(points.shape[:2]) > 0, :2]
 
 
-_COLUMNS = 4
-_INCHES = 4
-_PALETTE = np.array([mpl.colormaps['hsv'](hue * 0.382 % 1)[:3] for hue in range(21)])
-_PADDING = (1, 0, 1)
-_IGNORED_CLASS = 255
-
-
-def _colours(numbers: np.ndarray) -> np.ndarray:
-    return _PALETTE[numbers % len(_PALETTE)]
-
-
 def _painted(cell: Cell) -> np.ndarray:
-    picture = cell.picture.copy()
+    """Return the image with its maps and masks tinted, and its padding striped."""
+    picture = cell.image.copy()
     if cell.classes is not None:
         known = cell.classes != _IGNORED_CLASS
-        picture[known] += (_colours(cell.classes[known]) - picture[known]) * 0.25
+        picture[known] += (hues(cell.classes[known]) - picture[known]) * 0.25
     covered = cell.regions >= 0
-    picture[covered] += (_colours(cell.regions[covered]) - picture[covered]) * 0.45
+    picture[covered] += (hues(cell.regions[covered]) - picture[covered]) * 0.45
     rows, columns = np.indices(cell.padding.shape)
     stripe = max(max(cell.padding.shape) // 100, 1)
-    picture[cell.padding & ((rows + columns) // stripe % 4 == 0)] = _PADDING
+    picture[cell.padding & ((rows + columns) // stripe % 4 == 0)] = _PADDING_COLOUR
     return picture
 
 
-def _render(axes: Axes, cell: Cell, font: Font, with_names: bool) -> None:
-    height, width = cell.picture.shape[:2]
-    colours = _colours(np.arange(len(cell.boxes)))
+def _draw_cell(axes: Axes, cell: Cell, font: Font, with_names: bool) -> None:
+    height, width = cell.image.shape[:2]
+    colours = hues(np.arange(len(cell.boxes)))
     axes.imshow(_painted(cell), extent=(0, width, height, 0))
     axes.add_collection(PolyCollection(list(cell.boxes), facecolors='none', edgecolors=colours, linewidths=1))
     axes.add_collection(PolyCollection(list(cell.ignored), facecolors='none', edgecolors='white', linestyles='--'))
@@ -216,13 +204,13 @@ def render_sheet(cells: Sequence[Cell], classes: Sequence[str], with_names: bool
     font = Font(classes if with_names else (), texts)
     columns = min(_COLUMNS, len(cells))
     rows = math.ceil(len(cells) / columns)
-    tallest = min(max(cell.picture.shape[0] / cell.picture.shape[1] for cell in cells), 1.5)
+    tallest = min(max(cell.image.shape[0] / cell.image.shape[1] for cell in cells), 1.5)
     figure = Figure((columns * _INCHES, rows * (_INCHES * tallest + 0.4)), dpi=100, layout='constrained')
     canvas = FigureCanvasAgg(figure)
     with font.in_matplotlib():
         for index, cell in enumerate(cells, 1):
             axes = figure.add_subplot(rows, columns, index)
             axes.set_axis_off()
-            _render(axes, cell, font, with_names)
+            _draw_cell(axes, cell, font, with_names)
         canvas.draw()
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert('RGB')

@@ -34,7 +34,7 @@ def test_a_cell_shows_what_the_model_gets(output, masks, padding_mask):
     preprocessor = BatchPreprocessor(**NORMALISE, output=output, transforms=transforms)
     data = preprocessor(packed_collate([item(masks, meta=dict(texts=['a $x$', 'b']))]), True)
     (cell,) = read_cells(data, preprocessor, ['class'])
-    np.testing.assert_allclose(cell.picture[17:47, 9:39], np.broadcast_to([0, 0, 1], (30, 30, 3)), atol=1e-5)
+    np.testing.assert_allclose(cell.image[17:47, 9:39], np.broadcast_to([0, 0, 1], (30, 30, 3)), atol=1e-5)
     assert cell.boxes.tolist() == [[[8, 16], [40, 16], [40, 48], [8, 48]]]
     assert cv2.boundingRect((cell.regions == 0).view(np.uint8)) == (8, 16, 32, 32)
     assert cv2.boundingRect((~cell.padding).view(np.uint8)) == (0, 0, 96, 64)
@@ -47,7 +47,7 @@ def test_a_stock_preprocessor_and_names_that_look_like_formulas(monkeypatch):
     ignored = InstanceData(bboxes=torch.tensor([[10.0, 10, 8, 4, np.pi / 2]]))
     data = preprocessor(pseudo_collate([item(data=dict(ignored_instances=ignored))]), True)
     (cell,) = read_cells(data, preprocessor, [r'$\nonsense_$'])
-    np.testing.assert_allclose(cell.picture[16, 12], [0, 0, 1], atol=1e-5)
+    np.testing.assert_allclose(cell.image[16, 12], [0, 0, 1], atol=1e-5)
     np.testing.assert_allclose(cell.ignored, [[[12, 6], [12, 14], [8, 14], [8, 6]]], atol=1e-5)
     render_sheet([cell], [], with_names=False)
     assert r'$\nonsense_$' not in written
@@ -92,7 +92,7 @@ def test_after_a_switch_it_shows_what_the_model_then_gets(hook, flags, tmp_path,
     sizes = []
     monkeypatch.setattr(
         'mmbatch.cli._preview.render_sheet',
-        lambda cells, classes, with_names: sizes.append(cells[0].picture.shape[:2]) or Image.new('RGB', (1, 1)),
+        lambda cells, classes, with_names: sizes.append(cells[0].image.shape[:2]) or Image.new('RGB', (1, 1)),
     )
     for epoch in '012':
         assert main(['preview', str(tmp_path / 'mine.py'), '--epoch', epoch, *flags]) == 0

@@ -249,7 +249,7 @@ def test_a_preview_shows_the_targets_on_the_image(name, data):
         assert (cell.classes[cell.padding] == 255).all() and cell.classes.min() < 4
     elif name == 'RTMPose':
         x, y = cell.keypoints.astype(int).T
-        assert len(x) and cell.picture[y, x].min() > 0.6
+        assert len(x) and cell.image[y, x].min() > 0.6
     else:
         assert cell.prompts.startswith(('tench', 'goldfish'))
 

@@ -1,4 +1,4 @@
-"""Predicted masks, kept as small patches until the final result."""
+"""Predicted masks, kept as small crops until the final result."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class ScaledCrop(NamedTuple):
         return cls(pixels.view(np.uint8), left, top)
 
     def warped(self, warp: Projection) -> ScaledCrop:
-        """``warp`` only scales and shifts."""
+        """Return the crop where a warp that only scales and shifts puts it."""
         x_scale, _, x_shift = warp.matrix[0].tolist()
         _, y_scale, y_shift = warp.matrix[1].tolist()
         return ScaledCrop(
@@ -77,7 +77,7 @@ class ScaledCrop(NamedTuple):
 
 
 def hull(crops: Sequence[ScaledCrop], window: Window) -> Window | None:
-    """Return the part of ``window`` within the bounds of all the patches together, if there is any."""
+    """Return the part of ``window`` within the bounds of all the crops together, if there is any."""
     lefts, tops, rights, bottoms = zip_strict(*(crop.bounds for crop in crops))
     left = max(min(lefts), window[0])
     top = max(min(tops), window[1])
@@ -87,7 +87,7 @@ def hull(crops: Sequence[ScaledCrop], window: Window) -> Window | None:
 
 
 def joined(crops: Sequence[ScaledCrop], size: Size) -> tuple[np.ndarray, int, int]:
-    """Return the union of the patches on an image of ``size``, as a bool array with its left and top."""
+    """Return the union of the crops on an image of ``size``, as a bool array with its left and top."""
     height, width = size
     window = hull(crops, (0, 0, width, height))
     if window is None:

@@ -69,10 +69,12 @@ class Detections:
 
 
 class Matches(NamedTuple):
+    """Pairs of detections that may be one object, by their rows."""
+
     first: np.ndarray
     second: np.ndarray
     iou: np.ndarray
-    """On what both views show."""
+    """The IoU on what both views show."""
     branching: np.ndarray
     """Whether one of the two is among several separate pieces of the other, like the arms of a U."""
 
@@ -105,7 +107,7 @@ def _match_boxes(found: Detections, threshold: float) -> tuple[np.ndarray, ...]:
 
 
 def _match_masks(found: Detections, crops: Sequence[ScaledCrop], threshold: float) -> Matches:
-    """The boxes only pick the pairs worth comparing. They decide where neither mask shows in the overlap."""
+    """Match by masks. The boxes pick the pairs worth comparing, and decide where no mask shows in the overlap."""
     first, second, box_agreement, box_iou = _match_boxes(found, threshold / 4)
     common, first_area, second_area = _mask_areas(found, crops, first, second)
     union = first_area + second_area - common
@@ -196,7 +198,7 @@ def _mask_areas(found: Detections, crops: Sequence[ScaledCrop], first: np.ndarra
     second_views = found.windows[found.views[second]]
     low = np.maximum(first_views[:, :2], second_views[:, :2])
     high = np.minimum(first_views[:, 2:], second_views[:, 2:])
-    # Of tiles that only touch, compare the last line of one with the first line of the other.
+    # Of tiles that only touch, compare the last row or column of one with the first of the other.
     first_shifts = (low >= first_views[:, 2:]).astype(int).tolist()
     second_shifts = (low >= second_views[:, 2:]).astype(int).tolist()
     overlaps = np.hstack([low, np.maximum(high, low + 1)]).tolist()

@@ -24,49 +24,6 @@ from ._merging import merge
 
 _BLOCK = 2048  # A renderer may copy what it reads, so it gets at most about this square of the image at a time.
 
-
-def fitted(size: Size, within: Size) -> Size:
-    """Return the largest size of the same proportions that fits."""
-    factor = min(within[0] / size[0], within[1] / size[1])
-    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
-
-
-def view(image: Tensor, window: Sequence[int], content: Size, size: Size, fill: float | Sequence[float]) -> Tensor:
-    """Return a window of a ``(C, H, W)`` image, resized to ``content`` and padded to ``size`` if it must be."""
-    left, top, right, bottom = window
-    pixels = image[:, top:bottom, left:right]
-    if pixels.shape[1:] != content:
-        pixels = _resized(pixels, content)
-    if content == size:
-        return pixels
-    padded = pixels.new_empty(len(pixels), *size)
-    padded[:] = torch.tensor(fill).view(-1, 1, 1)
-    padded[:, : content[0], : content[1]] = pixels
-    return padded
-
-
-def _resized(image: Tensor, size: Size) -> Tensor:
-    channels = len(image)
-    out = torch.empty(1, channels, *size, dtype=torch.float32, device=image.device)
-    unchanged = Normalization(tuple(range(channels)), (0.0,) * channels, (1.0,) * channels)
-    y_scale = size[0] / image.shape[1]
-    x_scale = size[1] / image.shape[2]
-    largest_block = Shape4D(height=math.ceil(_BLOCK * y_scale), width=math.ceil(_BLOCK * x_scale))
-    for start, block in Shape4D(1, *size).tiles(largest_block):
-        end = start + block
-        # The part of the image that the block shows, and one pixel more on each side to interpolate with.
-        top = max(int(start.height / y_scale) - 1, 0)
-        left = max(int(start.width / x_scale) - 1, 0)
-        bottom = math.ceil(end.height / y_scale) + 1
-        right = math.ceil(end.width / x_scale) + 1
-        x_shift = left * x_scale - start.width
-        y_shift = top * y_scale - start.height
-        block_from_part = Projection.scaling((block.height, block.width), x_scale, y_scale, x_shift, y_shift)
-        lazy_image = Warped(SourceImage(image[:, top:bottom, left:right]), block_from_part, None)
-        render([lazy_image], unchanged, out[..., start.height : end.height, start.width : end.width])
-    return out[0]
-
-
 Detect = Callable[[List[Tensor], List[Any]], Sequence[Any]]
 """Takes images and their samples, and returns samples with ``pred_instances`` in the frame of ``ori_shape``."""
 
@@ -80,7 +37,7 @@ _OF_A_TILE = {'scale_factor': (1.0, 1.0), 'border': (0, 0, 0, 0)}
 
 @dataclass
 class Tiler:
-    """See :class:`TiledDetector` for the settings."""
+    """Cuts an image into views, and merges what a detector finds in them. :class:`TiledDetector` has the settings."""
 
     grid: TileGrid
     input_size: Size
@@ -97,7 +54,7 @@ class Tiler:
         """Return the instances in a ``(C, H, W)`` image, on the CPU. ``rescale`` maps them to ``ori_shape``."""
         size = image.shape[1], image.shape[2]
         tiles = self.grid.windows(size, name)
-        self._check(sample, name, len(image), fill)
+        self._check_sample(sample, name, len(image), fill)
         self._check_resizing(image, sample, name)
         windows, contents = self._views(tiles, size)
         results = self._run(image, sample, windows, contents, detect, fill)
@@ -115,7 +72,7 @@ class Tiler:
         columns.update(bboxes=merged.boxes, scores=merged.scores)
 
         back = _to_original(sample, size) if rescale else Projection.scaling(size)
-        columns = _moved(columns, back)
+        columns = _warped(columns, back)
         columns['bboxes'] = clip_boxes(columns['bboxes'], back.size)
         kept = np.flatnonzero(_have_area(columns['bboxes']))[: self.max_per_img]
         result = {key: _as_tensor(column) for key, column in _select(columns, kept).items()}
@@ -135,7 +92,7 @@ class Tiler:
         if not self.whole_image or len(tiles) == 1:
             return tiles, contents
         height, width = size
-        return np.vstack([tiles, (0, 0, width, height)]), [*contents, fitted(size, self.input_size)]
+        return np.vstack([tiles, (0, 0, width, height)]), [*contents, _fitted(size, self.input_size)]
 
     def _gather(self, parts: list[dict[str, Any]]) -> tuple[dict[str, Any], np.ndarray]:
         """Return the detections of all views that are worth merging, and the number of each one's view."""
@@ -149,7 +106,7 @@ class Tiler:
             return columns, views
         return _select(columns, np.flatnonzero(valid)), views[valid]
 
-    def _check(self, sample: Any, name: str, channels: int, fill: float | Sequence[float]) -> None:
+    def _check_sample(self, sample: Any, name: str, channels: int, fill: float | Sequence[float]) -> None:
         if 'proposals' in sample:
             raise InputError(f"mmbatch.TiledDetector can't tile the proposals of {name}. Use a detector with an RPN.")
         if np.size(fill) not in (1, channels):
@@ -196,11 +153,11 @@ class Tiler:
         for start in range(0, len(windows), self.chunk_size):
             stop = start + self.chunk_size
             chunk = zip_strict(windows[start:stop].tolist(), contents[start:stop])
-            images = [view(image, window, content, self.input_size, fill) for window, content in chunk]
+            images = [_view(image, window, content, self.input_size, fill) for window, content in chunk]
             yield from detect(images, [updated(blank) for _ in images])
 
     def _read(self, result: BaseDataElement, name: str) -> dict[str, Any]:
-        """Return the fields of a view's instances as arrays and lists, with patches for masks."""
+        """Return the fields of a view's instances as arrays and lists, with crops for masks."""
         data = fields(result)
         maps = [key for key, value in data.items() if isinstance(value, PixelData)]
         found = fields(data['pred_instances']) if 'pred_instances' in data else {}
@@ -236,12 +193,54 @@ class Tiler:
         return torch.from_numpy(masks)
 
 
+def _fitted(size: Size, within: Size) -> Size:
+    """Return the largest size of the same proportions that fits."""
+    factor = min(within[0] / size[0], within[1] / size[1])
+    return max(round(size[0] * factor), 1), max(round(size[1] * factor), 1)
+
+
+def _view(image: Tensor, window: Sequence[int], content: Size, size: Size, fill: float | Sequence[float]) -> Tensor:
+    """Return a window of a ``(C, H, W)`` image, resized to ``content`` and padded to ``size`` if it must be."""
+    left, top, right, bottom = window
+    pixels = image[:, top:bottom, left:right]
+    if pixels.shape[1:] != content:
+        pixels = _resized(pixels, content)
+    if content == size:
+        return pixels
+    padded = pixels.new_empty(len(pixels), *size)
+    padded[:] = torch.tensor(fill).view(-1, 1, 1)
+    padded[:, : content[0], : content[1]] = pixels
+    return padded
+
+
+def _resized(image: Tensor, size: Size) -> Tensor:
+    channels = len(image)
+    out = torch.empty(1, channels, *size, dtype=torch.float32, device=image.device)
+    unchanged = Normalization(tuple(range(channels)), (0.0,) * channels, (1.0,) * channels)
+    y_scale = size[0] / image.shape[1]
+    x_scale = size[1] / image.shape[2]
+    largest_block = Shape4D(height=math.ceil(_BLOCK * y_scale), width=math.ceil(_BLOCK * x_scale))
+    for start, block in Shape4D(1, *size).tiles(largest_block):
+        end = start + block
+        # The part of the image that the block shows, and one pixel more on each side to interpolate with.
+        top = max(int(start.height / y_scale) - 1, 0)
+        left = max(int(start.width / x_scale) - 1, 0)
+        bottom = math.ceil(end.height / y_scale) + 1
+        right = math.ceil(end.width / x_scale) + 1
+        x_shift = left * x_scale - start.width
+        y_shift = top * y_scale - start.height
+        block_from_part = Projection.scaling((block.height, block.width), x_scale, y_scale, x_shift, y_shift)
+        resized = Warped(SourceImage(image[:, top:bottom, left:right]), block_from_part, None)
+        render([resized], unchanged, out[..., start.height : end.height, start.width : end.width])
+    return out[0]
+
+
 def _placed(columns: dict[str, Any], window: Sequence[int], content: Size, size: Size) -> dict[str, Any]:
     """Move a view's detections from the model's input to the image, which is of ``size``."""
     left, top, right, bottom = window
     height, width = content
     image_from_input = Projection.scaling(size, (right - left) / width, (bottom - top) / height, left, top)
-    return _moved({**columns, 'bboxes': clip_boxes(columns['bboxes'], content)}, image_from_input)
+    return _warped({**columns, 'bboxes': clip_boxes(columns['bboxes'], content)}, image_from_input)
 
 
 def _scale_and_offset(sample: Any) -> tuple[float, float, float, float]:
@@ -288,16 +287,16 @@ def _select(columns: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
     return {key: select_rows(column, rows) for key, column in columns.items()}
 
 
-def _moved(columns: dict[str, Any], warp: Projection) -> dict[str, Any]:
-    """Move everything that has a position."""
-    moved = {**columns, 'bboxes': warp.boxes(columns['bboxes'])}
+def _warped(columns: dict[str, Any], warp: Projection) -> dict[str, Any]:
+    """Return the columns with a warp applied to all that have a position."""
+    warped = {**columns, 'bboxes': warp.boxes(columns['bboxes'])}
     if len(columns.get('keypoints', ())):
         keypoints = columns['keypoints'].copy()
         keypoints[..., :2] = warp.points(keypoints[..., :2])
-        moved['keypoints'] = keypoints
+        warped['keypoints'] = keypoints
     if 'masks' in columns:
-        moved['masks'] = [crop.warped(warp) for crop in columns['masks']]
-    return moved
+        warped['masks'] = [crop.warped(warp) for crop in columns['masks']]
+    return warped
 
 
 def _have_area(boxes: np.ndarray) -> np.ndarray:
