@@ -1,4 +1,4 @@
-"""On a CUDA device: the hand-over, the renderers, and training two detectors."""
+"""The suite ``gpu``: the transfer of batches, the renderers, and training two detectors, on a CUDA device."""
 
 from __future__ import annotations
 
@@ -30,17 +30,16 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import MODELS, init_default_scope
 from mmengine.runner import set_random_seed
 
-from .._utils import byte_count, synchronize
+from .._utils import byte_count, dicts_in, synchronize
 from ..collate import packed_collate, read_batch
 from ..config import build_loader, build_preprocessor
 from ..config.convert import Options, make_fast
 from ..lazy.backends import launch, render, tabulate
 from ..lazy.plan import Blend, LazyImage, Paint, Shared, compile_image, footprint
 from ..models import BatchPreprocessor
-from ._hand_over import NORMALISE
+from ._data import NORMALISE, WORKLOADS, Samples, Workload, data_options
 from ._harness import Report, batches
-from ._stock import STOCK, data_options, recipe_config
-from ._workloads import WORKLOADS, Samples, Workload
+from ._stock import STOCK, recipe_config
 
 _DETECTORS = {'RTMDet-tiny': 'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py', 'YOLOv8-s': STOCK['YOLOv8-s']}
 _RENDERERS = ('torch', 'triton')
@@ -48,6 +47,8 @@ _PREFETCH = 2  # Batches that each worker of a DataLoader has ready.
 
 
 class Setup(NamedTuple):
+    """Where the suite runs, and at what size."""
+
     device: torch.device
     seconds: float
     workload: Workload = WORKLOADS['A']
@@ -89,7 +90,7 @@ def _one_thread(worker: int = 0) -> None:
     cv2.setNumThreads(1)
 
 
-def _hand_over(setup: Setup) -> Report:
+def _transfer(setup: Setup) -> Report:
     samples = Samples(setup.workload)
     options = {**NORMALISE, 'pad_size_divisor': 32}
 
@@ -111,12 +112,9 @@ def _hand_over(setup: Setup) -> Report:
 
 def _scale_sizes(settings: Any, side: int) -> None:
     """Edit a recipe for 640 pixels into one for ``side``."""
-    if isinstance(settings, dict):
-        for key in settings.keys() & ('img_scale', 'scale', 'crop_size', 'size', 'border'):
-            settings[key] = tuple(length * side // 640 for length in settings[key])
-    if isinstance(settings, (dict, list)):
-        for value in settings.values() if isinstance(settings, dict) else settings:
-            _scale_sizes(value, side)
+    for part in dicts_in(settings):
+        for key in part.keys() & ('img_scale', 'scale', 'crop_size', 'size', 'border'):
+            part[key] = tuple(length * side // 640 for length in part[key])
 
 
 def _config(name: str, setup: Setup, data: dict[str, Any], to: Any = None, renderer: str = 'auto') -> Config:
@@ -143,7 +141,7 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     if table is None:
         raise RuntimeError('the kernel refused the RTMDet recipe.')
     cases: dict[str, Callable[[], object]] = {
-        'torch': lambda: render(list(map(_undrawn, images)), normalization, out, 'torch'),
+        'torch': lambda: render(list(map(_unrendered, images)), normalization, out, 'torch'),
         **({'kornia': _kornia(out)} if find_spec('kornia') else {}),
         'triton': lambda: render(images, normalization, out, 'triton'),
         'triton, the launch alone': lambda: launch(table, normalization.pad_value, out),
@@ -151,9 +149,9 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     times = {name: setup.milliseconds(case) for name, case in cases.items()}
     peer = min(ms for name, ms in times.items() if not name.startswith('triton'))
     paints = [step for image in images for step in compile_image(image) if isinstance(step, Paint)]
-    moved = byte_count(out) + sum(byte_count(step.source.pixels[(slice(None), *footprint(step))]) for step in paints)
+    traffic = byte_count(out) + sum(byte_count(step.source.pixels[(slice(None), *footprint(step))]) for step in paints)
     rows = [
-        {'renderer': name, 'ms a batch': ms, 'GB/s': moved / ms / 1e6, 'faster than the best peer by': peer / ms}
+        {'renderer': name, 'ms a batch': ms, 'GB/s': traffic / ms / 1e6, 'faster than the best peer by': peer / ms}
         for name, ms in times.items()
     ]
     other = torch.empty_like(out)
@@ -165,10 +163,10 @@ def _rendering(setup: Setup, data: dict[str, Any]) -> Report:
     )
 
 
-def _undrawn(image: LazyImage) -> LazyImage:
-    """The torch renderer keeps what mixup shares. In training, only the partners can have been drawn before."""
+def _unrendered(image: LazyImage) -> LazyImage:
+    """Return the image without what the torch renderer has kept of it. In training, it keeps only the partners."""
     if isinstance(image, Blend):
-        return replace(image, children=(_undrawn(image.children[0]), image.children[1]))
+        return replace(image, children=(_unrendered(image.children[0]), image.children[1]))
     return replace(image) if isinstance(image, Shared) else image
 
 
@@ -225,7 +223,7 @@ def measure(setup: Setup) -> list[Report]:
     set_random_seed(0)
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(None):  # pycocotools reports progress.
         data = data_options(setup.data, Path(scratch))
-        reports = [_hand_over(setup), _rendering(setup, data)]
+        reports = [_transfer(setup), _rendering(setup, data)]
         for name, config in _DETECTORS.items():
             package = config.partition('::')[0]
             skipped = Report(f'Training {name}', [{'result': f'skipped: {package} is not installed'}])
@@ -238,7 +236,7 @@ def _measure_on_cuda(seconds: float, data: Path | None) -> list[Report]:
     return [Report('GPU', [entry]), *measure(Setup(torch.device('cuda', 0), seconds, data=data))]
 
 
-def run(args: Namespace) -> Iterator[Report]:
+def gpu(args: Namespace) -> Iterator[Report]:
     if not torch.cuda.is_available():
         yield Report('GPU', [{'result': 'skipped: there is no CUDA device, so nothing was measured'}])
         return

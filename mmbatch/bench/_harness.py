@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import gc
 import itertools
 import multiprocessing
 import os
+import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from importlib import import_module
 from pathlib import Path
@@ -20,6 +23,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from torch.utils.data import DataLoader
+
+from ..lazy.backends import kernels_for
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
@@ -42,6 +47,19 @@ class Report(NamedTuple):
         Console(width=120).print(table)
 
 
+class Stopwatch:
+    """Adds up the CPU seconds of calls, by a name for each kind of call."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    def call(self, name: str, function: Callable[..., Any], *args: Any) -> Any:
+        start = time.process_time()
+        result = function(*args)
+        self.seconds[name] += time.process_time() - start
+        return result
+
+
 def milliseconds(step: Callable[[], object], seconds: float, warm_up: int = 3) -> float:
     """Return the mean time of ``step``, over at least ``seconds`` and five calls."""
     for _ in range(warm_up):
@@ -55,9 +73,9 @@ def milliseconds(step: Callable[[], object], seconds: float, warm_up: int = 3) -
 
 
 def in_turns(steps: Mapping[str, Callable[[], object]], seconds: float, turn: int) -> dict[str, float]:
-    """Return the mean CPU milliseconds of each step, once one has had ``seconds``. A slow spell then hits all.
+    """Return the mean CPU milliseconds of each step, once one of them has had ``seconds``.
 
-    Each is called ``turn`` times in a row, and its first turn is not counted.
+    The steps take turns of ``turn`` calls, so that a slow spell hits all. The first turn of each is not counted.
     """
 
     def take_turn(step: Callable[[], object]) -> float:
@@ -75,6 +93,26 @@ def in_turns(steps: Mapping[str, Callable[[], object]], seconds: float, turn: in
             spent[name] += take_turn(step)
         calls += turn
     return {name: total / calls * 1e3 for name, total in spent.items()}
+
+
+def active_kernels() -> Any:
+    """Return the kernels that ``MMBATCH_JIT`` picks for a large image, or None if OpenCV does the work."""
+    return kernels_for(sys.maxsize)
+
+
+def conversion_milliseconds(shape: Sequence[int]) -> float:
+    """Return the time of the fastest plain conversion of a uint8 batch to float32, into memory that is mapped.
+
+    Nothing that gives a model its input can take less. The contenders are torch's copy and our kernel.
+    """
+    pixels = torch.ones(*shape, dtype=torch.uint8)
+    floats = torch.empty(*shape)
+    steps: dict[str, Callable[[], object]] = {'torch': functools.partial(floats.copy_, pixels)}
+    pairs = list(zip(pixels.flatten(1, -2).numpy(), floats.flatten(1, -2).numpy()))  # One call for each image.
+    kernels = active_kernels()
+    if kernels and kernels.can_convert(*pairs[0]):
+        steps['kernel'] = lambda: [kernels.to_float(image, out, 1, 0, 0) for image, out in pairs]
+    return min(in_turns(steps, 0.1, turn=3).values())
 
 
 def batches(
@@ -111,7 +149,7 @@ def isolated(job: Callable[[], Any]) -> Any:
 
 def peak_megabytes(job: Callable[[], object]) -> float:
     """Run ``job`` in a forked process, and return by how much it and its workers raised the memory in use."""
-    import_module('torch._dynamo')  # The preprocessor would, but in a real run the optimiser has done so.
+    import_module('torch._dynamo')  # The preprocessor imports it, but in a real run the optimiser has done so.
     gc.freeze()  # A full collection in the child would copy every page that holds one of our objects.
     before = peak = proportional_kilobytes(os.getpid())
     with _forked(job) as pool:

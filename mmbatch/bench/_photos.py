@@ -1,94 +1,119 @@
-"""YOLOv8's recipe on photos of 12 megapixels."""
+"""The suites ``photos`` and ``validation``: photos of 12 megapixels, from the file to the model's input."""
 
 from __future__ import annotations
 
 import functools
-import json
 import tempfile
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-from mmengine.runner import set_random_seed
+import torch
+from mmengine.config import Config
+from mmengine.registry import init_default_scope
+from mmengine.runner import Runner, set_random_seed
 
-from ..config.convert import Options
-from ._harness import Report, isolated, peak_megabytes
-from ._recipes import WITHOUT_KERNELS, Run, race
-from ._stock import chosen, data_options, recipe_config
+from ..config import build_preprocessor, load_config, loader_settings
+from ._data import data_options, enlarged, image_folder
+from ._harness import Report, in_turns, isolated, peak_megabytes
+from ._recipes import Side, race, sides_of
+from ._stock import FAST, NO_CACHE, PATHS, STOCK, chosen, converted, preload, recipe_config
 
-_PIXELS = 12e6
-_IMAGES = 24
-
-
-def _scaled(annotation: dict[str, Any], factor: float) -> dict[str, Any]:
-    """A crowd's run-length mask gives way to the outline of its box."""
-    left, top, width, height = annotation['bbox']
-    rings = annotation.get('segmentation')
-    if not isinstance(rings, list):
-        rings = [[left, top, left + width, top, left + width, top + height, left, top + height]]
-    return {
-        **annotation,
-        'bbox': [value * factor for value in annotation['bbox']],
-        'segmentation': [[value * factor for value in ring] for ring in rings],
-        'area': annotation['area'] * factor**2,
-    }
+_TRAINING_IMAGES = 24
+_VALIDATION_IMAGES = 8
 
 
-def enlarged(data: dict[str, Any], folder: Path, count: int = _IMAGES) -> dict[str, Any]:
-    """Write some of the images at the size of a phone's, with grain that brings a file to about 3 MB."""
-    root = Path(data['data_root'])
-    rng = np.random.default_rng(0)
-    coco = json.loads((root / data['ann_file']).read_bytes())
-    (folder / 'images').mkdir(parents=True)
-    factors = {}
-    for entry in coco['images'][:count]:
-        image: Any = cv2.imdecode(np.fromfile(root / 'images' / entry['file_name'], np.uint8), cv2.IMREAD_COLOR)
-        factors[entry['id']] = factor = (_PIXELS / (image.shape[0] * image.shape[1])) ** 0.5
-        image = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_CUBIC)
-        grain = cv2.cvtColor(rng.integers(0, 12, image.shape[:2], np.uint8), cv2.COLOR_GRAY2BGR)
-        entry.update(file_name=f'{len(factors)}.jpg', height=image.shape[0], width=image.shape[1])
-        file = folder / 'images' / entry['file_name']
-        cv2.imencode('.jpg', cv2.add(image, grain), [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tofile(file)
-    annotations = [
-        _scaled(each, factors[each['image_id']]) for each in coco['annotations'] if each['image_id'] in factors
-    ]
-    coco.update(images=coco['images'][:count], annotations=annotations)
-    (folder / data['ann_file']).write_text(json.dumps(coco))
-    return {**data, 'data_root': str(folder)}
-
-
-def _start(name: str, data: dict[str, Any], path: str, options: Options | None) -> Run:
+def _compare_training(name: str, cfg: Config, seconds: float) -> list[dict[str, Any]]:
     set_random_seed(0)
-    return Run.of(
-        recipe_config(name, data, options), 16 if options is None else 2 * _IMAGES, jit=path != WITHOUT_KERNELS
-    )
+    return race(name, sides_of(cfg), seconds)
 
 
-def _compare(name: str, data: dict[str, Any], paths: dict[str, Options | None], seconds: float) -> list[dict[str, Any]]:
-    return race(name, {path: _start(name, data, path, options) for path, options in paths.items()}, seconds, turn=16)
+def _start_side(cfg: Config, path: str) -> None:
+    set_random_seed(0)
+    Side.of(cfg, image_cache=path == FAST)
 
 
-def run(args: Namespace) -> Iterator[Report]:
+def photos(args: Namespace) -> Iterator[Report]:
+    names = chosen(args.recipes, ('YOLOv8-s',))
+    preload(names)  # Imports are no part of the memory that a path needs.
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        data = enlarged(data_options(args.data, scratch), scratch / 'photos')
-        megabytes = np.mean([file.stat().st_size for file in (scratch / 'photos' / 'images').iterdir()]) / 1e6
-        paths = {
-            'stock': None,
-            '--fast': Options('workers'),
-            '--fast --cache': Options('workers', cache=str(scratch / 'cache')),
-        }
-        paths[WITHOUT_KERNELS] = paths['--fast']
-        for name in chosen(args.recipes, ('YOLOv8-s',)):
-            recipe_config(name, data, paths['--fast'])  # Imports are no part of the memory that a path needs.
-            for row in isolated(functools.partial(_compare, name, data, paths, args.seconds)):
-                peak = peak_megabytes(lambda: _start(name, data, row['path'], paths[row['path']]).advance(0))  # noqa: B023
+        data = enlarged(data_options(args.data, Path(folder)), Path(folder, 'photos'), _TRAINING_IMAGES)
+        megabytes = np.mean([file.stat().st_size for file in image_folder(data).iterdir()]) / 1e6
+        for name in names:
+            cfg = recipe_config(name, data)
+            for row in isolated(functools.partial(_compare_training, name, cfg, args.seconds)):
+                peak = peak_megabytes(functools.partial(_start_side, converted(cfg, PATHS[row['path']]), row['path']))
                 rows.append({**row, 'peak MB': round(peak)})
     note = (
-        f'CPU time, on {_IMAGES} of {args.data or "the drawn JPEGs"}, enlarged, with grain: {megabytes:.1f} MB a file.'
+        f'CPU time, on {_TRAINING_IMAGES} of {args.data or "the drawn JPEGs"}, enlarged, with grain: '
+        f'{megabytes:.1f} MB a file. {FAST} has seen each image before.'
     )
     yield Report('Photos of 12 megapixels: file to model input, on one thread', rows, note)
+
+
+class _Validation:
+    """Goes through a config's validation set, one image a batch as most configs have it."""
+
+    def __init__(self, cfg: Config) -> None:
+        init_default_scope(cfg.default_scope)
+        self._loader = Runner.build_dataloader({**loader_settings(cfg, 'val'), 'batch_size': 1, 'pin_memory': False})
+        self._preprocessor = build_preprocessor(cfg)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self._preprocessor(batch, False) for batch in self._loader)
+
+    def run(self) -> int:
+        """Make every input, and return how many there are."""
+        return sum(1 for _ in self)
+
+
+def _difference(ours: dict[str, Any], theirs: dict[str, Any]) -> float:
+    """Return the largest difference between two inputs. Raise if their boxes or their metainfo differ."""
+    (mine,) = ours['data_samples']
+    (other,) = theirs['data_samples']
+    np.testing.assert_equal(mine.metainfo, other.metainfo)
+    torch.testing.assert_close(mine.gt_instances.bboxes, other.gt_instances.bboxes, atol=0, rtol=0)
+    return float((ours['inputs'] - theirs['inputs']).abs().max())
+
+
+def _compare_validation(name: str, data: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
+    cfg = load_config(STOCK[name])
+    cfg.val_dataloader.dataset.update(data)
+    sides = {path: _Validation(converted(cfg, options)) for path, options in PATHS.items()}
+    count = sides[NO_CACHE].run()  # The first pass of a process also imports and allocates.
+    start = time.process_time()
+    sides[FAST].run()
+    filling = (time.process_time() - start) * 1e3
+
+    differences = dict.fromkeys(sides, 0.0)
+    for batches in zip(*sides.values()):
+        for path, batch in zip(sides, batches):
+            differences[path] = max(differences[path], _difference(batch, batches[0]))
+    times = in_turns({path: side.run for path, side in sides.items()}, seconds, turn=1)
+    times[f'{FAST}, first pass'] = filling
+    rows = []
+    for path, each in times.items():
+        row = {'recipe': name, 'path': path, 'ms an image': each / count, 'times stock': times['stock'] / each}
+        if path in (FAST, NO_CACHE):
+            row['inputs differ by'] = f'{differences[path]:.0e}'
+        rows.append(row)
+    return rows
+
+
+def validation(args: Namespace) -> Iterator[Report]:
+    names = chosen(args.recipes, ('YOLOv8-s', 'RTMDet', 'Mask-R-CNN'))
+    preload(names)
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        data = enlarged(data_options(args.data, Path(folder)), Path(folder, 'photos'), _VALIDATION_IMAGES)
+        for name in names:
+            rows += isolated(functools.partial(_compare_validation, name, data, args.seconds))
+    note = (
+        f'CPU time in one process, on {_VALIDATION_IMAGES} of {args.data or "the drawn JPEGs"}, enlarged, with grain. '
+        'Metainfo and boxes are equal. The inputs are normalised, and differ by the rounding of that.'
+    )
+    yield Report('Validation of 12-megapixel photos: file to model input, on one thread', rows, note)

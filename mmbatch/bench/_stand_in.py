@@ -1,4 +1,7 @@
-"""A detector that only waits, as the training thread does for a GPU, and a hook that times a run's stages."""
+"""A detector that only waits, as the training thread does for a GPU, and a hook that times a run's stages.
+
+A timed run imports this file, so it imports nothing that the run would not.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +19,10 @@ from mmengine.runner import Runner
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+# The waits for each image are assumptions, and were measured on no GPU.
 TRAINING_SECONDS = 0.002
-"""For each image. Like the next, it is an assumption, and was measured on no GPU."""
 PREDICTING_SECONDS = 0.001
-DETECTIONS = 300
-"""For each image, which is the most that YOLOv8 and RTMDet give."""
+_DETECTIONS = 300  # For each image, which is the most that YOLOv8 and RTMDet give.
 
 
 @MODELS.register_module()
@@ -40,16 +42,16 @@ class WaitingDetector(BaseModel):
 
 
 def _detections(sample: Any) -> InstanceData:
-    """Boxes scattered around the true ones. They depend on the sample alone, so every path must score alike."""
+    """Return boxes around the true ones. They depend on the sample alone, so every path must score alike."""
     truth = sample.gt_instances
     if not len(truth):
         return InstanceData(bboxes=torch.empty(0, 4), labels=truth.labels, scores=torch.empty(0))
     generator = torch.Generator().manual_seed(int(sample.img_id))
-    rows = torch.randint(len(truth), (DETECTIONS,), generator=generator)
+    rows = torch.randint(len(truth), (_DETECTIONS,), generator=generator)
     boxes = truth.bboxes[rows]
     sides = (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-    errors = 0.1 * torch.randn(DETECTIONS, 4, generator=generator)
-    scores = 1 / (1 + errors.abs().sum(dim=1) + torch.rand(DETECTIONS, generator=generator))
+    errors = 0.1 * torch.randn(_DETECTIONS, 4, generator=generator)
+    scores = 1 / (1 + errors.abs().sum(dim=1) + torch.rand(_DETECTIONS, generator=generator))
     return InstanceData(bboxes=boxes + errors * sides, labels=truth.labels[rows], scores=scores)
 
 

@@ -1,18 +1,21 @@
-"""The stock recipes that the suites time, on other data than COCO."""
+"""The stock recipes that the suites time, the ways to run them, and their parts."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
+from collections.abc import Callable
+from importlib import import_module
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
 from mmengine.config import Config
+from mmengine.registry import init_default_scope
 
-from .._utils import CLASSES, InputError, walk, write_shapes
-from ..config import load_config
+from .._utils import InputError, dicts_in, innermost_datasets, walk
+from ..config import build_loader, build_preprocessor, load_config
 from ..config.convert import Options, make_fast
+from ..lazy.backends import load_kernels
 
 STOCK = {
     'RTMDet': 'mmdet::rtmdet/rtmdet_l_8xb32-300e_coco.py',
@@ -37,6 +40,12 @@ STOCK = {
     'Copy-Paste': 'mmdet::simple_copy_paste/mask-rcnn_r50_fpn_rpn-2conv_4conv1fc_syncbn-all_32xb2-ssj-scp-90k_coco.py',
 }
 
+FAST = '--fast'
+NO_CACHE = '--fast --no-cache'
+ON_DEVICE = '--to device'
+PATHS = {'stock': None, FAST: Options(), NO_CACHE: Options(no_cache=True)}
+"""The ways to run a recipe that the suites compare, with the options that convert its config."""
+
 
 def chosen(asked: list[str] | None, default: tuple[str, ...] = tuple(STOCK)) -> list[str]:
     """Return the recipes that were asked for, or else those of ``default`` whose package is installed."""
@@ -45,20 +54,14 @@ def chosen(asked: list[str] | None, default: tuple[str, ...] = tuple(STOCK)) -> 
     return asked or [name for name in default if find_spec(STOCK[name].partition('::')[0])]
 
 
-def data_options(folder: Path | None, scratch: Path) -> dict[str, Any]:
-    """Return the arguments of a ``CocoDataset`` for ``folder``, or for JPEGs drawn into ``scratch``."""
-    options: dict[str, Any] = {'data_prefix': {'img': 'images/'}, 'ann_file': 'instances.json'}
-    if folder is None:
-        path = write_shapes(scratch, 'instances', 32, size=(480, 640), objects=(2, 12), object_size=(24, 240))
-        rng = np.random.default_rng(0)
-        for file in (scratch / 'images').iterdir():  # Grain makes them as slow to decode as photographs.
-            image: Any = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
-            cv2.imencode('.jpg', cv2.add(image, rng.integers(0, 24, image.shape, np.uint8)))[1].tofile(
-                file.with_suffix('.jpg')
-            )
-        path.write_text(path.read_text().replace('.png', '.jpg'))
-        options['metainfo'] = {'classes': CLASSES}
-    return {**options, 'data_root': str((folder or scratch).resolve())}
+def preload(names: list[str]) -> None:
+    """Import and compile what these recipes need, so that the processes that are forked for them don't each do so."""
+    for package in {STOCK[name].partition('::')[0] for name in names}:
+        import_module(f'{package}.datasets')
+        import_module(f'{package}.models')
+    for module in ('mmbatch.datasets', 'torch._dynamo'):
+        import_module(module)
+    load_kernels()
 
 
 def recipe_config(
@@ -74,15 +77,13 @@ def recipe_config(
         rebalanced: Put the training set in a ``ClassBalancedDataset``.
     """
     cfg = load_config(STOCK.get(name, name))
-    dataset = cfg.train_dataloader.dataset
-    while 'dataset' in dataset:
-        dataset = dataset.dataset
-    dataset.update(data)
+    for dataset in innermost_datasets(cfg.train_dataloader.dataset):
+        dataset.update(data)
     for _, part in walk([cfg.train_dataloader, cfg.get('custom_hooks')]):
         if isinstance(part, list) and not albu:
             part[:] = [step for step in part if not (isinstance(step, dict) and step.get('type') == 'mmdet.Albu')]
-    for _, part in walk(cfg.model.data_preprocessor):
-        if isinstance(part, dict) and 'interval' in part:
+    for part in dicts_in(cfg.model.data_preprocessor):
+        if 'interval' in part:
             part['interval'] = 1  # A multi-scale step costs the same, and a short run sees all its sizes.
     if rebalanced:
         inner = cfg.train_dataloader.dataset
@@ -90,3 +91,19 @@ def recipe_config(
     if options is not None:
         make_fast(cfg, options)
     return cfg
+
+
+def converted(cfg: Config, options: Options | None) -> Config:
+    """Return a copy of a stock config, converted if there are ``options``. Reading it anew would take longer."""
+    cfg = copy.deepcopy(cfg)
+    if options is not None:
+        make_fast(cfg, options)
+    return cfg
+
+
+def training_parts(cfg: Config) -> tuple[Any, Callable[..., Any], Any]:
+    """Return the training dataset, the collate and the preprocessor of a config, and enter its scope."""
+    init_default_scope(cfg.default_scope)
+    with contextlib.redirect_stdout(None):  # pycocotools reports its progress.
+        loader = build_loader(cfg)
+    return loader.dataset, loader.collate_fn, build_preprocessor(cfg)

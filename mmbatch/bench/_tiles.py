@@ -1,4 +1,4 @@
-"""Slicing and merging beside SAHI, space-to-batch beside a copy, and the memory that a huge image takes."""
+"""The suite ``tiles``: slicing and merging beside SAHI, space-to-batch beside a copy, and a huge image's memory."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class _Scene(NamedTuple):
 
 
 def _scene(side: int, count: int) -> _Scene:
-    """Objects of 16 to 48 pixels that don't overlap, each found to within a pixel wherever a quarter of it shows."""
+    """Return a scene of separate objects, each found to within a pixel in every tile that shows a quarter of it."""
     rng = np.random.default_rng(0)
     cells = np.column_stack(np.divmod(rng.choice((side // 52) ** 2, count, replace=False), side // 52))
     sizes = rng.uniform(16, 48, (count, 2))
@@ -86,7 +86,7 @@ def _sahi_offsets(scene: _Scene) -> list[list[int]]:
 
 
 def _sahi(scene: _Scene) -> Callable[[], Any]:
-    """Its default merging. The predictions are made already shifted, which saves it a second object for each."""
+    """Run SAHI's default merging. The predictions are made already shifted, which saves a second object for each."""
     from sahi.postprocess.combine import GreedyNMMPostprocess
     from sahi.prediction import ObjectPrediction
 
@@ -104,7 +104,7 @@ def _sahi(scene: _Scene) -> Callable[[], Any]:
 
 
 def _sahi_arrays(scene: _Scene) -> Callable[[], Any]:
-    """The matching inside that merging, called on an array, with numpy to join the boxes."""
+    """Run the matching within SAHI's merging on an array, and join the boxes with numpy."""
     from sahi.postprocess.combine import batched_greedy_nmm
 
     def step() -> Any:
@@ -183,7 +183,7 @@ def _memory() -> Report:
     )
 
 
-def run(args: Namespace) -> Iterator[Report]:
+def tiles(args: Namespace) -> Iterator[Report]:
     yield _merging(args.seconds)
     yield Report(
         'Space-to-batch and back with blocks of 2x2, in times a plain copy',

@@ -1,8 +1,7 @@
-"""mmseg's usual recipes from the file to the model's input, and the hand-over of RTMPose's batches."""
+"""The suite ``toolboxes``: mmseg's usual recipes from the file to the model's input, and RTMPose's transfer."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import json
@@ -17,15 +16,15 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 from mmengine.config import Config
-from mmengine.registry import init_default_scope
 from mmengine.runner import set_random_seed
 from PIL import Image
 
-from ..config import build_loader, build_preprocessor, load_config, remove_steps
-from ..config.convert import Options, make_fast
+from ..config import load_config, remove_steps
+from ..config.convert import Options
 from ..structures import Size
+from ._data import data_options, image_folder
 from ._harness import Report, batches, in_turns, isolated
-from ._stock import data_options
+from ._stock import FAST, PATHS, converted, training_parts
 
 _IMAGES = 16
 _REGIONS = 14
@@ -33,15 +32,17 @@ _POSE = 'mmpose::body_2d_keypoint/rtmpose/coco/rtmpose-m_8xb256-420e_coco-256x19
 _POSE_BATCH = 64
 
 
-class _Scenes(NamedTuple):
+class _SegSet(NamedTuple):
+    """A recipe of mmseg's, with the size and the format of the images that it is meant for."""
+
     config: str
     size: Size
     suffix: str
 
 
-_SCENES = {
-    'ADE-like JPEGs': _Scenes('mmseg::segformer/segformer_mit-b0_8xb2-160k_ade20k-512x512.py', (512, 683), '.jpg'),
-    'Cityscapes-like PNGs': _Scenes(
+_SEG_SETS = {
+    'ADE-like JPEGs': _SegSet('mmseg::segformer/segformer_mit-b0_8xb2-160k_ade20k-512x512.py', (512, 683), '.jpg'),
+    'Cityscapes-like PNGs': _SegSet(
         'mmseg::deeplabv3plus/deeplabv3plus_r50-d8_4xb2-80k_cityscapes-512x1024.py', (1024, 2048), '.png'
     ),
 }
@@ -55,15 +56,15 @@ def _regions(size: Size, rng: np.random.Generator) -> np.ndarray:
     return rng.integers(0, 19, _REGIONS + 1, np.uint8).take(np.asarray(nearest, np.intp))
 
 
-def _write_scenes(photos: list[Path], scenes: _Scenes, folder: Path) -> None:
+def _write_seg_set(photos: list[Path], seg_set: _SegSet, folder: Path) -> None:
     rng = np.random.default_rng(0)
     for name in ('images', 'maps'):
         (folder / name).mkdir(parents=True)
     for index, photo in enumerate(photos):
-        image = Image.open(photo).convert('RGB').resize(scenes.size[::-1])
-        options: dict[str, Any] = {'quality': 75} if scenes.suffix == '.jpg' else {'compress_level': 1}
-        image.save(folder / 'images' / f'{index}{scenes.suffix}', **options)
-        Image.fromarray(_regions(scenes.size, rng)).save(folder / 'maps' / f'{index}.png')
+        image = Image.open(photo).convert('RGB').resize(seg_set.size[::-1])
+        options: dict[str, Any] = {'quality': 75} if seg_set.suffix == '.jpg' else {'compress_level': 1}
+        image.save(folder / 'images' / f'{index}{seg_set.suffix}', **options)
+        Image.fromarray(_regions(seg_set.size, rng)).save(folder / 'maps' / f'{index}.png')
 
 
 def _write_people(photos: list[Path], file: Path) -> None:
@@ -81,13 +82,9 @@ def _write_people(photos: list[Path], file: Path) -> None:
 
 
 def _parts(cfg: Config, options: Options | None, batch_size: int, workers: int) -> tuple[Iterator[Any], Any]:
-    """Return the endless batches and the preprocessor."""
-    if options is not None:
-        make_fast(cfg, options)
-    init_default_scope(cfg.default_scope)
-    with contextlib.redirect_stdout(None):  # pycocotools reports its progress.
-        loader = build_loader(cfg)
-    return batches(loader.dataset, batch_size, loader.collate_fn, workers), build_preprocessor(cfg)
+    """Return the endless batches of a stock config, converted with ``options``, and its preprocessor."""
+    dataset, collate, preprocessor = training_parts(converted(cfg, options))
+    return batches(dataset, batch_size, collate, workers), preprocessor
 
 
 def _model_input(loader: Iterator[Any], preprocessor: Any) -> None:
@@ -96,16 +93,16 @@ def _model_input(loader: Iterator[Any], preprocessor: Any) -> None:
 
 def _segmentation(name: str, folder: Path, seconds: float) -> list[dict[str, Any]]:
     set_random_seed(0)
-    scenes = _SCENES[name]
-    paths = {'stock': None, '--fast': Options('workers'), '--fast --cache': Options('workers', cache=str(folder))}
-    steps = {}
-    for path, options in paths.items():
-        cfg = load_config(scenes.config)
-        cfg.train_dataloader.dataset.update(data_root=str(folder), img_suffix=scenes.suffix, seg_map_suffix='.png')
-        cfg.train_dataloader.dataset.data_prefix = {'img_path': 'images', 'seg_map_path': 'maps'}
-        batch_size = cfg.train_dataloader.batch_size
-        steps[path] = functools.partial(_model_input, *_parts(cfg, options, batch_size, workers=0))
-    times = in_turns(steps, seconds, _IMAGES // batch_size)
+    seg_set = _SEG_SETS[name]
+    cfg = load_config(seg_set.config)
+    cfg.train_dataloader.dataset.update(data_root=str(folder), img_suffix=seg_set.suffix, seg_map_suffix='.png')
+    cfg.train_dataloader.dataset.data_prefix = {'img_path': 'images', 'seg_map_path': 'maps'}
+    batch_size = cfg.train_dataloader.batch_size
+    steps = {
+        path: functools.partial(_model_input, *_parts(cfg, options, batch_size, workers=0))
+        for path, options in PATHS.items()
+    }
+    times = in_turns(steps, seconds, _IMAGES // batch_size)  # The first turn, which is not counted, sees each image.
     return [
         {'data': name, 'path': path, 'ms an image': each / batch_size, 'faster by': times['stock'] / each}
         for path, each in times.items()
@@ -136,9 +133,9 @@ def _pose(photos: list[Path], scratch: Path, seconds: float) -> list[dict[str, A
     _write_people(photos, scratch / 'people.json')
     measure = functools.partial(_receiving, photos[0].parent, scratch / 'people.json', count=int(2 * seconds) + 1)
     stock = isolated(functools.partial(measure, None))
-    fast = isolated(functools.partial(measure, Options('workers')))
+    fast = isolated(functools.partial(measure, PATHS[FAST]))
     return [
-        {'until': stage, 'stock': stock[stage], '--fast': fast[stage], 'faster by': stock[stage] / fast[stage]}
+        {'until': stage, 'stock': stock[stage], FAST: fast[stage], 'faster by': stock[stage] / fast[stage]}
         for stage in stock
     ]
 
@@ -152,15 +149,15 @@ def _is_usable(toolbox: str) -> bool:
     return True
 
 
-def run(args: Namespace) -> Iterator[Report]:
+def toolboxes(args: Namespace) -> Iterator[Report]:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        files = sorted(Path(data_options(args.data, scratch)['data_root'], 'images').glob('*.jpg'))
+        files = sorted(image_folder(data_options(args.data, scratch)).glob('*.jpg'))
         photos = list(itertools.islice(itertools.cycle(files), _IMAGES))
         if _is_usable('mmseg'):
             rows = []
-            for name, scenes in _SCENES.items():
-                _write_scenes(photos, scenes, scratch / name)
+            for name, seg_set in _SEG_SETS.items():
+                _write_seg_set(photos, seg_set, scratch / name)
                 rows += isolated(functools.partial(_segmentation, name, scratch / name, args.seconds))
             note = f'CPU time, on {_IMAGES} of {args.data or "the drawn JPEGs"}, resized, with maps of random regions.'
             yield Report('mmseg: file to model input, on one thread', rows, note)

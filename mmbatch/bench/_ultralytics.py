@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,26 +9,26 @@ from typing import Any
 
 import numpy as np
 
+from ._data import image_folder, read_labels
 from ._harness import batches
 
 _BATCH_SIZE = 16
 _SIDE = 640
-_LEAST_IMAGES = 256  # It keeps the last 128 decoded, and a smaller set would never be decoded again.
+_BUFFER = 128  # Even without its cache, it keeps so many decoded images for its mosaics.
 
 
-def _write_its_format(data: dict[str, Any], folder: Path) -> dict[int, str]:
-    """Link the images into ``folder`` often enough, each with a file of labels. Return the class names."""
-    root = Path(data['data_root'])
-    coco = json.loads((root / data['ann_file']).read_bytes())
+def _write_its_format(data: dict[str, Any], folder: Path, least: int) -> dict[int, str]:
+    """Link the images into ``folder``, until there are ``least``, each with its labels. Return the class names."""
+    coco = read_labels(data)
     labels = {category['id']: label for label, category in enumerate(coco['categories'])}
     rows: dict[Any, list[Any]] = {image['id']: [] for image in coco['images']}
     for entry in coco['annotations']:
         rows[entry['image_id']] += [] if entry.get('iscrowd') else [entry]
     for part in ('images', 'labels'):
         (folder / part).mkdir(parents=True)
-    for number in range(max(_LEAST_IMAGES, len(rows))):
+    for number in range(max(least, len(rows))):
         image = coco['images'][number % len(rows)]
-        file = root / data['data_prefix']['img'] / image['file_name']
+        file = image_folder(data) / image['file_name']
         (folder / 'images' / f'{number:06}{file.suffix}').symlink_to(file)
         lines = []
         for entry in rows[image['id']]:
@@ -45,18 +44,25 @@ def _boxes(batch: dict[str, Any]) -> tuple[None, list[np.ndarray]]:
     return None, [boxes[batch['batch_idx'].numpy() == index] for index in range(_BATCH_SIZE)]
 
 
-def ultralytics_batches(data: dict[str, Any], scratch: Path) -> Iterator[tuple[str, Iterator[Any]]]:
-    """Its batches stay uint8, since it converts them on the GPU. Ours are timed up to the float batch."""
+def ultralytics_batches(data: dict[str, Any], scratch: Path) -> Iterator[tuple[str, Iterator[Any], int]]:
+    """Yield the name, the batches and the images to warm up with, for its loader without and with its RAM cache.
+
+    Its batches stay uint8, since it converts them on the GPU. Ours are timed up to the float batch.
+    """
     os.environ.update(YOLO_OFFLINE='true', YOLO_AUTOINSTALL='false', YOLO_VERBOSE='false', YOLO_CONFIG_DIR=str(scratch))
     from ultralytics.cfg import get_cfg
     from ultralytics.data import build_yolo_dataset
 
-    names = _write_its_format(data, scratch / 'yolo')
-    for path, cache in (('ultralytics, to uint8', False), ("the same, cache='ram'", 'ram')):
+    for path, cache in (('ultralytics', False), ("ultralytics, cache='ram'", 'ram')):
+        # A set that fits its buffer would never be decoded again. With the cache it gets each image once, as we do,
+        # so that the processor's cache serves both alike.
+        folder = scratch / f'yolo-{cache}'
+        names = _write_its_format(data, folder, least=0 if cache else 2 * _BUFFER)
         settings = get_cfg(overrides={'task': 'detect', 'imgsz': _SIDE, 'cache': cache})
         about = {'names': names, 'nc': len(names), 'channels': 3}
-        dataset = build_yolo_dataset(settings, str(scratch / 'yolo' / 'images'), _BATCH_SIZE, about)
+        dataset = build_yolo_dataset(settings, str(folder / 'images'), _BATCH_SIZE, about)
         # It adds a step like mmyolo's Albu wherever albumentations is installed. Neither side runs that here.
         steps = dataset.transforms.transforms
         steps[:] = [step for step in steps if type(step).__name__ != 'Albumentations']
-        yield path, map(_boxes, batches(dataset, _BATCH_SIZE, dataset.collate_fn, workers=0))
+        loader = batches(dataset, _BATCH_SIZE, dataset.collate_fn, workers=0)
+        yield path, map(_boxes, loader), 2 * _BATCH_SIZE if cache else _BUFFER + _BATCH_SIZE

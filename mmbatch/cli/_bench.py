@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         'suites', nargs='*', metavar='SUITE', help=f'any of {", ".join(SUITES)} (default: all but soak)'
     )
-    parser.add_argument('--seconds', type=float, default=3.0, help='how long to time each case (default: 3)')
+    parser.add_argument('--seconds', type=float, default=3.0, help='how long to time a case (default: 3)')
     parser.add_argument('--data', type=Path, help='a folder with images/ and instances.json (default: generated)')
     parser.add_argument('--recipes', nargs='+', metavar='NAME', help='time only these, such as YOLOv8-s or RTMDet')
     parser.add_argument(
@@ -40,5 +40,5 @@ def run(args: Namespace) -> None:
         for report in run_suite(suite, args):
             report.show()
             reports.append(report._asdict())
-    if args.json:
-        args.json.write_text(json.dumps({'machine': machine, 'reports': reports}, indent=1))
+            if args.json:  # After each, so that a later suite's failure loses nothing.
+                args.json.write_text(json.dumps({'machine': machine, 'reports': reports}, indent=1))

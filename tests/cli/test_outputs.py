@@ -18,10 +18,11 @@ from mmengine.config import Config
 from PIL import ImageFont
 from pycocotools import mask as run_length
 
+from mmbatch.bench import Report
 from mmbatch.cli import main
 from mmbatch.config import load_config
-from tests.config import own_parts  # noqa: F401
 from tests.cli.trained import predicted, record_texts, save_run, small_config
+from tests.config import own_parts  # noqa: F401
 from tests.pointed import RTMDET, YOLOV8
 from tests.stand_in import BOX, ColourDetector, paint, run_capped, write_coco, write_config
 
@@ -80,12 +81,20 @@ def test_export_is_not_forced_over_a_base_of_its_config(capsys):
 def test_bench_writes_over_its_own_results_alone(monkeypatch):
     monkeypatch.setattr('sys.platform', 'linux')
     monkeypatch.setattr('mmbatch.cli._bench.describe_machine', dict)
-    monkeypatch.setattr('mmbatch.cli._bench.run_suite', lambda suite, args: [])
+    monkeypatch.setattr('mmbatch.cli._bench.run_suite', lambda suite, args: [Report(suite, [])])
     labels = write_coco(Path('data')) / 'train.json'
     before = labels.read_bytes()
     assert main(['bench', '--json', str(labels)]) == 1 and labels.read_bytes() == before
     for _ in range(2):
         assert main(['bench', '--json', 'new/times.json']) == 0
+
+
+def test_bench_keeps_the_results_from_before_an_interruption(monkeypatch):
+    monkeypatch.setattr('sys.platform', 'linux')
+    monkeypatch.setattr('mmbatch.cli._bench.describe_machine', dict)
+    monkeypatch.setattr('mmbatch.cli._bench.run_suite', mock.Mock(side_effect=[[Report('a', [])], KeyboardInterrupt]))
+    assert main(['bench', '--json', 'times.json']) == 130
+    assert [report['title'] for report in json.loads(Path('times.json').read_text())['reports']] == ['a']
 
 
 def test_our_own_pictures_are_never_data():

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from mmbatch import BatchPreprocessor, packed_collate
-from mmbatch.bench._device_work import CASES, Case, count
-from mmbatch.bench._work import Work
+from mmbatch.bench._device_work import CASES, Case, Work, count
 from tests.helpers import make_item, step
 
 
