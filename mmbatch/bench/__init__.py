@@ -24,6 +24,7 @@ SUITES = {
     'photos': ('_photos', 'photos'),
     'validation': ('_photos', 'validation'),
     'whole-run': ('_training', 'whole_run'),
+    'first-iteration': ('_first_iteration', 'first_iteration'),
     'metric': ('_datasets', 'metric'),
     'start-up': ('_datasets', 'start_up'),
     'any-loop': ('_torchvision', 'any_loop'),

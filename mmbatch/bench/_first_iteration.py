@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from .._utils import dicts_in, innermost_datasets
+from ._data import data_options
 from ._harness import Report
-from ._stock import chosen, data_options, recipe_config
+from ._stock import chosen, recipe_config
 
 _WORKERS = 2
 _BATCH_SIZE = 4
@@ -99,7 +100,7 @@ def _rows(name: str, config: Path, rounds: int) -> Iterator[dict[str, Any]]:
         }
 
 
-def run(args: Namespace) -> Iterator[Report]:
+def first_iteration(args: Namespace) -> Iterator[Report]:
     rounds = max(round(args.seconds), 1)
     rows: list[dict[str, Any]] = []
     with tempfile.TemporaryDirectory() as folder:
