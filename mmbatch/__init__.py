@@ -51,9 +51,6 @@ _NEED_MMDET = {'Dataset': '.datasets', 'Metric': '.datasets.metrics', 'Runner': 
 """By the end of their names, the classes that are imported only when they are asked for."""
 
 _utils.patch_hosts()
-_utils.follow_runs()
-_utils.follow_loaders(transforms.mark_even_datasets)
-_utils.pin_as_a_whole(Batch)
 
 
 def __getattr__(name: str) -> Any:

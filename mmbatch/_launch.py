@@ -1,7 +1,7 @@
 """What the command does before torch is imported, which takes seconds.
 
 ``python -m mmbatch`` imports the package before its ``__main__``, so the package begins with this module. The
-``mmbatch`` script runs this file outside the package. So it imports only the standard library.
+``mmbatch`` script runs this file outside the package. So its top level imports only the standard library.
 """
 
 from __future__ import annotations
@@ -11,21 +11,20 @@ import inspect
 import os
 import runpy
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 
 
 def begin_command(version: str) -> None:
-    """End the process at ``--help``, ``--version``, an unknown command or a missing host. Else prepare to import."""
+    """End the process at ``--help``, ``--version``, an unknown command or a broken install. Else prepare to import."""
     parser, _ = runpy.run_path(str(_PACKAGE / 'cli' / '_parser.py'))['build_parser'](version)
     parser.parse_args(sys.argv[1:2])
-    for host in ('mmengine', 'cv2'):
-        if find_spec(host) is None:
-            fix = "pip install '.[lite]' in mmbatch's checkout"
-            sys.exit(f'mmbatch: error: this needs {host}, which is not installed: {fix}')
     gc.disable()  # The imports make many objects, and hardly any garbage.
+    try:
+        import mmengine.visualization  # noqa: F401  (it imports torch and OpenCV)
+    except ImportError as error:
+        sys.exit(f"mmbatch: error: mmengine can't be imported: {error}. See docs/install.md in mmbatch's checkout.")
 
 
 def finish_imports() -> None:

@@ -90,6 +90,7 @@ def _type_of(config: Any) -> Any:
 
 
 def without(config: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    """Return a shallow copy of ``config`` that lacks ``keys``."""
     return {key: value for key, value in config.items() if key not in keys}
 
 

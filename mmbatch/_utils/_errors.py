@@ -6,7 +6,7 @@ import numpy as np
 
 
 class InputError(ValueError):
-    """Its message says all there is to know, so the ``mmbatch`` command prints it without a traceback."""
+    """A fault in a user's files or options. The ``mmbatch`` command prints its message, without a traceback."""
 
 
 class MissingOptions(InputError):
@@ -22,9 +22,9 @@ class MissingOptions(InputError):
 
 
 def pip_install(arguments: str) -> str:
-    """The command that installs a package and keeps this numpy, for which torch and mmcv were built."""
+    """Return the command that installs a package and keeps this numpy, for which torch and mmcv were built."""
     return f'pip install {arguments} numpy=={np.__version__}'
 
 
 class TargetError(ValueError):
-    """Something is wrong with a sample's targets. The scene adds the sample's name."""
+    """Something is wrong with a sample's targets. ``LazySample`` adds the sample's name to the message."""

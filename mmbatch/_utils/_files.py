@@ -10,6 +10,11 @@ from PIL import Image
 
 from ._errors import InputError
 
+PICTURE_MARK = b'Drawn by mmbatch'
+_EXIF_SOFTWARE = 0x0131
+_JPEG_QUALITY = 90
+_HEAD_BYTES = 4096
+
 
 def absolute_path(path: str | os.PathLike[str]) -> str:
     """``os.path.abspath``, which still names the same file if a ``..`` follows a link to a folder.
@@ -25,12 +30,6 @@ def absolute_path(path: str | os.PathLike[str]) -> str:
             result = os.path.realpath(result)
         result = os.path.abspath(os.path.join(result, part))
     return result
-
-
-PICTURE_MARK = b'Drawn by mmbatch'
-_EXIF_SOFTWARE = 0x0131
-_JPEG_QUALITY = 90
-_HEAD_BYTES = 4096
 
 
 def check_output(
@@ -54,8 +53,8 @@ def check_output(
         raise InputError(f'{path} is a folder, where a file would be written. Choose another {option}.')
     if any(os.path.exists(name) and os.path.samefile(name, path) for name in inputs):
         raise InputError(f'{path} is an input of this command, and is never written over. Choose another {option}.')
-    holds_nothing = os.path.getsize(path) == 0  # As /dev/stdout, and what mktemp makes.
-    if force or holds_nothing or (mark and _has_mark(path, mark)):
+    is_empty = os.path.getsize(path) == 0  # As /dev/stdout, and what mktemp makes.
+    if force or is_empty or (mark and _has_mark(path, mark)):
         return
     if force is None:
         raise InputError(f'{path} exists, and this command did not write it. Move it, or choose another {option}.')

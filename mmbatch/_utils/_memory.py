@@ -181,7 +181,7 @@ def is_plain_data(tensor: Tensor) -> bool:
 
 
 class TensorPickler(pickle.Pickler):
-    """Needs protocol 5."""
+    """Pickles a tensor as its plain bytes, and never into shared memory. It needs protocol 5."""
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is Tensor and not obj.__dict__:

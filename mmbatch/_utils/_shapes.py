@@ -25,7 +25,7 @@ class Shape(NamedTuple):
 
     @property
     def box(self) -> np.ndarray:
-        """x1, y1, x2, y2."""
+        """The bounding box, as x1, y1, x2, y2."""
         return np.concatenate([self.polygon.min(axis=0), self.polygon.max(axis=0)])
 
 
@@ -35,9 +35,10 @@ def draw_scene(
     objects: tuple[int, int] = (2, 5),
     object_size: tuple[float, float] = (24, 48),
 ) -> tuple[np.ndarray, list[Shape]]:
-    """A uint8 BGR image ``(H, W, 3)`` of bright shapes on a dark, mottled ground, and the shapes. No two boxes overlap.
+    """Return a uint8 BGR image ``(H, W, 3)`` of bright shapes on a dark, mottled ground, and the shapes.
 
-    Circles lean to blue, squares to green and triangles to red, so that a small model tells them apart in a minute.
+    No two boxes overlap. Circles lean to blue, squares to green and triangles to red, so that a small model tells them
+    apart in a minute.
 
     Args:
         size: (h, w) of the image.

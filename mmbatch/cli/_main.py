@@ -1,4 +1,4 @@
-"""Parse the command line and hand over to a subcommand."""
+"""Parse the command line and run a subcommand, whose errors in the input become messages."""
 
 from __future__ import annotations
 

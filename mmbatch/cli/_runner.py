@@ -30,14 +30,14 @@ def add_runner_arguments(parser: ArgumentParser) -> None:
 
 
 def _launcher(args: Namespace) -> str:
-    """Never the config's own: one that was saved by a run on several GPUs must still serve on one."""
+    """Return the launcher on the command line. A config that a run on several GPUs saved must still serve on one."""
     if args.launcher != 'none':
         return args.launcher
     return (args.cfg_options or {}).get('launcher') or 'none'
 
 
 def configure(args: Namespace, checkpoint: str | None = None) -> Config:
-    """The config that the arguments of :func:`add_runner_arguments` describe."""
+    """Return the config that the arguments of :func:`add_runner_arguments` describe."""
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     cfg = read_config(args, checkpoint)
     use_our_metric(cfg)

@@ -11,7 +11,7 @@ from mmengine.config import Config
 from mmengine.dist import is_main_process
 from mmengine.runner import Runner
 
-from .._utils import InputError, check_output, configs_in, type_name, walk
+from .._utils import InputError, check_output, configs_in, innermost_datasets, type_name, walk
 from ..config import toolbox_of
 from ..engine import quick_start, read_record
 from ._runner import add_runner_arguments, build_runner, configure
@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def _fixed_sizes(value: Any) -> list[str]:
-    """The steps within ``value`` that resize an image to a size of their own."""
+    """Return the names of the steps within ``value`` that resize an image to a size of their own."""
     return [type_name(step) for step in configs_in(value) if step.get('scale') or step.get('scales')]
 
 
@@ -55,21 +55,19 @@ def _use_tta(cfg: Config) -> None:
     if type_name(cfg.model).endswith('TiledDetector'):
         _check_tiled_tta(cfg)
     cfg.model = {**cfg.tta_model, 'module': cfg.model}
-    dataset = cfg.test_dataloader.dataset
-    while 'dataset' in dataset:
-        dataset = dataset.dataset
-    dataset.pipeline = cfg.tta_pipeline
-    dataset.pop('batch_shapes_cfg', None)  # mmyolo's batch shapes would override the augmented sizes
+    for dataset in innermost_datasets(cfg.test_dataloader.dataset):
+        dataset.pipeline = cfg.tta_pipeline
+        dataset.pop('batch_shapes_cfg', None)  # mmyolo's batch shapes would override the augmented sizes
 
 
 def _size_heads(cfg: Config, checkpoint: str) -> None:
-    """For the checkpoint's classes, as ``predict`` does."""
+    """Size the model's heads for the checkpoint's classes, as ``predict`` does."""
     from ..config.export import load_detector
 
     counts = [value for key_path, value in walk(cfg.get('model')) if key_path[-1:] == ('num_classes',)]
     if counts and not toolbox_of(cfg):
-        learnt = read_record(checkpoint).classes
-        if learnt and len(learnt) not in counts:
+        classes = read_record(checkpoint).classes
+        if classes and len(classes) not in counts:
             load_detector(cfg, checkpoint)
 
 
@@ -90,7 +88,10 @@ def _check_outputs(runner: Runner, args: Namespace) -> None:
 
 
 def _claim_folder(log_dir: Path, pictures: Path) -> None:
-    """The pictures take the names of the images, and an absolute ``--show-dir`` leaves the run's log folder."""
+    """Refuse a folder for ``--show-dir`` that has other files, and mark an empty one as a run's output.
+
+    The pictures take the names of the images, and an absolute ``--show-dir`` leaves the run's log folder.
+    """
     if log_dir in (pictures, *pictures.parents) or (pictures / _MARK_OF_A_LOG).is_dir():
         return
     if any(pictures.glob('*')):

@@ -1,4 +1,4 @@
-"""What mmbatch adds to a Runner: hooks, the record of a run's data, and the work folder."""
+"""What mmbatch adds to a Runner: a quick start, resuming, the record of a run's data, and the work folder."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from mmengine.evaluator import DumpResults
 from mmengine.hooks import Hook
 from mmengine.runner import CheckpointLoader, Runner
 
-from .._utils import InputError, remove_prefix
+from .._utils import InputError, ancestry, innermost_datasets, remove_prefix
 
 _KEY = 'mmbatch_data'
 _SHARE_IN_CONFIG = re.compile(r'\bpart=[(\[]\s*0,\s*(0\.\d+),?\s*[)\]]')
@@ -28,20 +28,20 @@ class Record(NamedTuple):
     """What a checkpoint says of the data of its run."""
 
     classes: tuple[str, ...] = ()
-    """In the order of the labels that it learnt."""
+    """The names of the classes, in the order of the model's labels."""
     val_share: float | None = None
     val_images: tuple[str, ...] = ()
-    """The file names of those that ``val_share`` set aside."""
+    """The file names of the images that ``val_share`` set aside."""
     trained_images: tuple[int, ...] = ()
     """A fingerprint of each image of a ``CocoFolderDataset`` that it trained on, and never validated on."""
     most_objects: int = 0
-    """In one of those images, or of those that it validated on."""
+    """The most objects in one training or validation image of a ``CocoFolderDataset``."""
     is_inferred: bool = False
-    """The checkpoint has no record, so this is what mmengine's own entries tell."""
+    """Whether the checkpoint has no record, so that this one comes from mmengine's own entries."""
 
     @classmethod
     def of(cls, content: Any) -> Record:
-        """That of a loaded checkpoint."""
+        """Return the record in the content of a checkpoint."""
         meta = (content.get('meta') if isinstance(content, dict) else None) or {}
         if _KEY in meta:
             return cls(**{name: value for name, value in meta[_KEY].items() if name in cls._fields})
@@ -63,7 +63,7 @@ class Record(NamedTuple):
 
 
 def read_checkpoint(checkpoint: str) -> Any:
-    """The content of a file or a URL, on the CPU."""
+    """Load a checkpoint from a file or a URL, onto the CPU."""
     path = Path(checkpoint)
     folder = path.parent if path.name == 'last_checkpoint' else path
     if folder.is_dir():
@@ -82,7 +82,7 @@ def read_record(checkpoint: str) -> Record:
 
 
 class RecordHook(Hook):
-    """Writes the record into checkpoints, and holds a run to the record of the ``checkpoint`` that it starts from.
+    """Writes the record into checkpoints, and checks a run against that of the ``checkpoint`` that it starts from.
 
     Args:
         task: 'train', which may be fine-tuning, 'resume' or 'test'.
@@ -136,7 +136,9 @@ class RecordHook(Hook):
         trained = {*self._trained_before, *dict(_fingerprints(runner.train_dataloader.dataset))}
         trained.difference_update(dict(_fingerprints(validation_set)))
         samples = chain(_folder_samples(runner.train_dataloader.dataset), _folder_samples(validation_set))
-        by_share = [each for each in _parts(validation_set) if (getattr(each, 'part', None) or [None])[0] == 0]
+        by_share = [
+            each for each in innermost_datasets(validation_set) if (getattr(each, 'part', None) or [None])[0] == 0
+        ]
         return Record(
             classes=self._classes,
             val_share=by_share[0].part[1] if by_share else None,
@@ -170,7 +172,7 @@ class RecordHook(Hook):
         if not record.classes:
             return
         # A classifier's data set may name by its folders what a published checkpoint names in words.
-        is_for_detection = any(kind.__name__ == 'BaseDetDataset' for kind in type(next(_parts(dataset))).__mro__)
+        is_for_detection = 'mmdet.BaseDetDataset' in ancestry(type(innermost_datasets(dataset)[0]))
         if record.is_inferred and (record.classes == _listed_classes(dataset) or not is_for_detection):
             return
         names = _label_names(dataset)
@@ -179,7 +181,7 @@ class RecordHook(Hook):
             _match_by_name(loop, record.classes, self._checkpoint)
             return
         # Published checkpoints spell a few names otherwise, such as 'traffic_light'.
-        in_place = sum(name == learnt for name, learnt in zip(names, record.classes))
+        in_place = sum(name == recorded for name, recorded in zip(names, record.classes))
         if not record.is_inferred or in_place <= len(names) / 2:
             raise InputError(
                 f'the test set has the classes {_some(unknown)}, and {self._checkpoint} has learnt only '
@@ -200,42 +202,35 @@ class RecordHook(Hook):
         )
         is_the_training_set = self._task == 'test' and len(seen) == len(trained)
         if self._task == 'train' or is_the_training_set:
-            runner.logger.warning(f'{problem}, so the figures flatter the model.')
+            runner.logger.warning(f'{problem}, so the metrics flatter the model.')
         else:
             raise InputError(
-                f"{problem}, so the figures would flatter the model. Put back that run's split, or name images that it "
+                f"{problem}, so the metrics would flatter the model. Put back that run's split, or name images that it "
                 f'has never seen with --data FOLDER --cfg-options coco_folder.{split}=PATH.'
             )
 
 
-def _match_by_name(loop: Any, learnt: tuple[str, ...], teacher: str) -> None:
-    """Let the loop's metrics measure a model whose labels mean ``learnt``, in whatever order the data has them."""
+def _match_by_name(loop: Any, label_names: tuple[str, ...], owner: str) -> None:
+    """Let the loop's metrics measure a model whose labels mean ``label_names``, in whatever order the data has them.
+
+    ``owner`` says in a message where those names come from.
+    """
     names = _label_names(loop.dataloader.dataset)
-    if names == learnt[: len(names)]:
+    if names == label_names[: len(names)]:
         return
     for metric in loop.evaluator.metrics:
         if not isinstance(metric, DumpResults) and not type(metric).__module__.startswith('mmbatch.'):
             raise InputError(
-                f'{teacher} has the classes in the order {_some(learnt)}, and the evaluated set has {_some(names)}. '
-                f'{type(metric).__name__} would mix them up. List them in one order, or add --data, which goes by name.'
+                f'{owner} has the classes in the order {_some(label_names)}, and the evaluated set has '
+                f'{_some(names)}. {type(metric).__name__} would mix them up. List them in one order, or add --data, '
+                'which goes by name.'
             )
-    loop.evaluator.dataset_meta = {**loop.evaluator.dataset_meta, 'classes': names, 'label_names': learnt}
+    loop.evaluator.dataset_meta = {**loop.evaluator.dataset_meta, 'classes': names, 'label_names': label_names}
 
 
 def reads_prompts(runner: Runner) -> bool:
-    """Such a model's labels index its prompt, so it has no classes of its own."""
+    """Whether the model has a text encoder. Its labels then index its prompt, and it has no classes of its own."""
     return any(name.endswith(('language_model', 'text_model')) for name, _ in runner.model.named_modules())
-
-
-def _parts(dataset: Any) -> Iterator[Any]:
-    """The datasets that read files, within any wrappers."""
-    if hasattr(dataset, 'datasets'):
-        for part in dataset.datasets:
-            yield from _parts(part)
-    elif hasattr(dataset, 'dataset'):
-        yield from _parts(dataset.dataset)
-    else:
-        yield dataset
 
 
 def _listed_classes(dataset: Any) -> tuple[str, ...]:
@@ -245,16 +240,19 @@ def _listed_classes(dataset: Any) -> tuple[str, ...]:
 
 
 def _classes_of(dataset: Any) -> tuple[str, ...]:
-    """The name of each label, and then the classes that are listed but have no label."""
+    """Return the name of each label, and then the classes that are listed but have no label."""
     names = _label_names(dataset)
     named = set(names)
     return (*names, *(name for name in _listed_classes(dataset) if name not in named))
 
 
 def _label_names(dataset: Any) -> tuple[str, ...]:
-    """mmdet's COCO datasets number the classes in the order of their file, whatever the order of ``metainfo``."""
+    """Return the name of each label of a dataset.
+
+    mmdet's COCO datasets number the classes in the order of their file, whatever the order of ``metainfo``.
+    """
     listed = _listed_classes(dataset)
-    reader = next(_parts(dataset))
+    reader = innermost_datasets(dataset)[0]
     ids = getattr(reader, 'cat_ids', None)
     if ids is None or not str(getattr(reader, 'ann_file', '')).endswith('.json'):
         return listed
@@ -265,7 +263,10 @@ def _label_names(dataset: Any) -> tuple[str, ...]:
 
 
 def _category_names(dataset: Any) -> dict[Any, str]:
-    """By id. The dataset has dropped them, and parsing all of its file again would take as long as building it."""
+    """Return the names of the categories in a COCO dataset's file, by id.
+
+    The dataset has dropped them, and parsing all of its file again would take as long as building it.
+    """
     content = fileio.get(dataset.ann_file, getattr(dataset, 'backend_args', None))
     for match in _CATEGORIES.finditer(content):
         categories, _ = json.JSONDecoder().raw_decode(content[match.end() :].decode(errors='replace'))
@@ -287,14 +288,14 @@ def _check_spelling(listed: Sequence[str], in_file: Sequence[str], ann_file: str
 
 
 def _folder_samples(dataset: Any) -> Iterator[tuple[str, dict]]:
-    """Those of each ``CocoFolderDataset`` within ``dataset``, with its folder."""
-    for part in _parts(dataset):
+    """Yield the folder and the annotations of each image of any ``CocoFolderDataset`` within ``dataset``."""
+    for part in innermost_datasets(dataset):
         if hasattr(part, 'part_names'):
             yield from ((part.data_root or '', part.get_data_info(index)) for index in range(len(part)))
 
 
 def _fingerprints(dataset: Any) -> Iterator[tuple[int, str]]:
-    """Each image of a ``CocoFolderDataset``, as a hash of its size and its place in the folder, and its path."""
+    """For each image of a ``CocoFolderDataset``, yield a hash of its size and place in the folder, and its path."""
     for root, sample in _folder_samples(dataset):
         path = sample['img_path']
         if os.path.isfile(path):

@@ -1,4 +1,4 @@
-"""Defects of the hosts' resuming.
+"""Hooks that mend how mmengine, mmyolo and mmpose resume a run.
 
 An iteration-based run loads every past batch, and throws it away. An epoch-based run seeds its workers and itself as at
 its start, and draws the same numbers again. This can go once mmengine skips the batches' indices and seeds by the
@@ -21,9 +21,10 @@ from mmengine.hooks import Hook
 from mmengine.runner import IterBasedTrainLoop, Runner
 from torch.utils.data import DataLoader, IterableDataset
 
+from .._utils import ancestry
 from ..registry import HOOKS
 
-_SWITCHES_OF_ONE_EPOCH = {('mmyolo', 'YOLOXModeSwitchHook'), ('mmpose', 'YOLOXPoseModeSwitchHook')}
+_SWITCHES_OF_ONE_EPOCH = {'mmyolo.YOLOXModeSwitchHook', 'mmpose.YOLOXPoseModeSwitchHook'}
 
 
 class MissedSwitchHook(Hook):
@@ -36,8 +37,7 @@ class MissedSwitchHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         for hook in runner.hooks:
-            ancestors = {(cls.__module__.partition('.')[0], cls.__name__) for cls in type(hook).__mro__}
-            if ancestors.isdisjoint(_SWITCHES_OF_ONE_EPOCH):
+            if _SWITCHES_OF_ONE_EPOCH.isdisjoint(ancestry(type(hook))):
                 continue
             switch: Any = hook
             first_epoch = runner.max_epochs - switch.num_last_epochs - 1
@@ -97,7 +97,7 @@ def _start_worker(stock_start: Callable[[int], None] | None, iteration: int, wor
 
 
 def _reseed_run(loader: DataLoader, iteration: int) -> None:
-    """This process, and the workers that start from now on."""
+    """Seed this process anew, and the workers that start from now on."""
     _reseed(iteration)
     loader.worker_init_fn = functools.partial(_start_worker, loader.worker_init_fn, iteration)
 

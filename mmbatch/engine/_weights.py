@@ -20,12 +20,14 @@ _LEAST_LOADED_SHARE = 0.5
 
 
 class Misfit(Exception):
-    """Why weights are not those of a model."""
+    """Weights don't belong to a model. The message says why."""
 
 
 class Loaded(NamedTuple):
+    """What :func:`load_weights` has done."""
+
     share: float
-    """Of the numbers in the model's weights."""
+    """The share of the numbers in the model's weights that came from the checkpoint."""
     fresh: list[str]
     """The model's weights that keep their initial values."""
     unused: list[str]
@@ -33,7 +35,7 @@ class Loaded(NamedTuple):
 
 
 def weights_in(content: Any, checkpoint: str) -> OrderedDict[str, Tensor]:
-    """The weights in what was read from ``checkpoint``. After training with EMA, these are the averaged ones."""
+    """Return the weights in the content of ``checkpoint``. After training with EMA, these are the averaged ones."""
     stored = content.get('state_dict', content) if isinstance(content, dict) else None
     if not isinstance(stored, dict) or not any(isinstance(value, Tensor) for value in stored.values()):
         raise InputError(f'{checkpoint} holds no weights. Give a checkpoint that training saved, such as epoch_12.pth.')
@@ -78,7 +80,10 @@ def load_weights(model: nn.Module, weights: OrderedDict[str, Tensor], fine_tunin
 
 
 def _load(model: nn.Module, weights: OrderedDict[str, Tensor]) -> tuple[list[str], list[str], list[str]]:
-    """The names of the missing, the unused and the reshaped weights. Only loading tells, as modules rename old ones."""
+    """Load what fits, and return the names of the missing, the unused and the reshaped weights.
+
+    Comparing the names would not do, since modules rename old weights as they load them.
+    """
     reports: list[Any] = []
     reshaped = []
     with model.register_load_state_dict_post_hook(lambda _, report: reports.append(report)):
@@ -101,7 +106,10 @@ def _is_in_backbone(name: str) -> bool:
 
 
 def _is_class_layer(name: str, own: dict[str, Tensor], weights: dict[str, Tensor]) -> bool:
-    """A head's layer that differs in one dimension. In YOLOv8, the whole class branch widens with the classes."""
+    """Whether a reshaped weight is one of a head that depends on the number of classes.
+
+    Most differ in one dimension. In YOLOv8, the whole class branch widens with the classes.
+    """
     if name.startswith(('backbone.', 'neck.')):
         return False
     if 'cls' in name:

@@ -1,4 +1,7 @@
-"""The files in a work folder: the newest run's at its top, earlier runs' beside their logs, and the checkpoint to resume."""
+"""Keep a work folder in order, and find the checkpoint to resume.
+
+The newest run's checkpoints and config lie at its top, and those of earlier runs beside their logs.
+"""
 
 from __future__ import annotations
 
@@ -25,14 +28,14 @@ _STOCK_NAME = r'(?:epoch|iter)_(\d+)\.pth'
 _EXPERIMENT = re.compile(r'(.*?)_?(\d{8}_\d{6})')
 
 
-def checkpoint_folder(work_dir: str, out_dir: str | None) -> Path:
-    """Where a ``CheckpointHook`` with this ``out_dir`` saves."""
+def _checkpoint_folder(work_dir: str, out_dir: str | None) -> Path:
+    """Return the folder in which a ``CheckpointHook`` with this ``out_dir`` saves."""
     work = Path(work_dir).absolute()
     return Path(work_dir) if out_dir in (None, str(work)) else Path(str(out_dir), work.name)
 
 
-def step_of(name: str, template: str | None) -> int | None:
-    """The epoch or the iteration in the name of a checkpoint. ``template`` is the hook's ``filename_tmpl``."""
+def _step_of(name: str, template: str | None) -> int | None:
+    """Return the epoch or the iteration in a checkpoint's name. ``template`` is the hook's ``filename_tmpl``."""
     pattern = r'(\d+)'.join(map(re.escape, re.split(r'\{.*?\}', template))) if template else _STOCK_NAME
     match = re.fullmatch(pattern, name)
     if match is None:
@@ -41,7 +44,7 @@ def step_of(name: str, template: str | None) -> int | None:
 
 
 def save_test_config(runner: Runner, cfg: Config) -> None:
-    """Under its own name if that is free, and never in the place of the one that training saved."""
+    """Save the config of a test under its own name if that is free, and never over the one that training saved."""
     if not is_main_process():
         return
     path = _config_path(runner, cfg)
@@ -66,7 +69,7 @@ class WorkFolderHook(Hook):
         out_dir = getattr(saver, 'out_dir', None)
         self._cfg = cfg
         self._work_dir = Path(runner.work_dir)
-        self._folder = checkpoint_folder(runner.work_dir, out_dir)
+        self._folder = _checkpoint_folder(runner.work_dir, out_dir)
         self._template = getattr(saver, 'filename_tmpl', None)
         self._is_remote = '://' in str(out_dir)
         self._is_done = False
@@ -81,7 +84,7 @@ class WorkFolderHook(Hook):
             )
 
     def before_train(self, runner: Runner) -> None:
-        """A resumed run deletes the files that its checkpoint lists as kept or best. They may be another run's."""
+        """Forget the kept and best checkpoints of another run, which a resumed run would go on to delete."""
         if self._is_remote:
             return
         hub = runner.message_hub
@@ -102,11 +105,11 @@ class WorkFolderHook(Hook):
             self._save_config(runner)
 
     def _step(self, path: Path) -> int | None:
-        """Also that of a best or a published checkpoint."""
+        """Return the epoch or the iteration in the name of any checkpoint, be it a best or a published one."""
         name = re.sub(r'-[0-9a-f]{8}(?=\.pth$)', '', path.name)
         starts = [match.end() for match in re.finditer('_', name)] if name.startswith('best_') else []
         for start, template in itertools.product([0, *starts], (self._template, None)):
-            step = step_of(name[start:], template)
+            step = _step_of(name[start:], template)
             if step is not None:
                 return step
         return None
@@ -155,7 +158,10 @@ class WorkFolderHook(Hook):
 
 
 def _run_that_saved(checkpoints: list[Path], config: Path) -> tuple[str, str]:
-    """The stem of that run's config, and the name of its log folder. If no checkpoint tells, a file's time serves."""
+    """Return the stem of the config, and the name of the log folder, of the run that saved ``checkpoints``.
+
+    If no checkpoint tells, they come from ``config`` and from a file's time.
+    """
     newest_first = sorted(checkpoints, key=lambda path: path.stat().st_mtime, reverse=True)
     for path in newest_first:
         try:
@@ -177,13 +183,13 @@ def _is_same(one: Path, other: Path) -> bool:
 
 
 def _is_input(path: Path, cfg: Config) -> bool:
-    """Whether it is the config's file, or one of its bases, whose paths mmengine puts in its text."""
+    """Whether ``path`` is the config's file, or one of its bases, whose paths mmengine puts in its text."""
     files = [cfg.filename or '', *(line for line in cfg.text.splitlines() if line.endswith(path.name))]
     return any(_is_same(Path(file), path) for file in files)
 
 
 def _is_saved_config(path: Path) -> bool:
-    """Whether a run has written it: it has the settings that the scripts add, or a log folder has its copy."""
+    """Whether a run wrote this config: it has the settings that the scripts add, or a log folder has its copy."""
     if path.suffix not in ('.py', '.json', '.yaml', '.yml') or not path.is_file():
         return False
     text = path.read_bytes()
@@ -205,25 +211,25 @@ def _is_whole(path: Path) -> bool:
 
 
 def _saved_at(path: Path) -> str:
-    """A copy keeps this time, and loses the file's own."""
+    """Return the time that is stored in a checkpoint. A copy keeps that, and loses the file's own time."""
     return CheckpointLoader.load_checkpoint(str(path), 'cpu').get('meta', {}).get('time', '')
 
 
 def _numbered_checkpoints(folder: Path, template: str | None) -> list[Path]:
-    """Those whose name holds an epoch or an iteration, the highest first."""
-    numbers = {path: step for path in folder.glob('*') if (step := step_of(path.name, template)) is not None}
+    """Return the checkpoints whose name has an epoch or an iteration, the highest first."""
+    numbers = {path: step for path in folder.glob('*') if (step := _step_of(path.name, template)) is not None}
     return sorted(numbers, key=numbers.__getitem__, reverse=True)
 
 
 def newest_checkpoint(cfg: Config) -> str | None:
-    """The newest whole checkpoint in the run's folder, wherever that folder was when it was written."""
+    """Return the newest whole checkpoint in the run's folder, wherever that folder was when it was written."""
     hook = (cfg.get('default_hooks') or {}).get('checkpoint') or {}
     work_dir = Path(cfg.work_dir)
-    pointer = work_dir / 'last_checkpoint'
+    pointer = work_dir / _POINTER
     last = pointer.read_text(errors='replace').strip('\0 \r\n') if pointer.is_file() else ''
     if '://' in last:
         return last
-    folder = checkpoint_folder(cfg.work_dir, hook.get('out_dir'))
+    folder = _checkpoint_folder(cfg.work_dir, hook.get('out_dir'))
     numbered = _numbered_checkpoints(folder, hook.get('filename_tmpl'))
     candidate = folder / Path(last).name
     named = candidate if candidate.is_file() and _is_whole(candidate) else None

@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.registry import FUNCTIONS
 from torch import nn
 
-from .._utils import InputError
+from .._utils import InputError, configs_in
 from ..structures import lineage
 from ..transforms import Letterbox, Pad, PadToBlock, Transform
 from ._preprocessor import BatchPreprocessor
@@ -54,6 +54,7 @@ def check_heads(model: nn.Module, cfg: Mapping[str, Any]) -> None:
 
 
 def _in_evaluation(transform: nn.Module) -> Iterator[nn.Module]:
+    """Yield a transform and those within it, as far as they run in evaluation."""
     if not getattr(transform, 'training_only', False):
         yield transform
         for child in transform.children():
@@ -61,13 +62,14 @@ def _in_evaluation(transform: nn.Module) -> Iterator[nn.Module]:
 
 
 def _has_letterbox(config: Any) -> bool:
-    if isinstance(config, Mapping):
-        return config.get('type') in ('Letterbox', 'mmbatch.Letterbox', Letterbox) or _has_letterbox([*config.values()])
-    return isinstance(config, (list, tuple)) and any(map(_has_letterbox, config))
+    return any(step['type'] in ('Letterbox', 'mmbatch.Letterbox', Letterbox) for step in configs_in(config))
 
 
 def _refuse_mmyolos_collate(head: str, cfg: Mapping[str, Any]) -> None:
-    """It gives both kinds of mask as uint8, so a batch with one object in each image passes for overlap masks."""
+    """Raise an ``InputError`` if the training loader has mmyolo's collate.
+
+    That gives both kinds of mask as uint8, so a batch with one object in each image passes for overlap masks.
+    """
     loader = cfg.get('train_dataloader')
     config = loader.get('collate_fn') if isinstance(loader, Mapping) else None
     kind = config.get('type') if isinstance(config, Mapping) else config

@@ -1,11 +1,11 @@
-"""Hold our transforms, in the workers or in a preprocessor, against the run's hooks, loop and dataset."""
+"""Check that a run's hooks, loop and dataset agree with our transforms, in the workers or in a preprocessor."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from .._utils import InputError
+from .._utils import InputError, ancestry, datasets_in, short_type_name
 from ..transforms import TRUSTED_HOOKS, Fused, Mixing, Stage, line_in_doubt, refuse_picking_dataset, trusted_in
 
 _BETTER = 'Or train the original config with --fast, or convert it with --to workers: then the hooks alone decide.'
@@ -19,21 +19,21 @@ class _Switch(NamedTuple):
     steps: Sequence[Any]
 
 
-def _name(step: Any) -> str:
-    kind = step.get('type') if isinstance(step, dict) else type(step)
-    return str(getattr(kind, '__name__', kind)).rpartition('.')[2]
+def _is_a(value: Any, qualified_name: str) -> bool:
+    return qualified_name in ancestry(type(value))
 
 
-def _is_a(value: Any, package: str, name: str) -> bool:
-    return any((base.__module__.partition('.')[0], base.__name__) == (package, name) for base in type(value).__mro__)
+def _type_names(steps: Iterable[Any]) -> set[str]:
+    """Return the names of the classes of steps, which may be built or configs."""
+    return {short_type_name(step if isinstance(step, dict) else type(step)) for step in steps}
 
 
 def _is_shortened(steps: Sequence[Any]) -> bool:
-    """Whether a pipeline looks as one that has given up its last steps to a ``Stage``."""
+    """Whether a pipeline looks like one that has given up its last steps to a ``Stage``."""
     packer = steps[-1] if steps else None
     ours = isinstance(packer, dict) and packer.get('type') == 'mmbatch.PackDetInputs'
-    fused = [twin for step in steps if _name(step) == 'Fused' and isinstance(step, dict) for twin in step['transforms']]
-    return ours and set(map(_name, fused)) <= {'Shrink'}
+    fused = [step for step in steps if isinstance(step, dict) and short_type_name(step) == 'Fused']
+    return ours and all(_type_names(step['transforms']) <= {'Shrink'} for step in fused)
 
 
 def _disagreement(hook: Any, epoch: int, boundary: int) -> str:
@@ -48,23 +48,14 @@ def _check_skipping(hook: Any, stages: Iterable[Stage], epochs: int) -> None:
     """mmdet's ``YOLOXModeSwitchHook`` can't turn off the steps that are in a ``Stage``, which has to end with it."""
     epoch = epochs - hook.num_last_epochs - 1
     skipped = {key.rpartition('.')[2] for key in hook.skip_type_keys}
-    ends = {stage.end for stage in stages if stage.end is not None and set(map(_name, stage.transforms)) & skipped}
+    ends = {stage.end for stage in stages if stage.end is not None and _type_names(stage.transforms) & skipped}
     if not ends or max(ends) == max(epoch, 0) or min(epoch, max(ends)) >= epochs:
         return
     raise InputError(_disagreement(hook, max(epoch, 0), max(ends)))
 
 
-def _datasets(dataset: Any) -> Iterator[Any]:
-    """Yield a dataset and all that it wraps."""
-    yield dataset
-    attributes = getattr(dataset, '__dict__', {})
-    for inner in [attributes.get('dataset'), *(attributes.get('datasets') or ())]:
-        if inner is not None:
-            yield from _datasets(inner)
-
-
 def _fused_in(steps: Any) -> Iterator[Any]:
-    """Yield the transforms of each ``Fused`` among built steps, and among those that they hold."""
+    """Yield the transforms of each ``Fused`` among built steps, and among the steps within them."""
     if isinstance(steps, Fused):
         yield from steps.transforms
     elif isinstance(steps, (list, tuple)):
@@ -76,10 +67,10 @@ def _fused_in(steps: Any) -> Iterator[Any]:
 
 def _check_wrapper(wrapper: Any, hooks: Sequence[Any]) -> None:
     """mmdet's ``MultiImageMixDataset`` turns off whole steps by name, and can't look into a ``Fused``."""
-    switches = [hook for hook in hooks if _is_a(hook, 'mmdet', 'YOLOXModeSwitchHook')]
+    switches = [hook for hook in hooks if _is_a(hook, 'mmdet.YOLOXModeSwitchHook')]
     for keys in [wrapper._skip_type_keys or (), *(hook.skip_type_keys for hook in switches)]:
         running = [step for step, kind in zip(wrapper.pipeline, wrapper.pipeline_types) if kind not in keys]
-        missed = {key.rpartition('.')[2] for key in keys}.intersection(map(_name, _fused_in(running)))
+        missed = {key.rpartition('.')[2] for key in keys} & _type_names(_fused_in(running))
         if missed:
             raise InputError(
                 f'skip_type_keys names {min(missed)}, but that is within a mmbatch.Fused, where this dataset '
@@ -92,13 +83,13 @@ def check_hooks(runner: Any) -> None:
 
     The converter leaves such steps alone, but a config can gain a hook after it was converted.
     """
-    datasets = list(_datasets(getattr(runner.train_dataloader, 'dataset', None)))
+    datasets = datasets_in(getattr(runner.train_dataloader, 'dataset', None))
     stages = [module for module in runner.model.modules() if isinstance(module, Stage)]
     fused = _fused_in([getattr(dataset, 'pipeline', None) for dataset in datasets])
     if not any(each.replaces for each in [*fused, *(each for stage in stages for each in stage.transforms)]):
         return
     wrappers = [dataset for dataset in datasets if hasattr(dataset, '_skip_type_keys')]
-    stock_wrappers = [each for each in wrappers if not _is_a(each, 'mmbatch', 'MultiImageMixDataset')]
+    stock_wrappers = [each for each in wrappers if not _is_a(each, 'mmbatch.MultiImageMixDataset')]
     blind = [each for each in stock_wrappers if list(_fused_in(each.pipeline))]
     for wrapper in blind:
         _check_wrapper(wrapper, runner.hooks)
@@ -131,11 +122,11 @@ def check_run(runner: Any, by_epoch: bool) -> None:
         return
     switches = []
     for hook in runner.hooks:
-        if _is_a(hook, 'mmdet', 'YOLOXModeSwitchHook'):
+        if _is_a(hook, 'mmdet.YOLOXModeSwitchHook'):
             _check_skipping(hook, stages, runner.max_epochs)
-        elif _is_a(hook, 'mmdet', 'PipelineSwitchHook'):
+        elif _is_a(hook, 'mmdet.PipelineSwitchHook'):
             switches.append(_Switch(hook, max(hook.switch_epoch, 0), hook.switch_pipeline))
-        elif _is_a(hook, 'mmyolo', 'YOLOXModeSwitchHook'):
+        elif _is_a(hook, 'mmyolo.YOLOXModeSwitchHook'):
             epoch = runner.max_epochs - hook.num_last_epochs - 1
             if epoch < 0:  # It waits for that very epoch, and so never switches.
                 epoch = runner.max_epochs
@@ -156,8 +147,8 @@ def check_run(runner: Any, by_epoch: bool) -> None:
 def _check_repeats(switch: _Switch, first_steps: Sequence[Any], stages: Iterable[Stage]) -> None:
     """A hook must not bring back a step that has moved into a ``Stage`` which goes on running."""
     running = [stage for stage in stages if stage.end is None or stage.end > switch.epoch]
-    staged = {_name(twin) for stage in running for twin in stage.transforms}
-    added = set(map(_name, switch.steps)) - set(map(_name, first_steps))
+    staged = _type_names(twin for stage in running for twin in stage.transforms)
+    added = _type_names(switch.steps) - _type_names(first_steps)
     repeated = staged & added
     if repeated:
         raise InputError(
