@@ -54,6 +54,12 @@ class LaterSwitch(PipelineSwitchHook):
     pass
 
 
+def stop_flipping(dataset):
+    for step in dataset.pipeline.transforms:
+        if type(step).__name__ == 'RandomFlip':
+            step.prob = 0.0
+
+
 def loading(image=None, **annotations):
     return [dict(LOAD[0], **(image or {})), dict(LOAD[1], **annotations)]
 

@@ -6,7 +6,7 @@ import inspect
 import pytest
 from mmcv.transforms import Compose
 from mmengine.config import Config
-from mmengine.hooks import Hook
+from mmengine.hooks import EMAHook, Hook, LoggerHook
 
 from mmbatch._utils import InputError
 from mmbatch.cli import main
@@ -45,6 +45,86 @@ class Reads(Hook):
         loader = runner.train_loop.dataloader
         if self.every_n_epochs(runner, 2):
             runner.logger.info(len(loader) * loader.batch_size, loader.dataset.metainfo['classes'])
+
+
+def note(text, trainer=None):
+    trainer.logger.info(f'{text} at {trainer.iter} of {len(trainer.train_dataloader)}')
+
+
+class Logs(LoggerHook):
+    def before_run(self, runner):
+        LoggerHook.before_run(self, runner)
+        self._runner = runner
+
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        _, text = runner.log_processor.get_log_after_iter(runner, batch_idx, 'train')
+        note(text, trainer=self._runner)
+        note(getattr(runner, 'experiment_name', None), runner)
+        note(runner.cfg.train_dataloader.get('batch_size'), runner)
+
+
+class Saves(Hook):
+    def after_train_epoch(self, runner):
+        for hook in runner.hooks:
+            if isinstance(hook, EMAHook):
+                self.save(runner, hook.ema_model)
+
+    @staticmethod
+    def save(trainer, model):
+        classes = getattr(trainer.train_dataloader.dataset, 'metainfo', {}).get('classes')
+        trainer.save_checkpoint(trainer.work_dir, 'ema.pth', meta=dict(classes=classes))
+
+
+class Shows(Hook):
+    def after_train_epoch(self, runner):
+        self.show(runner, self.dataset[0])
+        for index, batch in enumerate(runner.train_dataloader):
+            self.show(runner, batch, index)
+
+    def before_train(self, runner):
+        dataset = runner.train_dataloader.dataset
+        while hasattr(dataset, 'dataset'):
+            dataset = dataset.dataset
+        self.dataset = dataset
+
+    def show(self, runner, item, step=0):
+        runner.visualizer.add_image('input', item['inputs'], step)
+
+
+class EditsWhatItStored(Hook):
+    def after_train_epoch(self, runner):
+        self.data.pipeline.transforms.pop(2)  # here
+
+    def before_train(self, runner):
+        self.data = runner.train_dataloader.dataset
+
+
+class HandsOnItsStoredRunner(Hook):
+    def before_run(self, runner):
+        self.trainer = runner
+
+    def after_train_epoch(self, runner):
+        runner.model.adapt(self.trainer)  # here
+
+
+class EditsAnotherHook(Hook):
+    def before_train(self, runner):
+        for hook in runner.hooks:
+            hook.switch_pipeline[2]['prob'] = 0  # here
+
+
+class GoesByKeys(Hook):
+    def before_train(self, runner):
+        runner.cfg['train_dataloader']['dataset']['pipeline'].pop(2)  # here
+
+
+def shorten_any(*datasets):
+    shorten(datasets[0])
+
+
+class CallsAHelperWithStars(Hook):
+    def before_train(self, runner):
+        shorten_any(runner.train_dataloader.dataset)  # here
 
 
 class Pops(Hook):
@@ -114,21 +194,21 @@ def with_hook(hook, **arguments):
     return config(coco(FLIP), custom_hooks=[dict(type=hook, **arguments)])
 
 
-def place_of_the_change(holder):
-    lines, first = inspect.getsourcelines(holder)
+def place_of_the_change(owner):
+    lines, first = inspect.getsourcelines(owner)
     (offset,) = (index for index, line in enumerate(lines) if line.endswith('# here\n'))
     return f'test_convert_hooks.py:{first + offset}.'
 
 
 @pytest.mark.parametrize('to', ['workers', 'device'])
-@pytest.mark.parametrize('hook', [Documented, OwnPipeline, Reads])
+@pytest.mark.parametrize('hook', [Documented, OwnPipeline, Reads, Logs, Saves, Shows])
 def test_a_hook_that_only_speaks_of_the_pipeline_or_reads_it_changes_nothing(hook, to):
     said = fuse(with_hook(hook), to)
     assert 'may change' not in said
     assert ('fused RandomFlip' if to == 'workers' else 'moves RandomFlip') in said
 
 
-def test_a_hook_without_source_is_in_doubt_if_it_uses_its_runner():
+def test_a_hook_without_source_keeps_the_steps_stock_if_it_uses_its_runner():
     space = {'Hook': Hook}
     exec('class Logs(Hook):\n def before_train(self, runner): print("pipeline")', space)
     exec('class Edits(Hook):\n def before_train(self, runner): runner.dataset.pipeline.pop()', space)
@@ -138,17 +218,18 @@ def test_a_hook_without_source_is_in_doubt_if_it_uses_its_runner():
 
 @pytest.mark.parametrize('to', ['workers', 'device'])
 @pytest.mark.parametrize(
-    ('hook', 'holder'),
+    ('hook', 'owner'),
     [
         *((each, each) for each in (Pops, EditsThroughVariables, EditsWhatAMethodFinds, EditsTheConfig, HandsOn)),
-        *((each, each) for each in (GoesByTheSampler, CallsAHelper)),
+        *((each, each) for each in (GoesByTheSampler, CallsAHelper, CallsAHelperWithStars, GoesByKeys)),
+        *((each, each) for each in (EditsWhatItStored, HandsOnItsStoredRunner, EditsAnotherHook)),
         (Inherits, Pops),
     ],
 )
-def test_the_report_names_the_line_that_edits_and_the_flag_that_overrides_it(hook, holder, to):
+def test_the_report_names_the_line_that_edits_and_the_flag_that_overrides_it(hook, owner, to):
     cfg = with_hook(hook)
     said = fuse(cfg, to)
-    assert place_of_the_change(holder) in said and f'--trust-hook {hook.__name__}' in said
+    assert place_of_the_change(owner) in said and f'--trust-hook {hook.__name__}' in said
     assert outline(cfg.train_dataloader.dataset.pipeline) == ['RandomFlip']
     assert 'may change' not in fuse(cfg, to, trust_hook=(hook.__name__,))
     assert 'RandomFlip' not in outline(cfg.train_dataloader.dataset.pipeline)
@@ -166,7 +247,7 @@ def test_a_hook_may_put_a_pipeline_in_place_which_is_fused_only_on_trust(hook):
     assert 'may change' in fuse(with_hook(hook, late_pipeline=late), 'device')
 
 
-def test_no_detail_is_dropped_for_a_wrapper_whose_later_steps_are_unknown():
+def test_no_resolution_is_dropped_for_a_wrapper_whose_later_steps_are_unknown():
     def loader(*hooks):
         cfg = config(mix(MOSAIC, RESIZE), custom_hooks=list(hooks))
         fuse(cfg)
@@ -177,7 +258,7 @@ def test_no_detail_is_dropped_for_a_wrapper_whose_later_steps_are_unknown():
 
 
 @pytest.mark.parametrize('package', ['mmdet', 'mmyolo', 'mmseg', 'mmpose', 'mmpretrain'])
-def test_no_stock_hook_or_dataset_is_in_doubt(package):
+def test_no_stock_hook_or_dataset_gets_at_the_steps(package):
     require(package)
     importlib.import_module(f'{package}.engine')
     registry = importlib.import_module(f'{package}.registry')
