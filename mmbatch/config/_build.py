@@ -11,14 +11,24 @@ from mmengine.runner import Runner
 from torch import nn
 from torch.utils.data import DataLoader
 
-from .._utils import InputError, KeyPath, ancestry, configs_in, resolve, scope_of, short_type_name, type_name
+from .._utils import (
+    InputError,
+    KeyPath,
+    ancestry,
+    configs_in,
+    innermost_datasets,
+    resolve,
+    scope_of,
+    short_type_name,
+    type_name,
+)
 from ._edits import settings_of, value_at
 
 TOOLBOXES = ('mmseg', 'mmpose', 'mmpretrain')
 
 
 def toolbox_of_steps(steps: Any, scope: str | None) -> str | None:
-    """The toolbox whose samples the steps within ``steps`` pack. Its parts may serve any other, so only that tells."""
+    """Return the toolbox whose samples ``steps`` pack. Only the packer tells, since other parts serve any toolbox."""
     for step in configs_in(steps):
         if short_type_name(step).startswith('Pack'):
             for name in ancestry(resolve(TRANSFORMS, step, scope)):
@@ -31,12 +41,12 @@ def toolbox_of_steps(steps: Any, scope: str | None) -> str | None:
 
 
 def toolbox_of(settings: Any) -> str | None:
-    """That of a config or of its settings, or None if it trains a detector."""
+    """Return the toolbox that a config, or its settings, is for. That is None if it trains a detector."""
     return toolbox_of_steps(settings.get('train_dataloader'), settings.get('default_scope'))
 
 
 def loader_settings(cfg: Config, split: str = 'train') -> dict[str, Any]:
-    """Those of a loader, without workers."""
+    """Return a copy of the settings of a split's loader, without workers."""
     settings = copy.deepcopy(cfg[f'{split}_dataloader'])
     settings.update(num_workers=0, persistent_workers=False)
     settings.pop('prefetch_factor', None)
@@ -45,8 +55,8 @@ def loader_settings(cfg: Config, split: str = 'train') -> dict[str, Any]:
 
 
 def _has_no_images(dataset: dict[str, Any]) -> bool:
-    """Whether one of the datasets within this config is empty. mmengine fails obscurely on serialising such a one."""
-    parts = [part for part in configs_in(dataset) if 'ann_file' in part]
+    """Tell whether a dataset within this config is empty. mmengine fails obscurely on serialising such a one."""
+    parts = [part for part in innermost_datasets(dataset) if 'ann_file' in part]
     try:
         return any(len(DATASETS.build({**part, 'serialize_data': False})) == 0 for part in parts)
     except (TypeError, ValueError):  # It has another fault, or no such argument.
@@ -54,7 +64,7 @@ def _has_no_images(dataset: dict[str, Any]) -> bool:
 
 
 def build_loader(cfg: Config, seed: int = 0) -> DataLoader:
-    """The training loader, with at least one batch and no workers."""
+    """Build the training loader without workers, and stop if it gives no batch."""
     empty = InputError('the training set gives no batch. Check its ann_file, and the classes in its metainfo.')
     try:
         loader = Runner.build_dataloader(loader_settings(cfg), seed=seed)
@@ -68,15 +78,15 @@ def build_loader(cfg: Config, seed: int = 0) -> DataLoader:
 
 
 def find_preprocessor(settings: dict[str, Any]) -> tuple[KeyPath, str | None]:
-    """Where the preprocessor's config is, and the scope in which the model builds it."""
+    """Return the key path of the preprocessor's config, and the scope in which the model builds it."""
     model = settings['model']
     scope = scope_of(model, settings.get('default_scope'))
     # The Runner gives the model the one at the top of the config, unless it has its own.
-    holders: dict[KeyPath, Any] = {('model',): model} if 'data_preprocessor' in model else {(): settings}
-    holders['model', 'detector'] = model.get('detector')
-    for key_path, holder in holders.items():
-        if isinstance(holder, dict) and isinstance(holder.get('data_preprocessor'), dict):
-            return (*key_path, 'data_preprocessor'), scope_of(holder, scope)
+    parents: dict[KeyPath, Any] = {('model',): model} if 'data_preprocessor' in model else {(): settings}
+    parents['model', 'detector'] = model.get('detector')
+    for key_path, parent in parents.items():
+        if isinstance(parent, dict) and isinstance(parent.get('data_preprocessor'), dict):
+            return (*key_path, 'data_preprocessor'), scope_of(parent, scope)
     raise InputError(f'the model {type_name(model)} has no data_preprocessor of its own in the config.')
 
 

@@ -17,7 +17,7 @@ from ..engine import Misfit, Record, load_weights, read_checkpoint, weights_in
 from ..models import check_heads
 from ._build import toolbox_of
 from ._heads import set_class_count
-from ._options import options_of
+from ._variables import options_of
 
 
 class Detector(NamedTuple):

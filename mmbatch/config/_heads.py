@@ -1,4 +1,4 @@
-"""The number of classes in a model's config."""
+"""Set the number of classes in a model's config, and check it against the labels."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 from mmengine.config import Config
 
 from .._utils import InputError, walk_dicts
-from ._options import differences, dotted, evaluate_again, flat_settings, set_setting
+from ._edits import differences, dotted, flat_settings, set_setting
+from ._variables import evaluate_again
 
 _COUNT_KEYS = ('num_classes', 'num_things_classes')
 _PARTS_WITH_OTHER_CLASSES = frozenset({'rpn_head', 'backbone', 'semantic_head', 'language_model'})
@@ -17,7 +18,7 @@ _SAMPLES_TO_TRY = 20
 
 
 def _parts(model: Any) -> Iterator[tuple[str, dict]]:
-    """Every dict that may concern the data set's classes, with the key under which it stands."""
+    """Yield every dict that may concern the dataset's classes, with the key under which it stands."""
     for key_path, part in walk_dicts(model):
         if _PARTS_WITH_OTHER_CLASSES.isdisjoint(key_path):
             keys = [key for key in key_path if isinstance(key, str)]
@@ -29,7 +30,7 @@ def _class_counts(model: Any) -> list[int]:
 
 
 def set_class_count(model: dict, count: int) -> None:
-    """In every head, assigner and loss of ``model``."""
+    """Set the number of classes in every head, assigner and loss of ``model``."""
     old_counts = set(_class_counts(model))
     for name, part in _parts(model):
         for key in _COUNT_KEYS:
@@ -49,7 +50,7 @@ def follow_class_count(cfg: Config, count: int) -> list[str]:
     Returns a line for each setting that followed in this way, such as the weight of YOLOv5's class loss.
     """
     lines = []
-    if 'num_classes' in cfg and os.path.isfile(cfg.filename or ''):
+    if cfg.get('num_classes', count) != count and os.path.isfile(cfg.filename or ''):
         current = flat_settings(cfg)
         before = flat_settings(evaluate_again(cfg))
         try:

@@ -12,48 +12,10 @@ from typing import Any
 from mmengine.config import Config
 
 from .._utils import SHIPPED_CONFIGS, InputError, KeyPath, absolute_path, find_base, without
-from ._options import check_variable, evaluate, is_variable, keep_options, settings_of_options
+from ._options import keep_options, settings_of_options
+from ._variables import check_variable, evaluate, is_variable
 
 WRITTEN_BY_CONVERT = '# Written by mmbatch convert.'
-
-
-def _base(path: Path, module: ast.Module) -> str:
-    """The config from which the file inherits: by ``_base_``, or in a lazy config by its last import."""
-    first = module.body[0]
-    if isinstance(first, ast.Assign):
-        name = ast.literal_eval(first.value)
-        return name if '::' in name else os.path.normpath(path.parent / name)
-    line = [node for node in ast.walk(module) if isinstance(node, ast.ImportFrom)][-1]
-    file = '../' * (line.level - 1) + str(line.module).replace('.', '/') + '.py'
-    return os.path.normpath(path.parent / file) if line.level else file
-
-
-def _advice(node: ast.stmt, line: int) -> str | None:
-    """The text in ``if ...: raise Error('text')``, if ``node`` is that and covers ``line``."""
-    if not isinstance(node, ast.If) or len(node.body) != 1:
-        return None
-    last = node.body[0]
-    if not isinstance(last, ast.Raise) or not node.lineno <= line <= last.lineno:
-        return None
-    if not isinstance(last.exc, ast.Call) or len(last.exc.args) != 1:
-        return None
-    text = last.exc.args[0]
-    return text.value if isinstance(text, ast.Constant) and isinstance(text.value, str) else None
-
-
-def explain_stale(error: BaseException) -> str | None:
-    """Return what to do if ``error`` comes from such a file's check of its base, be it by a missing setting."""
-    for frame in traceback.extract_tb(error.__traceback__):
-        path = Path(frame.filename)
-        text = path.read_bytes() if path.is_file() else b''
-        if not text.startswith(WRITTEN_BY_CONVERT.encode()):
-            continue
-        module = ast.parse(text)
-        for node in module.body:
-            advice = _advice(node, frame.lineno or 0)
-            if advice is not None:
-                return f'{path} is out of date. {advice} The base config is {_base(path, module)}.'
-    return None
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -61,7 +23,7 @@ def shipped_configs() -> dict[str, Path]:
 
 
 def find_config(name: str) -> Path:
-    """The file meant by a path, by ``package::path`` or by the name of a shipped config."""
+    """Return the file meant by a path, by ``package::path`` or by the name of a shipped config."""
     path = Path(find_base(name, '')[0])
     if path.is_file():
         return Path(absolute_path(path)) if '..' in path.parts else path  # mmengine would take '..' by its text.
@@ -81,14 +43,14 @@ def load_config(
     """Read the config that :func:`find_config` finds, with ``options`` (dotted keys) on top, ready for a Runner.
 
     If it has a ``coco_folder``, ``say`` is told what was found there. ``checkpoint`` is the one to test on it.
-    What is learnt of its annotation files is kept in the folder ``cache``. With ``training_only``, it needs no
+    Its parsed annotation files are kept in the folder ``cache``. With ``training_only``, it needs no
     other split.
     """
-    cfg, moved = _read_and_check(name, options or {})
+    cfg, followers = _read_and_check(name, options or {})
     if 'coco_folder' in cfg:
         from .data import expand_coco_folder
 
-        asked = settings_of_options(cfg, options or (), moved)
+        asked = settings_of_options(cfg, options or (), followers)
         found = expand_coco_folder(cfg, checkpoint, cache, training_only)
         keep_options(cfg, asked)
         say(found)
@@ -110,8 +72,10 @@ def _read_and_check(name: str, options: dict[str, Any]) -> tuple[Config, dict[st
     # An option that sets what a variable leads to would hide that the variable is in use.
     others = {key: _read(name, without(variables, [key]), {}) for key in variables}
     edited = _read(name, variables, {}) if variables else None
-    moved = {key: check_variable(key, variables[key], others[key], edited, settings) for key in variables}
-    return _read(name, variables, settings), moved
+    followers = {key: check_variable(key, variables[key], others[key], edited, settings) for key in variables}
+    # A variable that nothing follows is for the user's own code, and the files may not assign it at all.
+    settings.update({key: value for key, value in variables.items() if not followers[key]})
+    return _read(name, variables, settings), followers
 
 
 def _read(name: str, variables: dict[str, Any], settings: dict[str, Any]) -> Config:
@@ -133,3 +97,42 @@ def _read(name: str, variables: dict[str, Any], settings: dict[str, Any]) -> Con
         if cause is not error:
             message += '. What its custom_imports need must be installed, or on PYTHONPATH.'
         raise InputError(message) from error
+
+
+def _base(path: Path, module: ast.Module) -> str:
+    """Return the config that a converted one inherits from: by ``_base_``, or in a lazy config by its last import."""
+    first = module.body[0]
+    if isinstance(first, ast.Assign):
+        name = ast.literal_eval(first.value)
+        return name if '::' in name else os.path.normpath(path.parent / name)
+    last = [node for node in ast.walk(module) if isinstance(node, ast.ImportFrom)][-1]
+    file = '../' * (last.level - 1) + str(last.module).replace('.', '/') + '.py'
+    return os.path.normpath(path.parent / file) if last.level else file
+
+
+def _advice(node: ast.stmt, line: int) -> str | None:
+    """Return the text in ``if ...: raise Error('text')``, if ``node`` is that statement and covers ``line``."""
+    if not isinstance(node, ast.If) or len(node.body) != 1:
+        return None
+    last = node.body[0]
+    if not isinstance(last, ast.Raise) or not node.lineno <= line <= last.lineno:
+        return None
+    if not isinstance(last.exc, ast.Call) or len(last.exc.args) != 1:
+        return None
+    text = last.exc.args[0]
+    return text.value if isinstance(text, ast.Constant) and isinstance(text.value, str) else None
+
+
+def explain_stale(error: BaseException) -> str | None:
+    """Return what to do if ``error`` comes from a converted config's check of its base, be it by a missing setting."""
+    for frame in traceback.extract_tb(error.__traceback__):
+        path = Path(frame.filename)
+        text = path.read_bytes() if path.is_file() else b''
+        if not text.startswith(WRITTEN_BY_CONVERT.encode()):
+            continue
+        module = ast.parse(text)
+        for node in module.body:
+            advice = _advice(node, frame.lineno or 0)
+            if advice is not None:
+                return f'{path} is out of date. {advice} The base config is {_base(path, module)}.'
+    return None

@@ -6,7 +6,7 @@ from typing import Any
 
 _SIDE = 128
 
-# On top of the config for a user's own data.
+# These are options for the shipped config coco_folder.
 SMALL_RTMDET: dict[str, Any] = {
     'model.backbone.widen_factor': 0.125,
     'model.backbone.channel_attention': False,

@@ -197,7 +197,7 @@ def test_a_label_beyond_the_head_is_reported(photos, tmp_path, capsys):
 
 def test_a_step_that_cannot_run_here_has_a_way_on(photos, monkeypatch, capsys):
     pytest.importorskip('mmyolo')
-    monkeypatch.setattr('mmbatch.config._edits.find_spec', lambda name: None)
+    monkeypatch.setattr('mmbatch.config._options.find_spec', lambda name: None)
     assert main(['train', 'mmyolo::yolov8/yolov8_s_syncbn_fast_8xb16-500e_coco.py', '--data', str(photos)]) == 1
     assert '--without Albu' in capsys.readouterr().err
 

@@ -120,6 +120,17 @@ def test_a_setting_that_only_mmbatch_reads_is_no_variable():
     assert load_config(RCNN, {'trusted_hooks': ['MyHook']}).trusted_hooks == ['MyHook']
 
 
+@pytest.mark.parametrize('default', ['', "note = 'old'"])
+def test_a_setting_that_the_users_own_hook_reads_is_set(tmp_path, monkeypatch, default):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, 'noting_hook', raising=False)
+    (tmp_path / 'noting_hook.py').write_text("def before_run(self, runner):\n    print(runner.cfg.get('note'))\n")
+    config = write_config(tmp_path / 'config.py', more=f"custom_imports['imports'].append('noting_hook')\n{default}")
+    assert load_config(config, {'note': 'new'}).note == 'new'
+    with pytest.raises(InputError, match='change nothing'):
+        load_config(config, {'notes': 'new'})
+
+
 def test_a_converted_config_takes_a_variable_only_if_its_recipe_stays(tmp_path):
     pytest.importorskip('mmyolo')
     converted = str(tmp_path / 'fast.py')

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ._conversion import convert, make_fast
 from ._pipelines import hooks_of
+from ._report import report
 from ._result import Conversion, Options
 from ._run import use_our_metric
-from ._text import assignment, report
+from ._text import Code, assignment
 from ._write import config_files, write_converted
 
 __all__: list[str] = []

@@ -9,20 +9,20 @@ from mmengine.config import Config
 from ..._utils import InputError, KeyPath, configs_in, type_name
 from ...transforms import TRUSTED_HOOKS, trusted_in
 from .._build import toolbox_of
-from .._edits import Edit, apply_edits, edited, settings_of
+from .._edits import Edit, apply_edits, edited, imports_of, settings_of
 from ._device import move_to_device
 from ._pipelines import UnknownPipeline, hooks_of
 from ._preprocessor import Irreplaceable, Replacement, replace_preprocessor
+from ._report import report
 from ._result import DEFAULTS, RESUMING, VALIDATION, Conversion, Options
 from ._run import convert_datasets, convert_metrics, convert_resuming
-from ._text import report
 from ._toolboxes import replace_collate
 from ._validation import convert_validation
 from ._workers import fuse_in_workers
 
 
 def convert(cfg: Config, options: Options = DEFAULTS) -> Conversion:
-    """Leave ``cfg`` as it is. Raises an ``InputError`` with the reason if nothing in it can be converted."""
+    """Return the edits for ``cfg``, which stays as it is. Raises an ``InputError`` if nothing can be converted."""
     settings = settings_of(cfg)
     _check_config(settings)
     toolbox = toolbox_of(settings)
@@ -125,25 +125,26 @@ def _convert_pipelines(settings: dict[str, Any], replacement: Replacement, optio
         return Conversion(changes=[f'pipelines: stay as they are, as {reason}'])
 
 
-def _outermost(addresses: list[KeyPath]) -> list[KeyPath]:
-    """Each of ``addresses`` once, without those that lie inside another."""
+def _outermost(key_paths: list[KeyPath]) -> list[KeyPath]:
+    """Return each of ``key_paths`` once, without those that lie inside another."""
     outermost = []
-    for key_path in addresses:
-        is_inside = any(key_path[:length] in addresses for length in range(len(key_path)))
+    for key_path in key_paths:
+        is_inside = any(key_path[:length] in key_paths for length in range(len(key_path)))
         if not is_inside and key_path not in outermost:
             outermost.append(key_path)
     return outermost
 
 
 def _import_mmbatch(settings: dict[str, Any]) -> list[Edit]:
-    """mmbatch comes first: without compiled mmcv, the user's modules can import mmdet's models only after it."""
-    imports = (settings.get('custom_imports') or {}).get('imports')
+    """Import mmbatch first: without compiled mmcv, the user's modules can import mmdet's models only after it."""
+    imports = imports_of(settings)
     key_path = ('custom_imports', 'imports')
     if not imports:
         return [Edit(('custom_imports',), {'imports': ['mmbatch']})]
-    if isinstance(imports, str):
-        return [] if imports == 'mmbatch' else [Edit(key_path, ['mmbatch', imports])]
-    return [] if 'mmbatch' in imports else [Edit(key_path, ['mmbatch', slice(None)])]
+    if 'mmbatch' in imports:
+        return []
+    is_one_name = isinstance(settings['custom_imports']['imports'], str)
+    return [Edit(key_path, ['mmbatch', imports[0] if is_one_name else slice(None)])]
 
 
 def make_fast(cfg: Config, options: Options = DEFAULTS) -> str:

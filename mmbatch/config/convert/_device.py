@@ -10,13 +10,13 @@ from ...transforms import TWINS, Compose, MaxResolution, Mixing
 from .._build import find_preprocessor
 from .._edits import Edit, value_at
 from ._pipelines import OUR_MIX, why_uneven
-from ._preprocessor import Replacement
+from ._preprocessor import Replacement, multi_scale
 from ._result import Conversion, Options, ReportTable, Row
-from ._stages import Cut, Phase, cut_phase, multi_scale, read_schedule, stages
+from ._stages import Cut, Phase, cut_phase, read_schedule, stages
 from ._twins import FROM_DATASET, MIXING, Barred, any_rejects, twins_in
 
-Phases = Sequence[Tuple[Phase, List[Cut]]]
-Caps = Dict[KeyPath, List[Dict[str, Any]]]
+_Phases = Sequence[Tuple[Phase, List[Cut]]]
+_Caps = Dict[KeyPath, List[Dict[str, Any]]]
 """The step that a pipeline gains in front of its packer."""
 
 
@@ -49,22 +49,22 @@ def move_to_device(settings: dict[str, Any], replacement: Replacement, options: 
 
 
 def _cut(settings: dict[str, Any], phase: Phase, barred: Barred, options: Options) -> list[Cut]:
-    """The device mixes in the images that it gets, so a step that loads partners stays if those are no fair sample."""
+    """Cut a phase. A step that loads partners stays if the images that reach the device are no fair sample."""
     cuts = cut_phase(phase, barred, options)
     for cut in cuts:
         cause = why_uneven(settings, cut.pipeline.key_path)
-        loading = twins_in([verdict.replaces for verdict in cut.verdicts if verdict.partners]) & MIXING
+        loading = twins_in([verdict.twin for verdict in cut.verdicts if verdict.partners]) & MIXING
         if cause and loading:
             reason = f'{cause} may pick some images more often, and its partners are from the whole dataset'
             return cut_phase(phase, {**dict.fromkeys(loading, reason), **barred}, options)
     return cuts
 
 
-def _all_cuts(phases: Phases) -> list[Cut]:
+def _all_cuts(phases: _Phases) -> list[Cut]:
     return [cut for _, cuts in phases for cut in cuts]
 
 
-def _caps(phases: Phases) -> Caps:
+def _caps(phases: _Phases) -> _Caps:
     """Shrink large photos in the worker, as far as the moved steps would in every phase that uses the pipeline."""
     resolutions: dict[KeyPath, list[MaxResolution]] = {}
     for cut in _all_cuts(phases):
@@ -74,7 +74,7 @@ def _caps(phases: Phases) -> Caps:
         used = resolutions.setdefault(cut.pipeline.key_path, [])
         used.append(recipe.max_resolution())
         used += [each.partner_resolution() for each in recipe.modules() if isinstance(each, Mixing) and each.as_loaded]
-    caps: Caps = {}
+    caps: _Caps = {}
     for key_path, used in resolutions.items():
         enough = MaxResolution.of_any(used)
         if enough.scale and not enough.passes:
@@ -83,7 +83,7 @@ def _caps(phases: Phases) -> Caps:
     return caps
 
 
-def _on_photos(phases: Phases, caps: Caps) -> Iterator[str]:
+def _on_photos(phases: _Phases, caps: _Caps) -> Iterator[str]:
     if caps:
         yield 'mmbatch.Shrink resizes images that are larger than the recipe uses before they leave the worker.'
     for cut in _all_cuts(phases):
@@ -93,13 +93,13 @@ def _on_photos(phases: Phases, caps: Caps) -> Iterator[str]:
             return
 
 
-def _remainder(cut: Cut, caps: Caps) -> str:
-    """What is left of a pipeline in the worker, in a form to compare."""
+def _remainder(cut: Cut, caps: _Caps) -> str:
+    """Return what is left of a pipeline in the worker, in a form to compare."""
     steps = [*cut.pipeline.steps[: cut.kept], *caps.get(cut.pipeline.key_path, ())]
     return repr([cut.pipeline.scope, steps, cut.packer or cut.pipeline.steps[-1:]])
 
 
-def _shortened(cut: Cut, caps: Caps) -> Iterator[Edit]:
+def _shortened(cut: Cut, caps: _Caps) -> Iterator[Edit]:
     key_path = cut.pipeline.key_path
     if cut.packer is None or list(cut.pipeline.steps[cut.kept :]) == [cut.packer]:
         return
@@ -109,7 +109,7 @@ def _shortened(cut: Cut, caps: Caps) -> Iterator[Edit]:
         yield Edit((*key_path[:-1], 'type'), OUR_MIX)  # mmdet's would copy each photo twice.
 
 
-def _shorten(phases: Phases, caps: Caps) -> Conversion:
+def _shorten(phases: _Phases, caps: _Caps) -> Conversion:
     """Take the moved steps out, and remove each hook that would then switch to the pipeline already in use."""
     idle_hooks = []
     for (_, earlier), (phase, cuts) in pairwise(phases):
@@ -129,9 +129,9 @@ def _shorten(phases: Phases, caps: Caps) -> Conversion:
 
 
 def _differences(transforms: list[dict[str, Any]]) -> list[str]:
-    """The ways in which these twins differ from the steps that they replace."""
+    """Return the ways in which these twins differ from the steps that they replace."""
     notes = [
-        'Twins draw from the same distributions, but not the same numbers. Their moves are joined into one resample, '
+        'Twins draw from the same distributions, but not the same numbers. Their warps are joined into one resample, '
         'so pixels differ slightly.'
     ]
     if twins_in(transforms) & MIXING:
@@ -156,7 +156,7 @@ def _rows(cut: Cut) -> Iterator[Row]:
     if pipeline.wrapped is not None:
         yield Row('stays', 'the wrapped dataset', 'it supplies the images to mix')
     for index, (step, verdict) in enumerate(zip(pipeline.steps, cut.verdicts)):
-        if verdict.replaces is None:
+        if verdict.twin is None:
             yield Row('stays', type_name(step), verdict.reason)
         else:
             yield Row('moves', type_name(step), verdict.reason if index in cut.running else 'turned off')
@@ -167,7 +167,7 @@ def _rows(cut: Cut) -> Iterator[Row]:
     if packer is None or packer == last:
         yield Row('stays', type_name(last))
         return
-    max_resolution = f'for {packer["type"]}, which skips a copy'
+    remark = f'for {packer["type"]}, which skips a copy'
     if packer.get('meta_keys') != last.get('meta_keys'):
-        max_resolution += '; the meta_keys that moved steps supply now come from their twins'
-    yield Row('swapped', type_name(last), max_resolution)
+        remark += '; the meta_keys that moved steps supply now come from their twins'
+    yield Row('swapped', type_name(last), remark)

@@ -9,18 +9,23 @@ from typing import Any
 from mmengine.hooks import Hook
 from mmengine.registry import DATA_SAMPLERS, DATASETS, HOOKS
 
-from ..._utils import KeyPath, ancestry, configs_in, qualified_name, resolve, scope_of, type_name
+from ..._utils import KeyPath, ancestry, datasets_in, qualified_name, resolve, scope_of, type_name, wrapped_datasets
 from ...transforms import batches_evenly, has_own_code, line_in_doubt, loads_as_asked, samples_evenly, wraps_evenly
 from .._edits import Edit, value_at
 from ._result import Options
 
 PIPELINE_SWITCH = 'mmdet.PipelineSwitchHook'
-"""It replaces the dataset's pipeline."""
+"""The hook that replaces the dataset's pipeline."""
 SKIPPING_SWITCH = 'mmdet.YOLOXModeSwitchHook'
-"""It has a ``MultiImageMixDataset`` leave out steps."""
+"""The hook that has a ``MultiImageMixDataset`` leave out steps."""
 REBUILDING_SWITCH = 'mmyolo.YOLOXModeSwitchHook'
-"""It builds the loader anew, with another pipeline."""
+"""The hook that builds the loader anew, with another pipeline."""
 _SWITCHES = (PIPELINE_SWITCH, SKIPPING_SWITCH, REBUILDING_SWITCH)
+
+TOP = ('train_dataloader', 'dataset')
+MIX = 'mmdet.MultiImageMixDataset'
+OUR_MIX = 'mmbatch.MultiImageMixDataset'
+MIXES = (MIX, OUR_MIX)
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class ConfiguredHook:
     key_path: KeyPath
     config: Any
     kind: Any
-    """Its class, or None if that is not registered here."""
+    """The hook's class, or None if that is not registered here."""
 
     @property
     def label(self) -> str:
@@ -42,12 +47,12 @@ class ConfiguredHook:
 
     @property
     def switch(self) -> str | None:
-        """The stock switch that it is, or derives from."""
+        """The stock switch that the hook is, or derives from."""
         return next((name for name in ancestry(self.kind) if name in _SWITCHES), None)
 
     @property
     def is_known(self) -> bool:
-        """Whether all its code is mmengine's, mmbatch's or that of a known stock hook."""
+        """Whether all the hook's code is mmengine's, mmbatch's or that of a known stock hook."""
         return not has_own_code(self.kind)
 
     @property
@@ -56,24 +61,24 @@ class ConfiguredHook:
 
     @property
     def pipelines(self) -> dict[str, Sequence[Any]]:
-        """Its arguments that are pipelines."""
+        """The hook's arguments that are pipelines."""
         named = {key: value for key, value in self._arguments.items() if key.endswith('pipeline')}
         return {key: steps for key, steps in named.items() if isinstance(steps, (list, tuple)) and steps}
 
     @property
     def skipped(self) -> Sequence[str]:
-        """The types of the steps that it turns off."""
+        """The types of the steps that the hook turns off."""
         default = ('Mosaic', 'RandomAffine', 'MixUp') if self.switch == SKIPPING_SWITCH else ()
         return self._arguments.get('skip_type_keys', default)
 
     def epoch(self, max_epochs: int) -> int:
-        """When a stock switch acts, by its own arithmetic. That is counted from 0, and may come out negative."""
+        """Return when a stock switch acts, by its own arithmetic. That counts from 0, and may be negative."""
         if self.switch == PIPELINE_SWITCH:
             return self._arguments['switch_epoch']
         return max_epochs - self._arguments.get('num_last_epochs', 15) - 1
 
     def line_that_changes_pipeline(self) -> str | None:
-        """Return where its own code may change in any way what a sample goes through."""
+        """Return where the hook's own code may change in any way what a sample goes through."""
         return line_in_doubt(self.kind)
 
 
@@ -88,19 +93,13 @@ def hooks_of(settings: dict[str, Any]) -> list[ConfiguredHook]:
     return [ConfiguredHook(key_path, config, resolve(HOOKS, config, scope)) for key_path, config in configs.items()]
 
 
-TOP = ('train_dataloader', 'dataset')
-MIX = 'mmdet.MultiImageMixDataset'
-OUR_MIX = 'mmbatch.MultiImageMixDataset'
-MIXES = (MIX, OUR_MIX)
-
-
 class UnknownPipeline(Exception):
-    """What happens to a sample can't be told from the config."""
+    """Raised where the config doesn't tell what happens to a sample."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """A list of steps."""
+    """A list of steps, with its place in the config and with what surrounds it."""
 
     key_path: KeyPath
     steps: Sequence[Any]
@@ -110,17 +109,17 @@ class Pipeline:
     skipped: Sequence[str] = ()
     """The types that such a dataset leaves out."""
     before: Any = None
-    """Configs that hold the steps which a sample has been through, other than ``wrapped``."""
+    """Configs that contain the steps which a sample has been through, other than ``wrapped``."""
     after: Any = None
-    """Configs that hold the steps which follow."""
+    """Configs that contain the steps which follow."""
     owner: str = ''
     """Package and class of the dataset whose pipeline this is at the start of the run."""
 
 
 def edit_steps(pipeline: Pipeline, new: Sequence[Any]) -> list[Edit]:
-    """The edit, if any, that gives a pipeline the ``new`` steps, of which those that stay are the very same objects.
+    """Return the edit, if any, that gives a pipeline the ``new`` steps. Steps that stay are the very same objects.
 
-    It refers to these by their place, so that they needn't be plain data, and are not written twice.
+    The edit refers to those by their place, so that they needn't be plain data, and are not written twice.
     """
     if list(map(id, new)) == list(map(id, pipeline.steps)):
         return []
@@ -137,7 +136,7 @@ def edit_steps(pipeline: Pipeline, new: Sequence[Any]) -> list[Edit]:
 
 
 def check_code(name: str, kind: Any, line: str | None, options: Options) -> None:
-    """Raise ``UnknownPipeline`` unless the hook or dataset ``name`` is trusted, or has no ``line`` that is in doubt."""
+    """Raise ``UnknownPipeline`` unless the hook or dataset ``name`` is trusted, or has no ``line`` at its steps."""
     if options.trusts(name):
         return
     if kind is None:
@@ -152,24 +151,23 @@ def check_code(name: str, kind: Any, line: str | None, options: Options) -> None
 
 def check_datasets(settings: dict[str, Any], options: Options) -> None:
     """Raise ``UnknownPipeline`` if a training dataset may edit the steps of its own pipeline."""
-    for config in configs_in(settings['train_dataloader'].get('dataset')):
-        kind = resolve(DATASETS, config, settings.get('default_scope')) if 'pipeline' in config else None
+    for config in datasets_in(settings['train_dataloader'].get('dataset')):
+        has_steps = isinstance(config, dict) and 'pipeline' in config
+        kind = resolve(DATASETS, config, settings.get('default_scope')) if has_steps else None
         if isinstance(kind, type):
             check_code(type_name(config), kind, line_in_doubt(kind, {'pipeline'}, switches=True), options)
 
 
 def pipelines_in(dataset: Any, key_path: KeyPath, scope: str | None, after: Any = None) -> Iterator[Pipeline]:
-    """Those of a dataset and of the ones that it wraps. The outer pipeline comes last."""
+    """Yield the pipelines of a dataset and of the ones that it wraps. The outer pipeline comes last."""
     if not isinstance(dataset, dict):
         return
     kind = resolve(DATASETS, dataset, scope)
     scope = scope_of(dataset, scope)
     steps = dataset.get('pipeline')
-    inner = {(*key_path, 'dataset'): dataset.get('dataset')}
-    for index, part in enumerate(dataset.get('datasets') or ()):
-        inner[(*key_path, 'datasets', index)] = part
+    inner = wrapped_datasets(dataset)
     for place, part in inner.items():
-        yield from pipelines_in(part, place, scope, [steps, after])
+        yield from pipelines_in(part, (*key_path, *place), scope, [steps, after])
     if isinstance(steps, (list, tuple)) and steps:
         yield Pipeline(
             key_path=(*key_path, 'pipeline'),
@@ -184,7 +182,10 @@ def pipelines_in(dataset: Any, key_path: KeyPath, scope: str | None, after: Any 
 
 
 def find_pipelines(settings: dict[str, Any], options: Options) -> list[Pipeline]:
-    """``skipped`` lists all that is left out at some time. Raises ``UnknownPipeline`` if a hook may edit single steps."""
+    """Return all training pipelines, or raise ``UnknownPipeline`` if a hook may edit single steps.
+
+    The ``skipped`` of each lists all that is left out at some time in the run.
+    """
     scope = settings.get('default_scope')
     found = list(pipelines_in(settings['train_dataloader'].get('dataset'), TOP, scope))
     has_top = bool(found) and found[-1].key_path[:-1] == TOP
@@ -197,7 +198,7 @@ def find_pipelines(settings: dict[str, Any], options: Options) -> list[Pipeline]
     for hook in hooks_of(settings):
         check_code(hook.label, hook.kind, line_in_doubt(hook.kind, switches=switches), options)
         skipped += hook.skipped
-        # A hook builds its pipeline during the run, when its own _scope_ no longer holds. mmyolo's builds the dataset.
+        # A hook builds its pipeline during the run, when its own _scope_ no longer applies. mmyolo's builds the dataset.
         later = replace(top, scope=top.scope if hook.switch == REBUILDING_SWITCH else scope, owner='')
         if hook.is_known or options.trusts(hook.label):
             given = hook.pipelines
@@ -212,7 +213,7 @@ def find_pipelines(settings: dict[str, Any], options: Options) -> list[Pipeline]
 
 
 def why_uneven(settings: dict[str, Any], pipeline: KeyPath) -> str | None:
-    """Name the part of the loader that may give the pipeline at this address some images more often than others."""
+    """Name the part of the loader that may give the pipeline at this key path some images more often."""
     loader = settings['train_dataloader']
     scope = settings.get('default_scope')
     sampler = loader.get('sampler')

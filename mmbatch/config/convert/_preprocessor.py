@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from mmengine.registry import DATASETS, FUNCTIONS, MODELS
@@ -14,29 +15,32 @@ from .._build import find_preprocessor
 from .._edits import Edit, value_at
 from ._pipelines import Pipeline, hooks_of
 from ._result import Conversion, Options
-from ._twins import judge_step
+from ._twins import Twins, declaration, judge_step
 
-OURS = 'mmbatch.BatchPreprocessor'
+_OURS = 'mmbatch.BatchPreprocessor'
 COLLATE = ('train_dataloader', 'collate_fn')
 _PACKED = 'mmbatch.packed_collate'
 SAMPLE_COLLATES = ('mmengine.pseudo_collate', 'mmengine.default_collate', _PACKED)
 _FLAT_COLLATES = ('mmyolo.yolov5_collate', 'yolo_world.yolow_collate', 'mmbatch.flat_collate')
-# Those that BatchPreprocessor does all the work of, and the collates that they train with.
+# The preprocessors that BatchPreprocessor does all the work of, and the collates that they train with.
 _PREPROCESSORS = {
     'mmdet.DetDataPreprocessor': SAMPLE_COLLATES,
     'mmyolo.YOLOv5DetDataPreprocessor': _FLAT_COLLATES,
     'yolo_world.YOLOWDetDataPreprocessor': _FLAT_COLLATES,
-    OURS: (*SAMPLE_COLLATES, *_FLAT_COLLATES),
+    _OURS: (*SAMPLE_COLLATES, *_FLAT_COLLATES),
 }
-# It augments before it normalises, as our transforms do, so it can be replaced if its augments have twins.
+# PPYOLOE's augments before it normalises, as our transforms do, so it can be replaced if its augments have twins.
 _AUGMENTS_FIRST = 'mmyolo.PPYOLOEDetDataPreprocessor'
+_RESIZERS = ('mmdet.BatchSyncRandomResize', 'mmyolo.YOLOXBatchSyncRandomResize')
 
 
 class Irreplaceable(Exception):
-    """Why neither the collate function nor the preprocessor can be replaced."""
+    """Raised with the reason why neither the collate function nor the preprocessor can be replaced."""
 
 
 class Replacement(NamedTuple):
+    """What became of the collate function and the preprocessor."""
+
     conversion: Conversion
     stays: str = ''
     """Why no step can move into the preprocessor."""
@@ -45,10 +49,10 @@ class Replacement(NamedTuple):
 
 
 def _batch_twins(config: dict[str, Any], scope: str | None, options: Options) -> list[Any]:
-    """The twins of all of a preprocessor's batch augments, or none."""
+    """Return the twins of all of a preprocessor's batch augments, or none if one of them has no twin."""
     augments = Pipeline((), config.get('batch_augments') or (), scope_of(config, scope))
     on_device = options._replace(to='device')
-    twins = [judge_step(augments, index, {}, on_device, MODELS).replaces for index in range(len(augments.steps))]
+    twins = [judge_step(augments, index, {}, on_device, MODELS).twin for index in range(len(augments.steps))]
     return twins if all(twins) else []
 
 
@@ -58,7 +62,7 @@ def _hook_may_edit_augments(settings: dict[str, Any], options: Options) -> bool:
 
 
 def collate_of(settings: dict[str, Any]) -> tuple[Any, str]:
-    """The collate function's config, and its package and name."""
+    """Return the collate function's config, and its qualified name."""
     loader = settings['train_dataloader']
     # A project registers its collate functions when its datasets are imported, and the Runner ignores scopes for them.
     resolve(DATASETS, loader.get('dataset'), settings.get('default_scope'))
@@ -102,10 +106,11 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
         stays = f'the preprocessor {type_name(config)} has behaviour of its own, which BatchPreprocessor lacks'
         return _collate_alone(collate_config, collate, stays)
     # Whatever a collate of the user's gives to a stock preprocessor, ours takes too.
-    own = collate not in _PREPROCESSORS[OURS]
+    own = collate not in _PREPROCESSORS[_OURS]
     if collate not in collates and not own:
         raise Irreplaceable(
-            f'the collate function {type_name(collate_config)} is not one that mmbatch can replace beside {type_name(config)}.'
+            f'the collate function {type_name(collate_config)} is not one that mmbatch can replace beside '
+            f'{type_name(config)}.'
         )
     unknown = config.keys() - {'type', '_scope_', *inspect.signature(BatchPreprocessor).parameters}
     if unknown:
@@ -123,7 +128,7 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
     elif collate != _PACKED:
         result.edits.append(Edit(COLLATE, {'type': 'packed_collate'}))
         result.changes.append(f'collate_fn: {type_name(collate_config)} -> packed_collate')
-    if preprocessor != OURS:
+    if preprocessor != _OURS:
         result += _swap(key_path, config, collates == _FLAT_COLLATES)
     if twins:
         result.edits += [Edit((*key_path, 'batch_augments'), None), Edit((*key_path, 'transforms'), twins)]
@@ -142,7 +147,7 @@ def replace_preprocessor(settings: dict[str, Any], options: Options) -> Replacem
 
 
 def _swap(key_path: KeyPath, config: dict[str, Any], flat: bool) -> Conversion:
-    result = Conversion([Edit((*key_path, 'type'), OURS)], [f'data_preprocessor: {type_name(config)} -> {OURS}'])
+    result = Conversion([Edit((*key_path, 'type'), _OURS)], [f'data_preprocessor: {type_name(config)} -> {_OURS}'])
     if flat:
         result.edits.append(Edit((*key_path, 'output'), 'flat'))
         result.changes[-1] += " with output='flat'"
@@ -153,3 +158,54 @@ def _swap(key_path: KeyPath, config: dict[str, Any], flat: bool) -> Conversion:
                 f'{type_name(config)} does in evaluation only. That matters only if their size is no such multiple.'
             )
     return result
+
+
+def _square_side(twins: Twins) -> int | None:
+    """Return the side of the square that every image leaves ``twins`` as, if they end as YOLOX's pipeline does."""
+    sizing = [twin for twin in twins if not declaration(twin).keeps_size][-2:]
+    if [twin['type'] for twin in sizing] != ['mmbatch.Resize', 'mmbatch.Pad']:
+        return None
+    resize, pad = sizing
+    if pad.get('pad_to_square') is not True or pad.get('size_divisor'):
+        return None
+    scale = resize.get('scale')
+    is_square = isinstance(scale, (list, tuple)) and len(scale) == 2 and scale[0] == scale[1]
+    return resize['scale'][0] if is_square else None
+
+
+def multi_scale(
+    settings: dict[str, Any], endings: Sequence[Twins], replacement: Replacement, options: Options
+) -> Conversion:
+    """Replace YOLOX's batch resize by ``MultiScale``, if that is exact. The last edit sets the transforms.
+
+    The augment stretches the padded batch, and ``MultiScale`` each image, so the images must fill a square batch.
+    ``endings`` has the twins that each of the pipelines ends in.
+    """
+    if replacement.stays:
+        return Conversion()
+    key_path, scope = find_preprocessor(settings)
+    preprocessor = value_at(settings, key_path)
+    augments = preprocessor.get('batch_augments') or []
+    scope = scope_of(preprocessor, scope)
+    if len(augments) != 1 or qualified_name(resolve(MODELS, augments[0], scope)) not in _RESIZERS:
+        return Conversion()
+    (augment,) = augments
+    if preprocessor.get('transforms') or options.keeps(augment, scope):
+        return Conversion()
+    sides = {_square_side(twins) for twins in endings}
+    side = sides.pop() if len(sides) == 1 else None
+    padding = preprocessor.get('pad_size_divisor', 1)
+    divisor = augment.get('size_divisor', 32)
+    if side is None or side % padding or divisor % padding:
+        return Conversion()
+    resize = {
+        'type': 'mmbatch.MultiScale',
+        'size_range': tuple(round(limit / divisor) * divisor for limit in augment['random_size_range']),
+        'size_divisor': divisor,
+        'interval': augment.get('interval', 10),
+    }
+    return Conversion(
+        [Edit((*key_path, 'batch_augments'), None), Edit((*key_path, 'transforms'), [resize])],
+        [f'batch_augments: {type_name(augment)} -> {resize["type"]}'],
+        ['MultiScale uses the same sizes equally often, but in shuffled rounds, and from the first iteration on.'],
+    )

@@ -1,16 +1,14 @@
-"""Cut the pipelines in two, and join the steps that move to the preprocessor into stages."""
+"""For ``--to device``: read a run's phases, cut each pipeline in two, and join the moved steps into stages."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Dict, List, NamedTuple
+from typing import Any, NamedTuple
 
-from mmengine.registry import DATASETS, MODELS
+from mmengine.registry import DATASETS
 
 from ..._utils import KeyPath, qualified_name, resolve, scope_of, type_name, zip_strict
-from .._build import find_preprocessor
-from .._edits import Edit, value_at
 from ._loading import packer_twin
 from ._pipelines import (
     MIXES,
@@ -25,13 +23,15 @@ from ._pipelines import (
     check_datasets,
     hooks_of,
 )
-from ._preprocessor import Replacement
-from ._result import Conversion, Options
-from ._twins import MIXING, Barred, Verdict, declaration, judge_step
+from ._result import Options
+from ._twins import MIXING, Barred, Twins, Verdict, judge_step
 
 _HOSTS = ('mmengine', 'mmdet', 'mmyolo', 'mmbatch')
 _WRAPPERS = ('mmengine.RepeatDataset', 'mmengine.ClassBalancedDataset')
 _CONCATS = ('mmengine.ConcatDataset', 'mmdet.ConcatDataset')
+
+_FROM_WRAPPED = 'its partners come from the wrapped dataset, which is possible only if all steps before it move'
+_FROM_PRE_TRANSFORM = 'its pre_transform makes other partners than the device would have'
 
 
 class Phase(NamedTuple):
@@ -45,6 +45,8 @@ class Phase(NamedTuple):
 
 @dataclass
 class Schedule:
+    """The phases of a run, with notes for the report."""
+
     phases: list[Phase]
     notes: list[str] = field(default_factory=list)
     inputs: list[KeyPath] = field(default_factory=list)
@@ -52,7 +54,7 @@ class Schedule:
 
 
 def _pipelines(dataset: Any, key_path: KeyPath, scope: str | None, inputs: list[KeyPath]) -> list[Pipeline]:
-    """The pipelines that samples come out of. Adds the settings that it goes by to ``inputs``."""
+    """Return the pipelines that samples come out of, and add the settings that tell so to ``inputs``."""
     kind = resolve(DATASETS, dataset, scope) if isinstance(dataset, dict) else None
     if not isinstance(kind, type):
         raise UnknownPipeline(f'the dataset {type_name(dataset)} is not registered here')
@@ -62,9 +64,8 @@ def _pipelines(dataset: Any, key_path: KeyPath, scope: str | None, inputs: list[
         return _pipelines(dataset.get('dataset'), (*key_path, 'dataset'), scope, inputs)
     if name in _CONCATS and dataset.get('datasets'):
         parts = dataset['datasets']
-        inputs.append(
-            (*key_path, 'datasets', slice(len(parts), None))
-        )  # A further one would get the moved steps twice.
+        # A dataset that is added later would get the moved steps twice.
+        inputs.append((*key_path, 'datasets', slice(len(parts), None)))
         found = []
         for index, part in enumerate(parts):
             found += _pipelines(part, (*key_path, 'datasets', index), scope, inputs)
@@ -81,7 +82,7 @@ def _pipelines(dataset: Any, key_path: KeyPath, scope: str | None, inputs: list[
 
 
 def _add_pipeline_switch(schedule: Schedule, hook: ConfiguredHook, scope: str | None) -> None:
-    # The hook builds its pipeline during the run, when its own _scope_ no longer holds.
+    # The hook builds its pipeline during the run, when its own _scope_ no longer applies.
     pipeline = Pipeline((*hook.key_path, 'switch_pipeline'), hook.config['switch_pipeline'], scope)
     removable = hook.key_path if 'custom_hooks' in hook.key_path else ()
     schedule.inputs.append(hook.key_path)
@@ -109,7 +110,7 @@ def _add_mode_switch(schedule: Schedule, hook: ConfiguredHook, top: Pipeline, ma
 
 
 def read_schedule(settings: dict[str, Any], options: Options) -> Schedule:
-    """Each phase begins in the very epoch in which a stock hook switches to it."""
+    """Return the phases of a run. Each begins in the very epoch in which a stock hook switches to it."""
     scope = settings.get('default_scope')
     loop = settings.get('train_cfg') or {}
     max_epochs = loop.get('max_epochs')
@@ -142,11 +143,6 @@ def read_schedule(settings: dict[str, Any], options: Options) -> Schedule:
     return schedule
 
 
-Twins = List[Dict[str, Any]]
-_FROM_WRAPPED = 'its partners come from the wrapped dataset, which is possible only if all steps before it move'
-_FROM_PRE_TRANSFORM = 'its pre_transform makes other partners than the device would have'
-
-
 @dataclass
 class Cut:
     """A pipeline and the fate of each step before its last. The steps that move are its last."""
@@ -157,26 +153,26 @@ class Cut:
 
     @property
     def kept(self) -> int:
-        """How many steps stay."""
-        return sum(verdict.replaces is None for verdict in self.verdicts)
+        """The number of steps that stay."""
+        return sum(verdict.twin is None for verdict in self.verdicts)
 
     @property
     def packer(self) -> dict[str, Any] | None:
-        return packer_twin(self.pipeline, [verdict.replaces for verdict in self.verdicts], self.options)
+        return packer_twin(self.pipeline, [verdict.twin for verdict in self.verdicts], self.options)
 
     @property
     def running(self) -> dict[int, dict[str, Any]]:
         """The twins of the steps that move and aren't skipped, by their place in the pipeline."""
         return {
-            index: verdict.replaces
+            index: verdict.twin
             for index, verdict in enumerate(self.verdicts)
-            if verdict.replaces and self.pipeline.steps[index]['type'] not in self.pipeline.skipped
+            if verdict.twin and self.pipeline.steps[index]['type'] not in self.pipeline.skipped
         }
 
     @property
     def _first_of_last_run(self) -> int:
         """The place after the last step that stays."""
-        staying = [index for index, verdict in enumerate(self.verdicts) if verdict.replaces is None]
+        staying = [index for index, verdict in enumerate(self.verdicts) if verdict.twin is None]
         return staying[-1] + 1 if staying else 0
 
     def keep(self, index: int, reason: str) -> None:
@@ -188,7 +184,7 @@ class Cut:
         """Let every step stay that cannot move because of the others."""
         stayer = None
         for index, verdict in reversed(list(enumerate(self.verdicts))):
-            if verdict.replaces is None:
+            if verdict.twin is None:
                 stayer = index
             elif stayer is not None:
                 reason = f'it comes before {type_name(self.pipeline.steps[stayer])}, which stays'
@@ -207,7 +203,7 @@ def _judge(pipeline: Pipeline, barred: Barred, options: Options) -> list[Verdict
 
 
 def _common_end(lists: Iterable[Sequence[Any]]) -> int:
-    """The length of the longest ending that all lists have."""
+    """Return the length of the longest ending that all lists have."""
     length = 0
     for items in zip(*map(reversed, lists)):
         if any(item != items[0] for item in items):
@@ -240,7 +236,7 @@ def _stage(begin: int, end: int | None, twins: Twins) -> dict[str, Any]:
 
 
 def stages(moved: Sequence[tuple[int, Twins]]) -> Twins:
-    """The transforms that run each list of twins from its epoch until the next one's, and never in evaluation."""
+    """Return the transforms that run each list of twins from its epoch until the next one's, never in evaluation."""
     ends = [*(begin for begin, _ in moved[1:]), None]
     spans = [(begin, end, twins) for (begin, twins), end in zip_strict(moved, ends) if begin != end]
     shared = _common_end([twins for _, _, twins in spans])
@@ -248,56 +244,3 @@ def stages(moved: Sequence[tuple[int, Twins]]) -> Twins:
     _, _, last = spans[-1]
     result.append(_stage(0, None, last[len(last) - shared :]))
     return [stage for stage in result if stage['transforms']]
-
-
-_RESIZERS = ('mmdet.BatchSyncRandomResize', 'mmyolo.YOLOXBatchSyncRandomResize')
-
-
-def _square_side(twins: Twins) -> int | None:
-    """The side of the square that every image leaves ``twins`` as, if it ends as YOLOX's pipeline does."""
-    sizing = [twin for twin in twins if not declaration(twin).keeps_size][-2:]
-    if [twin['type'] for twin in sizing] != ['mmbatch.Resize', 'mmbatch.Pad']:
-        return None
-    resize, pad = sizing
-    if pad.get('pad_to_square') is not True or pad.get('size_divisor'):
-        return None
-    scale = resize.get('scale')
-    is_square = isinstance(scale, (list, tuple)) and len(scale) == 2 and scale[0] == scale[1]
-    return resize['scale'][0] if is_square else None
-
-
-def multi_scale(
-    settings: dict[str, Any], endings: Sequence[Twins], replacement: Replacement, options: Options
-) -> Conversion:
-    """The last edit sets the transforms. ``endings`` has the twins that each of the pipelines ends in.
-
-    The augment stretches the padded batch, and ``MultiScale`` each image, so the images must fill a square batch.
-    """
-    if replacement.stays:
-        return Conversion()
-    key_path, scope = find_preprocessor(settings)
-    preprocessor = value_at(settings, key_path)
-    augments = preprocessor.get('batch_augments') or []
-    scope = scope_of(preprocessor, scope)
-    if len(augments) != 1 or qualified_name(resolve(MODELS, augments[0], scope)) not in _RESIZERS:
-        return Conversion()
-    (augment,) = augments
-    if preprocessor.get('transforms') or options.keeps(augment, scope):
-        return Conversion()
-    sides = {_square_side(twins) for twins in endings}
-    side = sides.pop() if len(sides) == 1 else None
-    padding = preprocessor.get('pad_size_divisor', 1)
-    divisor = augment.get('size_divisor', 32)
-    if side is None or side % padding or divisor % padding:
-        return Conversion()
-    resize = {
-        'type': 'mmbatch.MultiScale',
-        'size_range': tuple(round(limit / divisor) * divisor for limit in augment['random_size_range']),
-        'size_divisor': divisor,
-        'interval': augment.get('interval', 10),
-    }
-    return Conversion(
-        [Edit((*key_path, 'batch_augments'), None), Edit((*key_path, 'transforms'), [resize])],
-        [f'batch_augments: {type_name(augment)} -> {resize["type"]}'],
-        ['MultiScale uses the same sizes equally often, but in shuffled rounds, and from the first iteration on.'],
-    )

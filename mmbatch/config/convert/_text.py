@@ -1,4 +1,4 @@
-"""A conversion as text: the config that inherits from the user's, and the report."""
+"""Write values, and a whole converted config, as Python code."""
 
 from __future__ import annotations
 
@@ -6,21 +6,20 @@ import keyword
 import math
 import os
 import sys
-import textwrap
 from pathlib import Path
 from typing import Any
 
 from ..._utils import InputError, KeyPath, remove_prefix, remove_suffix, zip_strict
 from .._edits import value_at
 from .._load import WRITTEN_BY_CONVERT
-from ._result import Conversion, Options, Row
+from ._result import Conversion, Options
 
 _WIDTH = 120
 _MODULUS = 999_983
 
 
-class _Code(str):
-    """Text that is written as it is."""
+class Code(str):
+    """Text that is written into a config as it is, without quotes."""
 
 
 def _is_name(key: Any) -> bool:
@@ -28,8 +27,8 @@ def _is_name(key: Any) -> bool:
 
 
 def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) -> str:
-    """``value`` as code that starts at column ``used``: on one line if it fits, and else with one item a line."""
-    if isinstance(value, _Code):
+    """Return ``value`` as code that starts at column ``used``: on one line if it fits, else with one item a line."""
+    if isinstance(value, Code):
         return value
     if isinstance(value, str):
         return repr(value).replace('{{', r'\x7b\x7b')  # mmengine fills in templates before it parses the file.
@@ -61,7 +60,7 @@ def _literal(value: Any, indent: int = 0, used: int = 0, width: float = _WIDTH) 
 
 
 def assignment(target: str, value: Any) -> str:
-    """The statement that gives ``target`` that value."""
+    """Return the statement that gives ``target`` that value."""
     return f'{target} = {_literal(value, 0, len(target) + 2)}'
 
 
@@ -77,24 +76,24 @@ def _filled(items: list[str], width: int) -> list[str]:
 
 
 def spell(key_path: KeyPath) -> str:
-    """``key_path`` as it is written in a config."""
+    """Return ``key_path`` as it is written in a config."""
     return remove_prefix(''.join(f'.{key}' if _is_name(key) else f'[{_literal(key)}]' for key in key_path), '.')
 
 
 def _sliced(target: str, part: slice) -> str:
-    """The code for that part of the list ``target``."""
+    """Return the code for a part of the list ``target``."""
     start = '' if part.start is None else part.start
     stop = '' if part.stop is None else part.stop
     return remove_suffix(f'{target}[{start}:{stop}]', '[:]')
 
 
 def inherit(base: str) -> str:
-    """The line that makes a config inherit from ``base``, a path or ``package::path``."""
+    """Return the line that makes a config inherit from ``base``, a path or ``package::path``."""
     return f'_base_ = {_literal(base)}'
 
 
 def inherit_file(source: Path, folder: Path, lazy: bool) -> str:
-    """The lines that make a config in ``folder`` inherit from the file ``source``, whatever the working folder."""
+    """Return the lines that make a config in ``folder`` inherit from ``source``, whatever the working folder."""
     source = source.parent.resolve() / source.name
     on_one_drive = source.drive.lower() == folder.resolve().drive.lower()  # On Windows, no '..' leads to another.
     relative = Path(os.path.relpath(source, folder.resolve())) if on_one_drive else source
@@ -131,13 +130,13 @@ def _import_file(source: Path, relative: Path) -> str:
 
 
 def _read(key_path: KeyPath, settings: dict[str, Any], prefix: str) -> tuple[str, Any]:
-    """The code that reads a setting, which may be absent now or later, and what that gives now."""
-    holder = value_at(settings, key_path[:-1])
+    """Return the code that reads a setting, which may be absent now or later, and what that code gives now."""
+    parent = value_at(settings, key_path[:-1])
     key = key_path[-1]
     code = remove_suffix(prefix + spell(key_path[:-1]), '.') or 'globals()'
     if isinstance(key, slice):
-        return _sliced(code, key), holder[key]
-    return f'{code}.get({_literal(key)})', holder.get(key)
+        return _sliced(code, key), parent[key]
+    return f'{code}.get({_literal(key)})', parent.get(key)
 
 
 def stale_message(base: str, options: Options) -> str:
@@ -146,7 +145,7 @@ def stale_message(base: str, options: Options) -> str:
 
 
 def config_text(header: str, stale: str, settings: dict[str, Any], conversion: Conversion, lazy: bool) -> str:
-    """The config that starts with ``header``, which gives it ``settings``, and then makes the edits."""
+    """Return a config that inherits ``settings`` by ``header``, checks that they are unchanged, and edits them."""
     prefix = '' if lazy else '_base_.'
     codes, values = zip_strict(*(_read(key_path, settings, prefix) for key_path in conversion.inputs))
     checksum = int.from_bytes(repr(list(values)).encode(), 'big') % _MODULUS
@@ -164,36 +163,6 @@ def config_text(header: str, stale: str, settings: dict[str, Any], conversion: C
     for key_path, value in conversion.edits:
         target = prefix + spell(key_path)
         if isinstance(value, list):
-            value = [_Code(f'*{_sliced(target, item)}') if isinstance(item, slice) else item for item in value]
+            value = [Code(f'*{_sliced(target, item)}') if isinstance(item, slice) else item for item in value]
         lines.append(assignment(target, value))
     return '\n'.join(lines) + '\n'
-
-
-def _wrapped(text: str, lead: str) -> str:
-    """Paths and flags stay in one piece, so that they can be copied."""
-    wrapper = textwrap.TextWrapper(_WIDTH, lead, ' ' * len(lead), break_long_words=False, break_on_hyphens=False)
-    return wrapper.fill(text) or lead.rstrip()
-
-
-def _heading(places: list[str], when: str) -> str:
-    heading = places[0]
-    if len(places) > 1:
-        heading += f' and {len(places) - 1} more'
-    return f'{heading}, {when}' if when else heading
-
-
-def report(conversion: Conversion) -> str:
-    if not conversion.edits:
-        return '\n'.join(['Nothing is left to convert.', *conversion.changes])
-    lines = [_wrapped(change, '') for change in conversion.changes]
-    alike: dict[tuple[tuple[Row, ...], str], list[str]] = {}
-    for table in conversion.tables:
-        alike.setdefault((table.rows, table.when), []).append(spell(table.key_path))
-    for (rows, when), places in alike.items():
-        lines += ['', _heading(places, when)]
-        width = max((len(row.step) for row in rows), default=0)
-        lines += [_wrapped(row.remark, f'  {row.fate:8} {row.step:{width}}  ') for row in rows]
-    if conversion.notes:
-        lines += ['', 'Good to know']
-        lines += [_wrapped(note, '  - ') for note in conversion.notes]
-    return '\n'.join(lines)

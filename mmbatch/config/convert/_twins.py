@@ -1,11 +1,11 @@
-"""Which steps of a pipeline one of mmbatch's transforms can replace, and why the others stay."""
+"""Tell which steps of a pipeline one of mmbatch's transforms can replace, and why the others stay."""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Dict, NamedTuple, Type
+from typing import Any, Dict, List, NamedTuple, Type
 
 import numpy as np
 from mmengine.registry import TRANSFORMS, Registry
@@ -32,31 +32,10 @@ FROM_DATASET = frozenset(cls for cls in MIXING if cls.from_dataset)
 _BY_NAME = {cls.__name__: cls for cls in DECLARED}
 _NO_TWIN = Twin(of=())
 
-
-def declaration(config: Any) -> Twin:
-    """That of the twin which ``config`` names. For any other transform, one that promises nothing."""
-    cls = _BY_NAME.get(short_type_name(config))
-    return _NO_TWIN if cls is None else DECLARED[cls]
-
-
-def twins_in(value: Any) -> set[type[Transform]]:
-    """The twins that the configs in ``value`` name."""
-    names = map(short_type_name, configs_in(value))
-    return {_BY_NAME[name] for name in names if name in _BY_NAME}
-
-
-def any_rejects(twins: Any) -> bool:
-    """Whether one of the configs in ``twins`` drops a sample that has no object left."""
-    for config in configs_in(twins):
-        rejects = declaration(config).rejects
-        if rejects is not None and rejects(config):
-            return True
-    return False
-
-
+Twins = List[Dict[str, Any]]
+"""The configs of a run of twins."""
 Barred = Dict[Type[Transform], str]
 """Twins that are ruled out, and why."""
-
 # What stock steps hand on, by the name of their class. Those that have a twin are declared there.
 _GIVES = {
     'LoadPanopticAnnotations': Data.SEMANTIC_MAPS,
@@ -74,10 +53,41 @@ _REASONS = {
     Data.OTHER_PIXELS: 'its twin needs colour images of uint8, which {step} does not give',
 }
 _PROMPT_KEYS = ('text', 'texts', 'tokens_positive')
+_WITHOUT_GEOMETRY = ('mmcv.RandomChoice', 'mmdet.YOLOXHSVRandomAug', 'mmdet.PhotoMetricDistortion')
+_FOR_MAPS_ALONE = ('mmcv.Pad', 'mmseg.PhotoMetricDistortion', 'mmseg.RandomCrop', 'mmseg.RandomFlip', 'mmseg.Resize')
+"""The steps that leave a detector's masks or boxes behind."""
+_FOR_MAPS = (*_FOR_MAPS_ALONE, *_WITHOUT_GEOMETRY, 'mmcv.RandomChoiceResize', 'mmcv.RandomResize')
+_PLAIN_LOADERS = (
+    'mmcv.LoadImageFromFile',
+    'mmseg.LoadAnnotations',
+    'mmbatch.LoadSegAnnotations',
+    'mmbatch.LoadShrunkImage',
+)
+
+
+def declaration(config: Any) -> Twin:
+    """Return the declaration of the twin that ``config`` names. Any other step gets one that promises nothing."""
+    cls = _BY_NAME.get(short_type_name(config))
+    return _NO_TWIN if cls is None else DECLARED[cls]
+
+
+def twins_in(value: Any) -> set[type[Transform]]:
+    """Return the twins that the configs in ``value`` name."""
+    names = map(short_type_name, configs_in(value))
+    return {_BY_NAME[name] for name in names if name in _BY_NAME}
+
+
+def any_rejects(twins: Any) -> bool:
+    """Tell whether one of the configs in ``twins`` drops a sample that has no object left."""
+    for config in configs_in(twins):
+        rejects = declaration(config).rejects
+        if rejects is not None and rejects(config):
+            return True
+    return False
 
 
 def _given_by(step: dict[str, Any], scope: str | None) -> Data:
-    """Go by the step's class, by its bases, and by the arguments that mmdet's loading steps take."""
+    """Return the unusual data that a step gives, by its class and by the arguments of mmdet's loading steps."""
     data = Data.NOTHING
     for name in (short_type_name(step), *ancestry(resolve(TRANSFORMS, step, scope))):
         data |= _GIVES.get(name.rpartition('.')[2], Data.NOTHING)
@@ -99,7 +109,7 @@ def _packed_keys(pipeline: Pipeline) -> list[str]:
 
 
 def _unusual_data(pipeline: Pipeline, index: int) -> Iterator[tuple[Data, str]]:
-    """What reaches a step, or is packed, that some twins treat otherwise than their originals, and how."""
+    """Yield the data at a step, or at the packer, that some twins treat otherwise than their originals, and how."""
     own = pipeline.steps[index]
     within = list(own.values()) if isinstance(own, dict) else None
     for step in configs_in([pipeline.wrapped, pipeline.before, pipeline.steps[:index], within]):
@@ -112,7 +122,8 @@ def _unusual_data(pipeline: Pipeline, index: int) -> Iterator[tuple[Data, str]]:
             yield Data.PROMPTS, f"images may differ in '{key}', which it ignores, and its twin would merge or refuse"
 
 
-def barred_at(pipeline: Pipeline, index: int, options: Options) -> Barred:
+def _barred_at(pipeline: Pipeline, index: int, options: Options) -> Barred:
+    """Return the twins that would be wrong at ``index`` of the pipeline, with the reasons."""
     barred: Barred = {}
     for data, reason in _unusual_data(pipeline, index):
         barred.update({cls: reason for cls, twin in DECLARED.items() if data & twin.differs_with})
@@ -134,19 +145,19 @@ class LoadedPartners(NamedTuple):
     """What the partners are that a stock step loads from the dataset."""
 
     own_steps: int | None
-    """They have been through so many of the pipeline's own first steps. None if through any others."""
+    """How many of the pipeline's first steps the partners have been through, or None if through any others."""
     like_the_image: bool
-    """Whether that is all the steps before the mixing, so that its twin can take images as they reach it."""
+    """Whether the partners have been through all steps before the mixing, so a twin can mix what reaches it."""
 
     def suit_a_run_from(self, start: int) -> bool:
-        """Whether a run of twins that begins at the step ``start`` meets such images."""
+        """Tell whether a run of twins that begins at the step ``start`` meets images like these partners."""
         return self.like_the_image or self.own_steps == start
 
 
-def partners_of(
+def _partners_of(
     twin: Mixing, step: dict[str, Any], scope: str | None, pipeline: Pipeline, index: int, in_a_branch: bool
 ) -> LoadedPartners | None:
-    """For the original ``step`` of ``twin``, at or within ``index`` of the pipeline. None if it loads no partners."""
+    """Describe the partners that ``step``, the original of ``twin``, loads. Return None if it loads none."""
     if twin.from_dataset:
         return LoadedPartners(0, like_the_image=False)
     takes_steps = 'pre_transform' in inspect.signature(resolve(TRANSFORMS, step, scope)).parameters
@@ -160,36 +171,24 @@ def partners_of(
 
 
 def _meaning(value: Any, scope: str | None) -> Any:
-    """A form in which configs are equal if they build the same, however their types are spelt."""
+    """Return a form in which configs are equal if they build the same, however their types are spelt."""
     if isinstance(value, dict):
         kind = (resolve(TRANSFORMS, value, scope) or type_name(value)) if 'type' in value else None
         return kind, {key: _meaning(item, scope_of(value, scope)) for key, item in arguments_of(value).items()}
     return [_meaning(item, scope) for item in value] if isinstance(value, (list, tuple)) else repr(value)
 
 
-_MOVE_NOTHING = ('mmcv.RandomChoice', 'mmdet.YOLOXHSVRandomAug', 'mmdet.PhotoMetricDistortion')
-_FOR_MAPS_ALONE = ('mmcv.Pad', 'mmseg.PhotoMetricDistortion', 'mmseg.RandomCrop', 'mmseg.RandomFlip', 'mmseg.Resize')
-"""These leave a detector's masks or boxes behind."""
-_FOR_MAPS = (*_FOR_MAPS_ALONE, *_MOVE_NOTHING, 'mmcv.RandomChoiceResize', 'mmcv.RandomResize')
-_PLAIN_LOADERS = (
-    'mmcv.LoadImageFromFile',
-    'mmseg.LoadAnnotations',
-    'mmbatch.LoadSegAnnotations',
-    'mmbatch.LoadShrunkImage',
-)
-
-
-def toolbox_of_pipeline(pipeline: Pipeline) -> str | None:
+def _toolbox_of_pipeline(pipeline: Pipeline) -> str | None:
     return toolbox_of_steps([pipeline.steps, pipeline.after], pipeline.scope)
 
 
-def refuse_for_other_targets(original: str, pipeline: Pipeline, index: int) -> None:
+def _refuse_for_other_targets(original: str, pipeline: Pipeline, index: int) -> None:
     """Raise ``NoTwin`` unless the twin of ``original``, at or within ``index``, suits what the pipeline packs."""
-    toolbox = toolbox_of_pipeline(pipeline)
+    toolbox = _toolbox_of_pipeline(pipeline)
     if toolbox is None:
         if original in _FOR_MAPS_ALONE:
             raise NoTwin(f"it is {original}, whose twin is used only in mmseg's pipelines")
-    elif original not in (_FOR_MAPS if toolbox == 'mmseg' else _MOVE_NOTHING):
+    elif original not in (_FOR_MAPS if toolbox == 'mmseg' else _WITHOUT_GEOMETRY):
         raise NoTwin(f"its twin is not known to be exact for {toolbox}'s targets")
     elif toolbox == 'mmseg':
         for step in configs_in([pipeline.before, pipeline.steps[:index]]):
@@ -207,10 +206,10 @@ def _gives_other_data(step: dict[str, Any], scope: str | None) -> bool:
 class Verdict(NamedTuple):
     """The config of a step's twin, or else the reason why it stays."""
 
-    replaces: dict[str, Any] | None
+    twin: dict[str, Any] | None
     reason: str = ''
     partners: tuple[LoadedPartners, ...] = ()
-    """Those that the original loads, and for which the twin or one within it uses the pipeline's own images."""
+    """The partners that the original loads, and for which the twin or one within it uses the pipeline's own images."""
 
     def suits_a_run_from(self, start: int) -> bool:
         return all(each.suit_a_run_from(start) for each in self.partners)
@@ -255,9 +254,9 @@ class _Judge:
             raise NoTwin('you asked to keep it')
         cls = TWINS.get(qualified_name(kind)) if isinstance(step, dict) else None
         if cls is None:
-            namesake = f'mmdet.{getattr(kind, "__name__", "")}' in TWINS and not toolbox_of_pipeline(self.pipeline)
+            namesake = f'mmdet.{getattr(kind, "__name__", "")}' in TWINS and not _toolbox_of_pipeline(self.pipeline)
             raise NoTwin(f"it is {qualified_name(kind)}, and only mmdet's has a twin" if namesake else 'it has no twin')
-        refuse_for_other_targets(qualified_name(kind), self.pipeline, self.index)
+        _refuse_for_other_targets(qualified_name(kind), self.pipeline, self.index)
         if cls in self.barred:
             raise NoTwin(self.barred[cls])
         arguments = cls.twin_arguments(arguments_of(step), replace(self, scope=scope_of(step, self.scope)))
@@ -269,8 +268,8 @@ class _Judge:
         return {**twin, **self._partner_arguments(step, built)} if isinstance(built, Mixing) else twin
 
     def _partner_arguments(self, step: dict[str, Any], twin: Mixing) -> dict[str, str]:
-        """The arguments with which ``twin`` mixes in the same kind of image as ``step``."""
-        partners = partners_of(twin, step, self.scope, self.pipeline, self.index, self.inside)
+        """Return the arguments with which ``twin`` mixes in the same kind of image as ``step``."""
+        partners = _partners_of(twin, step, self.scope, self.pipeline, self.index, self.inside)
         if partners is None:
             return {}
         if self.options.partners == 'dataset':
@@ -283,7 +282,7 @@ def judge_step(
     pipeline: Pipeline, index: int, barred: Barred, options: Options, registry: Registry = TRANSFORMS
 ) -> Verdict:
     """Judge a step on its own. ``barred`` maps twins that are ruled out to the reason."""
-    barred = {**barred_at(pipeline, index, options), **barred}
+    barred = {**_barred_at(pipeline, index, options), **barred}
     judge = _Judge(pipeline, index, barred, options, pipeline.scope, registry)
     try:
         twin = judge.find(pipeline.steps[index])

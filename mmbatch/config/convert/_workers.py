@@ -13,13 +13,12 @@ from .._build import TOOLBOXES
 from .._edits import Edit
 from ._loading import LOADER, POLYGON_MASKS, packer_twin, shrink_loading, swap_polygon_masks
 from ._pipelines import MIX, MIXES, OUR_MIX, Pipeline, edit_steps, find_pipelines, note_on_partners
-from ._preprocessor import Replacement
+from ._preprocessor import Replacement, multi_scale
 from ._result import Conversion, Options, ReportTable, Row
-from ._stages import multi_scale
 from ._toolboxes import SEG_LOADER, swap_seg_steps
 from ._twins import Verdict, any_rejects, judge_step
 
-FUSED = 'mmbatch.Fused'
+_FUSED = 'mmbatch.Fused'
 _HOSTS = ('mmcv', 'mmdet', 'mmyolo', 'yolo_world', 'mmbatch', *TOOLBOXES)
 _CONTAINERS = ('mmcv.Compose', 'mmcv.RandomApply', 'mmcv.RandomChoice', 'mmdet.MultiBranch')
 
@@ -31,32 +30,33 @@ class _Judged(NamedTuple):
 
 def _judge(pipeline: Pipeline, options: Options) -> list[Verdict]:
     verdicts: list[Verdict] = []
-    start = 0  # Of the run of twins that a step would join.
+    start = 0  # The place of the first in the run of twins that a step would join.
     for index, step in enumerate(pipeline.steps):
         verdict = judge_step(pipeline, index, {}, options)
-        if verdict.replaces and pipeline.owner not in ('', *MIXES) and step['type'] in pipeline.skipped:
+        if verdict.twin and pipeline.owner not in ('', *MIXES) and step['type'] in pipeline.skipped:
             verdict = Verdict(None, 'its dataset turns it off by name')
         elif not verdict.suits_a_run_from(start):
             verdict = judge_step(pipeline, index, {}, options._replace(partners='dataset'))
         verdicts.append(verdict)
-        if verdict.replaces is None:
+        if verdict.twin is None:
             start = index + 1
     return verdicts
 
 
 def _fuse(pipeline: Pipeline, verdicts: Sequence[Verdict], options: Options) -> list[Any]:
-    """The new steps. Those that stay are the very objects that ``pipeline`` has."""
+    """Return the new steps of a pipeline. Steps that stay are the very objects that ``pipeline`` has."""
     steps: list[Any] = []
-    for fused, run in itertools.groupby(enumerate(verdicts), lambda item: item[1].replaces is not None):
+    for fused, run in itertools.groupby(enumerate(verdicts), lambda item: item[1].twin is not None):
         if fused:
-            twins = [_finished(verdict.replaces or {}, pipeline, index, options) for index, verdict in run]
-            steps.append({'type': FUSED, 'transforms': twins})
+            twins = [_finished(verdict.twin or {}, pipeline, index, options) for index, verdict in run]
+            steps.append({'type': _FUSED, 'transforms': twins})
         else:
             steps += [pipeline.steps[index] for index, _ in run]
     return steps
 
 
 def _finished(twin: dict[str, Any], pipeline: Pipeline, index: int, options: Options) -> dict[str, Any]:
+    """Return a twin with the pipelines of its partners fused, and with the name by which a hook may turn it off."""
     for mixer in list(configs_in(twin)):
         if mixer.get('partners') == 'dataset' and mixer.get('pre_transform'):
             # A worker builds these steps, and one that was spawned has no default scope.
@@ -71,7 +71,7 @@ def _finished(twin: dict[str, Any], pipeline: Pipeline, index: int, options: Opt
 
 
 def _branches(pipeline: Pipeline, index: int) -> Iterator[Pipeline]:
-    """The lists of steps within a step that only runs them."""
+    """Yield the lists of steps within a step that only runs them."""
     step = pipeline.steps[index]
     kind = qualified_name(resolve(TRANSFORMS, step, pipeline.scope))
     if kind not in _CONTAINERS:
@@ -94,23 +94,23 @@ def _branches(pipeline: Pipeline, index: int) -> Iterator[Pipeline]:
 
 
 def _judged(pipeline: Pipeline, options: Options) -> Iterator[_Judged]:
-    """Inner pipelines come first, as their addresses hold only until the outer one is edited."""
+    """Yield a pipeline and its branches, judged. Branches come first, as editing the pipeline changes their paths."""
     verdicts = _judge(pipeline, options)
     for index, verdict in enumerate(verdicts):
-        if verdict.replaces is None and not options.keeps(pipeline.steps[index], pipeline.scope):
+        if verdict.twin is None and not options.keeps(pipeline.steps[index], pipeline.scope):
             for branch in _branches(pipeline, index):
                 yield from _judged(branch, options)
     yield _Judged(pipeline, verdicts)
 
 
 def _rows(pipeline: Pipeline, verdicts: Sequence[Verdict], new: Sequence[Any]) -> Iterator[Row]:
-    several_runs = sum(type_name(step) == FUSED for step in new) > 1
+    several_runs = sum(type_name(step) == _FUSED for step in new) > 1
     run = 0
     for index, (step, verdict) in enumerate(zip_strict(pipeline.steps, verdicts)):
-        if verdict.replaces:
-            if index == 0 or verdicts[index - 1].replaces is None:
+        if verdict.twin:
+            if index == 0 or verdicts[index - 1].twin is None:
                 run += 1
-            loads = any(twin.get('partners') == 'dataset' for twin in configs_in(verdict.replaces))
+            loads = any(twin.get('partners') == 'dataset' for twin in configs_in(verdict.twin))
             fate = f'fused {run}' if several_runs else 'fused'
             yield Row(fate, type_name(step), 'it loads its partners from the dataset' if loads else '')
         elif any(step is each for each in new):
@@ -129,19 +129,19 @@ def _rows(pipeline: Pipeline, verdicts: Sequence[Verdict], new: Sequence[Any]) -
 def _own_steps_before_twins(pipeline: Pipeline, verdicts: Sequence[Verdict]) -> Iterator[str]:
     for index, step in enumerate(pipeline.steps):
         package = qualified_name(resolve(TRANSFORMS, step, pipeline.scope)).partition('.')[0]
-        if package not in _HOSTS and any(verdict.replaces for verdict in verdicts[index + 1 :]):
+        if package not in _HOSTS and any(verdict.twin for verdict in verdicts[index + 1 :]):
             yield type_name(step)
 
 
 def _notes(settings: dict[str, Any], judged: Sequence[_Judged]) -> Iterator[str]:
-    twins = [verdict.replaces for _, verdicts in judged for verdict in verdicts if verdict.replaces]
+    twins = [verdict.twin for _, verdicts in judged for verdict in verdicts if verdict.twin]
     if not twins:
         return
     yield 'Fused steps draw from the same distributions, but not the same numbers. Pixels differ by rounding.'
     mixing = [pipeline.key_path for pipeline, verdicts in judged if any(verdict.partners for verdict in verdicts)]
     if mixing:
         yield note_on_partners(settings, mixing)
-    if any(any_rejects(verdict.replaces) for pipeline, verdicts in judged if pipeline.wrapped for verdict in verdicts):
+    if any(any_rejects(verdict.twin) for pipeline, verdicts in judged if pipeline.wrapped for verdict in verdicts):
         yield 'If a crop or filter leaves no object, the dataset repeats the whole Fused, and not that step alone.'
     own = dict.fromkeys(name for each in judged for name in _own_steps_before_twins(*each))
     if own:
@@ -152,13 +152,13 @@ def _notes(settings: dict[str, Any], judged: Sequence[_Judged]) -> Iterator[str]
 
 
 def _last_twins(pipeline: Pipeline, verdicts: Sequence[Verdict]) -> list[dict[str, Any]]:
-    """The twins that always run right before the packer."""
+    """Return the twins that always run right before the packer."""
     twins: list[dict[str, Any]] = []
     for step, verdict in zip_strict(pipeline.steps[:-1], verdicts[:-1]):
-        if verdict.replaces is None:
+        if verdict.twin is None:
             twins = []
         elif step['type'] not in pipeline.skipped:
-            twins.append(verdict.replaces)
+            twins.append(verdict.twin)
     return twins
 
 
@@ -177,7 +177,7 @@ def fuse_in_workers(settings: dict[str, Any], replacement: Replacement, options:
         if steps:
             result.tables.append(ReportTable(pipeline.key_path, tuple(_rows(pipeline, verdicts, steps))))
         result.edits += edit_steps(pipeline, steps)
-        if pipeline.owner == MIX and FUSED in map(type_name, steps):
+        if pipeline.owner == MIX and _FUSED in map(type_name, steps):
             result.edits.append(Edit((*pipeline.key_path[:-1], 'type'), OUR_MIX))
             result.changes.append(f'MultiImageMixDataset -> {OUR_MIX}, whose skip_type_keys reach into Fused')
     if result.edits:

@@ -39,7 +39,7 @@ def _load_text(text: str, folder: Path, name: str) -> Config:
 
 
 def _use_data(cfg: Config, data: dict[str, Any]) -> Conversion:
-    """The file only names the folder, so that it still holds once images or classes have been added."""
+    """Return the edits for ``--data``. They only name the folder, so images and classes can be added later."""
     from ..data import expand_coco_folder
 
     edits = [Edit(('coco_folder',), {**settings_of(cfg).get('coco_folder', {}), **data})]

@@ -1,4 +1,4 @@
-"""The ``coco_folder`` setting, which ``--data`` fills in: point a config's loaders, metrics and heads at an export."""
+"""The ``coco_folder`` setting, which ``--data`` fills in: point a config's loaders, metrics and heads at a folder."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ...registry import RUNNERS
 from .._heads import follow_class_count
 from ._limits import check_limits, raise_limits
 from ._override import (
-    holder_of_dataset,
+    parent_of_dataset,
     refuse_other_tasks,
     relies_on_filter,
     step_that_fails_on_empty_images,
@@ -31,23 +31,23 @@ def expand_coco_folder(
     ``--cfg-options``. The class names stay out of the result: mmengine treats the text of a saved config as a template.
 
     Args:
-        checkpoint: The one to be tested. Its classes then count, and the other splits needn't be there.
+        checkpoint: The checkpoint to be tested. Its classes then count, and the other splits needn't be there.
         cache: The folder of ``--cache``. By default, that of the config's datasets.
-        training_only: Where the export has no other split, remove that loader.
+        training_only: Where the folder has no other split, remove that loader.
     """
     settings = Settings.of(cfg.pop('coco_folder'))
     if cfg.get('runner_type') == FOLDER_RUNNER:
         cfg.pop('runner_type')
     loaders = {split: cfg.get(f'{split}_dataloader') for split in ('train', 'val', 'test')}
-    holders = {split: holder_of_dataset(loader) for split, loader in loaders.items() if loader}
+    parents = {split: parent_of_dataset(loader) for split, loader in loaders.items() if loader}
     # Beside a dataset of ours, one of another kind is there on purpose.
-    if not any(_is_ours(holder['dataset']) for holder in holders.values()):
+    if not any(_is_ours(parent['dataset']) for parent in parents.values()):
         settings.override = True
-    export = DataFolder(settings, cache or _cache_of(holders))
-    classes, classes_argument, classes_source = export.classes(checkpoint)
+    folder = DataFolder(settings, cache or _cache_of(parents))
+    classes, classes_argument, classes_source = folder.classes(checkpoint)
 
     lines = [f'Data in {settings.root}, with the {len(classes)} classes of {classes_source}']
-    for split, holder in holders.items():
+    for split, parent in parents.items():
         if checkpoint and split != 'test':
             continue
         # Asked now, since our dataset has no filter_cfg.
@@ -55,7 +55,7 @@ def expand_coco_folder(
         if settings.override:
             refuse_other_tasks(loaders[split], cfg)
             use_folder_datasets(cfg, [split])
-        dataset = holder['dataset']
+        dataset = parent['dataset']
         if not _is_ours(dataset):
             continue
 
@@ -64,7 +64,7 @@ def expand_coco_folder(
             paths = dict(data_root=settings.root, data_prefix=dict(img=images))
         else:
             try:
-                paths, description = _tested_split(export, checkpoint) if checkpoint else export.split(split)
+                paths, description = _tested_split(folder, checkpoint) if checkpoint else folder.split(split)
             except NoSplit as error:
                 if not training_only:
                     raise
@@ -86,31 +86,31 @@ def expand_coco_folder(
             dataset['with_masks'] = True
 
     lines += follow_class_count(cfg, len(classes))
-    lines += raise_limits(cfg, export.most_objects())
+    lines += raise_limits(cfg, folder.most_objects())
     return '\n    '.join(lines)
 
 
-def _tested_split(export: DataFolder, checkpoint: str) -> Split:
-    """Where the checkpoint's run set a share of the images aside, that share serves, whichever the settings give."""
+def _tested_split(folder: DataFolder, checkpoint: str) -> Split:
+    """Return the split to test. A share that the checkpoint's run set aside wins over that of the settings."""
     share = read_record(checkpoint).val_share
-    if not export.settings.val_share:
+    if not folder.settings.val_share:
         try:
-            return export.split('test')
+            return folder.split('test')
         except NoSplit:
             if not share:
                 raise
-    export.settings.val_share = share or export.settings.val_share
-    return export.split('test')
+    folder.settings.val_share = share or folder.settings.val_share
+    return folder.split('test')
 
 
 def _is_ours(dataset: dict) -> bool:
     return short_type_name(dataset) == 'CocoFolderDataset'
 
 
-def _cache_of(holders: dict[str, dict]) -> str | None:
-    for holder in holders.values():
-        if holder['dataset'].get('cache'):
-            return holder['dataset']['cache']
+def _cache_of(parents: dict[str, dict]) -> str | None:
+    for parent in parents.values():
+        if parent['dataset'].get('cache'):
+            return parent['dataset']['cache']
     return None
 
 

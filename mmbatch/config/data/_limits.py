@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 from mmengine.config import Config
 from mmengine.logging import print_log
 
-from ..._utils import InputError, short_type_name, walk_dicts
+from ..._utils import InputError, KeyPath, short_type_name, walk_dicts
 from ...datasets import CocoFolderDataset
 from ...datasets.metrics import limit_for
+from .._edits import dotted
 
 _QUERIES = ('num_queries', 'num_proposals')
-"""These are sizes of weights."""
+"""The limits that are sizes of weights."""
 _DETECTIONS = ('max_per_img', 'max_per_image', 'topk', 'top_k', 'corner_topk')
 _CANDIDATES = ('nms_pre', 'num_dets')
-"""These count before duplicates are removed."""
+"""The limits that count before duplicates are removed."""
 _CANDIDATES_PER_OBJECT = 10  # As in mmdet's configs.
 
 _IMAGES_TO_COUNT = 2000
@@ -25,9 +26,10 @@ _WORRYING_SHARE = 0.01
 
 
 class _Limit(NamedTuple):
-    key_path: tuple
-    """The keys that lead to it in the config."""
-    holder: dict
+    """A setting that limits the detections, and the dict that it is in."""
+
+    key_path: KeyPath
+    parent: dict
 
     @property
     def key(self) -> str:
@@ -35,15 +37,15 @@ class _Limit(NamedTuple):
 
     @property
     def value(self) -> int:
-        return self.holder[self.key]
+        return self.parent[self.key]
 
     @property
     def counts_candidates(self) -> bool:
         return self.key in _CANDIDATES or 'rpn' in self.key_path
 
     def option(self, value: int) -> str:
-        """As ``--cfg-options`` takes it."""
-        return f'{".".join(map(str, self.key_path))}={value}'
+        """Return the option for ``--cfg-options`` that gives the limit this value."""
+        return f'{dotted(self.key_path)}={value}'
 
 
 def _limits(cfg: Config) -> Iterator[_Limit]:
@@ -55,11 +57,11 @@ def _limits(cfg: Config) -> Iterator[_Limit]:
                 if isinstance(part.get(key), int) and part[key] > 0:
                     yield _Limit((*key_path, key), part)
             if is_tiled:
-                break  # The limits of the detector within hold for each tile.
+                break  # The limits of the detector within apply to each tile.
 
 
 def _raised(limits: list[_Limit], objects: int) -> Iterator[tuple[_Limit, int]]:
-    """Each limit that has to rise for so many objects in an image, and its new value."""
+    """Yield each limit that has to rise for so many objects in an image, and its new value."""
     if all(limit.value >= objects for limit in limits):
         return
     for limit in limits:
@@ -79,7 +81,7 @@ def raise_limits(cfg: Config, most_objects: int) -> list[str]:
     for limit, needed in list(_raised(limits, most_objects)):
         value = min([needed, *queries])
         if value > limit.value and limit.key not in _QUERIES:
-            limit.holder[limit.key] = value
+            limit.parent[limit.key] = value
             options.append(limit.option(value))
     return [f'An image has {most_objects} objects, so {" ".join(options)}'] if options else []
 

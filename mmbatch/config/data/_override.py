@@ -8,7 +8,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import DATASETS
 
-from ..._utils import InputError, dicts_in, short_type_name
+from ..._utils import InputError, ancestry, datasets_in, dicts_in, resolve, short_type_name, wrapped_datasets
 from ...datasets import DATASET_OPTIONS
 
 # What a dataset's config says that doesn't depend on which data it reads.
@@ -41,22 +41,23 @@ _NOT_IN_DATA_FOLDERS = {
 
 
 def refuse_other_tasks(loader: dict, cfg: Config) -> None:
+    """Stop if a loader needs more than the boxes and masks of a data folder."""
     for step in dicts_in(loader):
         name = short_type_name(step)
         for what, is_loaded_by in _NOT_IN_DATA_FOLDERS.items():
             if is_loaded_by(name, step):
                 raise InputError(
-                    f'{cfg.filename} needs {what} ({name}), and only boxes and masks are read from an export. '
+                    f'{cfg.filename} needs {what} ({name}), and only boxes and masks are read from a data folder. '
                     'Choose a config for detection or instance segmentation.'
                 )
 
 
-def holder_of_dataset(loader: dict) -> dict:
-    """The loader or the wrapper whose 'dataset' reads files, or joins several datasets."""
-    holder = loader
-    while 'dataset' in holder['dataset']:
-        holder = holder['dataset']
-    return holder
+def parent_of_dataset(loader: dict) -> dict:
+    """Return the loader or the wrapper whose 'dataset' reads files, or joins several datasets."""
+    parent = loader
+    while ('dataset',) in wrapped_datasets(parent['dataset']):
+        parent = parent['dataset']
+    return parent
 
 
 def use_folder_datasets(cfg: Config, splits: Sequence[str] = ('train', 'val', 'test')) -> None:
@@ -65,8 +66,8 @@ def use_folder_datasets(cfg: Config, splits: Sequence[str] = ('train', 'val', 't
     for split in splits:
         if not cfg.get(f'{split}_dataloader'):
             continue
-        holder = holder_of_dataset(cfg[f'{split}_dataloader'])
-        holder['dataset'] = _our_dataset(holder['dataset'], cfg.get('default_scope'))
+        parent = parent_of_dataset(cfg[f'{split}_dataloader'])
+        parent['dataset'] = _our_dataset(parent['dataset'], cfg.get('default_scope'))
         _sample_one_dataset(cfg[f'{split}_dataloader'])
         if cfg.get(f'{split}_evaluator'):
             cfg[f'{split}_evaluator'] = _our_metric(cfg[f'{split}_evaluator'], trains_masks)
@@ -74,20 +75,17 @@ def use_folder_datasets(cfg: Config, splits: Sequence[str] = ('train', 'val', 't
                 _save_best_by_our_metric(cfg)
 
 
-def _our_dataset(dataset: dict, default_scope: str | None) -> dict[str, Any]:
-    """A ``CocoFolderDataset`` with the pipeline of ``dataset``, or of the first that it joins, and no paths yet."""
+def _our_dataset(outermost: dict, default_scope: str | None) -> dict[str, Any]:
+    """Return a ``CocoFolderDataset`` without paths, with the pipeline of the first dataset that reads files."""
     ours: dict[str, Any] = dict(type='mmbatch.CocoFolderDataset')
-    while True:
+    for dataset in datasets_in(outermost):  # The first dataset that reads files comes right after its wrappers.
         if '_scope_' in dataset:
             ours['_scope_'] = dataset['_scope_']
-        if 'datasets' in dataset:
-            dataset = dataset['datasets'][0]
-        elif 'dataset' in dataset:
-            dataset = dataset['dataset']
-        else:
+        if not wrapped_datasets(dataset):
             break
     ours.update({key: dataset[key] for key in dataset if key in _KEPT_ARGUMENTS})
-    if _is_mmyolos(dataset.get('type'), ours.get('_scope_', default_scope)):
+    kind = resolve(DATASETS, dataset, ours.get('_scope_', default_scope))
+    if any(name.startswith('mmyolo.') for name in ancestry(kind)):
         ours['pass_dataset'] = True  # Its datasets put themselves in their results.
     return ours
 
@@ -102,15 +100,8 @@ def _sample_one_dataset(loader: dict) -> None:
         loader['batch_sampler'] = dict(type='mmdet.AspectRatioBatchSampler')
 
 
-def _is_mmyolos(kind: Any, scope: str | None) -> bool:
-    if isinstance(kind, str):
-        with DATASETS.switch_scope_and_registry(scope) as registry:
-            kind = registry.get(kind)
-    return any(base.__module__.startswith('mmyolo.') for base in getattr(kind, '__mro__', ()))
-
-
 def _our_metric(evaluator: Any, with_masks: bool) -> dict[str, Any]:
-    """COCO's metric, with the settings of ``evaluator`` if that was one."""
+    """Return the config of COCO's metric, with the settings of ``evaluator`` if that was one."""
     for metric in dicts_in(evaluator):
         if short_type_name(metric) in ('CocoMetric', 'CocoFolderMetric'):
             return {**metric, 'type': 'mmbatch.CocoFolderMetric', 'ann_file': None}
@@ -118,17 +109,11 @@ def _our_metric(evaluator: Any, with_masks: bool) -> dict[str, Any]:
 
 
 def _save_best_by_our_metric(cfg: Config) -> None:
-    """A figure of the old metric, such as VOC's, no longer exists."""
+    """Choose the best checkpoint by COCO's mAP where it went by a metric that is gone, such as VOC's."""
     for hook in dicts_in(cfg.get('default_hooks')):
-        figure = hook.get('save_best')
-        if isinstance(figure, str) and figure != 'auto' and not figure.startswith('coco/'):
+        metric = hook.get('save_best')
+        if isinstance(metric, str) and metric != 'auto' and not metric.startswith('coco/'):
             hook.update(save_best='coco/bbox_mAP', rule='greater')
-
-
-# Tell whether a config can train on images without objects.
-#
-# When a step rejects an image, a plain dataset takes another. ``MultiImageMixDataset`` tries the same one again, and
-# then ends the run.
 
 
 def _mixing_wrappers(loader: dict) -> list[dict]:
@@ -136,7 +121,11 @@ def _mixing_wrappers(loader: dict) -> list[dict]:
 
 
 def step_that_fails_on_empty_images(loader: dict, hooks: Any) -> str | None:
-    """Its name. ``hooks`` may hold later pipelines for the wrapper."""
+    """Return the name of a step that would end the run at an image without objects, if there is one.
+
+    When a step rejects an image, a plain dataset takes another. ``MultiImageMixDataset`` tries the same one again, and
+    then ends the run. ``hooks`` may have later pipelines for that wrapper.
+    """
     for wrapper in _mixing_wrappers(loader):
         for step in dicts_in([wrapper.get('pipeline'), hooks]):
             name = short_type_name(step)
@@ -148,5 +137,5 @@ def step_that_fails_on_empty_images(loader: dict, hooks: Any) -> str | None:
 
 
 def relies_on_filter(loader: dict) -> bool:
-    """Whether the wrapper is spared such images by its dataset, so that any of its steps might fail on them."""
+    """Tell whether a mixing wrapper is spared images without objects, so that any of its steps might fail on them."""
     return any(each.get('filter_empty_gt') for wrapper in _mixing_wrappers(loader) for each in dicts_in(wrapper))

@@ -13,11 +13,10 @@ from mmengine.config import Config
 from mmengine.config.lazy import LazyAttr, LazyObject
 from mmengine.registry import DATASETS
 
-from ..._utils import InputError, configs_in, plain_copy, scope_of, short_type_name, walk
+from ..._utils import InputError, configs_in, dicts_in, plain_copy, scope_of, short_type_name
 from .._detector import Detector, build_model, classes_in_config, dataset_for_testing, loads_labels
-from .._edits import settings_of
-from .._options import RUNNER_KEYS
-from ..convert import assignment
+from .._edits import RUNNER_KEYS, imports_of, settings_of
+from ..convert import Code, assignment
 from ..data import use_folder_datasets
 from ._ours import NotStock, imports_mmbatch, our_name, refuse_ours
 from ._private import without_private
@@ -39,9 +38,12 @@ _OPTIONAL = {
 }
 _OUR_COLLATES = ('packed_collate', 'flat_collate')
 
+CONFIG_FILE = 'config.py'
+WEIGHTS_FILE = 'weights.pth'
 
-class StockConfig:
-    """Building one raises ``NotStock`` if the model or its test pipeline needs mmbatch.
+
+class _StockConfig:
+    """The settings of a detector without mmbatch. Raises ``NotStock`` if the model or its test pipeline needs it.
 
     Attributes:
         notes: What is left out, and what the user has yet to fill in.
@@ -52,7 +54,8 @@ class StockConfig:
         self._classes = detector.classes
         self.settings = _plain_settings(detector)
         self._scope = self.settings.get('default_scope')
-        self._imports = self._foreign_imports()
+        self._imports = [name for name in imports_of(self.settings) if not imports_mmbatch(name)]
+        self.settings.pop('custom_imports', None)
         self._steps = StockSteps(self._scope, prefers_yolo_world='yolo_world' in self._imports)
         self._preprocessor = self._replace_preprocessor()
         (self.settings.get('default_hooks') or {}).pop('fast_resume', None)
@@ -62,10 +65,6 @@ class StockConfig:
         for part, keys in _OPTIONAL.items():
             self._convert_or_leave_out(part, [key for key in keys if self.settings.get(key)])
         self._finish()
-
-    def _foreign_imports(self) -> list[str]:
-        names = (self.settings.pop('custom_imports', None) or {}).get('imports') or []
-        return [name for name in ([names] if isinstance(names, str) else names) if not imports_mmbatch(name)]
 
     def _replace_preprocessor(self) -> StockPreprocessor | None:
         if our_name(self.settings['model']) == 'TiledDetector':
@@ -131,13 +130,13 @@ class StockConfig:
             self.settings['custom_imports'] = dict(imports=self._imports)
             self.notes.append(f'It imports {", ".join(self._imports)}, which must be there too.')
         # A base from a package marks its every part with its scope, which says nothing if that is the default one.
-        scoped = [part for _, part in walk(self.settings) if isinstance(part, dict) and '_scope_' in part]
+        scoped = [part for part in dicts_in(self.settings) if '_scope_' in part]
         if all(part['_scope_'] == self._scope for part in scoped):
             for part in scoped:
                 del part['_scope_']
 
     def _add_test_pipeline(self) -> None:
-        """mmdeploy reads it from the top of the config."""
+        """Put the test pipeline at the top of the config, where mmdeploy reads it."""
         dataset = dataset_for_testing(self.settings)
         scope = scope_of(dataset, self._scope)
         own_scope = {} if scope == self._scope else {'_scope_': scope}
@@ -146,17 +145,17 @@ class StockConfig:
 
 
 def _plain_settings(detector: Detector) -> dict[str, Any]:
-    """Those that a Runner reads, with datasets that have the detector's classes."""
+    """Return the settings that a Runner reads, with datasets that have the detector's classes."""
     cfg = detector.cfg
     written = classes_in_config(cfg, 'train') or classes_in_config(cfg, 'test')
     if (cfg.get('coco_folder') or {}).get('override') or (written and written != detector.classes):
         use_folder_datasets(cfg)
-    settings = plain_copy(settings_of(cfg), _dotted)
+    settings = plain_copy(settings_of(cfg), _as_plain_data)
     return {key: settings[key] for key in RUNNER_KEYS if key in settings and key not in _OF_ONE_RUN}
 
 
-def _dotted(value: Any) -> Any:
-    """A lazy config names classes and functions. A registry finds them by their dotted names too."""
+def _as_plain_data(value: Any) -> Any:
+    """Return a path as text, and a class or function of a lazy config as the dotted name that a registry takes."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, (LazyObject, LazyAttr)):
@@ -165,7 +164,7 @@ def _dotted(value: Any) -> Any:
 
 
 def _with_steps(pipeline: list[dict[str, Any]], steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """``steps`` go after all that changes the image, and the packer then hands on their ``scale_factor``."""
+    """Return ``pipeline`` with ``steps`` after all that changes the image, and with their ``scale_factor`` packed."""
     if not steps:
         return pipeline
     resizes = [step for step in [*pipeline, *steps] if 'Resize' in short_type_name(step)]
@@ -183,16 +182,12 @@ def _with_steps(pipeline: list[dict[str, Any]], steps: list[dict[str, Any]]) -> 
     return [*first[:end], *steps, *first[end:], packer]
 
 
-CONFIG_FILE = 'config.py'
-WEIGHTS_FILE = 'weights.pth'
-
-
 def export(detector: Detector, folder: Path) -> list[str]:
     """Write the two files, and only once the config has built a model that takes the weights. Return the notes."""
     if not detector.classes:
         raise InputError('neither the checkpoint nor the config names the classes. Give the test dataset a metainfo.')
     try:
-        stock = StockConfig(detector)
+        stock = _StockConfig(detector)
         text = _text_of(stock.settings)
         weights = _weights_for(text, detector)
     except NotStock as reason:
@@ -210,20 +205,16 @@ def export(detector: Detector, folder: Path) -> list[str]:
     return stock.notes
 
 
-class _Variable(str):
-    def __repr__(self) -> str:
-        return str(self)
-
-
 def _text_of(settings: dict[str, Any]) -> str:
-    """The test dataset refers to ``test_pipeline``, so that an edit there reaches mmdet and mmdeploy alike."""
+    """Return the config's text. The dataset refers to ``test_pipeline``, so that mmdet and mmdeploy share an edit."""
     dataset = dataset_for_testing(settings)
     if 'test_pipeline' in settings and dataset['pipeline'] == settings['test_pipeline']:
-        dataset['pipeline'] = _Variable('test_pipeline')
+        dataset['pipeline'] = Code('test_pipeline')
     return ''.join(f'{assignment(key, value)}\n' for key, value in settings.items())
 
 
 def _weights_for(config_text: str, detector: Detector) -> dict[str, Any]:
+    """Return the weights of the detector, after they have loaded into the model that ``config_text`` builds."""
     try:
         model = build_model(Config.fromstring(config_text, '.py'))
     except Exception as error:  # mmdet's classes refuse arguments with errors of every kind.

@@ -16,16 +16,16 @@ _HOSTS = ('builtins', 'torch', 'torchvision', 'mmengine', 'mmcv', 'mmdet', 'mmyo
 
 
 class NotStock(Exception):
-    """Why a part can't do without mmbatch."""
+    """Raised with the reason why a part of a config can't do without mmbatch."""
 
 
 def our_name(config: Any) -> str | None:
-    """The name of the class, if ``config`` names one of mmbatch's as such."""
+    """Return the name of the class if ``config`` names one of mmbatch's as such, and else None."""
     return short_type_name(config) if isinstance(config, dict) and type_name(config).startswith('mmbatch.') else None
 
 
 def imports_mmbatch(module_name: str) -> bool:
-    """Whether this module, which is imported, is mmbatch's or has something of it, itself or in its package."""
+    """Tell whether an imported module is mmbatch's, or has something of it, itself or in its package."""
     if _package(module_name) in _HOSTS:
         return False
     modules = [module for name, module in sys.modules.copy().items() if f'{name}.'.startswith(f'{module_name}.')]
@@ -35,7 +35,7 @@ def imports_mmbatch(module_name: str) -> bool:
 
 
 def is_from_host(config: dict[str, Any], scope: str | None) -> bool:
-    """Whether ``config`` names a class of mmdet's, or of another of the packages that mmbatch plugs into."""
+    """Tell whether ``config`` names a class of mmdet's, or of another of the packages that mmbatch plugs into."""
     return _package(getattr(_kind_of(config, scope), '__module__', None) or '') in _HOSTS
 
 
@@ -51,7 +51,8 @@ def refuse_ours(value: Any, scope: str | None) -> None:
 
 
 def _kind_of(config: dict[str, Any], scope: str | None) -> Any:
-    """The hosts have no registry of functions of their own, and mmengine warns if one is looked for."""
+    """Return the class or function that ``config`` names, in whichever registry it is."""
+    # The hosts have no registry of functions of their own, and mmengine warns if one is looked for.
     function = FUNCTIONS.module_dict.get(type_name(config))
     return next(filter(None, (resolve(registry, config, scope) for registry in _REGISTRIES)), function)
 
@@ -61,7 +62,7 @@ def _package(module_name: str) -> str:
 
 
 def _is_our_module(name: str) -> bool:
-    """Not those with the stand-ins for mmcv's ops, which a config or a module gets from mmcv."""
+    """Tell whether a module is mmbatch's. The stand-ins for mmcv's ops don't count, as their users import mmcv."""
     return _package(name) == 'mmbatch' and not name.startswith('mmbatch._utils._mmcv_ops')
 
 

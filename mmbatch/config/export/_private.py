@@ -10,6 +10,7 @@ import re
 from typing import Any
 
 from ..._utils import InputError, KeyPath, walk
+from .._edits import dotted
 from ._ours import is_from_host
 
 PLACEHOLDER_ROOT = 'data/'
@@ -17,7 +18,7 @@ PLACEHOLDER_ROOT = 'data/'
 _PLAIN = re.compile(r'(?![/~]|\.\./)(?!.*:/)[^\\@]*')
 _PUBLISHED = re.compile(r'((torchvision|open-?mmlab|mmcls)://|https?://download\.openmmlab\.com/)[\w./-]+')
 _ALWAYS_PUBLIC = {'type', '_scope_', 'classes', 'caption_prompt', 'priority'}
-# Keys. A config runs without the first kind, which becomes None.
+# The patterns below match keys. A config runs without the needless ones, which become None.
 _NEEDLESS = re.compile(
     r'(backend|file_client)_args|init_method|(\w*out|save)_dir'
     r'|\w*(password|passwd|secret|credentials?|(api|access|auth|hf|private|secret)_?(key|token))|token'
@@ -47,6 +48,8 @@ def without_private(settings: dict[str, Any]) -> tuple[dict[str, Any], list[str]
 
 
 class _Cleaner:
+    """Copies settings without their private texts, and notes what it has withheld."""
+
     def __init__(self, scope: str | None) -> None:
         self._scope = scope
         self.withheld: list[str] = []
@@ -54,19 +57,19 @@ class _Cleaner:
         self.lacks_initial_weights = False
 
     def clean(self, value: Any, key_path: KeyPath, owner: dict[str, Any]) -> Any:
-        """``owner`` is the innermost part with a type that holds ``value``."""
+        """Return the public form of ``value``. ``owner`` is the innermost part with a type around it."""
         key = str(key_path[-1]) if key_path else ''
         if key in _ALWAYS_PUBLIC:
             return value
         texts = [item for _, item in walk(value) if isinstance(item, str) and item]
         if key == 'vis_backends' and set(texts) - {'LocalVisBackend', 'mmdet'}:
-            self.withheld.append(_dotted(key_path))
+            self.withheld.append(dotted(key_path))
             return [dict(type='LocalVisBackend')]
         if _NEEDLESS.fullmatch(key) and texts:
-            self.withheld.append(_dotted(key_path))
+            self.withheld.append(dotted(key_path))
             return None
         if key_path[:1] == ('model',) and _INITIAL_WEIGHTS.fullmatch(key) and any(map(_names_own_file, texts)):
-            self.withheld.append(_dotted(key_path))
+            self.withheld.append(dotted(key_path))
             self.lacks_initial_weights = True
             return None
 
@@ -83,7 +86,7 @@ class _Cleaner:
         if top in ('model', 'test_pipeline'):
             if not is_plain:
                 raise InputError(
-                    f'{_dotted(key_path)} is an absolute path or an address, which may be private and is not exported. '
+                    f'{dotted(key_path)} is an absolute path or an address, which may be private and is not exported. '
                     'Give a relative path or a public name there, in the config or with --cfg-options.'
                 )
             return text
@@ -97,7 +100,7 @@ class _Cleaner:
         # What a user's own hook makes of a word is unknown: it may be the key to a service.
         is_of_hook = top.endswith('_hooks') and owner and not is_of_step
         if not is_plain or (is_of_hook and not is_from_host(owner, self._scope)):
-            self.withheld.append(_dotted(key_path))
+            self.withheld.append(dotted(key_path))
             return _placeholder(text, key_path, owner)
         return text
 
@@ -108,7 +111,7 @@ def _names_own_file(text: str) -> bool:
 
 
 def _placeholder(text: str, key_path: KeyPath, owner: dict[str, Any]) -> str:
-    """Of ``text``, it keeps only the suffix. A dataset and its metric get the same file."""
+    """Return a placeholder that keeps only the suffix of ``text``. A dataset and its metric get the same file."""
     keys = [key for key in key_path if isinstance(key, str)]
     root = '' if owner.get('data_root') else PLACEHOLDER_ROOT
     suffix = ''.join(re.findall(r'\.(?:jsonl?|txt|csv|pkl|yaml|odgt)$', text))
@@ -119,7 +122,3 @@ def _placeholder(text: str, key_path: KeyPath, owner: dict[str, Any]) -> str:
     if 'data_prefix' in keys:
         return f'{root}{"images" if keys[-1] == "img" else keys[-1]}/'
     return f'{PLACEHOLDER_ROOT}{keys[-1]}{suffix}'
-
-
-def _dotted(key_path: KeyPath) -> str:
-    return '.'.join(map(str, key_path))

@@ -22,15 +22,22 @@ _ALBU_BOXES = dict(
     keymap=dict(img='image', gt_bboxes='bboxes'),
 )
 
+_OURS_ALONE = ('transforms', 'output', 'channels_last', 'dtype', 'renderer', 'flip_indices', 'fixed_fields')
+_SAME_NAME = {'CocoDataset': 'mmdet', 'MultiImageMixDataset': 'mmdet', 'YOLOv5CocoDataset': 'mmyolo'}
+_KEPT = ('_scope_', 'pipeline', 'indices', 'serialize_data', 'max_refetch', 'return_classes', 'batch_shapes_cfg')
+_COLOURS_OF_COCO = 80
+
 
 class StockSteps(NamedTuple):
+    """Turns the steps of mmbatch back into the stock steps that they replace."""
+
     scope: str | None
     prefers_yolo_world: bool
-    """Its mixing steps share their twins with mmyolo's."""
+    """YOLO-World's mixing steps share their twins with mmyolo's, so a twin alone doesn't tell which it replaces."""
     in_mix_dataset: bool = False
 
     def within(self, value: Any) -> Any:
-        """A copy of any part of a config, with stock steps in each of its pipelines."""
+        """Return a copy of any part of a config, with stock steps in each of its pipelines."""
         if isinstance(value, dict):
             inner = self._replace(scope=scope_of(value, self.scope))
             if 'type' in value and short_type_name(value).endswith('Dataset'):
@@ -103,26 +110,25 @@ class StockSteps(NamedTuple):
 
 
 def plain_name(name: str, registry: Registry, scope: str | None) -> str:
-    """A type without its package, where that means the same. mmdet's inferencers and mmdeploy look for such names."""
+    """Return a type without its package where that means the same, as mmdet's inferencers and mmdeploy expect."""
     short = name.rpartition('.')[2]
     kind = resolve(registry, {'type': short}, scope)
     return short if kind is not None and kind.__module__.startswith(f'{name.partition(".")[0]}.') else name
 
 
-_OURS_ALONE = ('transforms', 'output', 'channels_last', 'dtype', 'renderer', 'flip_indices', 'fixed_fields')
-
-
 class StockPreprocessor(NamedTuple):
+    """The stock parts that do the work of a ``BatchPreprocessor``."""
+
     config: dict[str, Any]
     collate: dict[str, Any] | None
-    """For training, unless that is the default one."""
+    """The collate for training, unless that is the default one."""
     test_steps: list[dict[str, Any]]
     """The stock steps for the transforms that run in evaluation."""
     why_not_for_training: str | None
 
 
 def stock_preprocessor(ours: dict[str, Any], steps: StockSteps) -> StockPreprocessor:
-    """It gives the model the same input in evaluation. Where it can't, this raises ``NotStock``."""
+    """Return stock parts that give the model the same input in evaluation, or raise ``NotStock``."""
     config = without(arguments_of(ours), _OURS_ALONE)
     is_flat = ours.get('output') == 'flat'
     kind = 'mmdet.DetDataPreprocessor'
@@ -178,13 +184,8 @@ def _sync_resize(multi_scale: dict[str, Any], is_flat: bool) -> dict[str, Any]:
     )
 
 
-_SAME_NAME = {'CocoDataset': 'mmdet', 'MultiImageMixDataset': 'mmdet', 'YOLOv5CocoDataset': 'mmyolo'}
-_KEPT = ('_scope_', 'pipeline', 'indices', 'serialize_data', 'max_refetch', 'return_classes', 'batch_shapes_cfg')
-_COLOURS_OF_COCO = 80
-
-
 def to_stock_datasets(loader: dict[str, Any], split: str, classes: Sequence[str]) -> None:
-    """Change ``loader`` in place."""
+    """Give ``loader`` stock datasets, in place."""
     for dataset in list(configs_in(loader)):
         name = our_name(dataset)
         if name in _SAME_NAME:
@@ -200,7 +201,7 @@ def to_stock_datasets(loader: dict[str, Any], split: str, classes: Sequence[str]
 
 
 def to_stock_metrics(evaluator: Any, loader: dict[str, Any]) -> None:
-    """Change ``evaluator`` in place. ``loader`` has stock datasets already."""
+    """Give ``evaluator`` stock metrics, in place. ``loader`` has stock datasets already."""
     for metric in configs_in(evaluator):
         name = our_name(metric)
         if name not in ('CocoMetric', 'CocoFolderMetric'):
@@ -228,6 +229,6 @@ def _coco_dataset(ours: dict[str, Any], split: str, classes: Sequence[str]) -> d
 
 
 def _placeholders(split: str) -> dict[str, Any]:
-    """Not even a COCO file is named, as mmdet would read it without our corrections, and say nothing."""
+    """Return paths for the user to fill in. mmdet would silently read a folder's COCO file without our corrections."""
     name = 'train' if split == 'train' else 'val'
     return dict(data_root=PLACEHOLDER_ROOT, ann_file=f'{name}.json', data_prefix=dict(img='images/'))
