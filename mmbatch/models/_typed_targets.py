@@ -74,7 +74,7 @@ def _column(name: str, value: Any) -> str:
 def _read_field(name: str, column: str, value: Any, size: Size) -> Any:
     """Return a field as the rows of ``column``, for an image of ``size``. They may share memory with ``value``."""
     if isinstance(value, Tensor):
-        rows = value.as_subclass(Tensor)
+        rows: Any = value.as_subclass(Tensor)
     elif is_plain_rows(value):
         rows = torch.from_numpy(np.array(value))
     elif isinstance(value, (list, tuple, np.ndarray)):
