@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..lazy.plan import Projection
+from ..lazy.plan import Projection, as_matrix
 from ..lazy.targets import Border, Instances, LazySample, box_sizes
 from ..registry import MODELS
 from ._annotations import FilterAnnotations
@@ -68,11 +68,11 @@ class YOLOv5RandomAffine(RandomAffine):
         height, width = sample.size
         size = self.output_size(sample.size)
         matrix, scale = self._draw_about_corner(size, context.rng)
-        (a, b, _), (c, d, _), _ = matrix.tolist()
+        (a, b, left), (c, d, top), depth = as_matrix(matrix)
         # Let the centre of the image land on that of the output.
-        matrix[0, 2] += (size[1] - a * width - b * height) / 2
-        matrix[1, 2] += (size[0] - c * width - d * height) / 2
-        warp = Projection(matrix, size)
+        left += (size[1] - a * width - b * height) / 2
+        top += (size[0] - c * width - d * height) / 2
+        warp = Projection(((a, b, left), (c, d, top), depth), size)
 
         sample = sample.with_targets(sample.targets.each_annotated(functools.partial(_with_areas, scale)))
         border = Border(self.bbox_clip_border, refit=True)

@@ -51,7 +51,7 @@ def test_the_colours_of_a_window(compiled, seed, gains, in_place):
 def bilinear(image, warp):
     """In float64, with 7 where the image doesn't show."""
     result, shown = image.astype(float), np.ones(warp.size, bool)
-    for axis, (gain, offset) in enumerate([warp.inverse[1, 1:], warp.inverse[0, ::2]]):
+    for axis, (gain, offset) in enumerate([warp.inverse[1][1:], warp.inverse[0][::2]]):
         centres, extent = gain * (np.arange(warp.size[axis]) + 0.5) + offset, image.shape[axis]
         shown &= np.expand_dims((centres > 0) & (centres < extent), 1 - axis)
         weights = np.maximum(1 - np.abs(np.clip(centres - 0.5, 0, extent - 1)[:, None] - np.arange(extent)), 0)

@@ -42,7 +42,8 @@ MAX_STEP = 1.99
 _CHANNELS = range(3)
 _ROW_BYTES = 4 * MAX_SIDE + 704  # With room to run on. No multiple of a page, or all rows would share a cache line.
 SCRATCH_BYTES = 20 * _ROW_BYTES
-_ROWS_AHEAD = 4  # A warp asks for its source's memory so long before it reads it.
+_ROWS_AHEAD = 4  # A kernel asks for memory so long before it needs it.
+_CACHE_LINE = 64  # Bytes.
 
 
 class _Scratch:
@@ -185,11 +186,13 @@ def _source_column(x: Value, step: Value, offset: Value, source_width: Value) ->
     return (clip(x * step + offset, 0, (source_width - 1).astype(F64)) * 256 + 0.5).astype(I32)
 
 
-def _split_channels(code: Code, interleaved: Array, width: Value, planes: Sequence[Array]) -> None:
-    """Each lane takes 16 pixels, which lie in three loads."""
+def _split_channels(code: Code, interleaved: Array, width: Value, planes: Sequence[Array], later: Array) -> None:
+    """Each lane takes 16 pixels, which lie in three loads. The same pixels of a ``later`` row are fetched meanwhile."""
     count = code.count_of(U8)
     for x in code.range(0, width, count):
         pixels = interleaved.at(3 * x)
+        for line in range(0, 3 * count, _CACHE_LINE):
+            later.prefetch(3 * x + line)
         first, second, third = (
             concatenate([pixels.load(3 * lane + part, LANE) for lane in range(0, count, LANE)])
             for part in range(0, 3 * LANE, LANE)
@@ -262,6 +265,8 @@ def scale(
         columns.pair_indices.store(x, places | (places + 1) << 8)
         columns.weights.store(x, positions & 255)
 
+    image = _Image(out, plane_bytes, row_bytes)
+    pixels_ahead = select(y_step < 0, -_ROWS_AHEAD, _ROWS_AHEAD) * source_width
     kept_numbers.store(0, code.constant([-1, -1], I64))
     for y in code.range(0, height):
         position = (clip(y.astype(F64) * y_step + y_offset, 0, (source_height - 1).astype(F64)) * 65536).astype(I64)
@@ -273,18 +278,22 @@ def scale(
                 start = number * source_width + first.astype(I64)
                 with code.when(source_plane_bytes == 0):
                     interleaved.copy_from(Array(source, U8).at(3 * start), 3 * span)
-                    _split_channels(code, interleaved, span, planes)
+                    _split_channels(code, interleaved, span, planes, Array(source, U8).at(3 * (start + pixels_ahead)))
                 with code.when(source_plane_bytes != 0):
                     for channel, plane in enumerate(planes):
-                        plane.copy_from(Array(source, U8).at(channel * source_plane_bytes + start), span)
+                        pixels = Array(source, U8).at(channel * source_plane_bytes + start)
+                        plane.copy_from(pixels, span)
+                        for x in code.range(0, span, _CACHE_LINE):
+                            pixels.prefetch(pixels_ahead + x)
                 _scale_across(code, planes, columns, width, kept_row(number))
 
         weight = code.repeated(position.astype(U16), count)
         rows = list(zip(levels, kept_row(upper), kept_row(lower)))
         for x in code.range(0, width, count):
+            for channel in _CHANNELS:
+                image.row(channel, y + _ROWS_AHEAD).prefetch(x)
             for row, above, below in rows:
                 row.store(x, _blend_rows(above.load(x, count), below.load(x, count), weight))
-        image = _Image(out, plane_bytes, row_bytes)
         _finish_row(code, levels, width, hsv, [image.row(channel, y) for channel in _CHANNELS])
 
 

@@ -157,9 +157,9 @@ class Raster:
         return inside
 
     def _remap(self, op: Remap) -> _RemappedRaster:
-        key = op.grid, op.region, op.matrix.tobytes()
+        key = op.grid, op.region, op.matrix
         if key not in self._remaps:
-            x, y = _project(op.matrix, *self._positions())
+            x, y = _project(np.array(op.matrix), *self._positions())
             field = op.grid.displacement
             height, width = op.grid.size
             cells = x * (field.shape[1] / width) - 0.5, y * (field.shape[0] / height) - 0.5

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._utils import Pool, zip_strict
 from ...structures import Box
-from ..plan import Colour, ColourTable, Fill, LookUp, Mix, Paint, RenderOp, Window, as_window
+from ..plan import AFFINE, Colour, ColourTable, Fill, LookUp, Mix, Paint, RenderOp, Window, as_window
 from ._compiled import Kernels
 from ._opencv import MAX_SOURCE
 from ._rewriting import as_levels, spread_look_ups
@@ -25,7 +25,7 @@ def kernels_can_run(ops: Sequence[RenderOp]) -> bool:
     for op in ops:
         if isinstance(op, Paint):
             source = op.source
-            is_affine = op.matrix[2].tolist() == [0, 0, 1]
+            is_affine = op.matrix[2] == AFFINE
             known = is_affine and source.dtype == np.uint8 and max(source.size) <= MAX_SOURCE
         elif isinstance(op, LookUp):
             known = (not op.table.hsv or op.table.fixed_point is not None) and not op.region.edges
@@ -89,7 +89,7 @@ def _paint(paint: Paint, hsv: np.ndarray | None, out: np.ndarray, kernels: Kerne
         return
 
     # The kernels count from the centre of the box's first pixel, and put the source's centres at whole numbers.
-    across, down, _ = paint.matrix.tolist()
+    across, down, _ = paint.matrix
     (x_step, x_shear, x), (y_shear, y_step, y), *edge_rows = [
         (a, b, a * (left + 0.5) + b * (top + 0.5) + c) for a, b, c in (across, down, *edges)
     ]

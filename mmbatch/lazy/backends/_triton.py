@@ -101,7 +101,7 @@ class _Writer:
             reach = outer if remaps else region  # Under a grid, a region says nothing of the output's pixels.
             if isinstance(op, Paint):
                 image = self.sources.setdefault(op.source, len(self.sources))
-                self._add(PAINT, reach, region, op.matrix.ravel().tolist(), image)
+                self._add(PAINT, reach, region, np.ravel(op.matrix).tolist(), image)
             elif isinstance(op, Fill):
                 self._add(FILL, reach, region, op.colour)
             elif isinstance(op, LookUp):
@@ -112,7 +112,7 @@ class _Writer:
             elif isinstance(op, Remap):
                 grid = op.grid
                 cells = np.divide(grid.displacement.shape[:2], grid.size)[::-1]
-                arguments = [*op.matrix.ravel(), *cells, *grid.scale]
+                arguments = [*np.ravel(op.matrix), *cells, *grid.scale]
                 self._add(REMAP, reach, region, arguments, self.grids.setdefault(grid, len(self.grids)))
                 self.write(op.ops, reach, layer, remaps + 1)
                 self._add(END_REMAP, reach, region)

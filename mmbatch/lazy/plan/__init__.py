@@ -38,7 +38,7 @@ from ._ops import (
     unknown_op,
 )
 from ._tile_grid import TileGrid, size_pair
-from ._warps import Grid, Projection
+from ._warps import AFFINE, Grid, Matrix, Projection, as_matrix, multiply
 from ._windows import Paste, PerPixel, narrowed
 
 __all__: list[str] = []

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import array
+import bisect
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 _LEVELS = np.arange(256)
-_POSITIVE_LEVELS = np.arange(1.0, 256)
 _LARGEST_GAIN = 100  # Times 255, it still fits 16 bits.
 
 
@@ -35,7 +36,7 @@ class ColourTable:
     def hsv_shift(cls, shift: Sequence[int]) -> ColourTable:
         return cls.hsv_gains(offsets=shift)
 
-    @cached_property
+    @functools.cached_property
     def values(self) -> np.ndarray:
         """The table, as uint8 ``(3, 256)``."""
         if self.hsv_gain_offset:
@@ -46,26 +47,34 @@ class ColourTable:
             values[0] %= 180
         return np.minimum(np.maximum(values, 0), 255).astype(np.uint8)
 
-    @cached_property
+    @functools.cached_property
     def fixed_point(self) -> np.ndarray | None:
         """The gains and offsets as uint16 ``(3, 3)``, which give the very levels of the table. None if they can't.
 
         The row of a channel has the whole part of its gain, the fraction in 65536ths, and its offset.
         """
-        if (
-            self.hsv_gain_offset is None
-            or min(self.hsv_gain_offset[:3]) < 0
-            or max(self.hsv_gain_offset[:3]) > _LARGEST_GAIN
-        ):
+        if self.hsv_gain_offset is None:
             return None
+        gains = self.hsv_gain_offset[:3]
         hue, saturation, value = map(int, self.hsv_gain_offset[3:])
         offsets = hue % 180, min(max(saturation, -255), 255), min(max(value, -255), 255)
-        if offsets[1:] != self.hsv_gain_offset[4:]:
+        if min(gains) < 0 or max(gains) > _LARGEST_GAIN or offsets[1:] != self.hsv_gain_offset[4:]:
             return None
-        rows = [(int(gain), _fraction(gain % 1), offset % 65536) for gain, offset in zip(self.hsv_gain_offset, offsets)]
+        rows = [(int(gain), _fraction(gain % 1), offset % 65536) for gain, offset in zip(gains, offsets)]
         return np.array(rows, np.uint16)
 
 
 def _fraction(gain: float) -> int:
-    """Return the least ``n`` with which ``level * n >> 16`` is ``int(level * gain)`` for every level."""
-    return math.ceil((np.floor(_POSITIVE_LEVELS * gain) / _POSITIVE_LEVELS).max() * 65536) if gain else 0
+    """Return the least ``n`` with which ``level * n >> 16`` is ``int(level * gain)`` for every level.
+
+    That is the largest ``int(level * gain) / level`` in 65536ths: the last of the ratios of levels up to ``gain``.
+    """
+    ratios = _ratios_of_levels()
+    return math.ceil(ratios[bisect.bisect(ratios, gain) - 1] * 65536)
+
+
+@functools.lru_cache(maxsize=None)
+def _ratios_of_levels() -> Sequence[float]:
+    """Return the ratios from 0 to 1 of any two levels, in order."""
+    ratios = np.unique(_LEVELS[:, None] / _LEVELS[1:])
+    return array.array('d', ratios[ratios <= 1].tolist())

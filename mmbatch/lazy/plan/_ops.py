@@ -11,20 +11,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Tuple, Union
 
-import numpy as np
 from torch import Tensor
 
 from ..._utils import zip_strict
 from ...structures import Size
 from ._colour_table import ColourTable
 from ._image import Blend, Colour, Computed, LazyImage, Recolour, Shared, SourceImage, Stack, Warped
-from ._warps import Grid, Projection
+from ._warps import AFFINE, IDENTITY, Grid, Matrix, Projection, multiply
 
 Edge = Tuple[float, float, float]
 """The half-plane ``a * x + b * y + c >= 0``, with ``(a, b)`` of length 1."""
 
 _SLACK = 1e-3  # Pixels. Keeps rounding from opening a seam between neighbours.
-_IDENTITY = np.eye(3)
 
 
 class Region(NamedTuple):
@@ -47,20 +45,24 @@ class Area(NamedTuple):
     edges: tuple[Edge, ...] = ()
     corners: tuple[tuple[float, float], ...] = ()
 
-    def clipped(self, matrix: np.ndarray, size: Size) -> Area | None:
+    def clipped(self, matrix: Matrix, size: Size) -> Area | None:
         """Return the part that ``matrix`` takes into an image of ``size``: this very object if that is all of it."""
-        rows = matrix.tolist()
-        (a, b, x), (c, d, y), depth = rows
-        if self.edges or b or c or depth != [0, 0, 1]:
-            return self._clipped_polygon(rows, size)
-        left, right = (-x / a, (size[1] - x) / a) if a > 0 else ((size[1] - x) / a, -x / a)
-        top, bottom = (-y / d, (size[0] - y) / d) if d > 0 else ((size[0] - y) / d, -y / d)
-        if max(left - self.left, top - self.top, self.right - right, self.bottom - bottom) <= _SLACK:
+        (a, b, x), (c, d, y), depth = matrix
+        own_left, own_top, own_right, own_bottom, edges, _ = self
+        if edges or b or c or depth != AFFINE:
+            return self._clipped_polygon(matrix, size)
+        height, width = size
+        left, right = (-x / a, (width - x) / a) if a > 0 else ((width - x) / a, -x / a)
+        top, bottom = (-y / d, (height - y) / d) if d > 0 else ((height - y) / d, -y / d)
+        if max(left - own_left, top - own_top, own_right - right, own_bottom - bottom) <= _SLACK:
             return self
-        area = Area(max(left, self.left), max(top, self.top), min(right, self.right), min(bottom, self.bottom))
-        return area if area.right - area.left > _SLACK and area.bottom - area.top > _SLACK else None
+        left = max(left, own_left)
+        top = max(top, own_top)
+        right = min(right, own_right)
+        bottom = min(bottom, own_bottom)
+        return Area(left, top, right, bottom) if right - left > _SLACK and bottom - top > _SLACK else None
 
-    def _clipped_polygon(self, rows: list[list[float]], size: Size) -> Area | None:
+    def _clipped_polygon(self, rows: Matrix, size: Size) -> Area | None:
         left, top, right, bottom, edges, corners = self
         corners = whole = corners or ((left, top), (right, top), (right, bottom), (left, bottom))
         for (a, b, c), extent in zip(rows, size[::-1]):  # The image's left and right side, then its top and bottom.
@@ -83,8 +85,12 @@ class Area(NamedTuple):
 
     def region(self) -> Region:
         """Return the pixels whose centres lie inside."""
-        left, top, right, bottom = [math.ceil(bound - 0.5 - _SLACK) for bound in self[:4]]
-        return Region(left, top, right, bottom, tuple([(a, b, c + _SLACK) for a, b, c in self.edges]))
+        left, top, right, bottom, edges, _ = self
+        half = 0.5 + _SLACK
+        edges = edges and tuple([(a, b, c + _SLACK) for a, b, c in edges])
+        return Region(
+            math.ceil(left - half), math.ceil(top - half), math.ceil(right - half), math.ceil(bottom - half), edges
+        )
 
 
 def _cut(corners: tuple[tuple[float, float], ...], distances: list[float]) -> tuple[tuple[float, float], ...]:
@@ -117,7 +123,7 @@ class Paint(NamedTuple):
     layer: int
     region: Region
     source: SourceImage
-    matrix: np.ndarray
+    matrix: Matrix
 
 
 class LookUp(NamedTuple):
@@ -142,7 +148,7 @@ class Remap(NamedTuple):
     layer: int
     region: Region
     grid: Grid
-    matrix: np.ndarray
+    matrix: Matrix
     ops: list[RenderOp]
 
 
@@ -154,13 +160,13 @@ def unknown_op(op: object) -> TypeError:
     return TypeError(f'the renderer has no code for the op {type(op).__name__}.')
 
 
-def _flips_and_shifts(matrix: np.ndarray) -> tuple[int, int, int, int] | None:
+def _flips_and_shifts(matrix: Matrix) -> tuple[int, int, int, int] | None:
     """Return ``(x gain, x offset, y gain, y offset)`` if ``matrix`` only flips and shifts by whole pixels."""
-    (x_gain, x_shear, x), (y_shear, y_gain, y), last = matrix.tolist()
+    (x_gain, x_shear, x), (y_shear, y_gain, y), last = matrix
     whole = round(x_gain), round(x), round(y_gain), round(y)
     error = abs(x_shear) + abs(y_shear) + abs(x_gain - whole[0]) + abs(y_gain - whole[2])
     error += abs(x - whole[1]) + abs(y - whole[3])
-    return whole if error < 1e-7 and abs(whole[0]) == abs(whole[2]) == 1 and last == [0, 0, 1] else None
+    return whole if error < 1e-7 and abs(whole[0]) == abs(whole[2]) == 1 and last == AFFINE else None
 
 
 def compile_image(
@@ -173,18 +179,12 @@ def compile_image(
     """
     height, width = image.size
     compiler = _Compiler(render_shared, outline)
-    compiler.visit(image, _View(_IDENTITY, Area(0, 0, width, height), Region(0, 0, width, height)), layer, None)
+    compiler.visit(image, (IDENTITY, Area(0, 0, width, height), Region(0, 0, width, height)), layer, None)
     return compiler.ops
 
 
-class _View(NamedTuple):
-    """Where a node shows in the output."""
-
-    matrix: np.ndarray
-    """Leads from the output to the node."""
-    area: Area
-    region: Region
-    """The pixels whose centres lie in the area."""
+_View = Tuple[Matrix, Area, Region]
+"""Where a node shows: the matrix that leads from the output to the node, the area, and the pixels in that area."""
 
 
 class _Compiler:
@@ -195,13 +195,14 @@ class _Compiler:
 
     def visit(self, node: LazyImage, view: _View, layer: int, ground: Colour | None) -> None:
         """``ground`` is the colour that the view is known to have so far."""
+        matrix, _, region = view
         if isinstance(node, Warped):
             self._visit_warp(node, view, layer, ground)
         elif isinstance(node, SourceImage):
-            self.ops.append(Paint(layer, view.region, node, view.matrix))
+            self.ops.append(Paint(layer, region, node, matrix))
         elif isinstance(node, Recolour):
             self.visit(node.child, view, layer, ground)
-            self.ops.append(LookUp(layer, view.region, node.table))
+            self.ops.append(LookUp(layer, region, node.table))
         elif isinstance(node, Stack):
             for child in node.children:
                 self.visit(child, view, layer, ground)
@@ -209,13 +210,13 @@ class _Compiler:
         elif isinstance(node, Blend):
             self.visit(node.children[0], view, layer, ground)
             self.visit(node.children[1], view, layer + 1, None)
-            self.ops.append(Mix(layer, view.region, node.weight))
+            self.ops.append(Mix(layer, region, node.weight))
         else:
-            self.visit(self._stand_in(node, view), view, layer, ground)
+            self.visit(self._stand_in(node, matrix), view, layer, ground)
 
-    def _stand_in(self, node: Shared | Computed, view: _View) -> LazyImage:
+    def _stand_in(self, node: Shared | Computed, matrix: Matrix) -> LazyImage:
         if isinstance(node, Shared):
-            return self._render_shared(node) if self._render_shared and _flips_and_shifts(view.matrix) else node.child
+            return self._render_shared(node) if self._render_shared and _flips_and_shifts(matrix) else node.child
         if self._outline:
             first = node.children[0]
             return Warped(first, Projection.resize(first.size, node.size), None)
@@ -224,25 +225,26 @@ class _Compiler:
         return node.result
 
     def _visit_warp(self, node: Warped, view: _View, layer: int, ground: Colour | None) -> None:
+        matrix, area, region = view
         if isinstance(node.warp, Grid):
             if node.fill is not None:
-                self.ops.append(Fill(layer, view.region, node.fill))
+                self.ops.append(Fill(layer, region, node.fill))
             remapped = compile_image(node.child, None, layer, self._outline)
-            self.ops.append(Remap(layer, view.region, node.warp, view.matrix, remapped))
+            self.ops.append(Remap(layer, region, node.warp, matrix, remapped))
             return
 
-        matrix = node.warp.inverse.dot(view.matrix)
-        area = view.area.clipped(matrix, node.child.size)
-        if area is view.area:  # The child covers all that shows.
-            self.visit(node.child, _View(matrix, area, view.region), layer, ground)
+        matrix = multiply(node.warp.inverse, matrix)
+        covered = area.clipped(matrix, node.child.size)
+        if covered is area:  # The child covers all that shows.
+            self.visit(node.child, (matrix, area, region), layer, ground)
             return
         if node.fill is not None and node.fill != ground:
             ground = node.fill
-            self.ops.append(Fill(layer, view.region, ground))
-        if area is not None:
-            region = area.region()
+            self.ops.append(Fill(layer, region, ground))
+        if covered is not None:
+            region = covered.region()
             if region.left < region.right and region.top < region.bottom:
-                self.visit(node.child, _View(matrix, area, region), layer, ground)
+                self.visit(node.child, (matrix, covered, region), layer, ground)
 
 
 class Window(NamedTuple):
@@ -279,7 +281,7 @@ def footprint(op: Paint) -> tuple[slice, slice]:
     """Return rows and columns of the source that include all that ``op`` reads."""
     left, top, right, bottom, _ = op.region
     corners = (left, top), (right, top), (left, bottom), (right, bottom)
-    xs, ys, depths = ([a * x + b * y + c for x, y in corners] for a, b, c in op.matrix.tolist())
+    xs, ys, depths = ([a * x + b * y + c for x, y in corners] for a, b, c in op.matrix)
     height, width = op.source.size
     if min(depths) <= 0:
         return slice(0, height), slice(0, width)

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Tuple
 
 import numpy as np
 
 from ...structures import Size
+
+Row = Tuple[float, float, float]
+Matrix = Tuple[Row, Row, Row]
+"""A 3x3 matrix in plain numbers. At this size, Python is several times faster than numpy."""
+
+AFFINE: Row = (0.0, 0.0, 1.0)
+"""The last row of an affine matrix."""
+IDENTITY: Matrix = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), AFFINE
 
 _SEEDS = 24  # Starting points for the search for a point in a grid, along each axis.
 _MOST_ROUNDS = 30
@@ -14,23 +23,37 @@ _NOWHERE = -1e4
 _AT_ONCE = 2048  # Points. Each is compared with every seed.
 
 
+def as_matrix(array: np.ndarray) -> Matrix:
+    across, down, depth = map(tuple, array.tolist())
+    return across, down, depth
+
+
+def multiply(outer: Matrix, inner: Matrix) -> Matrix:
+    """Return ``outer @ inner``."""
+    (a, b, x), (c, d, y), outer_depth = outer
+    (e, f, u), (g, h, v), inner_depth = inner
+    if outer_depth == inner_depth == AFFINE:
+        across = a * e + b * g, a * f + b * h, a * u + b * v + x
+        down = c * e + d * g, c * f + d * h, c * u + d * v + y
+        return across, down, AFFINE
+    return as_matrix(np.dot(outer, inner))
+
+
 class Projection:
     """Warps an image onto a canvas of ``size``. ``matrix`` is ``output_from_input``."""
 
-    def __init__(self, matrix: np.ndarray, size: Size) -> None:
-        self.matrix = matrix
+    def __init__(self, matrix: Matrix | np.ndarray, size: Size) -> None:
+        self.rows = matrix if isinstance(matrix, tuple) else as_matrix(matrix)
         self.size = size
-        self._rows = matrix.tolist()
-        (a, b, _), (c, d, _), last = self._rows
-        self.affine = last == [0, 0, 1]
-        self.upright = self.affine and b == c == 0
+        (_, x_shear, _), (y_shear, _, _), depth = self.rows
+        self.affine = depth == AFFINE
+        self.upright = self.affine and x_shear == y_shear == 0
         """Whether a box stays a box."""
-        self.mirrors = (a * d < b * c) if self.affine else bool(np.linalg.det(matrix) < 0)
 
     @classmethod
     def scaling(cls, size: Size, x: float = 1, y: float = 1, left: float = 0, top: float = 0) -> Projection:
         """Scale by ``x`` and ``y``, and then put the top left corner at ``left`` and ``top``."""
-        return cls(np.array([[x, 0, left], [0, y, top], [0, 0, 1]], np.float64), size)
+        return cls(((float(x), 0.0, float(left)), (0.0, float(y), float(top)), AFFINE), size)
 
     @classmethod
     def resize(cls, before: Size, after: Size) -> Projection:
@@ -43,20 +66,28 @@ class Projection:
         y, top = (-1, height) if vertical else (1, 0)
         return cls.scaling(size, x, y, left, top)
 
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        return np.array(self.rows, np.float64)
+
+    @property
+    def mirrors(self) -> bool:
+        (a, b, _), (c, d, _), _ = self.rows
+        return a * d < b * c if self.affine else bool(np.linalg.det(self.matrix) < 0)
+
     @property
     def resamples(self) -> bool:
         """Whether the warp does more than flip, and shift by whole pixels."""
-        (x_gain, _, left), (_, y_gain, top), _ = self._rows
+        (x_gain, _, left), (_, y_gain, top), _ = self.rows
         return not (self.upright and abs(x_gain) == abs(y_gain) == 1 and left % 1 == top % 1 == 0)
 
     @property
-    def inverse(self) -> np.ndarray:
+    def inverse(self) -> Matrix:
         if not self.affine:
-            return np.linalg.inv(self.matrix)
-        (a, b, x), (c, d, y), _ = self._rows  # By hand it is faster, and stays exactly affine.
+            return as_matrix(np.linalg.inv(self.matrix))
+        (a, b, x), (c, d, y), _ = self.rows
         area = a * d - b * c
-        rows = [[d / area, -b / area, (b * y - d * x) / area], [-c / area, a / area, (c * x - a * y) / area]]
-        return np.array([*rows, [0.0, 0.0, 1.0]])
+        return (d / area, -b / area, (b * y - d * x) / area), (-c / area, a / area, (c * x - a * y) / area), AFFINE
 
     def points(self, points: np.ndarray) -> np.ndarray:
         """Warp ``(..., 2)`` points."""
@@ -70,13 +101,15 @@ class Projection:
     def boxes(self, boxes: np.ndarray) -> np.ndarray:
         """Return the upright boxes around warped ``(N, 4)`` boxes of floats."""
         if self.upright:
-            (x_gain, _, x), (_, y_gain, y), _ = self._rows
+            (x_gain, _, x), (_, y_gain, y), _ = self.rows
+            offsets = np.array((x, y, x, y), boxes.dtype)
+            if x_gain == y_gain == 1:
+                return boxes + offsets
             if x_gain < 0 or y_gain < 0:  # A mirror swaps the near side and the far one.
                 left, right = (2, 0) if x_gain < 0 else (0, 2)
                 top, bottom = (3, 1) if y_gain < 0 else (1, 3)
                 boxes = boxes.take((left, top, right, bottom), 1)
-            gains, offsets = np.array(((x_gain, y_gain, x_gain, y_gain), (x, y, x, y)), boxes.dtype)
-            return boxes * gains + offsets
+            return boxes * np.array((x_gain, y_gain, x_gain, y_gain), boxes.dtype) + offsets
         corners = self.points(boxes[:, [[0, 1], [2, 1], [2, 3], [0, 3]]])
         return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
 

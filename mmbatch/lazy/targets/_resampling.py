@@ -13,7 +13,20 @@ import torch
 from ..._utils import zip_strict
 from ...structures import EMPTY_CROP, Box, MaskCrop, Size
 from ..backends import MAX_SOURCE, Raster
-from ..plan import Fill, LazyImage, Paint, Projection, Region, RenderOp, SourceImage, Warp, Warped, compile_image
+from ..plan import (
+    Fill,
+    LazyImage,
+    Matrix,
+    Paint,
+    Projection,
+    Region,
+    RenderOp,
+    SourceImage,
+    Warp,
+    Warped,
+    as_matrix,
+    compile_image,
+)
 from ._boxes import box_corners
 
 TIE = 1 / 256
@@ -79,17 +92,17 @@ def _sample(crop: MaskCrop, source_from_output: Projection, window: Box) -> Mask
     if not crop.pixels.size or left >= right or top >= bottom:
         return EMPTY_CROP
     if source_from_output.upright:
-        return _sample_upright(crop, source_from_output.matrix, window)
+        return _sample_upright(crop, source_from_output.rows, window)
     crop_from_window = (
         _translation(-crop.left, -crop.top) @ source_from_output.matrix @ _translation(left - TIE, top - TIE)
     )
     return MaskCrop(_warp(crop.pixels, crop_from_window, (bottom - top, right - left)), top, left)
 
 
-def _sample_upright(crop: MaskCrop, source_from_output: np.ndarray, window: Box) -> MaskCrop:
+def _sample_upright(crop: MaskCrop, source_from_output: Matrix, window: Box) -> MaskCrop:
     """Pick whole rows and columns, which is several times faster than a warp."""
     left, top, right, bottom = window
-    (x_scale, _, x_shift), (_, y_scale, y_shift), _ = source_from_output.tolist()
+    (x_scale, _, x_shift), (_, y_scale, y_shift), _ = source_from_output
     height, width = crop.pixels.shape
     left, columns = _shown(left, right, x_scale, x_shift - crop.left, width)
     top, rows = _shown(top, bottom, y_scale, y_shift - crop.top, height)
@@ -126,7 +139,7 @@ def _warp(pixels: np.ndarray, source_from_output: np.ndarray, size: Size) -> np.
     if max(pixels.shape) > MAX_SOURCE:
         # The raster renders it in parts. It repeats the outermost pixels, so those must be empty.
         rimmed = SourceImage(np.pad(pixels, 1)[..., None])
-        paint = Paint(0, Region(0, 0, width, height), rimmed, _translation(1, 1) @ source_from_output)
+        paint = Paint(0, Region(0, 0, width, height), rimmed, as_matrix(_translation(1, 1) @ source_from_output))
         out = np.empty((height, width, 1), pixels.dtype)
         Raster(size).render([paint], out, cv2.INTER_NEAREST)
         return out[..., 0]

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..._utils import TargetError
 from ...structures import MAX_VALUES, Size, name_sample, round_up
-from ..plan import Blend, Colour, ColourTable, Computed, LazyImage, Projection, Recolour, Stack, Warp, Warped
+from ..plan import Blend, Colour, ColourTable, Computed, LazyImage, Projection, Recolour, Stack, Warp, Warped, multiply
 from ._instances import LOSSLESS, Border
 from ._targets import Annotations, Targets
 
@@ -151,8 +151,8 @@ class LazySample:
         for warp in self.warps:
             if not isinstance(warp, Projection):
                 return None
-            product = warp.matrix if product is None else warp.matrix.dot(product)
-        return product
+            product = warp.rows if product is None else multiply(warp.rows, product)
+        return None if product is None else np.array(product, np.float64)
 
     def warped(
         self, warp: Warp, fill: float | Sequence[float] | None = 0, border: Border = _CUT, seg_fill: float | None = None
