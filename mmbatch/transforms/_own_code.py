@@ -242,7 +242,7 @@ class _Search:
 
     def _callees(self, callee: Any, caller: FunctionType) -> list[FunctionType]:
         """Return the functions that ``callee`` may stand for, or none if that can't be told."""
-        names = []
+        names: list[str] = []
         while isinstance(callee, ast.Attribute):
             names.insert(0, callee.attr)
             callee = callee.value

@@ -62,7 +62,7 @@ def test_copies_of_a_photo_stay_on_one_side_of_the_split(tmp_path):
 
 
 @pytest.mark.parametrize('pattern', ['p{}.jpg', 'p{}_jpg.rf.0a1b2c.jpg'])
-def test_an_export_without_copies_keeps_its_released_split(tmp_path, pattern):
+def test_a_folder_without_copies_keeps_its_released_split(tmp_path, pattern):
     names = [pattern.format(photo) for photo in range(20)]
     write_split(tmp_path / 'train', dict.fromkeys(names, 1))
     released = sorted(names, key=lambda name: zlib.crc32(ascii(name).encode()))[:4]
@@ -139,12 +139,12 @@ def test_images_in_a_subfolder_are_found(scattered):
     assert [int(validation[index]['inputs'][0, 0, 0]) for index in range(len(validation))] == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize('doubt', ['two of that name', 'the folder of another split', 'a folder beside its own'])
-def test_an_image_that_may_be_another_is_not_taken_and_the_advice_is_for_its_split(scattered, doubt):
+@pytest.mark.parametrize('ambiguity', ['two of that name', 'the folder of another split', 'a folder beside its own'])
+def test_an_image_that_may_be_another_is_not_taken_and_the_advice_is_for_its_split(scattered, ambiguity):
     more = scattered / 'valid' / 'more'
-    if doubt == 'two of that name':
+    if ambiguity == 'two of that name':
         write_split(more / 'others', {'3.png': 1})
-    elif doubt == 'a folder beside its own':
+    elif ambiguity == 'a folder beside its own':
         file = scattered / 'valid' / '_annotations.coco.json'
         file.write_text(file.read_text().replace('3.png', 'camera 1/3.png'))
     else:

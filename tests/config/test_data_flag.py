@@ -122,12 +122,12 @@ def test_any_recipe_gives_samples_and_counts_our_classes(name, photos):
     assert ('segm' in built(cfg, METRICS, cfg.val_evaluator).metrics) == bool(re.search('ins_|mask', name))
 
 
-def test_a_config_that_needs_more_than_an_export_has_is_refused(photos):
+def test_a_config_that_needs_more_than_a_folder_has_is_refused(photos):
     with pytest.raises(InputError, match='needs semantic maps'):
         pointed('mmdet::htc/htc_r50_fpn_1x_coco.py', photos)
 
 
-def test_result_files_carry_the_exports_ids_and_each_class_its_own_score(photos, tmp_path):
+def test_result_files_carry_the_folders_ids_and_each_class_its_own_score(photos, tmp_path):
     cfg = pointed(RTMDET, photos)
     metric = built(cfg, METRICS, dict(cfg.val_evaluator, outfile_prefix=str(tmp_path / 'out'), classwise=True))
     metric.dataset_meta = (dataset := datasets(cfg)[1]).metainfo

@@ -188,8 +188,8 @@ def test_a_written_config_validates_alike_with_real_workers_and_serves_the_infer
     stock.dump(tmp_path / 'mine.py')
     assert main(['convert', str(tmp_path / 'mine.py'), '--fast', '--cache', str(tmp_path)]) == 0
     fast = Config.fromfile(tmp_path / 'mine_fast.py')
-    figures = Runner.from_cfg(stock).val()
-    assert 'coco/bbox_mAP' in figures and Runner.from_cfg(fast).val() == figures
+    metrics = Runner.from_cfg(stock).val()
+    assert 'coco/bbox_mAP' in metrics and Runner.from_cfg(fast).val() == figures
     image = os.path.join(data['data_root'], 'images', 'val_0001.png')
     assert DetInferencer(fast, device='cpu', show_progress=False)(image)['predictions'][0]['bboxes']
 

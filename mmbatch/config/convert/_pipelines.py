@@ -198,7 +198,7 @@ def find_pipelines(settings: dict[str, Any], options: Options) -> list[Pipeline]
     for hook in hooks_of(settings):
         check_code(hook.label, hook.kind, line_in_doubt(hook.kind, switches=switches), options)
         skipped += hook.skipped
-        # A hook builds its pipeline during the run, when its own _scope_ no longer applies. mmyolo's builds the dataset.
+        # A hook builds its pipeline during the run, outside its own _scope_. mmyolo's builds the dataset.
         later = replace(top, scope=top.scope if hook.switch == REBUILDING_SWITCH else scope, owner='')
         if hook.is_known or options.trusts(hook.label):
             given = hook.pipelines
