@@ -1,7 +1,7 @@
-"""A folder of cache entries, for decoded images and parsed annotations alike.
+"""What the caches of images and of annotations share: a private folder, its locks, stamps and checksums.
 
-An entry is a header, a short description, and the bulk. It is served only if it is whole, of the version asked for,
-and the user's own.
+An entry with a file of its own is a header, a short description, and the bulk. It is served only if it is whole, of the
+version asked for, and the user's own.
 """
 
 from __future__ import annotations
@@ -67,22 +67,21 @@ class Entry(NamedTuple):
         """The size of the entry's file, in bytes."""
         return _bulk_start(len(self.description)) + len(self.bulk)
 
+    @property
+    def checksum(self) -> bytes:
+        """A digest of all its bytes, which shows the blocks that a power cut or a failing disk has spoilt.
+
+        A hash of the bytes would take ten times as long as reading them. The sum of each block takes a quarter as long,
+        and only the sums are hashed.
+        """
+        end = len(self.bulk) // _WORD * _WORD
+        words = self.bulk[:end].view(np.uint64)
+        sums = np.add.reduceat(words, np.arange(0, len(words), _WORDS_IN_A_BLOCK))
+        return short_digest(self.description, b'%d' % len(self.bulk), sums.tobytes(), self.bulk[end:].tobytes())
+
 
 def _bulk_start(description_length: int) -> int:
     return math.ceil((_HEADER.size + description_length) / _ALIGNMENT) * _ALIGNMENT
-
-
-def _checksum(entry: Entry) -> bytes:
-    """A digest of all of an entry's bytes.
-
-    The rename keeps a reader from a write that is under way, but not from the blocks that a power cut leaves unwritten,
-    nor from a failing disk. Either can strike at any time, so each read checks each byte. A hash of them would take
-    ten times as long as the read. The sum of each block takes a quarter as long, and only the sums are hashed.
-    """
-    end = len(entry.bulk) // _WORD * _WORD
-    words = entry.bulk[:end].view(np.uint64)
-    sums = np.add.reduceat(words, np.arange(0, len(words), _WORDS_IN_A_BLOCK))
-    return short_digest(entry.description, b'%d' % len(entry.bulk), sums.tobytes(), entry.bulk[end:].tobytes())
 
 
 def _is_users(status: os.stat_result, barred_modes: int = 0) -> bool:
@@ -129,19 +128,19 @@ class CacheFolder:
             if not _is_users(os.stat(self.path), 0o077):
                 raise PermissionError('its file system cannot keep other users out')
 
-    def read(self, name: str, version: bytes, mapped: bool = False) -> Entry | None:
-        """Return the entry if it may be served. With ``mapped`` its bulk is read-only, and all processes share it."""
+    @staticmethod
+    def trusts(status: os.stat_result) -> bool:
+        """Whether nobody but the user can have written a file."""
+        return _is_users(status, 0o022)
+
+    def read(self, name: str, version: bytes) -> Entry | None:
+        """Return the entry if it may be served. Its bulk is mapped read-only, so all processes share it."""
         try:
             with open(self.path + os.sep + name, 'rb', buffering=0) as file:
                 status = os.fstat(file.fileno())
-                if status.st_size < _HEADER.size or not _is_users(status, 0o022):
+                if status.st_size < _HEADER.size or not self.trusts(status):
                     return None
-                if mapped:
-                    content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-                else:
-                    content = np.empty(status.st_size, np.uint8)
-                    if file.readinto(content.data) != len(content):
-                        return None
+                content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         except OSError:
             return None
         identity, checksum, description_length, bulk_length = _HEADER.unpack_from(content.data)
@@ -149,12 +148,12 @@ class CacheFolder:
             return None
         description = content[_HEADER.size :][:description_length].tobytes()
         entry = Entry(description, content[_bulk_start(len(description)) :][:bulk_length])
-        return entry if entry.size == len(content) and _checksum(entry) == checksum else None
+        return entry if entry.size == len(content) and entry.checksum == checksum else None
 
     def write(self, name: str, version: bytes, entry: Entry) -> None:
         """Replace the entry in one step, or raise ``OSError``."""
         description, bulk = entry
-        header = _HEADER.pack(short_digest(name.encode(), version), _checksum(entry), len(description), len(bulk))
+        header = _HEADER.pack(short_digest(name.encode(), version), entry.checksum, len(description), len(bulk))
         start = (header + description).ljust(_bulk_start(len(description)), b'\0')
         self.make()
         descriptor, draft = tempfile.mkstemp('.draft', name, self.path)  # Only its owner can read it.

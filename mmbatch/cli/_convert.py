@@ -43,9 +43,19 @@ def add_conversion_arguments(parser: ArgumentParser, default: str = 'workers') -
         help='mosaic and mixup in the workers reuse recent images where those are a fair sample (the default), or '
         'always load them from the dataset, which is slower',
     )
-    group.add_argument('--cache', metavar='FOLDER', help='in the workers, keep decoded images in this folder')
+    cache = group.add_mutually_exclusive_group()
+    cache.add_argument('--no-cache', action='store_true', help='keep no decoded image, not even in memory')
+    cache.add_argument(
+        '--cache',
+        metavar='FOLDER',
+        help='keep decoded images in this folder, between runs (default: in memory, for the run)',
+    )
     group.add_argument(
-        '--cache-size', type=float, default=Options().cache_size, metavar='GB', help='its limit (default: %(default)s)'
+        '--cache-size',
+        type=float,
+        default=Options().cache_size,
+        metavar='GB',
+        help="the folder's limit (default: %(default)s)",
     )
 
 
@@ -54,6 +64,11 @@ def conversion_options(args: Namespace) -> Options:
         raise InputError('--cache replaces the loading step, so it needs --to workers, without --keep-pipeline.')
     if not args.cache_size > 0:
         raise InputError(f'--cache-size must be more than 0 GB, but is {args.cache_size:g}.')
+    if args.cache_size != Options().cache_size and not args.cache:
+        raise InputError(
+            '--cache-size is the limit of a folder, so it needs --cache FOLDER. In memory, images take at most a '
+            'quarter of what is available, or nothing with --no-cache.'
+        )
     return Options(
         to=args.to or 'workers',
         keep=tuple(args.keep),
@@ -61,6 +76,7 @@ def conversion_options(args: Namespace) -> Options:
         partners=args.partners,
         cache=str(Path(args.cache).expanduser().absolute()) if args.cache else None,
         cache_size=args.cache_size,
+        no_cache=args.no_cache,
         trust_hook=tuple(args.trust_hook),
     )
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import copy
 import math
 import os
-import tempfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -25,9 +23,10 @@ from rich.table import Table
 from rich.text import Text
 from torch import nn
 
-from .._utils import InputError, type_name, zip_strict
+from .._utils import InputError, available_memory, type_name, zip_strict
 from ..config import apply_edits, build_preprocessor
-from ..config.convert import Conversion, Options, convert
+from ..config.convert import Conversion, Options, convert, turn_off_image_cache
+from ..transforms import MEMORY_SHARE
 from ._arguments import add_config_arguments, read_config
 from ._convert import add_conversion_arguments, conversion_options
 from ._profile_timing import (
@@ -144,9 +143,17 @@ def advice(timings: Sequence[Timing], machine: Machine, places: Sequence[str] = 
 
 
 def cache_advice(
-    timing: Timing, machine: Machine, batch_size: int, validation: float | None, trials: Mapping[str, CacheTrial]
+    timing: Timing,
+    machine: Machine,
+    batch_size: int,
+    validation: float | None,
+    trials: Mapping[str, CacheTrial],
+    room: float,
 ) -> str:
-    """Whether ``--cache`` would pay on top of ``--fast``, which has ``timing``, and ``validation`` seconds an image."""
+    """Say what the cache adds to ``--fast``, and whether the images fit in the ``room`` that memory has, in GB.
+
+    Without it, ``--fast`` has ``timing``, and takes ``validation`` seconds an image.
+    """
     gains = []
     if 'train' in trials:
         in_worker = sum(timing.worker.values())
@@ -159,12 +166,16 @@ def cache_advice(
         if saved > validation / 4:
             gains.append(f'validation would load each image about {saved * 1e3:.0f} ms sooner')
     gigabytes = sum(trial.gigabytes for trial in trials.values())
-    disk = f'It would take about {gigabytes:.2f} GB of disk'
-    if gigabytes > Options().cache_size:
-        disk += f', so add --cache-size {math.ceil(gigabytes * 1.1)}'
+    size = f'All images take about {gigabytes:.2f} GB'
     if not gains:
-        return f'--cache would not pay here. {disk}.'
-    return f'--cache FOLDER would pay: from the second pass on, {" and ".join(gains)}. {disk}.'
+        return f'The cache gains little here, and --no-cache saves its memory. {size}.'
+    gain = f'With every image in the cache, from the second pass on, {" and ".join(gains)}.'
+    if gigabytes <= room:
+        return f'{gain} {size}, so --fast keeps them in memory, of which it may take {room:.1f} GB.'
+    flags = '--cache FOLDER'
+    if gigabytes > Options().cache_size:
+        flags += f' --cache-size {math.ceil(gigabytes * 1.1)}'
+    return f'{gain} {size}, of which --fast can keep {room / gigabytes:.0%} in memory. {flags} keeps them all.'
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -256,14 +267,13 @@ def _time_validations(sides: list[_Side], remarks: list[str]) -> list[Validation
 
 
 def _try_caches(cfg: Config, options: Options, datasets: dict[str, Any]) -> dict[str, CacheTrial]:
-    """``datasets`` are the built ones, by their split."""
+    """Try the cache on a few images of each built dataset. Both dicts go by the split."""
     trials = {}
-    with tempfile.TemporaryDirectory() as folder:
-        cached = _copy_with(cfg, convert(cfg, options._replace(to='workers', cache=folder)))
-        for split, dataset in datasets.items():
-            trial = try_cache(cached[f'{split}_dataloader'].dataset, dataset, Path(folder, split))
-            if trial is not None:
-                trials[split] = trial
+    cached = _copy_with(cfg, convert(cfg, options._replace(to='workers', no_cache=False)))
+    for split, dataset in datasets.items():
+        trial = try_cache(cached[f'{split}_dataloader'].dataset, dataset)
+        if trial is not None:
+            trials[split] = trial
     return trials
 
 
@@ -273,7 +283,10 @@ def run(args: Namespace) -> None:
     cfg = read_config(args)
     _check(cfg, args.config)
     _set_up_as_a_runner(cfg)
-    options = conversion_options(args)
+    # Few images are seen twice here, so a cache would only be filled. Its gain is estimated apart.
+    turn_off_image_cache(cfg)
+    options = conversion_options(args)._replace(cache=None, no_cache=True)
+    room = available_memory() * MEMORY_SHARE / 1e9
     converted, remarks = _converted(cfg, options, both=args.to is None)
     titles = ['stock', *converted] if converted else ['as it is']
     seconds = args.seconds / (len(titles) + 1)
@@ -291,7 +304,7 @@ def run(args: Namespace) -> None:
         timings = _time_batches(sides, seconds, bar)
         validations = _time_validations(sides, remarks)
         trials = {}
-        if 'workers' in converted and not options.cache:
+        if 'workers' in converted and not args.no_cache:
             datasets = {'train': feed.dataset}
             if validations:
                 datasets['val'] = validations[0].dataset
@@ -301,7 +314,7 @@ def run(args: Namespace) -> None:
     machine = Machine(cfg.train_dataloader.get('num_workers', 0), cores, model_time.seconds)
     counts = ', '.join(str(timing.batches) for timing in timings)
     lines = [
-        f'Means of {counts} batches of {feed.batch_size}, from the first epoch. The estimates are for '
+        f'Means of {counts} batches of {feed.batch_size}, from the first epoch, with no cache. The estimates are for '
         f'{machine.workers} workers, {machine.cores} cores and the model on {device.type}.'
     ]
     if converted:
@@ -312,7 +325,7 @@ def run(args: Namespace) -> None:
     if trials:
         workers = titles.index('workers')
         validation = validations[workers].seconds if validations else None
-        lines.append(cache_advice(timings[workers], machine, feed.batch_size, validation, trials))
+        lines.append(cache_advice(timings[workers], machine, feed.batch_size, validation, trials, room))
     rates = [feed.batch_size / machine.iteration(timing) for timing in timings]
     overview = run_table(titles, rates, [side.feed.start_up for side in sides], validations)
     console = Console(highlight=False, markup=False)

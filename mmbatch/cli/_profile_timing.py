@@ -7,12 +7,12 @@ import itertools
 import math
 import os
 import statistics
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Dict, NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from .._utils import configs_in, datasets_in, dicts_in, innermost_datasets, type_name
 from ..config import build_loader, loader_settings
+from ..transforms import bytes_cached_in
 
 DATASET = 'dataset'
 COLLATE = 'collate'
@@ -309,7 +310,7 @@ def time_validation(cfg: Config, preprocessor: nn.Module) -> Validation:
     return Validation(loader.dataset, start_up, _mean_seconds(load, indices))
 
 
-def try_cache(config: Any, dataset: Any, folder: Path) -> CacheTrial | None:
+def try_cache(config: Any, dataset: Any) -> CacheTrial | None:
     """Run the caching step of a converted dataset's ``config`` on images of the built ``dataset``.
 
     Returns None if it has no such step.
@@ -318,17 +319,22 @@ def try_cache(config: Any, dataset: Any, folder: Path) -> CacheTrial | None:
     sources = [part for part in innermost_datasets(dataset) if hasattr(part, 'get_data_info')]
     if not steps or not sources:
         return None
-    loader = TRANSFORMS.build({**steps[0], 'cache': str(folder)})
-
-    def load(index: int) -> None:
-        loader(sources[0].get_data_info(index))
-
     indices = _spread(len(sources[0]))
-    _mean_seconds(load, indices)  # This fills it.
-    from_cache = _mean_seconds(load, indices)
-    loader.cache = None
-    from_files = _mean_seconds(load, indices)
-    size = sum(path.stat().st_size for path in folder.rglob('*') if path.is_file())
+
+    def seconds(cache: str | None) -> float:
+        loader = TRANSFORMS.build({**steps[0], 'cache': cache})
+
+        def load(index: int) -> None:
+            loader(sources[0].get_data_info(index))
+
+        for _ in range(2):  # The first pass fills the cache, and the second checks it.
+            _mean_seconds(load, indices)
+        return _mean_seconds(load, indices)
+
+    # A folder, which any system can have, is as fast as memory once it has been read.
+    with tempfile.TemporaryDirectory() as folder:
+        saved = seconds(None) - seconds(folder)
+        size = bytes_cached_in(folder)
     if size == 0:  # The temporary folder has no room.
         return None
-    return CacheTrial(max(from_files - from_cache, 0), size / len(indices) * sum(map(len, sources)) / 1e9)
+    return CacheTrial(max(saved, 0), size / len(indices) * sum(map(len, sources)) / 1e9)

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import gc
-import hashlib
 import inspect
-import io
 import logging
 import os
 import pickle
@@ -22,14 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from mmengine.logging import print_log
 
-from .._utils import CacheFolder, Entry, InputError, Stamp, absolute_path, is_settled, stamp_of
+from .._utils import CacheFolder, Entry, digest_of, digest_of_file
 
-_CHUNK = 2**20
 _NO_BULK = np.zeros(0, np.uint8)
 _HOST_LETTERS = 8
 _SECONDS_TO_KEEP_UNUSED = 30 * 24 * 3600
-
-_known_digests: dict[tuple[str, Stamp], str] = {}
 
 
 @contextlib.contextmanager
@@ -56,15 +50,6 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def pickled(value: Any) -> bytes:
-    """Pickle a value that has no cycle, so that equal values give equal bytes, whichever objects they share."""
-    stream = io.BytesIO()
-    pickler = pickle.Pickler(stream, protocol=4)
-    pickler.fast = True  # No table of the objects that it has seen.
-    pickler.dump(value)
-    return stream.getvalue()
-
-
 class PickledEarly:
     """Stands in for ``value`` in something that is about to be pickled, and is ``value`` again when that is loaded.
 
@@ -76,35 +61,6 @@ class PickledEarly:
 
     def __reduce__(self) -> tuple:
         return pickle.loads, (self._pickle,)
-
-
-def digest_of(*values: Any) -> str:
-    return hashlib.sha256(pickled(values)).hexdigest()
-
-
-def fingerprint_of(path: str) -> Stamp | str:
-    """Return what tells whether a small file has changed: its stamp, or its digest if it was written just now."""
-    stamp = stamp_of(path)
-    return stamp if stamp and is_settled(stamp) else digest_of_file(path)
-
-
-def digest_of_file(path: str) -> str:
-    """Return the digest of a file's content. A run asks several times, so an unchanged file is read only once."""
-    stamp = stamp_of(path)
-    if stamp is None:
-        raise InputError(f'the annotation file {path} does not exist.')
-    key = absolute_path(path), stamp
-    if key in _known_digests:
-        return _known_digests[key]
-
-    may_remember = is_settled(stamp)
-    digest = hashlib.sha256()
-    with open(path, 'rb') as file:
-        for chunk in iter(functools.partial(file.read, _CHUNK), b''):
-            digest.update(chunk)
-    if may_remember:
-        _known_digests[key] = digest.hexdigest()
-    return digest.hexdigest()
 
 
 def digest_of_code(classes: Iterable[type] = ()) -> str:
@@ -156,7 +112,7 @@ class CacheEntry:
     def read(self, is_current: Callable[[Any], bool] = lambda value: True) -> Content | None:
         """Return the first stored value of this version that ``is_current`` accepts, trying this machine's first."""
         for path in sorted(self._files('?' * _HOST_LETTERS), key=lambda path: path.name != self._name):
-            entry = self._folder.read(path.name, self._version, mapped=True)
+            entry = self._folder.read(path.name, self._version)
             if entry is None:
                 continue
             value = pickle.loads(entry.description)

@@ -11,9 +11,9 @@ from mmdet import datasets
 from mmdet.datasets import BaseDetDataset
 from mmengine.registry import TASK_UTILS
 
-from .._utils import absolute_path
+from .._utils import absolute_path, digest_of_file, pickled
 from ..registry import DATASETS
-from ._cache import CacheEntry, digest_of_code, digest_of_file, parsing, pickled, return_freed_memory
+from ._cache import CacheEntry, digest_of_code, parsing, return_freed_memory
 
 _NO_PART_OF_THE_INDEX = ('pipeline', 'cache', 'max_refetch', 'data_list', '_source')
 

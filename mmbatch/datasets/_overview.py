@@ -9,7 +9,8 @@ import weakref
 from functools import lru_cache
 from typing import IO, NamedTuple
 
-from ._cache import CacheEntry, digest_of_code, parsing, pickled
+from .._utils import pickled
+from ._cache import CacheEntry, digest_of_code, parsing
 from .labels import LabelSet, LabelSource
 
 _SOURCES_KEPT = 8

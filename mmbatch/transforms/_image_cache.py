@@ -1,186 +1,118 @@
-"""Read image files through a cache of decoded images on disk, which workers, ranks and runs share."""
+"""Read image files through a cache of decoded images, in memory or in a folder."""
 
 from __future__ import annotations
 
 import hashlib
-import logging
-import math
 import os
-import shutil
-import struct
-from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable, Tuple
 
 import cv2
 import numpy as np
 from mmengine.fileio import FileClient, HardDiskBackend, LocalBackend, get_file_backend
-from mmengine.logging import print_log
 
-from .._utils import CacheFolder, Entry, InputError, absolute_path, is_settled, short_digest, stamp_of
+from .._utils import InputError, absolute_path, is_settled, short_digest, stamp_of
 from ..structures import Size
+from ._image_pack import Description
+from ._image_stores import FolderStore, MemoryStore, memory_store
 
-_VERSION = b'3'  # Raise it whenever the same settings come to give other pixels.
-# The digests of the file's stamp and content; its height and width; the image's height, width and channels (0 if it
-# has no such axis); and its dtype.
-_DESCRIPTION = struct.Struct('<16s32s5I4s')
+_VERSION = 4  # Raise it whenever the same settings come to give other pixels.
 _NO_STAMP = bytes(16)
-_BLOCK = 4096
-_GB = 10**9
-_SPARE_SHARE = 0.1
-_SPARE_MOST = 10 * _GB
-_CLAIMS_IN_THE_LIMIT = 2000
-_SECONDS_TO_WAIT = 5
+_NO_CONTENT = bytes(32)
+
+Decode = Callable[[bytes, str], Tuple[np.ndarray, Size]]
+"""Makes an image of a file's bytes and path, and tells the size of its original."""
 
 
-class CachedImage(NamedTuple):
-    image: np.ndarray
-    original: Size
-    stamp: bytes
-    """A digest of its file's stamp."""
-    content: bytes
-    """A digest of its file's bytes."""
+class _File:
+    """An image file, which is read and hashed only if that is needed, and then once."""
 
+    def __init__(self, path: str, is_local: bool, read: Callable[[str], bytes]) -> None:
+        self._path = path
+        self._read = read
+        stamp = stamp_of(path) if is_local else None  # Before the read, so that an edit in between outdates the entry.
+        self.stamp = short_digest(b'%d %d %d %d' % stamp) if stamp and is_settled(stamp) else _NO_STAMP
 
-def _on_disk(size: int) -> int:
-    return math.ceil(size / _BLOCK) * _BLOCK
+    @cached_property
+    def content(self) -> bytes:
+        return self._read(self._path)
 
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.content).digest()
 
-class ImageCache:
-    """One file for each key, up to a limit in GB.
+    def gave(self, description: Description, store: MemoryStore | FolderStore) -> bool:
+        """Whether an image was made from the file as it is now.
 
-    Nothing is evicted: an epoch visits every image once, so a full cache would only swap one miss for another.
-    """
-
-    def __init__(self, folder: str, gigabytes: float) -> None:
-        self._entries = CacheFolder(folder, 'mmbatch-images')
-        self.folder = self._entries.path
-        self.gigabytes = gigabytes
-        self._room: dict[int, float] = {}  # Claimed and not yet used. By process, since a worker gets a copy.
-        self._warned = False
-        self._broken = False
-
-    def get(self, key: str) -> CachedImage | None:
-        entry = self._entries.read(short_digest(os.fsencode(key)).hex(), _VERSION)
-        if entry is None:
-            return None
-        stamp, content, *original, height, width, channels, dtype = _DESCRIPTION.unpack(entry.description)
-        shape = (height, width, channels) if channels else (height, width)
-        image = np.ndarray(shape, dtype.rstrip(b'\0').decode(), entry.bulk)
-        return CachedImage(image, (original[0], original[1]), stamp, content)
-
-    def put(self, key: str, cached: CachedImage) -> None:
-        """Keep the image if that is possible. Training goes on if it is not."""
-        if self._broken:
-            return
-        image, original, stamp, content = cached
-        channels = image.shape[2] if image.ndim == 3 else 0
-        description = _DESCRIPTION.pack(stamp, content, *original, *image.shape[:2], channels, image.dtype.str.encode())
-        entry = Entry(description, image.ravel().view(np.uint8))
-        name = short_digest(os.fsencode(key)).hex()
-        try:
-            self._entries.make()
-            if self._take_room(entry.size, Path(self.folder, name)):
-                self._entries.write(name, _VERSION, entry)
-        except FileNotFoundError:  # Someone is deleting the folder, which they may.
-            pass
-        except OSError as error:
-            self._broken = True  # Each further attempt would claim room and leave it unused.
-            self._warn(f'cannot be written ({error})')
-
-    def _take_room(self, size: int, path: Path) -> bool:
-        """Whether ``size`` bytes may be written to ``path``."""
-        disk = shutil.disk_usage(self.folder)
-        if disk.free - size < min(_SPARE_SHARE * disk.total, _SPARE_MOST):
-            self._warn(f'has stopped growing, as its disk has only {disk.free / _GB:.1f} GB left')
-            return False
-        needed = _on_disk(size) - _on_disk(path.stat().st_size if path.is_file() else 0)
-        room = self._room.get(os.getpid(), 0)
-        if room < needed:
-            room += self._claim(needed - room)
-        if room < needed:
-            self._warn(
-                f'has reached its limit of {self.gigabytes:g} GB. Raise --cache-size, or delete it to start afresh'
-            )
-            return False
-        self._room = {os.getpid(): room - needed}
-        return True
-
-    def _claim(self, least: float) -> float:
-        """Add at least so many bytes to the count in the file ``claimed``, and return how many, or 0 if none are left.
-
-        The lock takes a third as long as decoding an image, so room is claimed for several at once.
+        A local file with the stamp that it had is not read. Any other is told by its bytes, so that machines with a
+        copy of the data each can share the entries.
         """
-        limit = self.gigabytes * _GB
-        counter = Path(self.folder, 'claimed')
-        if counter.exists() and self._claimed(counter) + least > limit:
-            return 0
-        with self._entries.locked(counter.name, _SECONDS_TO_WAIT):
-            claimed = self._claimed(counter)
-            if claimed + least > limit:
-                return 0
-            amount = math.floor(min(max(least, limit / _CLAIMS_IN_THE_LIMIT), limit - claimed))
-            counter.touch(0o600)
-            with counter.open('r+b') as file:  # In place, so that a reader never finds it empty.
-                file.write(b'%20d' % (claimed + amount))
-                file.truncate()
-        return amount
-
-    def _claimed(self, counter: Path) -> int:
-        try:
-            return int(counter.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return sum(_on_disk(file.stat().st_size) for file in counter.parent.iterdir())
-
-    def _warn(self, problem: str) -> None:
-        if not self._warned:
-            self._warned = True
-            message = f'The image cache {self.folder} {problem}. Images that it lacks are decoded each time.'
-            print_log(message, logger='current', level=logging.WARNING)
+        if self.stamp == description.stamp != _NO_STAMP:
+            return True
+        if description.content == _NO_CONTENT:
+            return False
+        if self.stamp == _NO_STAMP:
+            return self.digest == description.content
+        return store.check_once(self.stamp + description.content, lambda: self.digest == description.content)
 
 
 class CachedReader:
     """Reads files as ``LoadImageFromFile`` does, and keeps what a loading step decodes from them.
 
     Args:
-        settings: All of the step that decides its pixels, beyond ``kwargs``.
-        cache: The cache's folder. With None, nothing is kept.
-        cache_size: The most that it may hold, in GB.
-        **kwargs: Those of ``LoadImageFromFile``.
+        settings: All of the step that decides its pixels, beyond ``kwargs``. Steps with the same share their images.
+        cache: True keeps the images in memory, for the run, and a folder keeps them there. Otherwise none is kept.
+        cache_size: The most that a folder may take, in GB.
+        **kwargs: The arguments of ``LoadImageFromFile``.
     """
 
-    def __init__(self, settings: tuple, cache: str | None, cache_size: float, **kwargs: Any) -> None:
+    def __init__(self, settings: tuple, cache: str | bool | None, cache_size: float, **kwargs: Any) -> None:
         from mmcv.transforms import LoadImageFromFile
 
         if not cache_size > 0:
             raise ValueError(f'cache_size must be positive, but is {cache_size}.')
         self.loader = LoadImageFromFile(**kwargs)
-        self.cache = None if cache is None else ImageCache(cache, cache_size)
-        self._settings = repr((cv2.__version__, self.loader.color_type, self.loader.imdecode_backend, settings))
+        self.store: MemoryStore | FolderStore | None = None
+        if cache:
+            self.store = memory_store() if cache is True else FolderStore(cache, cache_size)
+        decoder = cv2.__version__, self.loader.color_type, self.loader.imdecode_backend
+        self._settings = short_digest(repr((_VERSION, decoder, settings)).encode())
 
-    def load(self, path: str, decode: Callable[[bytes, str], tuple[np.ndarray, Size]]) -> tuple[np.ndarray, Size]:
-        """Return what ``decode`` makes of the file's bytes and path: an image, and the size of its original.
+    def load(self, path: str, decode: Decode) -> tuple[np.ndarray, Size]:
+        """Return what ``decode`` makes of a file, as an array that the caller may edit."""
+        image, original = self.borrow(path, decode)
+        return np.require(image, requirements='W'), original
 
-        A local file with the stamp that it had is not read. Any other is told by its bytes, so that machines with a
-        copy of the data each can share the entries.
+    def borrow(
+        self, path: str, decode: Decode, variant: Callable[[Size], bytes] = lambda original: bytes(12)
+    ) -> tuple[np.ndarray, Size]:
+        """Return what ``decode`` makes of a file. From the cache, it is a read-only view that never changes.
+
+        Args:
+            path: The file.
+            decode: It is called only if the cache lacks the image.
+            variant: Gives 12 bytes for what ``decode`` does to an original of some size, if ``settings`` leave it open.
         """
-        if self.cache is None:
+        store = self.store
+        if store is None:
             return decode(self._read(path), path)
         is_local = self._is_local(path)
-        key = self._settings + (absolute_path(path) if is_local else path)
-        stamp = stamp_of(path) if is_local else None  # Before the read, so that an edit in between outdates the entry.
-        stamp_digest = short_digest(repr(stamp).encode()) if stamp and is_settled(stamp) else _NO_STAMP
-        cached = self.cache.get(key)
-        if cached is None or stamp_digest == _NO_STAMP or stamp_digest != cached.stamp:
-            content = self._read(path)
-            content_digest = hashlib.sha256(content).digest()
-            if cached is None or content_digest != cached.content:
-                cached = CachedImage(*decode(content, path), stamp_digest, content_digest)
-                self.cache.put(key, cached)
-            elif cached.stamp == _NO_STAMP != stamp_digest:
-                self.cache.put(key, cached._replace(stamp=stamp_digest))
-        return cached.image, cached.original
+        is_lasting = isinstance(store, FolderStore)
+        key = short_digest(self._settings, os.fsencode(absolute_path(path) if is_local and is_lasting else path))
+        file = _File(path, is_local, self._read)
+        for entry in store.find(key):
+            description = entry.description
+            if description.variant == variant(description.original) and file.gave(description, store):
+                image = store.pixels(entry)
+                if image is not None:
+                    return image, description.original
+
+        image, original = decode(file.content, path)
+        if store.has_room and image.ndim in (2, 3):
+            # Within one run, a file whose stamp has changed may as well be decoded again.
+            content = file.digest if is_lasting or file.stamp == _NO_STAMP else _NO_CONTENT
+            store.add(key, Description(variant(original), file.stamp, content, original), np.ascontiguousarray(image))
+        return image, original
 
     def decode(self, content: bytes, path: str, flag: str | int | None = None) -> tuple[np.ndarray, Size]:
         """Return the image as ``LoadImageFromFile`` gives it, or with another of OpenCV's flags, and its size."""
@@ -201,7 +133,7 @@ class CachedReader:
 
     @cached_property
     def _plain_paths_are_local(self) -> bool:
-        """mmengine picks a back end by the settings and the prefix alone, and is slow at it."""
+        """Whether a path without a prefix is a local file. mmengine is slow at picking a back end for each."""
         return type(self.backend('.')) in (LocalBackend, HardDiskBackend)
 
     def _is_local(self, path: str) -> bool:

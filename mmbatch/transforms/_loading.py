@@ -7,6 +7,7 @@ import functools
 import io
 import math
 import os
+import struct
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -102,8 +103,9 @@ class LoadShrunkImage:
         fit: How it does so. ``'edges'``: as ``Resize(keep_ratio=True)``, where ``scale`` is the long and the short
             edge. ``'box'``: inside ``scale``, as a mosaic. ``'stretch'``: as ``Resize(keep_ratio=False)``.
         exact: Resize to just that size, up or down, so that the recipe needn't. Otherwise only whole halvings are made.
-        cache: A folder in which to keep the images. One that is to be enlarged is kept as it was decoded.
-        cache_size: The most that it may hold, in GB.
+        cache: True keeps the images in memory, for the run, and a folder keeps them there. One that is to be enlarged
+            is kept as it was decoded.
+        cache_size: The most that a folder may take, in GB.
         enlarge: With False, ``exact`` leaves a smaller image as it is. A ``Fused`` enlarges it with its other warps.
         **kwargs: The arguments of ``LoadImageFromFile``.
     """
@@ -114,7 +116,7 @@ class LoadShrunkImage:
         scale: Sequence[int] | None = None,
         fit: str = 'edges',
         exact: bool = False,
-        cache: str | None = None,
+        cache: str | bool | None = None,
         cache_size: float = 20,
         *,
         enlarge: bool = True,
@@ -127,9 +129,8 @@ class LoadShrunkImage:
         self.steps = Compose(transforms)
         self.max_resolution = MaxResolution(None if scale is None else (int(scale[0]), int(scale[1])), fit, exact)
         self.enlarge = enlarge
-        self._reader = CachedReader((self.max_resolution.scale, fit, exact), cache, cache_size, **kwargs)
+        self._reader = CachedReader(('shrunk',), cache, cache_size, **kwargs)
         self.loader = self._reader.loader
-        self.cache = self._reader.cache
         self._small_in_a_row = 0
         if scale is not None:
             for step in self.steps.transforms:
@@ -140,13 +141,13 @@ class LoadShrunkImage:
         scale = self.max_resolution.scale
         fit = self.max_resolution.fit
         exact = self.max_resolution.exact
-        cache = self.cache and self.cache.folder
+        cache = self._reader.store
         return f'LoadShrunkImage({self.steps.transforms}, {scale=}, {fit=}, {exact=}, {cache=}, loader={self.loader})'
 
     def __call__(self, results: dict) -> dict | None:
         path = os.fspath(results['img_path'])
         try:
-            image, original = self._reader.load(path, self.decode)
+            image, original = self._reader.borrow(path, self.decode, functools.partial(_variant, self.max_resolution))
         except Exception:
             if self.loader.ignore_empty:
                 return None
@@ -195,15 +196,11 @@ class LoadShrunkImage:
         """Return the image, shrunk but never enlarged, and the size at which ``LoadImageFromFile`` would give it."""
         # A header takes a fifteenth as long as a small image. Among small ones, only a large one's is read.
         decoded = self._reader.decode(content, path) if self._small_in_a_row >= _SMALL_IMAGES_IN_A_ROW else None
-        if decoded is None or self._divisor(decoded[1]) > 1:
+        if decoded is None or _divisor(self.max_resolution, decoded[1]) > 1:
             decoded = self._decode_reduced(content, path) or decoded or self._reader.decode(content, path)
         image, original = decoded
-        self._small_in_a_row = self._small_in_a_row + 1 if self._divisor(original) == 1 else 0
-        size = (
-            self.max_resolution.size(original)
-            if self.max_resolution.exact
-            else reduced(original, self._divisor(original))
-        )
+        self._small_in_a_row = self._small_in_a_row + 1 if _divisor(self.max_resolution, original) == 1 else 0
+        size = _wanted_size(self.max_resolution, original)
         if math.prod(size) < math.prod(image.shape[:2]):
             image = cv2.resize(image, size[::-1])
         return image, original
@@ -219,7 +216,7 @@ class LoadShrunkImage:
         if stored is None:
             return None
         turned = stored[1], stored[0]  # As EXIF may have it.
-        divisor = min(self._divisor(stored), self._divisor(turned))
+        divisor = _divisor_either_way(self.max_resolution, stored)
         if divisor == 1:
             return None
         originals = {reduced(size, divisor): size for size in (stored, turned)}
@@ -228,12 +225,6 @@ class LoadShrunkImage:
         image, size = self._reader.decode(content, path, imread_flags[colour] | REDUCTIONS[divisor])
         original = originals.get(size)
         return None if original is None else (image, original)
-
-    def _divisor(self, size: Size) -> int:
-        """Return the largest reduction that still covers the scale."""
-        height, width = self.max_resolution.size(size)
-        most = min(size[0] // height, size[1] // width)
-        return next((divisor for divisor in REDUCTIONS if divisor <= most), 1)
 
     def _enlarged(self, image: np.ndarray, original: Size, path: str) -> np.ndarray:
         height, width = self.max_resolution.size(original)
@@ -245,6 +236,34 @@ class LoadShrunkImage:
                 f'{MAX_SIDE} pixels. Check its scale, which is {self.max_resolution.scale}.'
             )
         return cv2.resize(image, (width, height))
+
+
+def _divisor(max_resolution: MaxResolution, size: Size) -> int:
+    """Return the largest reduction of an image that still covers ``max_resolution``."""
+    height, width = max_resolution.size(size)
+    most = min(size[0] // height, size[1] // width)
+    return next((divisor for divisor in REDUCTIONS if divisor <= most), 1)
+
+
+def _divisor_either_way(max_resolution: MaxResolution, size: Size) -> int:
+    """Return the largest reduction that covers ``max_resolution`` whether or not EXIF turns the image."""
+    return min(_divisor(max_resolution, size), _divisor(max_resolution, (size[1], size[0])))
+
+
+def _wanted_size(max_resolution: MaxResolution, original: Size) -> Size:
+    """Return the size to which an image is shrunk, unless it is smaller already."""
+    if max_resolution.exact:
+        return max_resolution.size(original)
+    return reduced(original, _divisor(max_resolution, original))
+
+
+@functools.lru_cache(maxsize=4096)
+def _variant(max_resolution: MaxResolution, original: Size) -> bytes:
+    """Return all that ``max_resolution`` decides of an image's pixels, so that the stages of a recipe share images."""
+    size = _wanted_size(max_resolution, original)
+    if math.prod(size) >= math.prod(original):
+        size = original
+    return struct.pack('<3I', _divisor_either_way(max_resolution, original), *size)
 
 
 def _require_shrinkable(step: object) -> None:
@@ -285,13 +304,17 @@ class LoadResizedImage:
     Args:
         transforms: The steps that follow. The last is mmdet's ``Resize``, ``FixScaleResize`` or ``FixShapeResize``, or
             mmyolo's ``Resize`` or ``YOLOv5KeepRatioResize``. Before it there may be a ``LoadAnnotations``.
-        cache: A folder in which to keep the images.
-        cache_size: The most that it may hold, in GB.
+        cache: True keeps the images in memory, for the run, and a folder keeps them there.
+        cache_size: The most that a folder may take, in GB.
         **kwargs: The arguments of ``LoadImageFromFile``.
     """
 
     def __init__(
-        self, transforms: Sequence[dict | Callable], cache: str, cache_size: float = 20, **kwargs: Any
+        self,
+        transforms: Sequence[dict | Callable],
+        cache: str | bool | None = None,
+        cache_size: float = 20,
+        **kwargs: Any,
     ) -> None:
         import mmcv
 
@@ -315,19 +338,25 @@ class LoadResizedImage:
         settings = name, arguments, kwargs.get('to_float32', False), mmcv.__version__, PIL.__version__
         self._reader = CachedReader(settings, cache, cache_size, **kwargs)
         self.loader = self._reader.loader
-        self.cache = self._reader.cache
 
     def __repr__(self) -> str:
-        cache = self.cache and self.cache.folder
+        cache = self._reader.store
         return f'LoadResizedImage({self.steps.transforms}, {cache=}, loader={self.loader})'
 
     def __call__(self, results: dict) -> dict | None:
+        enlarged: list[np.ndarray] = []
+
+        def decode(content: bytes, path: str) -> tuple[np.ndarray, Size]:
+            return self.decode(content, path, enlarged.append)
+
         try:
-            image, original = self._reader.load(os.fspath(results['img_path']), self.decode)
+            image, original = self._reader.load(os.fspath(results['img_path']), decode)
         except Exception:
             if self.loader.ignore_empty:
                 return None
             raise
+        if enlarged:  # So that an image which had to be decoded is not resized twice.
+            (image,) = enlarged
         results['img_shape'] = original
         results['ori_shape'] = original
         if image.shape[:2] == original:
@@ -342,12 +371,18 @@ class LoadResizedImage:
         results['img'] = results.pop(_RESIZED, image)
         return results
 
-    def decode(self, content: bytes, path: str) -> tuple[np.ndarray, Size]:
-        """Return the resized image if that is smaller, or else the decoded one, and the decoded one's size."""
+    def decode(self, content: bytes, path: str, if_larger: Callable[[np.ndarray], None]) -> tuple[np.ndarray, Size]:
+        """Return the resized image and the decoded one's size.
+
+        A resize that gives a larger image passes it to ``if_larger``, and the decoded one is returned in its place.
+        """
         image, original = self._reader.decode(content, path)
         resized = self._resize({'img': self._as_loaded(image)})['img']
-        is_smaller = math.prod(resized.shape) < math.prod(image.shape)
-        return resized if is_smaller else image, original
+        if resized.size < image.size:
+            return resized, original
+        if resized.shape != image.shape:
+            if_larger(resized)
+        return image, original
 
     def _as_loaded(self, image: np.ndarray) -> np.ndarray:
         return image.astype(np.float32) if self.loader.to_float32 else image

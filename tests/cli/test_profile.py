@@ -119,7 +119,7 @@ def test_no_setting_that_loads_weights_is_left():
 
 def test_a_nested_stage_is_not_counted_twice(monkeypatch):
     monkeypatch.setattr(_clock.time, 'perf_counter', iter([0, 1, 4, 10]).__next__)
-    stopwatch = _clock.Stopwatch()
+    stopwatch = _clock._Stopwatch()
     with stopwatch('outer'), stopwatch('inner'):
         pass
     monkeypatch.undo()

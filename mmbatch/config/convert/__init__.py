@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ._conversion import convert, make_fast
+from ._loading import turn_off_image_cache
 from ._pipelines import hooks_of
 from ._report import report
 from ._result import Conversion, Options

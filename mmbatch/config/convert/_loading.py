@@ -1,4 +1,4 @@
-"""Replace the steps that load and pack, where mmbatch's give the same results."""
+"""Replace the steps that load and pack, where mmbatch's give the same results, and set their cache."""
 
 from __future__ import annotations
 
@@ -7,18 +7,32 @@ import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mmengine.config import Config
 from mmengine.registry import TRANSFORMS
 
-from ..._utils import KeyPath, arguments_of, configs_in, qualified_name, resolve, short_type_name, type_name, without
+from ..._utils import (
+    KeyPath,
+    arguments_of,
+    configs_in,
+    qualified_name,
+    resolve,
+    short_type_name,
+    type_name,
+    walk_dicts,
+    without,
+)
 from ...transforms import EVERY_PIXEL, Compose, MaxResolution, Mixing
-from .._edits import value_at
+from .._edits import Edit, apply_edits, settings_of, value_at
 from ._pipelines import Pipeline
-from ._result import Options
+from ._result import VALIDATION, Conversion, Options
 from ._twins import DECLARED, declaration, twins_in
 
 LOADER = 'mmbatch.LoadShrunkImage'
 POLYGON_MASKS = 'mmbatch.Polygon2Mask'
 _ANNOTATIONS = ('mmdet.LoadAnnotations', 'mmyolo.LoadAnnotations')
+_CACHING_STEPS = ('LoadShrunkImage', 'LoadResizedImage', 'LoadSegAnnotations')
+_PHOTO = 3000, 4000
+_COCO_IMAGE = 480, 640
 _MMDET_PACKER = 'mmdet.PackDetInputs'
 _MMYOLO_PACKER = 'mmyolo.PackDetInputs'
 _OUR_PACKER = 'mmbatch.PackDetInputs'
@@ -134,7 +148,7 @@ def _swap(steps: list[Any], scope: str | None, afterwards: MaxResolution, option
     if targets and (shrinks or _loads_bitmaps(targets)):
         targets = _our_annotations(targets)
         steps[1] = targets
-    if not shrinks and not options.cache:
+    if not shrinks and options.no_cache:
         return
     loader = {**image, 'type': LOADER, 'transforms': []}
     if shrinks:
@@ -146,9 +160,7 @@ def _swap(steps: list[Any], scope: str | None, afterwards: MaxResolution, option
             exact=max_resolution.exact,
             enlarge=False,
         )
-    if options.cache:
-        loader.update(cache=options.cache, cache_size=options.cache_size)
-    steps[0] = loader
+    steps[0] = {**loader, **options.cache_arguments()}
     yield max_resolution
 
 
@@ -198,11 +210,57 @@ def shrink_loading(
             'or an eighth where that still covers it, and loads the targets at that size. Such an image is averaged, '
             'where a stock resize skips pixels. --keep LoadImageFromFile decodes it whole.'
         )
-    if options.cache and kept:
+    if kept and not options.no_cache:
         whole = ' Some are kept whole, as the recipe may use all their detail.' if EVERY_PIXEL in kept else ''
-        yield f'Decoded images are kept in {options.cache}, up to {options.cache_size:g} GB.{whole}'
-    elif options.cache:
+        yield f'{_where_images_are_kept(options, kept[0])}{whole}'
+    elif options.cache and not any(type_name(step) == LOADER for step in configs_in(list(new.values()))):
         yield '--cache has no effect, as no pipeline begins with a LoadImageFromFile that could be replaced.'
+
+
+def _where_images_are_kept(options: Options, resolution: MaxResolution) -> str:
+    if options.cache:
+        return f'Decoded images are kept in {options.cache}, up to {options.cache_size:g} GB.'
+    height, width = resolution.size(_PHOTO) if resolution.scale else _COCO_IMAGE
+    count = float(f'{1e9 / (height * width * 3):.2g}')
+    return (
+        "On Linux, decoded images are kept in memory until the run ends, in one copy for a node's workers and ranks. "
+        f'They take at most a quarter of what is available, and a GB holds about {count:,.0f} images of '
+        f'{width}x{height}. Those that do not fit are decoded each time. --no-cache keeps none, and --cache FOLDER '
+        'keeps them between runs.'
+    )
+
+
+def _caching_steps(settings: Any) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    """Yield the loading steps of ours that training and validation run, each with its key path."""
+    for key in ('train_dataloader', 'val_dataloader', 'custom_hooks'):
+        for key_path, step in walk_dicts(settings.get(key), (key,)):
+            if 'type' in step and short_type_name(step) in _CACHING_STEPS:
+                yield key_path, step
+
+
+def convert_image_cache(settings: dict[str, Any], options: Options) -> Conversion:
+    """Give the cache of ``options`` to the loading steps of ours that a config has already.
+
+    Unless a flag says otherwise, a step that names a folder or has ``cache=False`` stays as it is.
+    """
+    is_asked = options.cache or options.no_cache
+    edits = []
+    for key_path, step in _caching_steps(settings):
+        is_kept = options.keeps(step, None) or (key_path[0] == 'val_dataloader' and VALIDATION in options.keep)
+        if options.no_cache:
+            edits += [Edit((*key_path, 'cache'), False)] if step.get('cache') else []
+        elif not is_kept and (is_asked or step.get('cache') is None):
+            arguments = options.cache_arguments().items()
+            edits += [Edit((*key_path, key), value) for key, value in arguments if step.get(key) != value]
+    if not edits:
+        return Conversion()
+    place = 'nowhere' if options.no_cache else f'in {options.cache or "memory, for the run"}'
+    return Conversion(edits, [f"decoded images: the config's loading steps keep them {place}"])
+
+
+def turn_off_image_cache(cfg: Config) -> None:
+    """Change ``cfg`` in place, for a command that sees each image once."""
+    apply_edits(cfg, convert_image_cache(settings_of(cfg), Options(no_cache=True)).edits)
 
 
 def packer_twin(pipeline: Pipeline, moved: Any, options: Options) -> dict[str, Any] | None:

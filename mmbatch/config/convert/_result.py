@@ -32,7 +32,7 @@ class Options(NamedTuple):
     partners: Literal['cache', 'dataset'] = 'cache'
     """Where mosaic and mixup take other images from, in the workers."""
     cache: str | None = None
-    """A folder in which the workers keep decoded images."""
+    """A folder in which the workers keep decoded images. Without one, they keep them in memory."""
     cache_size: float = 20
     """The most that the folder may take, in GB."""
     no_cache: bool = False
@@ -47,6 +47,12 @@ class Options(NamedTuple):
         return _is_among(type_name(step), self.keep) or _is_among(
             qualified_name(resolve(TRANSFORMS, step, scope)), self.keep
         )
+
+    def cache_arguments(self) -> dict[str, Any]:
+        """Return the arguments that give a loading step its cache, which are none if it is to have none."""
+        if self.no_cache:
+            return {}
+        return dict(cache=self.cache, cache_size=self.cache_size) if self.cache else dict(cache=True)
 
     def trusts(self, hook: str) -> bool:
         return _is_among(hook, self.trust_hook)

@@ -73,9 +73,7 @@ def swap_seg_steps(steps: list[Any], pipeline: Pipeline, settings: dict[str, Any
         maps = plain_step(step, pipeline.scope, ['mmseg.LoadAnnotations'], options)
         if maps is None:
             continue
-        steps[index] = {**maps, 'type': SEG_LOADER}
-        if options.cache:
-            steps[index].update(cache=options.cache, cache_size=options.cache_size)
+        steps[index] = {**maps, 'type': SEG_LOADER, **options.cache_arguments()}
         # Only an image from our loader is left for the collate to render.
         image = plain_step(steps[0], pipeline.scope, ['mmcv.LoadImageFromFile'], options)
         if image is not None:

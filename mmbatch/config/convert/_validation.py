@@ -43,7 +43,7 @@ def _cached(steps: list[Any], scope: str | None, options: Options) -> list[Any]:
             break
         inner.append(plain)
         if is_cacheable_resize(kind, plain.get('keep_ratio', False)):
-            loader.update(type=_LOADER, transforms=inner, cache=options.cache, cache_size=options.cache_size)
+            loader.update(type=_LOADER, transforms=inner, **options.cache_arguments())
             return [loader, *steps[index + 1 :]]
         if kind not in _ANNOTATIONS:
             break
@@ -55,7 +55,7 @@ def _convert_pipeline(pipeline: Pipeline, packs: bool, options: Options) -> Conv
     steps = [_deferring_masks(step, pipeline.scope, options) for step in pipeline.steps]
     if any(new is not old for new, old in zip(steps, pipeline.steps)):
         result.changes.append('validation: ground-truth masks are decoded only if something reads them')
-    if options.cache and type_name(steps[0]) != _LOADER:
+    if not options.no_cache and type_name(steps[0]) != _LOADER:
         steps = _cached(steps, pipeline.scope, options)
         if type_name(steps[0]) == _LOADER:
             resize = type_name(steps[0]['transforms'][-1])
@@ -86,11 +86,11 @@ def convert_validation(settings: dict[str, Any], replacement: Replacement, optio
     # What keeps steps out of the preprocessor also leaves open whether it reads our batches.
     packs = replacement.collates and not replacement.stays and _can_pack(loader, pipelines, options)
     result = Conversion()
-    for hook in hooks_of(settings) if options.cache else ():
+    for hook in () if options.no_cache else hooks_of(settings):
         line = None if options.trusts(hook.label) else line_in_doubt(hook.kind, TO_VALIDATION, switches=True)
         if line:  # The cache would hide the resize from it. No other step changes its place or its settings.
             result.notes.append(f'Validation has no cache, as the hook {hook.label} may change its steps, at {line}.')
-            options = options._replace(cache=None)
+            options = options._replace(no_cache=True)
     if packs and 'packed_collate' not in type_name(loader.get('collate_fn')):
         result.edits.append(Edit(('val_dataloader', 'collate_fn'), {'type': 'packed_collate'}))
         result.changes.append('validation: batches are transferred by packed_collate')
