@@ -174,14 +174,14 @@ def test_validation_start_up_and_the_cache_are_shown(mine, capsys):
         assert float(table['training: images a second, estimated'][column]) == pytest.approx(rate, rel=0.02, abs=0.06)
         assert float(table['validation: images a second that one core loads'][column]) > 0
     assert len(table['start-up: seconds to build the datasets']) == 2
-    assert '--cache' in output and 'GB of disk' in ' '.join(output.split())
+    assert 'All images take about' in ' '.join(output.split())
 
 
 def test_the_trial_of_the_cache_tells_its_size(mine, tmp_path):
     cfg = load_config(mine)
     make_fast(cfg, Options('workers', cache=str(tmp_path / 'unused')))
     with DefaultScope.overwrite_default_scope('mmdet'):
-        trial = try_cache(cfg.train_dataloader.dataset, build_loader(load_config(mine)).dataset, tmp_path / 'trial')
+        trial = try_cache(cfg.train_dataloader.dataset, build_loader(load_config(mine)).dataset)
     assert trial.gigabytes * 1e9 == pytest.approx(5 * 64 * 96 * 3, rel=0.05)  # The last epochs use every row.
     assert not (tmp_path / 'unused').exists()
 
@@ -189,10 +189,11 @@ def test_the_trial_of_the_cache_tells_its_size(mine, tmp_path):
 @pytest.mark.parametrize(
     ('model', 'trials', 'said'),
     [
-        (0.01, dict(train=CacheTrial(0.02, 3)), 'about 2.00 times as fast again. It would take about 3.00 GB of disk.'),
-        (1.0, dict(train=CacheTrial(0.02, 30)), 'would not pay here. It would take about 30.00 GB of disk, so add --c'),
+        (0.01, dict(train=CacheTrial(0.02, 3)), '2.00 times as fast again. All images take about 3.00 GB, so --fast'),
+        (0.01, dict(train=CacheTrial(0.02, 30)), 'keep 20% in memory. --cache FOLDER --cache-size 33 keeps them all'),
+        (1.0, dict(train=CacheTrial(0.02, 30)), 'gains little here, and --no-cache saves its memory. All images take'),
         (1.0, dict(train=CacheTrial(0.02, 3), val=CacheTrial(0.04, 1)), 'load each image about 40 ms sooner'),
     ],
 )
 def test_advice_on_the_cache(model, trials, said):
-    assert said in cache_advice(timing(0.4, 0), Machine(4, 8, model), 10, 0.05, trials)
+    assert said in cache_advice(timing(0.4, 0), Machine(4, 8, model), 10, 0.05, trials, room=6)

@@ -1,4 +1,4 @@
-"""Where ``--to workers`` shrinks images as it loads them, and ``--cache``."""
+"""Where ``--to workers`` shrinks images as it loads them, and where it keeps them."""
 
 import json
 
@@ -12,12 +12,14 @@ from mmengine.registry import DATASETS, DefaultScope
 from mmbatch._utils import configs_in
 from mmbatch.cli import main
 from mmbatch.config import load_config, settings_of
-from mmbatch.config.convert import Options, make_fast
+from mmbatch.config.convert import Options, make_fast, turn_off_image_cache
+from mmbatch.transforms import bytes_cached_in
 
 RTMDET = 'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py'
 YOLOX = 'mmdet::yolox/yolox_s_8xb8-300e_coco.py'
 MASK_RCNN = 'mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py'
 YOLOV5 = 'mmyolo::yolov5/yolov5_m-v61_syncbn_fast_8xb16-300e_coco.py'
+CACHING = ('mmbatch.LoadShrunkImage', 'mmbatch.LoadResizedImage')
 MOSAIC = (640, 640), 'box', True
 LOAD = [dict(type='LoadImageFromFile'), dict(type='LoadAnnotations')]
 RESIZE = dict(type='Resize', scale=(320, 200), keep_ratio=True)
@@ -51,7 +53,7 @@ def loaders(name, steps=None, **options):
     ],
 )
 def test_stock_recipes(name, options, expected):
-    found, report = loaders(name, **options)
+    found, report = loaders(name, no_cache=True, **options)
     assert found == expected
     assert ('keeps no detail beyond' in report) == bool(expected)
 
@@ -70,8 +72,8 @@ def test_stock_recipes(name, options, expected):
     ],
 )
 def test_an_image_whose_pixels_count_stays_whole_and_can_still_be_cached(steps):
-    assert loaders(MASK_RCNN, steps)[0] == []
-    found, report = loaders(MASK_RCNN, steps, cache='folder')
+    assert loaders(MASK_RCNN, steps, no_cache=True)[0] == []
+    found, report = loaders(MASK_RCNN, steps)
     assert found == [(None, None, None)] and 'Some are kept whole' in report
 
 
@@ -110,7 +112,45 @@ def test_a_converted_file_gives_the_stock_samples_with_and_without_the_cache(tmp
         truth, expected = ours['data_samples'].gt_instances, stock['data_samples'].gt_instances
         np.testing.assert_allclose(truth.bboxes.tensor, expected.bboxes.tensor, atol=1e-4)
         np.testing.assert_array_equal(truth.masks.masks, expected.masks.masks)
-    assert len(list(tmp_path.glob('my cache/mmbatch-images/' + '?' * 32))) == 1
+    assert bytes_cached_in(tmp_path / 'my cache') == pytest.approx(180 * 320 * 3, rel=0.01)
+
+
+def caches(cfg):
+    """The cache of each loading step of ours, in training, its later stages and validation."""
+    steps = configs_in([cfg.train_dataloader, cfg.custom_hooks, cfg.val_dataloader])
+    return [step.get('cache') for step in steps if step['type'] in CACHING]
+
+
+def test_the_cache_is_on_by_default_and_a_converted_config_follows_the_flags():
+    cfg = load_config(RTMDET)
+    report = ' '.join(make_fast(cfg).split())
+    assert caches(cfg) == [True] * 3 and 'cache' not in str(cfg.test_dataloader)
+    assert 'a quarter of what is available, and a GB holds about 1,100 images of 640x480' in report
+    assert make_fast(cfg).startswith('Nothing is left')
+    assert 'no effect' not in make_fast(cfg, Options(cache='/folder'))
+    assert make_fast(cfg).startswith('Nothing is left') and caches(cfg) == ['/folder'] * 3
+    make_fast(cfg, Options(no_cache=True))
+    assert make_fast(cfg).startswith('Nothing is left') and caches(cfg) == [False] * 3
+
+
+def test_a_config_that_was_converted_without_the_cache_can_gain_it_and_lose_it():
+    cfg = load_config(RTMDET)
+    assert 'memory until' not in make_fast(cfg, Options(no_cache=True))
+    assert caches(cfg) == [None] * 2
+    make_fast(cfg)
+    assert caches(cfg) == [True] * 3
+    turn_off_image_cache(cfg)
+    assert not any(caches(cfg))
+
+
+def test_the_flags_of_the_cache(tmp_path, capsys):
+    command = ['convert', RTMDET, '-o', str(tmp_path / 'fast.py')]
+    assert main([*command, '--cache-size', '5']) == 1
+    assert 'needs --cache FOLDER' in capsys.readouterr().err
+    assert main(command) == 0
+    assert caches(Config.fromfile(tmp_path / 'fast.py')) == [True] * 3
+    assert main(['convert', str(tmp_path / 'fast.py'), '--no-cache']) == 0
+    assert caches(Config.fromfile(tmp_path / 'fast_fast.py')) == [False] * 3
 
 
 @pytest.mark.parametrize('move', [dict(RESIZE, scale=(133300, 80000)), dict(RESIZE, scale=(1333, 800))], ids=str)

@@ -21,6 +21,7 @@ from mmbatch.cli import main
 from mmbatch.config import build_preprocessor, load_config
 from mmbatch.config.convert import Options, make_fast
 from mmbatch.transforms import _load_annotations as _annotations
+from mmbatch.transforms import bytes_cached_in
 from tests.config.configs import FLIP, LOAD, PACK, RESIZE, OwnPreprocessor, OwnResize, coco, config, fuse
 from tests.helpers import assert_same
 from tests.narrow import narrow_config, shrunk
@@ -78,16 +79,16 @@ def assert_same_inputs(ours, theirs):
 def test_the_model_gets_stocks_inputs_without_the_cache_into_it_and_from_it(name, data, tmp_path, monkeypatch):
     stock = on_data(name, data)
     expected = model_inputs(stock)
-    for cache in (None, str(tmp_path)):
+    for options in (Options(no_cache=True), Options(), Options(cache=str(tmp_path))):
         cfg = copy.deepcopy(stock)
-        make_fast(cfg, Options('workers', cache=cache))
+        make_fast(cfg, options)
         assert cfg.val_dataloader.collate_fn.type == 'packed_collate'
         assert_same_inputs(model_inputs(cfg), expected)
     monkeypatch.setattr(LoadResizedImage, 'decode', lambda *arguments: pytest.fail('it is not in the cache'))
     assert_same_inputs(model_inputs(cfg), expected)
     assert cfg.test_dataloader.dataset.pipeline == stock.test_dataloader.dataset.pipeline
     assert 'collate_fn' not in cfg.test_dataloader
-    assert make_fast(cfg, Options('workers', cache=cache)).startswith('Nothing is left')
+    assert make_fast(cfg, options).startswith('Nothing is left')
 
 
 @pytest.mark.parametrize('loading', [{}, dict(to_float32=True), dict(color_type='grayscale')])
@@ -112,8 +113,8 @@ def test_every_key_equals_that_of_the_stock_steps(loading, resize, data, tmp_pat
     loader = pickle.loads(pickle.dumps(LoadResizedImage(steps, str(tmp_path), **loading)))
     for _ in range(2):
         assert_same(loader(copy.deepcopy(info)), expected)
-    kept = max(path.stat().st_size for path in tmp_path.rglob('*') if path.is_file())
-    assert kept <= min(expected['img'].nbytes, 151 * 203 * 3 * 4) + 4096
+    kept = bytes_cached_in(tmp_path)
+    assert 0 < kept <= min(expected['img'].nbytes, 151 * 203 * 3 * 4) + 4096
 
 
 def test_another_file_or_setting_is_never_served_from_the_cache(tmp_path):
@@ -170,7 +171,7 @@ def test_a_collate_or_a_packer_of_the_users_stays():
         dict(dataset=dict(type='CocoDataset', pipeline=[*LOAD, dict(PACK, type='PackTrackInputs')])),
     ):
         cfg = config(coco(FLIP), val_dataloader=copy.deepcopy(loader))
-        fuse(cfg)
+        fuse(cfg, no_cache=True)
         assert cfg.val_dataloader.get('collate_fn') == loader.get('collate_fn')
         assert cfg.val_dataloader.dataset.pipeline == loader['dataset']['pipeline']
 

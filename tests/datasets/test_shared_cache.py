@@ -14,6 +14,7 @@ import pytest
 from mmcv.transforms import LoadImageFromFile
 from mmengine.registry import DATASETS, TRANSFORMS, DefaultScope
 
+from mmbatch.transforms import bytes_cached_in
 from tests.stand_in import BOX, paint, run_capped, write_coco
 
 if sys.platform == 'win32':
@@ -57,7 +58,7 @@ def first_sample(data, cache, kind='CocoFolderDataset', images='images'):
 
 def entries(cache):
     """The inode of each, which changes when it is written again."""
-    return {path: path.stat().st_ino for path in cache.glob('*/' + '?' * 32)}
+    return {path: path.stat().st_ino for name in ('?' * 32, '*.pack1') for path in cache.glob(f'*/{name}')}
 
 
 def test_nobody_else_can_read_the_entries(data, cache):
@@ -170,7 +171,6 @@ def test_an_image_is_written_twice_in_one_tick(tmp_path, cache, one_tick):
 
 def test_an_image_with_its_old_stamp_is_not_read(tmp_path, cache, one_tick, request):
     image = paint(tmp_path / '0.bmp', [('red', BOX)])
-    red_of(image, cache)
     request.getfixturevalue('settled')
     red_of(image, cache)
     image.write_bytes(bytes(image.stat().st_size))
@@ -194,7 +194,7 @@ def test_machines_with_a_copy_of_the_data_each_replace_no_entry(tmp_path, data, 
     for machine in ('first', 'second', 'first', 'second'):
         run_on(machine)
     assert len(written) == len(set(written))
-    assert len([path for path in written if 'mmbatch-images' in path]) == 1
+    assert bytes_cached_in(cache) == pytest.approx(100 * 100 * 3, rel=0.01)
 
 
 def test_machines_share_an_entry_and_drop_those_long_unused(data, cache, monkeypatch):

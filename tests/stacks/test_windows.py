@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from mmengine.config import Config
@@ -11,7 +12,7 @@ from mmengine.config import Config
 from mmbatch._utils import write_shapes
 from mmbatch.cli import main
 from mmbatch.config import SMALL_RTMDET, find_config
-from mmbatch.transforms._image_cache import CachedImage, ImageCache
+from mmbatch.transforms import LoadShrunkImage, bytes_cached_in
 
 pytestmark = [pytest.mark.portable, pytest.mark.skipif(sys.platform != 'win32', reason='needs Windows')]
 
@@ -35,7 +36,7 @@ def test_training_with_fast_and_a_cache_on_a_chinese_path_with_the_output_piped(
     assert 'UnicodeEncodeError' not in result.stderr
     assert 'coco/bbox_mAP' in result.stdout
     assert (folder / 'run' / 'epoch_2.pth').is_file()
-    assert len([path for path in folder.glob('cache/*/*') if not path.name.startswith('claimed')]) >= 4
+    assert bytes_cached_in(folder / 'cache') > 4 * 100 * 100 * 3
 
 
 def test_a_config_on_another_drive_is_converted(tmp_path):
@@ -46,13 +47,10 @@ def test_a_config_on_another_drive_is_converted(tmp_path):
     assert Config.fromfile(tmp_path / 'fast.py').train_dataloader.collate_fn.type == 'packed_collate'
 
 
-def test_the_cache_goes_on_after_writing_an_entry_that_is_open(tmp_path):
-    cache = ImageCache(str(tmp_path), 1)
-    image = np.ones((8, 8, 3), np.uint8)
-    cache.put('a', CachedImage(image, (8, 8), b'', b'first'))
-    (entry,) = Path(cache.folder).glob('?' * 32)
-    with entry.open('rb'):
-        cache.put('a', CachedImage(image, (8, 8), b'', b'second'))
-    cache.put('a', CachedImage(2 * image, (8, 8), b'', b'second'))
-    assert (cache.get('a').image == 2).all()
-    assert not list(Path(cache.folder).glob('*.draft'))
+def test_the_cache_goes_on_growing_while_it_is_mapped(tmp_path):
+    load = LoadShrunkImage([], cache=str(tmp_path))
+    for level in (1, 2, 10, 13):  # The last two would be line ends, in a file that is opened as text.
+        cv2.imencode('.png', np.full((8, 8, 3), level, np.uint8))[1].tofile(tmp_path / 'a.png')
+        for _ in range(2):
+            assert (load(dict(img_path=tmp_path / 'a.png'))['img'] == level).all()
+    assert bytes_cached_in(tmp_path) == 4 * (8 * 8 * 3 + 128)
