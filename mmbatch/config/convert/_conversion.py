@@ -11,6 +11,7 @@ from ...transforms import TRUSTED_HOOKS, trusted_in
 from .._build import toolbox_of
 from .._edits import Edit, apply_edits, edited, imports_of, settings_of
 from ._device import move_to_device
+from ._loading import convert_image_cache
 from ._pipelines import UnknownPipeline, hooks_of
 from ._preprocessor import Irreplaceable, Replacement, replace_preprocessor
 from ._report import report
@@ -104,6 +105,8 @@ def _convert(settings: dict[str, Any], options: Options) -> Conversion:
             conversion += convert_metrics(settings, options)
             conversion += convert_validation(settings, replacement, options)
         conversion += convert_resuming(settings, options)
+    if options.no_cache or (options.to == 'workers' and not options.keep_pipeline):
+        conversion += convert_image_cache(edited(settings, conversion.edits), options)
     trusted = list(options.trust_hook)
     if trusted != trusted_in(settings):  # The run checks the hooks again, since a config can gain one later.
         conversion.edits.append(Edit((TRUSTED_HOOKS,), trusted))
