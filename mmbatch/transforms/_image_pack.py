@@ -10,7 +10,6 @@ where a full disk or memory is an error. Through a mapping it would be a SIGBUS.
 
 from __future__ import annotations
 
-import errno
 import math
 import mmap
 import os
@@ -163,15 +162,13 @@ class Pack:
         fields = *description[:3], *description.original, *image.shape[:2], channels, image.dtype.str.encode()
         header = _HEADER.pack(key, self._newest(key), checksum, *fields)
         # Where locks don't work, appending still overwrites nothing. The bucket then points at some other bytes.
-        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | _BINARY), 'wb', buffering=0) as file:
+        with open(os.open(self.path, os.O_WRONLY | os.O_APPEND | _BINARY), 'wb') as file:
             end = os.fstat(file.fileno()).st_size
             if end < _FIRST_ENTRY:
                 self.write(_FIRST_ENTRY - 1, b'\0')
                 end = _FIRST_ENTRY
             padding = bytes(-end % _ALIGNMENT)
-            for part in (padding + header + _crc(header), image.ravel().view(np.uint8).data):
-                if file.write(part) != len(part):
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            file.writelines([padding + header + _crc(header), image.ravel().view(np.uint8).data])
         self.write(_bucket_of(key), _BUCKET.pack(end + len(padding)))
 
     def _newest(self, key: bytes) -> int:

@@ -195,7 +195,7 @@ def test_a_disk_that_fills_during_a_write_costs_only_speed(root, warnings):
         resource.setrlimit(resource.RLIMIT_FSIZE, (INDEX + ENTRY // 2,) * 2)
         assert epoch(root) == 12
         (warning,) = warnings
-        assert 'No space left' in warning
+        assert 'cannot be written' in warning
 
     assert in_children(nearly_full) == [0]
     assert [epoch(root), epoch(root)] == [12, 0]
