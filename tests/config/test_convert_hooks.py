@@ -250,7 +250,7 @@ def test_a_hook_may_put_a_pipeline_in_place_which_is_fused_only_on_trust(hook):
 def test_no_resolution_is_dropped_for_a_wrapper_whose_later_steps_are_unknown():
     def loader(*hooks):
         cfg = config(mix(MOSAIC, RESIZE), custom_hooks=list(hooks))
-        fuse(cfg)
+        fuse(cfg, no_cache=True)
         return cfg.train_dataloader.dataset.dataset.pipeline[0].type
 
     assert loader() == 'mmbatch.LoadShrunkImage'

@@ -18,6 +18,7 @@ from mmbatch.cli._preview import _cells
 from mmbatch.config import build_loader, build_preprocessor, load_config, remove_steps
 from mmbatch.config.convert import Options, convert, make_fast
 from mmbatch.structures import DeferredPlanes, peek
+from mmbatch.transforms._image_pack import _FIRST_ENTRY
 from tests.helpers import assert_same
 from tests.toolboxes import require
 
@@ -166,7 +167,8 @@ def test_it_trains_and_validates(name, data, tmp_path):
     assert re.search(r' loss: \d', log)
     assert re.search(rf'{MODELS[name][2]}: \d', log)
     files = 4 if cfg.default_scope == 'mmseg' else 2
-    assert len(list(tmp_path.glob('cache/mmbatch-images/' + '?' * 32))) == files
+    (pack,) = tmp_path.glob('cache/mmbatch-images/*.pack1')
+    assert np.count_nonzero(np.fromfile(pack, np.uint64, _FIRST_ENTRY // 8)) == files  # The buckets in use.
 
 
 @pytest.mark.parametrize('name', MODELS)
@@ -225,6 +227,7 @@ def test_in_a_pose_pipeline_only_what_moves_nothing_is_fused(data):
     stock = copy.deepcopy(cfg)
     assert "exact for mmpose's targets" in make_fast(cfg, Options('workers'))
     assert [type_name(step) for step in configs_in(cfg.train_dataloader.dataset) if 'mmbatch' in type_name(step)] == [
+        'mmbatch.LoadShrunkImage',
         'mmbatch.Fused',
         'mmbatch.YOLOXHSVRandomAug',
     ]

@@ -161,9 +161,7 @@ RESOLUTIONS = st.builds(MaxResolution, SIZES, st.sampled_from(['box', 'edges', '
 def test_joined_resolutions_cover_each(first, second, size):
     joined = MaxResolution.of_any([first, ANY_SIZE, second])
     if joined != EVERY_PIXEL:
-        # For one square the two fits count as the same, though 'box' rounds down and 'edges' to the nearest.
-        is_one_square = len({*first.scale, *second.scale}) == 1 and {first.fit, second.fit} == {'box', 'edges'}
-        assert (np.array(joined.size(size)) + is_one_square >= np.maximum(first.size(size), second.size(size))).all()
+        assert (np.array(joined.size(size)) >= np.maximum(first.size(size), second.size(size))).all()
     assert MaxResolution.of_chain([ANY_SIZE, first, EVERY_PIXEL]) == (EVERY_PIXEL if first.passes else first)
 
 
