@@ -154,7 +154,9 @@ def test_a_code_is_resized_as_its_mask_would_be(size, new, share):
     np.testing.assert_array_equal(coco_mask.decode(coco_mask.frPyObjects(code, *new)), mask[rows][:, columns])
 
 
-RESOLUTIONS = st.builds(MaxResolution, SIZES, st.sampled_from(['box', 'edges', 'stretch']), st.booleans(), st.booleans())
+RESOLUTIONS = st.builds(
+    MaxResolution, SIZES, st.sampled_from(['box', 'edges', 'stretch']), st.booleans(), st.booleans()
+)
 
 
 @given(RESOLUTIONS, RESOLUTIONS, SIZES)
