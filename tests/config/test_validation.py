@@ -190,7 +190,7 @@ def test_a_written_config_validates_alike_with_real_workers_and_serves_the_infer
     assert main(['convert', str(tmp_path / 'mine.py'), '--fast', '--cache', str(tmp_path)]) == 0
     fast = Config.fromfile(tmp_path / 'mine_fast.py')
     metrics = Runner.from_cfg(stock).val()
-    assert 'coco/bbox_mAP' in metrics and Runner.from_cfg(fast).val() == figures
+    assert 'coco/bbox_mAP' in metrics and Runner.from_cfg(fast).val() == metrics
     image = os.path.join(data['data_root'], 'images', 'val_0001.png')
     assert DetInferencer(fast, device='cpu', show_progress=False)(image)['predictions'][0]['bboxes']
 
