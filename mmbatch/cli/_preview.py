@@ -52,7 +52,7 @@ def _loader_in_epoch(cfg: Config, loader: DataLoader, preprocessor: nn.Module, e
         if hook.switch:
             hooks.append(HOOKS.build(without(hook.config, ('priority',))))
         elif hook.kind is None or hook.line_that_changes_pipeline():
-            print(f'{hook.label} may change the pipeline during a run, but is left out here.')
+            print(f'{hook.name} may change the pipeline during a run, but is left out here.')
     loop = cfg.get('train_cfg') or {}
     by_epoch = 'max_iters' not in loop
     runner: Any = SimpleNamespace(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .._utils import InputError, ancestry, datasets_in, short_type_name
-from ..transforms import TRUSTED_HOOKS, Fused, Mixing, Stage, line_in_doubt, refuse_picking_dataset, trusted_in
+from ..transforms import TRUSTED_HOOKS, Fused, Mixing, Stage, find_step_access, refuse_picking_dataset, trusted_in
 
 _BETTER = 'Or train the original config with --fast, or convert it with --to workers: then the hooks alone decide.'
 
@@ -96,7 +96,7 @@ def check_hooks(runner: Any) -> None:
     trusted = [name.rpartition('.')[2] for name in trusted_in(runner.cfg)]
     for hook in runner.hooks:
         name = type(hook).__name__
-        line = None if name in trusted else line_in_doubt(type(hook), switches=not blind)
+        line = None if name in trusted else find_step_access(type(hook), switches=not blind)
         if line:
             raise InputError(
                 f"The hook {name} may change steps of the training pipeline, at {line}, but mmbatch's transforms have "

@@ -19,7 +19,7 @@ from ._image_stores import MEMORY_SHARE, bytes_cached_in
 from ._load_annotations import LoadAnnotations, LoadSegAnnotations
 from ._loading import LoadResizedImage, LoadShrunkImage, is_cacheable_resize
 from ._mixing import CachedMixUp, CachedMosaic, Mixing, MixUp, Mosaic
-from ._own_code import TO_VALIDATION, TRUSTED_HOOKS, has_own_code, line_in_doubt, trusted_in
+from ._own_code import TO_VALIDATION, TRUSTED_HOOKS, find_step_access, has_own_code, trusted_in
 from ._packing import PackDetInputs, PackSegInputs, Polygon2Mask
 from ._partners import batches_evenly, loads_as_asked, mark_even_datasets, samples_evenly, wraps_evenly
 from ._pixel import Albu, PixelTransform

@@ -272,7 +272,7 @@ class _Search:
         return not self._lines(function, {name: path})
 
 
-def line_in_doubt(kind: Any, ways: Collection[str] = _TO_TRAINING, switches: bool = False) -> str | None:
+def find_step_access(kind: Any, ways: Collection[str] = _TO_TRAINING, switches: bool = False) -> str | None:
     """Return ``file:line`` of a place at which the class ``kind`` may get at the steps, or None if there is none.
 
     Args:

@@ -10,7 +10,7 @@ from mmengine.hooks import EMAHook, Hook, LoggerHook
 
 from mmbatch._utils import InputError
 from mmbatch.cli import main
-from mmbatch.transforms import line_in_doubt
+from mmbatch.transforms import find_step_access
 from tests.config.configs import FLIP, MOSAIC, RESIZE, coco, config, fuse, mix, outline
 from tests.toolboxes import require
 
@@ -264,8 +264,8 @@ def test_no_stock_hook_or_dataset_gets_at_the_steps(package):
     registry = importlib.import_module(f'{package}.registry')
     hooks = registry.HOOKS.module_dict.values()
     datasets = registry.DATASETS.module_dict.values()
-    lines = [line_in_doubt(kind) for kind in hooks if kind.__module__.startswith(package)]
-    lines += [line_in_doubt(kind, {'pipeline'}, True) for kind in datasets if kind.__module__.startswith(package)]
+    lines = [find_step_access(kind) for kind in hooks if kind.__module__.startswith(package)]
+    lines += [find_step_access(kind, {'pipeline'}, True) for kind in datasets if kind.__module__.startswith(package)]
     assert lines and not any(lines)
 
 

@@ -58,7 +58,7 @@ def _check_options(settings: dict[str, Any], options: Options) -> None:
     trustable = [*(hook.config for hook in hooks), *configs_in(settings['train_dataloader'].get('dataset'))]
     for name in options.trust_hook:
         if not any(Options(trust_hook=(name,)).trusts(type_name(each)) for each in trustable):
-            known = ', '.join(hook.label for hook in hooks)
+            known = ', '.join(hook.name for hook in hooks)
             raise InputError(f'--trust-hook names {name}, which is none of its hooks: {known}.')
     parts = [
         settings['train_dataloader'],

@@ -10,7 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.registry import DATA_SAMPLERS, DATASETS, HOOKS
 
 from ..._utils import KeyPath, ancestry, datasets_in, qualified_name, resolve, scope_of, type_name, wrapped_datasets
-from ...transforms import batches_evenly, has_own_code, line_in_doubt, loads_as_asked, samples_evenly, wraps_evenly
+from ...transforms import batches_evenly, find_step_access, has_own_code, loads_as_asked, samples_evenly, wraps_evenly
 from .._edits import Edit, value_at
 from ._result import Options
 
@@ -38,7 +38,7 @@ class ConfiguredHook:
     """The hook's class, or None if that is not registered here."""
 
     @property
-    def label(self) -> str:
+    def name(self) -> str:
         return type_name(self.config)
 
     @property
@@ -79,7 +79,7 @@ class ConfiguredHook:
 
     def line_that_changes_pipeline(self) -> str | None:
         """Return where the hook's own code may change in any way what a sample goes through."""
-        return line_in_doubt(self.kind)
+        return find_step_access(self.kind)
 
 
 def hooks_of(settings: dict[str, Any]) -> list[ConfiguredHook]:
@@ -155,7 +155,7 @@ def check_datasets(settings: dict[str, Any], options: Options) -> None:
         has_steps = isinstance(config, dict) and 'pipeline' in config
         kind = resolve(DATASETS, config, settings.get('default_scope')) if has_steps else None
         if isinstance(kind, type):
-            check_code(type_name(config), kind, line_in_doubt(kind, {'pipeline'}, switches=True), options)
+            check_code(type_name(config), kind, find_step_access(kind, {'pipeline'}, switches=True), options)
 
 
 def pipelines_in(dataset: Any, key_path: KeyPath, scope: str | None, after: Any = None) -> Iterator[Pipeline]:
@@ -196,11 +196,11 @@ def find_pipelines(settings: dict[str, Any], options: Options) -> list[Pipeline]
     # A wrapper of the user's own can't turn off a step within a Fused.
     switches = all(each.wrapped is None or each.owner in MIXES for each in found)
     for hook in hooks_of(settings):
-        check_code(hook.label, hook.kind, line_in_doubt(hook.kind, switches=switches), options)
+        check_code(hook.name, hook.kind, find_step_access(hook.kind, switches=switches), options)
         skipped += hook.skipped
         # A hook builds its pipeline during the run, outside its own _scope_. mmyolo's builds the dataset.
         later = replace(top, scope=top.scope if hook.switch == REBUILDING_SWITCH else scope, owner='')
-        if hook.is_known or options.trusts(hook.label):
+        if hook.is_known or options.trusts(hook.name):
             given = hook.pipelines
         elif hook.switch or hook.line_that_changes_pipeline():
             given = {'pipeline': ()}  # It switches to steps of which nothing is known.

@@ -10,7 +10,7 @@ from mmengine.registry import DATASETS, FUNCTIONS, MODELS
 
 from ..._utils import InputError, KeyPath, qualified_name, resolve, scope_of, type_name, zip_strict
 from ...models import BatchPreprocessor
-from ...transforms import line_in_doubt
+from ...transforms import find_step_access
 from .._build import find_preprocessor
 from .._edits import Edit, value_at
 from ._pipelines import Pipeline, hooks_of
@@ -57,8 +57,8 @@ def _batch_twins(config: dict[str, Any], scope: str | None, options: Options) ->
 
 
 def _hook_may_edit_augments(settings: dict[str, Any], options: Options) -> bool:
-    untrusted = [hook for hook in hooks_of(settings) if not options.trusts(hook.label)]
-    return any(line_in_doubt(hook.kind, {'batch_augments'}) for hook in untrusted)
+    untrusted = [hook for hook in hooks_of(settings) if not options.trusts(hook.name)]
+    return any(find_step_access(hook.kind, {'batch_augments'}) for hook in untrusted)
 
 
 def collate_of(settings: dict[str, Any]) -> tuple[Any, str]:

@@ -95,7 +95,7 @@ def _add_mode_switch(schedule: Schedule, hook: ConfiguredHook, top: Pipeline, ma
     if max_epochs is not None:
         schedule.inputs.append(('train_cfg', 'max_epochs'))
     schedule.notes.append(
-        f'{hook.label} stays, for its extra loss. The moved steps switch with it for max_epochs={max_epochs}. '
+        f'{hook.name} stays, for its extra loss. The moved steps switch with it for max_epochs={max_epochs}. '
         'For another length, convert again, or use --to workers.'
     )
     if hook.qualified_name == SKIPPING_SWITCH:
@@ -123,11 +123,11 @@ def read_schedule(settings: dict[str, Any], options: Options) -> Schedule:
     for hook in hooks_of(settings):
         if hook.qualified_name == PIPELINE_SWITCH and top is None:
             schedule.notes.append(
-                f'{hook.label} has no effect in your config, as it cannot reach inside a wrapper. That stays so.'
+                f'{hook.name} has no effect in your config, as it cannot reach inside a wrapper. That stays so.'
             )
         elif hook.qualified_name == PIPELINE_SWITCH and 'max_iters' in loop and hook.epoch(0) > 0:
             schedule.notes.append(
-                f'{hook.label} has no effect in your config, as a loop by iterations stays in epoch 0. That stays so.'
+                f'{hook.name} has no effect in your config, as a loop by iterations stays in epoch 0. That stays so.'
             )
         elif hook.qualified_name == PIPELINE_SWITCH and not mixes:
             _add_pipeline_switch(schedule, hook, scope)
@@ -135,10 +135,10 @@ def read_schedule(settings: dict[str, Any], options: Options) -> Schedule:
             hook.qualified_name == REBUILDING_SWITCH or (hook.qualified_name == SKIPPING_SWITCH and mixes)
         ):
             _add_mode_switch(schedule, hook, top, max_epochs)
-        elif hook.switch and not options.trusts(hook.label):
-            raise UnknownPipeline(f'the hook {hook.label} switches the pipeline in a way that a Stage cannot follow')
+        elif hook.switch and not options.trusts(hook.name):
+            raise UnknownPipeline(f'the hook {hook.name} switches the pipeline in a way that a Stage cannot follow')
         else:
-            check_code(hook.label, hook.kind, hook.line_that_changes_pipeline(), options)
+            check_code(hook.name, hook.kind, hook.line_that_changes_pipeline(), options)
     schedule.phases.sort(key=lambda phase: phase.begin)
     return schedule
 

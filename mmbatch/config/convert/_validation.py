@@ -11,7 +11,7 @@ from typing import Any
 from mmengine.registry import FUNCTIONS, TRANSFORMS
 
 from ..._utils import configs_in, qualified_name, resolve, type_name
-from ...transforms import TO_VALIDATION, is_cacheable_resize, line_in_doubt
+from ...transforms import TO_VALIDATION, find_step_access, is_cacheable_resize
 from .._edits import Edit
 from ._loading import packer_twin, plain_step
 from ._pipelines import Pipeline, edit_steps, hooks_of, pipelines_in
@@ -87,9 +87,9 @@ def convert_validation(settings: dict[str, Any], replacement: Replacement, optio
     packs = replacement.collates and not replacement.stays and _can_pack(loader, pipelines, options)
     result = Conversion()
     for hook in () if options.no_cache else hooks_of(settings):
-        line = None if options.trusts(hook.label) else line_in_doubt(hook.kind, TO_VALIDATION, switches=True)
+        line = None if options.trusts(hook.name) else find_step_access(hook.kind, TO_VALIDATION, switches=True)
         if line:  # The cache would hide the resize from it. No other step changes its place or its settings.
-            result.notes.append(f'Validation has no cache, as the hook {hook.label} may change its steps, at {line}.')
+            result.notes.append(f'Validation has no cache, as the hook {hook.name} may change its steps, at {line}.')
             options = options._replace(no_cache=True)
     if packs and 'packed_collate' not in type_name(loader.get('collate_fn')):
         result.edits.append(Edit(('val_dataloader', 'collate_fn'), {'type': 'packed_collate'}))
