@@ -4,13 +4,16 @@ import json
 import multiprocessing
 import os
 import sys
+import weakref
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from mmengine.logging import MessageHub, MMLogger
+from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 from mmengine.visualization import Visualizer
+from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 
 # mmdet imports albumentations, which would ask PyPI for its newest version. Child processes inherit this.
 os.environ['NO_ALBUMENTATIONS_UPDATE'] = '1'
@@ -18,6 +21,9 @@ os.environ['NO_ALBUMENTATIONS_UPDATE'] = '1'
 import mmbatch  # noqa: F401  (mmdet.models can't be imported on mmcv-lite before it)
 from mmbatch._utils import write_shapes, zip_strict
 from mmbatch.config import SMALL_RTMDET
+from tests.toolboxes import stand_in_for_xtcocotools
+
+STARTS = itertools.count()
 
 settings.register_profile(
     'seeded', derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -31,10 +37,23 @@ if sys.platform == 'linux':  # As a Runner does. It is no longer the default in 
     multiprocessing.set_start_method('fork', force=True)
 
 
-def pytest_collection_finish():
+stand_in_for_xtcocotools()
+
+
+def freeze_heap():
     """mmengine collects garbage for each dataset that it builds, and would walk through all imports every time."""
     gc.collect()
     gc.freeze()
+
+
+def pytest_collection():
+    gc.freeze()
+    gc.disable()  # Importing the tests makes many objects, and hardly any garbage.
+
+
+def pytest_collection_finish():
+    gc.enable()
+    freeze_heap()
 
 
 def pytest_runtest_setup(item):
@@ -42,15 +61,67 @@ def pytest_runtest_setup(item):
         pytest.skip('needs a CUDA device')
 
 
+@pytest.fixture(scope='module', autouse=True)
+def files_apart():
+    """Each file starts without a default scope, and what it has imported is frozen after it."""
+    DefaultScope._instance_dict.clear()
+    yield
+    freeze_heap()
+
+
+@pytest.fixture(scope='module', autouse=True)
+def plain_logs():
+    """Skip yapf and the report of the environment, which take most of a small run. test_saved_config.py has both."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, True), raising=False)
+        patch.setattr('mmengine.runner.runner.collect_env', dict)
+        yield
+
+
 @pytest.fixture(autouse=True)
-def hub():
-    """Each test starts as a new process would: seeded, and with no runner's iteration, log or visualizer."""
+def hub(monkeypatch):
+    """Each test starts as a new process would: seeded, and with no runner's scope, iteration, log or visualizer."""
     torch.manual_seed(0)
+    monkeypatch.setattr(DefaultScope, '_instance_dict', DefaultScope._instance_dict.copy())
     # A runner's logger is named by the second, so the next test's runner could get it, and with it this test's stdout.
     MMLogger._instance_dict.clear()
     MessageHub._instance_dict.clear()
     Visualizer._instance_dict.clear()
     return MessageHub.get_current_instance()
+
+
+@pytest.fixture(autouse=True)
+def runners(monkeypatch):
+    """Give each Runner a time of its own, and keep it until the test ends.
+
+    Runs that start within one second would share a logger and a log folder.
+    """
+    kept = []
+    setup_env = Runner.setup_env
+
+    def at_its_own_time(runner, settings):
+        setup_env(runner, settings)
+        runner._timestamp = f'20240101_{next(STARTS):06}'
+        kept.append(runner)
+
+    monkeypatch.setattr(Runner, 'setup_env', at_its_own_time)
+    return kept
+
+
+@pytest.fixture(autouse=True)
+def stop_workers(runners, monkeypatch):
+    """Stop the test's workers before its Runners go. The garbage collector would wait five seconds for each."""
+    iterators = weakref.WeakSet()
+    start = _MultiProcessingDataLoaderIter.__init__
+
+    def start_and_note(iterator, loader):
+        start(iterator, loader)
+        iterators.add(iterator)
+
+    monkeypatch.setattr(_MultiProcessingDataLoaderIter, '__init__', start_and_note)
+    yield
+    for iterator in list(iterators):
+        iterator._shutdown_workers()
 
 
 @pytest.fixture(scope='session')
@@ -69,7 +140,7 @@ def shapes_folder(tmp_path_factory):
 
 @pytest.fixture(scope='session')
 def brief_workers():
-    # Persistent workers that are left to the garbage collector stall a later test for five seconds each.
+    """Options for the runs in shared fixtures, whose persistent workers ``stop_workers`` would not see."""
     return {f'{split}_dataloader.persistent_workers': False for split in ('train', 'val', 'test')}
 
 
@@ -85,25 +156,3 @@ def small_options(shapes_folder, brief_workers):
         'train_cfg.val_interval': 2,
         'model.test_cfg.max_per_img': 5,
     }
-
-
-_STARTS = itertools.count()
-
-
-@pytest.fixture(autouse=True)
-def runs_apart(monkeypatch):
-    """Runs that start within one second would share a logger and a log folder, so each gets a time of its own."""
-    setup_env = Runner.setup_env
-
-    def at_its_own_time(runner, settings):
-        setup_env(runner, settings)
-        runner._timestamp = f'20240101_{next(_STARTS):06}'
-
-    monkeypatch.setattr(Runner, 'setup_env', at_its_own_time)
-
-
-@pytest.fixture(autouse=True)
-def plain_logs(monkeypatch):
-    """Skip yapf and the report of the environment, which take most of a small run. test_saved_config.py has both."""
-    monkeypatch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, True), raising=False)
-    monkeypatch.setattr('mmengine.runner.runner.collect_env', dict)

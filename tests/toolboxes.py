@@ -1,16 +1,23 @@
 """Import mmseg, mmpose or mmpretrain, or skip the test."""
 
-import importlib.util
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 
 
-def require(toolbox):
-    if importlib.util.find_spec(toolbox) is None:  # One that is installed and broken must fail.
-        pytest.skip(f'needs {toolbox}')
-    if toolbox == 'mmpose' and 'xtcocotools' not in sys.modules:
-        # It has no wheel for numpy 2. mmpose's datasets use only what it has in common with pycocotools.
+def stand_in_for_xtcocotools():
+    """Let pycocotools serve mmpose's datasets, since xtcocotools has no wheel for numpy 2.
+
+    This must come before mmyolo's first import, which decides once whether mmpose is there.
+    """
+    if find_spec('mmpose') and not find_spec('xtcocotools'):
         for part in ('', '.coco', '.cocoeval', '.mask'):
-            sys.modules[f'xtcocotools{part}'] = importlib.import_module(f'pycocotools{part}')
-    importlib.import_module(f'{toolbox}.datasets')
+            sys.modules[f'xtcocotools{part}'] = import_module(f'pycocotools{part}')
+
+
+def require(toolbox):
+    if find_spec(toolbox) is None:  # One that is installed and broken must fail.
+        pytest.skip(f'needs {toolbox}')
+    import_module(f'{toolbox}.datasets')

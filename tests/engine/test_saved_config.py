@@ -6,7 +6,7 @@ from mmbatch.cli import main
 from mmbatch.config import load_config
 
 
-@pytest.fixture
+@pytest.fixture(scope='module')
 def plain_logs():
     """Takes the place of the fixture in conftest.py that skips them."""
 
