@@ -92,7 +92,8 @@ def _images_a_second(cfg: Config, step: float, seconds: float, folder: str) -> f
         model,
         folder,
         train_dataloader=loader,
-        train_cfg={'by_epoch': False, 'max_iters': 10**6},
+        # The first epoch never ends. A loop by iterations would refuse the stages that switch at an epoch.
+        train_cfg={'by_epoch': True, 'max_epochs': 1000},
         optim_wrapper={'optimizer': {'type': 'SGD', 'lr': 0.01}},
         default_scope=cfg.default_scope,
         default_hooks={'checkpoint': None},

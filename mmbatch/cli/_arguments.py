@@ -6,15 +6,12 @@ import re
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mmengine.config import Config, DictAction
 
 from .._utils import InputError, remove_prefix
-from ..config import check_steps, load_config, remove_steps, shipped_configs
-
-if TYPE_CHECKING:
-    from ..config.export import Detector
+from ..config import Detector, check_steps, load_config, load_detector, remove_steps, shipped_configs
 
 _PATH_KEY = re.compile(
     r'coco_folder\.(root|yaml|names|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+|(\w+_)?(root|dir|file)'
@@ -125,8 +122,6 @@ def add_detector_arguments(parser: ArgumentParser) -> None:
 
 def read_detector(cfg: Config, checkpoint: str) -> Detector:
     """Load a trained model, and print the warnings about it."""
-    from ..config.export import load_detector  # It needs mmdet.
-
     detector = load_detector(cfg, checkpoint)
     for warning in detector.warnings:
         print(f'Warning: {warning}', file=sys.stderr)

@@ -12,7 +12,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from pycocotools import mask as run_length
 
 from .._utils import InputError, short_type_name, type_name
-from ..config.export import Detector, dataset_for_testing, loads_labels
+from ..config import Detector, dataset_for_testing, loads_labels
 from ..datasets.metrics import encode_masks
 from ..lazy.targets import clip_boxes, seen, select_rows
 from ..ops import fit_masks

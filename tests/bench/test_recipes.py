@@ -2,11 +2,13 @@
 
 import os
 from argparse import Namespace
+from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 from mmbatch._utils import InputError
-from mmbatch.bench import _data, _harness, _photos, _recipes, _stock, _training
+from mmbatch.bench import _data, _harness, _photos, _recipes, _stock, _training, _ultralytics
 from tests.narrow import shrunk
 
 
@@ -79,6 +81,18 @@ def test_runner(args, monkeypatch):
     thread, rates = _training.runner(args)
     assert len(thread.rows) == 4 and 'stand-in' in rates.note
     assert all(0 < rates.rows[0][path] < rates.rows[0]['no data at all'] for path in _training._RUNNER_PATHS)
+
+
+def test_ultralytics_gives_as_many_boxes_with_its_cache_as_without(tmp_path):
+    if not find_spec('ultralytics'):  # Only the benchmark may import it, since it first turns its network use off.
+        pytest.skip('ultralytics is not installed')
+
+    def mean_boxes():
+        peers = _ultralytics.ultralytics_batches(_data.data_options(None, tmp_path), tmp_path)
+        return [np.mean([len(each) for _ in range(6) for each in next(batches)[1]]) for _, batches, _ in peers]
+
+    without, cached = _harness.isolated(mean_boxes)
+    assert without > 1 and cached == pytest.approx(without, rel=0.3)
 
 
 def test_an_unknown_recipe_is_named():
