@@ -119,6 +119,9 @@ def write_people(folder):
 def test_yolox_pose_takes_a_training_step(tmp_path, monkeypatch):
     require('mmpose')
     mmyolo = pytest.importorskip('mmyolo')
+    # An earlier test may have imported mmyolo's loss while mmpose, which lacks xtcocotools, couldn't be imported.
+    parse = pytest.importorskip('mmpose.datasets.datasets.utils').parse_pose_metainfo
+    monkeypatch.setattr('mmyolo.models.losses.oks_loss.parse_pose_metainfo', parse)
     write_people(tmp_path)
     name = 'mmyolo::yolox/pose/yolox-pose_tiny_8xb32-300e-rtmdet-hyp_coco.py'
     stock = load_config(name, {f'model.{key}': value for key, value in YOLO.items()}).to_dict()
