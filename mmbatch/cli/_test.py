@@ -62,7 +62,7 @@ def _use_tta(cfg: Config) -> None:
 
 def _size_heads(cfg: Config, checkpoint: str) -> None:
     """Size the model's heads for the checkpoint's classes, as ``predict`` does."""
-    from ..config.export import load_detector
+    from ..config import load_detector
 
     counts = [value for key_path, value in walk(cfg.get('model')) if key_path[-1:] == ('num_classes',)]
     if counts and not toolbox_of(cfg):

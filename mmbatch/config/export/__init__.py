@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from .._detector import Detector, dataset_for_testing, load_detector, loads_labels
 from ._export import CONFIG_FILE, WEIGHTS_FILE, export
 
 __all__: list[str] = []
