@@ -39,7 +39,7 @@ _ALIGNMENT = 64  # Bytes.
 def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Any], dict[str, list[Any]]]:
     """Return the checked images, and a list of values for each other key.
 
-    An image is a tensor, or ``DeferredPlanes`` for :func:`write_pixels` to render.
+    An image is a tensor, or ``DeferredPlanes`` for :func:`write_images` to render.
     """
     if not data_batch:
         raise ValueError('The batch has no samples. Check the batch sampler.')
@@ -62,17 +62,23 @@ def read_samples(data_batch: Sequence[Mapping[str, Any]]) -> tuple[list[Any], di
     return check_images(images, samples), rest
 
 
-def write_pixels(out: Tensor, image: Tensor | DeferredPlanes) -> None:
-    """Like ``out.copy_(image)``."""
-    if isinstance(image, DeferredPlanes):
-        if out.dtype == image.dtype:
-            image.write(out.numpy())
+def write_images(outs: Sequence[Tensor], images: Sequence[Tensor | DeferredPlanes]) -> None:
+    """Like ``out.copy_(image)`` for each pair."""
+    # Torch is slow to enter after a render has passed through the processor's caches, so all the views are taken first.
+    arrays = [out.numpy() if _is_written_by_numpy(out, image) else None for out, image in zip_strict(outs, images)]
+    for out, array, image in zip_strict(outs, arrays, images):
+        if array is None:
+            out.copy_(image.make() if isinstance(image, DeferredPlanes) else image)
+        elif isinstance(image, DeferredPlanes):
+            image.write(array)
         else:
-            out.copy_(image.make())
-    elif out.dtype == image.dtype == torch.uint8 and image.is_cpu and out.stride() == image.stride():
-        np.copyto(out.numpy(), image.numpy())  # It calls memcpy, which takes a third less time.
-    else:
-        out.copy_(image)
+            np.copyto(array, image.numpy())  # It calls memcpy, which takes a third less time.
+
+
+def _is_written_by_numpy(out: Tensor, image: Tensor | DeferredPlanes) -> bool:
+    if isinstance(image, DeferredPlanes):
+        return out.dtype == image.dtype
+    return out.dtype == image.dtype == torch.uint8 and image.is_cpu and out.stride() == image.stride()
 
 
 @COLLATE_FUNCTIONS.register_module()
@@ -105,8 +111,7 @@ def packed_collate(data_batch: Sequence[Mapping[str, Any]], *, _scope_: str | No
         offset = math.ceil(layouts[-1].end / _ALIGNMENT) * _ALIGNMENT
     pixels, annotations = allocate([((offset,), torch.uint8), ((sum(map(len, chunks)),), torch.uint8)])
     np.concatenate(chunks, out=annotations.numpy())
-    for image, out in zip_strict(images, [layout.view(pixels) for layout in layouts]):
-        write_pixels(out, image)
+    write_images([layout.view(pixels) for layout in layouts], images)
     return Batch(pixels, layouts, annotations)
 
 
@@ -173,6 +178,5 @@ def flat_collate(
     if masks is not None:
         targets['masks'] = masks.write(buffers.pop())
     inputs = buffers if use_ms_training else buffers[0]
-    for out, image in zip_strict(inputs, images):
-        write_pixels(out, image)
+    write_images(list(inputs), images)
     return {'inputs': inputs, 'data_samples': targets, **rest}

@@ -42,6 +42,7 @@ class PixelRange:
 
     def __init__(self) -> None:
         self._are_bytes = False
+        self._are_integers = False
         self._peak = 0.0
         self._has_fractions = False
 
@@ -49,13 +50,14 @@ class PixelRange:
     def is_unit(self) -> bool:
         """Whether they go from 0 to 1, as torchvision's floats do, or have been normalised."""
         is_small = self._peak <= 1 or (self._peak < _STANDARDISED and self._has_fractions)
-        return is_small and not self._are_bytes
+        return is_small and not (self._are_bytes or self._are_integers)
 
     def learn(self, sources: Sequence[SourceImage]) -> None:
         self._are_bytes = sources[0].dtype == np.uint8
         for source in sources:
             if self._are_bytes or self._peak or source.pixels.is_meta:
                 return
+            self._are_integers = not source.pixels.is_floating_point()
             pixels = source.pixels.detach().float().nan_to_num(0, 0, 0)
             self._peak = float(pixels.abs().max())
             self._has_fractions = bool(pixels.frac().any())

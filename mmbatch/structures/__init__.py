@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ._checks import MAX_VALUES, are_sound_boxes, check_batch_size, check_images, check_prompts, check_targets
-from ._deferring import Deferred, DeferredPlanes, DeferringDict, Unseen, lazy_copy, peek
+from ._deferring import Deferred, DeferredPlanes, DeferringDict, Unseen, as_deferred, lazy_copy, peek
 from ._elements import (
     Size,
     as_array,

@@ -53,6 +53,11 @@ def peek(mapping: Any, key: str) -> Any:
     return dict.get(mapping, key) if type(mapping) is DeferringDict else mapping.get(key)
 
 
+def as_deferred(results: dict[str, Any]) -> dict[str, Any]:
+    """Return a plain copy, which is faster to read. A value that isn't made yet is a :class:`Deferred` in it."""
+    return dict(dict.items(results))
+
+
 def lazy_copy(results: dict[str, Any]) -> dict[str, Any]:
     """Return a shallow copy in which a deferred value stays so. Only one of the two dicts may give that value out."""
     return DeferringDict(dict.items(results)) if type(results) is DeferringDict else dict(results)
@@ -68,7 +73,8 @@ class DeferringDict(dict):
         return value
 
     def get(self, key: Any, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
+        value = dict.get(self, key, default)
+        return self[key] if isinstance(value, Deferred) else value
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
         dict.setdefault(self, key, default)

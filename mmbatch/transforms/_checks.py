@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping
 from numbers import Real
 from typing import Any
@@ -61,13 +62,17 @@ def refuse_unknown_keys(results: dict[str, Any], warped: Collection[str]) -> Non
                 f"mmdet's keys: call this one '{key}'. If it needn't move, add it after the Fused."
             )
     for name, value in others.items():
-        is_typed = not _TARGET_TYPES.isdisjoint(lineage(type(value)))
-        if is_typed or (str(name).startswith('gt_') and 'box' in name and _looks_like_boxes(value)):
+        if _is_target_type(type(value)) or ('box' in str(name) and name[:3] == 'gt_' and _looks_like_boxes(value)):
             raise TargetError(
                 f"has the key '{name}', which mmbatch.Fused would leave behind when it moves the image. Give its rows "
                 "to mmdet's keys, such as 'gt_bboxes', 'gt_bboxes_ignore' or 'proposals'. If it needn't move, add it "
                 'after the Fused, or keep the stock steps with --keep-pipeline.'
             )
+
+
+@functools.lru_cache(maxsize=256)
+def _is_target_type(kind: type) -> bool:
+    return not _TARGET_TYPES.isdisjoint(lineage(kind))
 
 
 def _looks_like_boxes(value: Any) -> bool:

@@ -211,7 +211,9 @@ class CachedMosaic(Mixing):
         return super().forward(samples, context)
 
     def mix(self, sample: LazySample, partner: NextPartner, context: Context) -> LazySample:
-        x, y = (int(context.rng.uniform(*self.center_ratio_range) * side) for side in self.img_scale)
+        width, height = self.img_scale
+        x = int(context.rng.uniform(*self.center_ratio_range) * width)
+        y = int(context.rng.uniform(*self.center_ratio_range) * height)
         parts = [sample, partner(), partner(), partner()]
         lefts = x - parts[0].size[1], x, x - parts[2].size[1], x
         tops = y - parts[0].size[0], y - parts[1].size[0], y, y

@@ -22,6 +22,7 @@ from ..structures import (
     DeferringDict,
     MaskCrop,
     Size,
+    as_deferred,
     boxes_of,
     is_box_type,
     is_polygons,
@@ -33,6 +34,7 @@ from ..structures import (
 _LARGEST_BATCH = 256  # Beyond it, some images of a batch go to fresh memory.
 _USUAL = ('gt_bboxes', 'gt_bboxes_labels', 'gt_ignore_flags')
 _RARE = ('gt_keypoints', 'gt_keypoints_visible', 'gt_seg_map', 'gt_panoptic_seg', 'proposals')
+_FROZEN = {str, int, float, np.float64, bool, type(None)}
 
 
 @TRANSFORMS.register_module()
@@ -51,8 +53,9 @@ class PackDetInputs:
         self._pool = Pool(patience=_LARGEST_BATCH)
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        if self._is_stock and _is_usual(results, self._pack.meta_keys):
-            packed = {'data_samples': _usual_sample(results, self._pack.meta_keys)}
+        values = as_deferred(results)
+        if self._is_stock and _is_usual(values, self._pack.meta_keys):
+            packed = {'data_samples': _usual_sample(values, self._pack.meta_keys)}
         else:
             packed = self._pack({key: results[key] for key in results if key != 'img'})
         image = peek(results, 'img')
@@ -81,7 +84,9 @@ def _is_usual(results: dict[str, Any], meta_keys: Sequence[str]) -> bool:
     flags = results['gt_ignore_flags']
     if not (is_box_type(boxes) and isinstance(labels, np.ndarray) and isinstance(flags, np.ndarray)):
         return False
-    return flags.dtype == bool and len(boxes) == len(labels) == len(flags) == len(results.get('gt_masks', flags))
+    return flags.dtype == bool and boxes.tensor.shape[0] == len(labels) == len(flags) == len(
+        results.get('gt_masks', flags)
+    )
 
 
 def _usual_sample(results: dict[str, Any], meta_keys: Sequence[str]) -> BaseDataElement:
@@ -89,29 +94,29 @@ def _usual_sample(results: dict[str, Any], meta_keys: Sequence[str]) -> BaseData
     from mmdet.structures import DetDataSample
 
     flags = results['gt_ignore_flags']
-    objects = _group(results, (~flags).nonzero()[0])
-    ignored = _group(results, flags.nonzero()[0])
+    boxes = results['gt_bboxes']
+    columns = boxes.tensor.numpy(), results['gt_bboxes_labels'], results.get('gt_masks')
+    objects = _group(type(boxes), *columns, (~flags).nonzero()[0])
+    ignored = _group(type(boxes), *columns, flags.nonzero()[0])
     meta = {key: results[key] for key in meta_keys}
-    meta.update({key: copy.deepcopy(value) for key, value in meta.items() if not _is_frozen(value)})
+    for key, value in meta.items():
+        if not _is_frozen(value):
+            meta[key] = copy.deepcopy(value)
     return detection_sample(DetDataSample, objects, ignored, meta)
 
 
-def _group(results: dict[str, Any], rows: np.ndarray) -> InstanceData:
-    boxes = results['gt_bboxes']
+def _group(box_type: type, boxes: np.ndarray, labels: np.ndarray, masks: Any, rows: np.ndarray) -> InstanceData:
     fields = {
-        'bboxes': boxes_of(type(boxes), torch.from_numpy(boxes.tensor.numpy().take(rows, 0))),
-        'labels': torch.from_numpy(results['gt_bboxes_labels'].take(rows, 0)),
+        'bboxes': boxes_of(box_type, torch.from_numpy(boxes.take(rows, 0))),
+        'labels': torch.from_numpy(labels.take(rows, 0)),
     }
-    masks = results.get('gt_masks')
     if masks is not None:
         fields['masks'] = masks if len(rows) == len(masks) > 0 else masks[rows]
     return new_element(InstanceData, fields, {})
 
 
 def _is_frozen(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_frozen, value))
-    return value is None or isinstance(value, (str, int, float))
+    return _FROZEN.issuperset(map(type, value)) if type(value) is tuple else type(value) in _FROZEN
 
 
 @TRANSFORMS.register_module()

@@ -124,7 +124,8 @@ class PartnerPool:
         self._wake(now)
         if not self._ready:
             return None
-        first, second = (self._ready[int(share * len(self._ready))] for share in rng.random(2).tolist())
+        first = self._ready[int(rng.random() * len(self._ready))]
+        second = self._ready[int(rng.random() * len(self._ready))]
         entry = first if first.uses <= second.uses else second
         entry.uses += 1
         self._ready.remove(entry)

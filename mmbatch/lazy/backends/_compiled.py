@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import threading
@@ -22,6 +23,7 @@ _WORTH_COMPILING = 100_000  # Values. A run on smaller images would only pay for
 _SWITCH = 'MMBATCH_JIT'
 _NAMES = ('scale', 'warp', 'recolour', 'fill', 'blend', 'to_float')
 _BYTE = np.dtype(np.uint8)
+_FLOAT = np.dtype(np.float32)
 
 
 class Kernels:
@@ -66,7 +68,7 @@ class Kernels:
         numbers = np.array(rows, np.float64)
         self._require(len(numbers) >= 2 and numbers.shape[1:] == (3,))
         target = self._scratch(), *self._window(out, box), _address(hsv)
-        self.compiled('warp')(*target, source.ctypes.data, width, height, numbers.ctypes.data, len(numbers) - 2)
+        self.compiled('warp')(*target, source.ctypes.data, width, height, _address(numbers), len(numbers) - 2)
 
     def recolour(self, out: np.ndarray, box: Box, hsv: np.ndarray) -> None:
         self.compiled('recolour')(self._scratch(), *self._window(out, box), _address(hsv))
@@ -83,20 +85,24 @@ class Kernels:
     def can_convert(self, plane: np.ndarray, out: np.ndarray) -> bool:
         """Whether :meth:`to_float` takes these two-dimensional arrays."""
         height, width = plane.shape
-        fits = height <= out.shape[0] and width <= out.shape[1] <= self.max_side
-        is_ready = out.dtype == np.float32 and out.flags.carray
+        out_height, out_width = out.shape
+        fits = height <= out_height and width <= out_width <= self.max_side
+        is_ready = out.dtype == _FLOAT and out.flags.carray
         return fits and is_ready and plane.dtype == _BYTE and plane.strides[1] == 1
 
     def to_float(self, plane: np.ndarray, out: np.ndarray, gain: float, offset: float, padding: float) -> None:
         """Write ``plane * gain + offset`` into the top left of ``out``, and ``padding`` around it."""
         self._require(self.can_convert(plane, out))
-        target = self._scratch(), out.ctypes.data, *out.shape[::-1]
+        target = self._scratch(), _address(out), *out.shape[::-1]
         self.compiled('to_float')(
             *target, plane.ctypes.data, plane.strides[0], *plane.shape[::-1], gain, offset, padding
         )
 
     def _size(self, image: np.ndarray, is_planar: bool) -> tuple[int, int]:
-        channels, height, width = image.shape if is_planar else (image.shape[2], *image.shape[:2])
+        if is_planar:
+            channels, height, width = image.shape
+        else:
+            height, width, channels = image.shape
         fits = channels == 3 and 0 < height <= self.max_side and 0 < width <= self.max_side
         self._require(fits and image.dtype == _BYTE and image.flags.c_contiguous)
         return height, width
@@ -106,7 +112,7 @@ class Kernels:
         height, width = self._size(out, is_planar=True)
         left, top, right, bottom = box
         self._require(0 <= left < right <= width and 0 <= top < bottom <= height and out.flags.writeable)
-        return out.ctypes.data + top * width + left, height * width, width, right - left, bottom - top
+        return _address(out) + top * width + left, height * width, width, right - left, bottom - top
 
     def _scratch(self) -> int:
         """Return the address of this thread's scratch memory. Only the pages that a kernel touches take up room."""
@@ -122,8 +128,9 @@ class Kernels:
             raise ValueError('A kernel was given an array or a box that it cannot take. This is a fault in mmbatch.')
 
 
-def _address(hsv: np.ndarray | None) -> int:
-    return 0 if hsv is None else hsv.ctypes.data
+def _address(writable: np.ndarray | None) -> int:
+    """Return the address of an array, or 0. It takes a third as long as ``writable.ctypes.data``."""
+    return 0 if writable is None else ctypes.addressof(ctypes.c_char.from_buffer(writable))  # type: ignore[arg-type]
 
 
 def kernels_for(value_count: int) -> Kernels | None:

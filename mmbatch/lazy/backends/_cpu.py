@@ -27,13 +27,14 @@ _OPENCV_READS = (np.dtype(np.uint8), np.dtype(np.float32))
 class _FloatConversion:
     """Writes finished pixels as normalised floats."""
 
-    def __init__(self, normalization: Normalization) -> None:
+    def __init__(self, normalization: Normalization, values_of_image: int) -> None:
         self._pad_value = normalization.pad_value
         self._channels = list(zip_strict(normalization.order, normalization.mean, normalization.std))
         # One pass multiplies instead of dividing, which is within 1e-5 while results stay below 32.
         self._may_multiply = [
             max(abs(mean), 255) < 16 * abs(std) or (mean, std) == (0, 1) for _, mean, std in self._channels
         ]
+        self._kernels = kernels_for(values_of_image) if all(self._may_multiply) else None
 
     def write(self, first: Planes, second: Planes, out: np.ndarray) -> None:
         """Write the mean of two images, which may be the same, into the top left of ``(C, H, W)``, and pad the rest."""
@@ -56,11 +57,11 @@ class _FloatConversion:
             out[:] = planes
 
     def _with_kernel(self, planes: Planes, out: np.ndarray) -> bool:
-        kernels = kernels_for(out.size)
-        if kernels is None or not all(self._may_multiply) or not kernels.can_convert(planes[0], out[0]):
+        kernels = self._kernels
+        if kernels is None or not kernels.can_convert(planes[0], out[0]):
             return False
-        for target, (source, mean, std) in zip_strict(out, self._channels):
-            kernels.to_float(planes[source], target, 1 / std, -mean / std, self._pad_value)
+        for channel, (source, mean, std) in enumerate(self._channels):
+            kernels.to_float(planes[source], out[channel], 1 / std, -mean / std, self._pad_value)
         return True
 
     def _write_planes(self, first: Planes, second: Planes, out: np.ndarray) -> None:
@@ -81,26 +82,33 @@ def render(lazy_images: Sequence[LazyImage], normalization: Normalization, out: 
     floats = out if out.dtype == torch.float32 else torch.empty_like(out, dtype=torch.float32)
     images = floats.numpy()
     threads = min(torch.get_num_threads(), len(lazy_images))
+    conversion = _FloatConversion(normalization, images[0].size)
 
-    conversion = _FloatConversion(normalization)
+    # Torch is slow to enter after a conversion has passed through the processor's caches, so the views are taken first.
+    finished = {image: _as_numbers(image.pixels) for image in lazy_images if isinstance(image, SourceImage)}
 
     def work(start: int) -> None:
         for index in range(start, len(lazy_images), threads):
-            conversion.write(*_mean_of(lazy_images[index]), images[index])
+            image = lazy_images[index]
+            if isinstance(image, SourceImage):
+                planes = _split(finished[image])
+                conversion.write(planes, planes, images[index])
+            else:
+                conversion.write(*_mean_of(image), images[index])
 
-    with ThreadPoolExecutor(threads) as pool:  # OpenCV and numpy release the GIL.
-        others = pool.map(work, range(1, threads))
+    if threads == 1:
         work(0)
-        list(others)
+    else:
+        with ThreadPoolExecutor(threads) as pool:  # The kernels, OpenCV and numpy release the GIL.
+            others = pool.map(work, range(1, threads))
+            work(0)
+            list(others)
     if floats is not out:
         out.copy_(floats)
 
 
 def _mean_of(image: LazyImage) -> tuple[Planes, Planes]:
     """Return two images whose mean is the image. A plain mean at the very end costs nothing in the conversion."""
-    if isinstance(image, SourceImage):
-        planes = _split(image.pixels)
-        return planes, planes
     compute(image, pixels_of)
     if isinstance(image, Blend) and image.weight == 0.5:
         return _planes(image.children[0]), _planes(image.children[1])
@@ -111,17 +119,20 @@ def _mean_of(image: LazyImage) -> tuple[Planes, Planes]:
 def _planes(image: LazyImage) -> Planes:
     """Return the image's channels, which are views of its source where possible."""
     if isinstance(image, SourceImage):
-        return _split(image.pixels)
+        return _split(_as_numbers(image.pixels))
     ops = compile_image(image, _render_shared)
     window = as_window(ops)
     if window is None or window.upside_down or (window.mirrored and window.pixels.dtype != torch.uint8):
         return _rendered(image, ops)
-    planes = _split(window.pixels)
+    planes = _split(_as_numbers(window.pixels))
     return [cv2.flip(plane, 1) for plane in planes] if window.mirrored else planes
 
 
-def _split(pixels: Tensor) -> Planes:
-    image = as_array(pixels.float() if pixels.dtype == torch.bfloat16 else pixels)
+def _as_numbers(pixels: Tensor) -> np.ndarray:
+    return as_array(pixels.float() if pixels.dtype == torch.bfloat16 else pixels)
+
+
+def _split(image: np.ndarray) -> Planes:
     interleaved = image.strides[0] == image.itemsize and 1 < len(image) <= 4 and image.dtype in (np.uint8, np.float32)
     return cv2.split(image.transpose(1, 2, 0)) if interleaved else image
 

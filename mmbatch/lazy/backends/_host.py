@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -11,10 +12,10 @@ from torch import Tensor
 
 from ..._utils import Pool
 from ...structures import Deferred, DeferredPlanes
-from ..plan import Blend, LazyImage, RenderOp, SourceImage, as_window, compile_image, compute, sources
+from ..plan import Blend, LazyImage, RenderOp, SourceImage, as_window, compile_image, compute, sources, uncomputed
 from ._compiled import kernels_for
-from ._opencv import MAX_SOURCE, Raster
-from ._planar import kernels_can_run, run_kernels
+from ._opencv import Raster
+from ._planar import KernelProgram
 
 _scratch = Pool()
 
@@ -29,22 +30,30 @@ def render_source(image: LazyImage) -> SourceImage:
     compute(image, pixels_of)
     ops = compile_image(image)
     like = next(sources(image))
-    if like.dtype == np.uint8 and like.channels == 3 and not as_window(ops):
-        planes = _scratch.array((3, *image.size), like.dtype)
-        if _compiled(ops, planes):
-            return SourceImage.of_planes(planes)
+    shape = (like.channels, *image.size)
+    program = None if as_window(ops) else KernelProgram.of(ops, shape, like.dtype)
+    if program is not None:
+        planes = _scratch.array(shape, like.dtype)
+        program.run(planes)
+        return SourceImage.of_planes(planes)
     return SourceImage(_with_opencv(image, ops, like), own=True)
 
 
-def render_planes(image: LazyImage, out: np.ndarray) -> None:
-    """Write contiguous ``(C, H, W)`` planes."""
-    compute(image, pixels_of)
-    run_ops(image, compile_image(image), out)
+def render_planes(image: LazyImage, out: np.ndarray, program: KernelProgram | None = None) -> None:
+    """Write ``(C, H, W)`` planes. ``program`` is the image's, if it has been made already."""
+    if program is not None and out.flags.c_contiguous:
+        program.run(out)
+    else:
+        compute(image, pixels_of)
+        run_ops(image, compile_image(image), out)
 
 
 def run_ops(lazy_image: LazyImage, ops: Sequence[RenderOp], out: np.ndarray) -> None:
     """As :func:`render_planes`, for an image that is compiled already."""
-    if not _compiled(ops, out):
+    program = KernelProgram.of(ops, out.shape, out.dtype) if out.flags.c_contiguous else None
+    if program is not None:
+        program.run(out)
+    else:
         image = _view(ops)
         split(_with_opencv(lazy_image, ops, next(sources(lazy_image))) if image is None else image, out)
 
@@ -61,15 +70,6 @@ def pixels_of(image: LazyImage) -> Tensor:
     """Return an image as ``(C, H, W)``, for a computed node. A source isn't copied."""
     source = image if isinstance(image, SourceImage) else SourceImage(render_array(image))
     return source.pixels.float() if source.dtype == np.float32 else source.pixels
-
-
-def _compiled(ops: Sequence[RenderOp], out: np.ndarray) -> bool:
-    """Render with the kernels, if they are there and can."""
-    fits = len(out) == 3 and out.dtype == np.uint8 and out.flags.c_contiguous and max(out.shape) <= MAX_SOURCE
-    kernels = kernels_for(out.size) if fits and kernels_can_run(ops) else None
-    if kernels is not None:
-        run_kernels(ops, out, kernels)
-    return kernels is not None
 
 
 def _view(ops: Sequence[RenderOp]) -> np.ndarray | None:
@@ -116,9 +116,13 @@ class UnrenderedPlanes(DeferredPlanes):
         self._pool = pool
         self.shape = (image.channels, *image.image.size)
         self.dtype = torch.uint8 if image.dtype == np.uint8 else torch.float32
+        self._program = None
+        # Compiling is faster now than between two renders.
+        if image.dtype == np.uint8 and kernels_for(math.prod(self.shape)) and not uncomputed(image.image):
+            self._program = KernelProgram.of(compile_image(image.image), self.shape, image.dtype)
 
     def write(self, out: np.ndarray) -> None:
-        render_planes(self._image.image, out)
+        render_planes(self._image.image, out, self._program)
 
     def make(self) -> Tensor:
         planes = self._pool.array(self.shape, self._image.dtype)

@@ -3,30 +3,68 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Callable
 
 import cv2
 import numpy as np
 
 from ..._utils import Pool, zip_strict
 from ...structures import Box
-from ..plan import AFFINE, Colour, ColourTable, Fill, LookUp, Mix, Paint, RenderOp, Window, as_window
-from ._compiled import Kernels
+from ..plan import AFFINE, Colour, ColourTable, Fill, LookUp, Mix, Paint, RenderOp, Row, Window, as_window, unknown_op
+from ._compiled import Kernels, kernels_for
 from ._opencv import MAX_SOURCE
 from ._rewriting import as_levels, spread_look_ups
 
 _ONE_PIXEL = (0, 0, 1, 1)
+_BYTE = np.dtype(np.uint8)
 _layers = Pool()
 
+_Step = Callable[[Sequence[np.ndarray]], None]
+"""Runs one op on the planes of the layers."""
 
-def kernels_can_run(ops: Sequence[RenderOp]) -> bool:
+
+class KernelProgram:
+    """Render ops as calls of the kernels, with all their numbers worked out. The sources are uint8 BGR.
+
+    Each kernel drives the interpreter out of the processor's caches, so as little as possible is left between them.
+    """
+
+    def __init__(self, ops: Sequence[RenderOp], kernels: Kernels) -> None:
+        self._steps: list[_Step] = []
+        self._upper_layers = max([op.layer + 1 for op in ops if isinstance(op, Mix)], default=0)
+        pending = spread_look_ups(ops, functools.partial(_looked_up, kernels), slanted=True)[::-1]
+        while pending:
+            op = pending.pop()
+            if isinstance(op, Paint):
+                self._steps.append(_paint(op, _take_hsv(op, pending), kernels))
+            else:
+                self._steps.append(_in_box(op, kernels))
+
+    @classmethod
+    def of(cls, ops: Sequence[RenderOp], shape: tuple[int, ...], dtype: np.dtype) -> KernelProgram | None:
+        """Return the program for planes of this shape and dtype, if the kernels are there and can run it."""
+        fits = shape[0] == 3 and dtype == _BYTE and max(shape) <= MAX_SOURCE
+        kernels = kernels_for(math.prod(shape)) if fits and _kernels_can_run(ops) else None
+        return None if kernels is None else cls(ops, kernels)
+
+    def run(self, out: np.ndarray) -> None:
+        """Write contiguous planes."""
+        layers = [out]
+        for _ in range(self._upper_layers):
+            layers.append(_layers.array(out.shape, out.dtype))
+        for step in self._steps:
+            step(layers)
+
+
+def _kernels_can_run(ops: Sequence[RenderOp]) -> bool:
     """The kernels know affine paints and, in upright regions, fills, mixes, BGR tables and gains in HSV."""
     for op in ops:
         if isinstance(op, Paint):
             source = op.source
             is_affine = op.matrix[2] == AFFINE
-            known = is_affine and source.dtype == np.uint8 and max(source.size) <= MAX_SOURCE
+            known = is_affine and source.dtype == _BYTE and max(source.size) <= MAX_SOURCE
         elif isinstance(op, LookUp):
             known = (not op.table.hsv or op.table.fixed_point is not None) and not op.region.edges
         else:
@@ -36,24 +74,18 @@ def kernels_can_run(ops: Sequence[RenderOp]) -> bool:
     return True
 
 
-def run_kernels(ops: Sequence[RenderOp], out: np.ndarray, kernels: Kernels) -> None:
-    """Write contiguous planes, from sources that are uint8 BGR."""
-    layers = {0: out}
-    pending = spread_look_ups(ops, functools.partial(_looked_up, kernels), slanted=True)[::-1]
-    while pending:
-        op = pending.pop()
-        if op.layer not in layers:
-            layers[op.layer] = _layers.array(out.shape, out.dtype)
-        planes = layers[op.layer]
-        box = op.region[:4]
-        if isinstance(op, Paint):
-            _paint(op, _take_hsv(op, pending), planes, kernels)
-        elif isinstance(op, Fill):
-            kernels.fill(planes, box, as_levels(op.colour))
-        elif isinstance(op, LookUp):
-            _recolour(planes, box, op.table, kernels)
-        elif isinstance(op, Mix):
-            kernels.blend(planes, layers[op.layer + 1], box, op.weight)
+def _in_box(op: RenderOp, kernels: Kernels) -> _Step:
+    """Return the step for an op that has no source."""
+    layer = op.layer
+    box = op.region[:4]
+    if isinstance(op, Fill):
+        levels = as_levels(op.colour)
+        return lambda layers: kernels.fill(layers[layer], box, levels)
+    if isinstance(op, LookUp):
+        return lambda layers: _recolour(layers[layer], box, op.table, kernels)
+    if isinstance(op, Mix):
+        return lambda layers: kernels.blend(layers[layer], layers[layer + 1], box, op.weight)
+    raise unknown_op(op)
 
 
 def _recolour(planes: np.ndarray, box: Box, table: ColourTable, kernels: Kernels) -> None:
@@ -66,7 +98,12 @@ def _recolour(planes: np.ndarray, box: Box, table: ColourTable, kernels: Kernels
 
 
 def _looked_up(kernels: Kernels, colour: Colour, table: ColourTable) -> Colour:
-    pixel = np.array(as_levels(colour), np.uint8)
+    blue, green, red = levels = as_levels(colour)
+    if blue == green == red and table.fixed_point is not None:
+        _, (_, _, saturation), (whole, fraction, offset) = table.fixed_point.tolist()
+        if not (saturation or offset):  # The usual fill is grey, and under gains alone only its value changes.
+            return (min(blue * whole + (blue * fraction >> 16), 255),) * 3
+    pixel = np.array(levels, np.uint8)
     _recolour(pixel.reshape(3, 1, 1), _ONE_PIXEL, table, kernels)
     return tuple(pixel.tolist())
 
@@ -80,25 +117,29 @@ def _take_hsv(paint: Paint, pending: list[RenderOp]) -> np.ndarray | None:
     return None
 
 
-def _paint(paint: Paint, hsv: np.ndarray | None, out: np.ndarray, kernels: Kernels) -> None:
-    left, top, right, bottom, edges = paint.region
+def _paint(paint: Paint, hsv: np.ndarray | None, kernels: Kernels) -> _Step:
+    layer, (left, top, right, bottom, edges), source, (across, down, _) = paint
     box = left, top, right, bottom
-    source = paint.source
     if hsv is None and not edges and (window := as_window([paint])):
-        _copy(window, out[:, top:bottom, left:right])
-        return
+        return lambda layers: _copy(window, layers[layer][:, top:bottom, left:right])
 
     # The kernels count from the centre of the box's first pixel, and put the source's centres at whole numbers.
-    across, down, _ = paint.matrix
-    (x_step, x_shear, x), (y_shear, y_step, y), *edge_rows = [
-        (a, b, a * (left + 0.5) + b * (top + 0.5) + c) for a, b, c in (across, down, *edges)
-    ]
+    x_step, x_shear, x = _from_corner(across, left, top)
+    y_shear, y_step, y = _from_corner(down, left, top)
+    x -= 0.5
+    y -= 0.5
     if edges or x_shear or y_shear or abs(x_step) > kernels.max_step:
-        rows = [(x_step, x_shear, x - 0.5), (y_shear, y_step, y - 0.5), *edge_rows]
-        kernels.warp(source.array, out, box, rows, hsv)
-    else:
-        pixels = source.array if source.planes is None else source.planes
-        kernels.scale(pixels, source.planes is not None, out, box, (x_step, x - 0.5), (y_step, y - 0.5), hsv)
+        rows = [(x_step, x_shear, x), (y_shear, y_step, y), *(_from_corner(edge, left, top) for edge in edges)]
+        return lambda layers: kernels.warp(source.array, layers[layer], box, rows, hsv)
+    is_planar = source.planes is not None
+    pixels = source.array if source.planes is None else source.planes
+    return lambda layers: kernels.scale(pixels, is_planar, layers[layer], box, (x_step, x), (y_step, y), hsv)
+
+
+def _from_corner(row: Row, left: int, top: int) -> Row:
+    """Return ``a * x + b * y + c`` for an ``x`` and ``y`` that count from the centre of a pixel."""
+    a, b, c = row
+    return a, b, a * (left + 0.5) + b * (top + 0.5) + c
 
 
 def _copy(window: Window, out: np.ndarray) -> None:

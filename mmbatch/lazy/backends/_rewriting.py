@@ -22,8 +22,7 @@ def spread_look_ups(
     """
     result: list[RenderOp] = []
     for op in ops:
-        start = _first_beneath(op, result, slanted) if isinstance(op, LookUp) else None
-        if start is None or not isinstance(op, LookUp):
+        if not isinstance(op, LookUp) or (start := _first_beneath(op, result, slanted)) is None:
             result.append(op)
             continue
         beneath = result[start:]

@@ -21,6 +21,7 @@ from ._image import (
     compute,
     is_resampled,
     sources,
+    uncomputed,
 )
 from ._ops import (
     Fill,
@@ -38,7 +39,7 @@ from ._ops import (
     unknown_op,
 )
 from ._tile_grid import TileGrid, size_pair
-from ._warps import AFFINE, Grid, Matrix, Projection, as_matrix, multiply
+from ._warps import AFFINE, Grid, Matrix, Projection, Row, as_matrix, multiply
 from ._windows import Paste, PerPixel, narrowed
 
 __all__: list[str] = []

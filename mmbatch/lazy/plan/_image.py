@@ -176,8 +176,13 @@ def is_resampled(image: LazyImage) -> bool:
     return (isinstance(image, Warped) and image.warp.resamples) or is_resampled(image.child)
 
 
+def uncomputed(image: LazyImage) -> list[Computed]:
+    """Return the :class:`Computed` nodes that have no result yet, each after those that it is made of."""
+    return [node for node in _nodes(image) if isinstance(node, Computed)][::-1]
+
+
 def compute(image: LazyImage, render: Callable[[LazyImage], Tensor]) -> None:
     """Give each :class:`Computed` node its result, with ``render`` for the pixels of its children."""
-    for node in [node for node in _nodes(image) if isinstance(node, Computed)][::-1]:
-        if node.result is None:
+    for node in uncomputed(image):
+        if node.result is None:  # It may occur twice.
             node.result = SourceImage(node.function(*map(render, node.children)))

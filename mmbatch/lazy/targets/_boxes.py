@@ -49,6 +49,13 @@ def _limits(size: Size, dtype: np.dtype) -> np.ndarray:
     return np.array(size[::-1] * 2, dtype)
 
 
+@functools.lru_cache(maxsize=64)
+def _far_sides(size: Size) -> np.ndarray:
+    """Return, for each side of a box, the side of the image that it must not have passed."""
+    height, width = size
+    return np.array((width, height, 0, 0), np.float64)
+
+
 def clip_boxes(boxes: np.ndarray, size: Size) -> np.ndarray:
     """Clip upright boxes. The others would lose their shape, and stay whole, as in mmrotate."""
     return np.minimum(np.maximum(boxes, 0), _limits(size, boxes.dtype)) if boxes.shape[1] == 4 else boxes
@@ -57,7 +64,7 @@ def clip_boxes(boxes: np.ndarray, size: Size) -> np.ndarray:
 def seen(boxes: np.ndarray, size: Size) -> np.ndarray:
     """Tell which boxes overlap the image or, unless they are upright, have their centre in it."""
     if boxes.shape[1] == 4:
-        return np.logical_and.reduce(boxes * _NEAR_AND_FAR < (size[1], size[0], 0, 0), axis=1)
+        return np.logical_and.reduce(boxes * _NEAR_AND_FAR < _far_sides(size), axis=1)
     centres = boxes[:, :2] if boxes.shape[1] == 5 else boxes.reshape(-1, 4, 2).mean(axis=1)
     return np.all((centres >= 0) & (centres < size[::-1]), axis=1)
 
