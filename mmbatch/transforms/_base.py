@@ -121,8 +121,6 @@ class MaxResolution(NamedTuple):
             return EVERY_PIXEL
         passes = any(each.passes for each in resolutions)
         sized = {each._replace(passes=passes) for each in resolutions if each.scale}
-        squares = {each for each in sized if each.fit == 'box' and len(set(each.scale or ())) == 1}
-        sized -= {square._replace(fit='edges') for square in squares}  # These two fits differ only in their rounding.
         if len(sized) < 2:
             return sized.pop() if sized else ANY_SIZE
 

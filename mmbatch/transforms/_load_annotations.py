@@ -177,7 +177,7 @@ class LoadSegAnnotations:
         reduce_zero_label: If it is given, the dataset's must be the same. Class 0 is then ignored, and 1 becomes 0.
         backend_args: Those of mmengine's file back end.
         imdecode_backend: Only Pillow reads the indices of a PNG with a palette.
-        cache: A folder in which to keep the maps as their files have them.
+        cache: True keeps the maps in memory, for the run, and a folder keeps them there.
         cache_size: The most that it may hold, in GB, with the images in it.
     """
 
@@ -187,7 +187,7 @@ class LoadSegAnnotations:
         backend_args: dict[str, Any] | None = None,
         imdecode_backend: str = 'pillow',
         *,
-        cache: str | None = None,
+        cache: str | bool | None = None,
         cache_size: float = 20,
     ) -> None:
         self.reduce_zero_label = reduce_zero_label

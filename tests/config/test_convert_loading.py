@@ -44,7 +44,7 @@ def loaders(name, steps=None, **options):
         (RTMDET, {}, [MOSAIC, ((1280, 1280), 'edges', False)]),
         (RTMDET, dict(keep=('LoadImageFromFile',)), []),
         (RTMDET, dict(keep=('CachedMosaic',)), [((1280, 1280), 'edges', False)]),
-        (YOLOX, {}, [MOSAIC]),
+        (YOLOX, {}, [((640, 640), 'edges', False)]),
         (YOLOX, dict(keep=('MixUp',)), []),
         (MASK_RCNN, {}, [((1333, 800), 'edges', True)]),
         (YOLOV5, {}, [MOSAIC]),
