@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import math
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from mmdet.structures.bbox import HorizontalBoxes
 from mmdet.structures.mask import BitmapMasks
 from mmengine.structures import InstanceData
 
-from .._utils import CLASSES, write_shapes, zip_strict
+from .._utils import CLASSES, is_settled, stamp_of, write_shapes, zip_strict
 from ..structures import is_box_type, map_fields
 
 NORMALISE: dict[str, Any] = {'mean': [123.675, 116.28, 103.53], 'std': [58.395, 57.12, 57.375], 'bgr_to_rgb': True}
@@ -35,6 +36,14 @@ def read_labels(data: dict[str, Any]) -> dict[str, Any]:
 
 def image_folder(data: dict[str, Any]) -> Path:
     return Path(data['data_root'], data['data_prefix']['img'])
+
+
+def settle(folder: Path | str) -> None:
+    """Wait until no file in ``folder`` is new. The image cache reads and hashes a new file, as it may yet change."""
+    for file in Path(folder).rglob('*'):
+        stamp = stamp_of(str(file))
+        while stamp and not is_settled(stamp):
+            time.sleep(0.1)
 
 
 def _with_labels(data: dict[str, Any], folder: Path, coco: dict[str, Any], name: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import Runner, set_random_seed
 
 from ..config import build_preprocessor, load_config, loader_settings
-from ._data import data_options, enlarged, image_folder
+from ._data import data_options, enlarged, image_folder, settle
 from ._harness import Report, in_turns, isolated, peak_megabytes
 from ._recipes import Side, race, sides_of
 from ._stock import FAST, NO_CACHE, PATHS, STOCK, chosen, converted, preload, recipe_config
@@ -38,11 +38,12 @@ def _start_side(cfg: Config, path: str) -> None:
 
 def photos(args: Namespace) -> Iterator[Report]:
     names = chosen(args.recipes, ('YOLOv8-s',))
-    preload(names)  # Imports are no part of the memory that a path needs.
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         data = enlarged(data_options(args.data, Path(folder)), Path(folder, 'photos'), _TRAINING_IMAGES)
         megabytes = np.mean([file.stat().st_size for file in image_folder(data).iterdir()]) / 1e6
+        preload(names)  # Imports are no part of the memory that a path needs.
+        settle(folder)
         for name in names:
             cfg = recipe_config(name, data)
             for row in isolated(functools.partial(_compare_training, name, cfg, args.seconds)):
@@ -106,10 +107,11 @@ def _compare_validation(name: str, data: dict[str, Any], seconds: float) -> list
 
 def validation(args: Namespace) -> Iterator[Report]:
     names = chosen(args.recipes, ('YOLOv8-s', 'RTMDet', 'Mask-R-CNN'))
-    preload(names)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         data = enlarged(data_options(args.data, Path(folder)), Path(folder, 'photos'), _VALIDATION_IMAGES)
+        preload(names)
+        settle(folder)
         for name in names:
             rows += isolated(functools.partial(_compare_validation, name, data, args.seconds))
     note = (

@@ -26,7 +26,7 @@ from .._utils import InputError
 from ..config.convert import Options
 from ..lazy.backends import load_kernels
 from ..structures import as_array
-from ._data import copied, data_options, image_folder, read_labels
+from ._data import copied, data_options, image_folder, read_labels, settle
 from ._harness import Report, active_kernels, batches, conversion_milliseconds, in_turns, isolated
 from ._stock import FAST, NO_CACHE, ON_DEVICE, PATHS, chosen, converted, preload, recipe_config, training_parts
 
@@ -228,14 +228,15 @@ def _compare_variants(name: str, data: dict[str, Any], seconds: float) -> list[d
 
 def recipes(args: Namespace) -> Iterator[Report]:
     names = chosen(args.recipes)
-    preload(names)
-    _other_kernels()
     large_bytes = _TIMES_THE_PROCESSORS_CACHE * _processor_cache_bytes()
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         data = data_options(args.data, Path(folder))
         large = copied(data, Path(folder, 'large'), large_bytes)
         large_count = len(read_labels(large)['images'])
+        preload(names)
+        _other_kernels()
+        settle(folder)
         for name in names:
             rows += isolated(functools.partial(_compare, name, data, large, args.seconds))
             if name == 'YOLOv8-s':

@@ -22,7 +22,7 @@ from PIL import Image
 from ..config import load_config, remove_steps
 from ..config.convert import Options
 from ..structures import Size
-from ._data import data_options, image_folder
+from ._data import data_options, image_folder, settle
 from ._harness import Report, batches, in_turns, isolated
 from ._stock import FAST, PATHS, converted, training_parts
 
@@ -158,6 +158,7 @@ def toolboxes(args: Namespace) -> Iterator[Report]:
             rows = []
             for name, seg_set in _SEG_SETS.items():
                 _write_seg_set(photos, seg_set, scratch / name)
+                settle(scratch / name)
                 rows += isolated(functools.partial(_segmentation, name, scratch / name, args.seconds))
             note = f'CPU time, on {_IMAGES} of {args.data or "the drawn JPEGs"}, resized, with maps of random regions.'
             yield Report('mmseg: file to model input, on one thread', rows, note)

@@ -26,7 +26,7 @@ from torch import Tensor, nn
 from ..config import build_preprocessor
 from ..config.convert import Options
 from . import _stand_in
-from ._data import data_options, enlarged, split
+from ._data import data_options, enlarged, settle, split
 from ._harness import Report, batches, conversion_milliseconds, isolated
 from ._stock import ON_DEVICE, PATHS, chosen, converted, preload, recipe_config, training_parts
 
@@ -148,9 +148,10 @@ def _rates(names: list[str], data: dict[str, Any], seconds: float, folder: str) 
 
 def runner(args: Namespace) -> Iterator[Report]:
     names = chosen(args.recipes, ('RTMDet', 'RTMDet-Ins', 'YOLOv8-s'))
-    preload(names)
     with tempfile.TemporaryDirectory() as scratch:
         data = data_options(args.data, Path(scratch))
+        preload(names)
+        settle(scratch)
         yield _training_thread(names, data, args.seconds)
         yield _rates(chosen(args.recipes, ('RTMDet', 'YOLOv8-s')), data, args.seconds, scratch)
 

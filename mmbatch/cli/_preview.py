@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 
 from .._utils import PICTURE_MARK, InputError, check_output, configs_in, save_picture, short_type_name, without
 from ..config import build_loader, build_preprocessor, loader_settings, settings_of, toolbox_of
-from ..config.convert import hooks_of
+from ..config.convert import hooks_of, turn_off_image_cache
 from ..models import check_run
 from ._arguments import add_config_arguments, read_config
 from ._checks import check_objects
@@ -113,6 +113,7 @@ def run(args: Namespace) -> None:
         raise InputError(f'{output} must end in .png or .jpg.')
     check_output(output, mark=PICTURE_MARK)
     convert_if_fast(cfg, args)
+    turn_off_image_cache(cfg)
     MMLogger.get_current_instance().setLevel('WARNING')
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         cells, classes = _cells(cfg, args.epoch, args.seed, args.images)

@@ -3,7 +3,9 @@
 import os
 from argparse import Namespace
 from importlib.util import find_spec
+from unittest import mock
 
+import cv2
 import numpy as np
 import pytest
 
@@ -34,6 +36,16 @@ def test_recipes(args, monkeypatch):
     assert rows['stock']['faster by'] == 1 and all(row['mean boxes'] > 1 for row in report.rows)
     assert 0 < rows['--fast']['floor'] < rows['--fast --no-cache']['floor']
     assert '64 distinct files' in report.note
+
+
+@pytest.mark.parametrize('name', ['YOLOv8-s', 'Faster-R-CNN'])
+def test_a_timed_side_decodes_nothing_with_the_cache_and_each_image_once_without(name, args, tmp_path, monkeypatch):
+    pytest.importorskip(_stock.STOCK[name].partition('::')[0])
+    sides = _recipes.sides_of(_stock.recipe_config(name, _data.data_options(None, tmp_path)))
+    for path, share in (('--fast', 0), ('--fast --no-cache', 1)):
+        monkeypatch.setattr(cv2, 'imdecode', mock.Mock(wraps=cv2.imdecode))
+        sides[path].run_until(0)
+        assert cv2.imdecode.call_count == share * len(sides[path].boxes)
 
 
 def test_a_side_has_its_own_kernels_and_the_others_keep_the_users(monkeypatch):
