@@ -23,10 +23,10 @@ from rich.table import Table
 from rich.text import Text
 from torch import nn
 
-from .._utils import InputError, available_memory, type_name, zip_strict
+from .._utils import InputError, type_name, zip_strict
 from ..config import apply_edits, build_preprocessor
 from ..config.convert import Conversion, Options, convert, turn_off_image_cache
-from ..transforms import MEMORY_SHARE
+from ..transforms import room_in_memory
 from ._arguments import add_config_arguments, read_config
 from ._convert import add_conversion_arguments, conversion_options
 from ._profile_timing import (
@@ -286,7 +286,7 @@ def run(args: Namespace) -> None:
     # Few images are seen twice here, so a cache would only be filled. Its gain is estimated apart.
     turn_off_image_cache(cfg)
     options = conversion_options(args)._replace(cache=None, no_cache=True)
-    room = available_memory() * MEMORY_SHARE / 1e9
+    room = room_in_memory() / 1e9
     converted, remarks = _converted(cfg, options, both=args.to is None)
     titles = ['stock', *converted] if converted else ['as it is']
     seconds = args.seconds / (len(titles) + 1)

@@ -15,7 +15,7 @@ from ._crop import MinIoURandomCrop, PPYOLOERandomCrop, RandomCenterCropPad, Ran
 from ._fused import Fused
 from ._geometry import Expand, Pad, PadToBlock, RandomFlip
 from ._image_cache import CachedReader
-from ._image_stores import MEMORY_SHARE, bytes_cached_in
+from ._image_stores import bytes_cached_in, room_in_memory
 from ._load_annotations import LoadAnnotations, LoadSegAnnotations
 from ._loading import LoadResizedImage, LoadShrunkImage, is_cacheable_resize
 from ._mixing import CachedMixUp, CachedMosaic, Mixing, MixUp, Mosaic

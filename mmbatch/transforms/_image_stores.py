@@ -29,9 +29,9 @@ from torch.utils.data import get_worker_info
 from .._utils import CacheFolder, Entry, available_memory, short_digest
 from ._image_pack import Description, Pack, PackedImage
 
-MEMORY_SHARE = 0.25
-"""The share of the available memory that a run's images may take."""
 _GB = 10**9
+_MEMORY_SHARE = 0.25
+_MEMORY_RESERVE = _GB  # Validation starts its workers only once the cache has filled.
 _GRANT = 16 * 2**20  # The bytes by which a pack in memory may grow before the memory is looked at again.
 _MFD_CLOEXEC = 1
 _SECONDS_TO_WAIT_IN_MEMORY = 0.01  # A few decodes. An image that has waited so long is kept in the next epoch.
@@ -45,6 +45,12 @@ _SECONDS_TO_WAIT_ON_DISK = 5
 _SECONDS_BETWEEN_LISTINGS = 10
 _SPARE_SHARE = 0.1
 _SPARE_MOST = 10 * _GB
+
+
+def room_in_memory(taken: int = 0) -> int:
+    """Return the bytes that a run's images may take in all, if they have ``taken`` so many already."""
+    available = available_memory() + taken
+    return max(min(int(available * _MEMORY_SHARE), available - _MEMORY_RESERVE), 0)
 
 
 class _Quota(NamedTuple):
@@ -84,8 +90,8 @@ class MemoryStore:
 
     @classmethod
     def create(cls) -> MemoryStore | None:
-        """Return an empty store, or None on a system that can't share one."""
-        limit = int(available_memory() * MEMORY_SHARE)
+        """Return an empty store, or None on a system that can't share one, or has no memory to spare."""
+        limit = room_in_memory()
         # conda's Python is built against an old libc, and so lacks os.memfd_create wherever it runs.
         memfd_create = getattr(ctypes.CDLL(None), 'memfd_create', None) if limit else None
         descriptor = memfd_create(b'mmbatch-images', _MFD_CLOEXEC) if memfd_create else -1
@@ -159,13 +165,13 @@ class MemoryStore:
         needed = size + Pack.size_of(image)
         if needed > granted and not is_full:
             # The model, the workers and other jobs have taken their memory since the store was made.
-            limit = min(limit, int((available_memory() + size) * MEMORY_SHARE))
+            limit = min(limit, room_in_memory(size))
             granted = min(limit, needed + _GRANT)
             is_full = needed > granted
             if is_full:
                 message = (
-                    f'The image cache is full: {images} images take {size / _GB:.2f} GB, a quarter of the available '
-                    'memory. The others are decoded each time. --cache FOLDER can keep more.'
+                    f'The image cache is full: {images} images take {size / _GB:.2f} GB, which is its share of the '
+                    'available memory. The others are decoded each time. --cache FOLDER can keep more.'
                 )
                 print_log(message, logger='current')
         if is_full:

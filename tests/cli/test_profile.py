@@ -5,6 +5,7 @@ import torch.hub
 from mmengine.logging import MMLogger
 from mmengine.registry import DefaultScope
 
+from mmbatch import LoadShrunkImage
 from mmbatch._utils import CLASSES, write_shapes
 from mmbatch.cli import _profile_timing as _clock
 from mmbatch.cli import main
@@ -177,13 +178,16 @@ def test_validation_start_up_and_the_cache_are_shown(mine, capsys):
     assert 'All images take about' in ' '.join(output.split())
 
 
-def test_the_trial_of_the_cache_tells_its_size(mine, tmp_path):
+def test_the_trial_of_the_cache_tells_its_size(mine, tmp_path, monkeypatch):
+    decode, decoded = LoadShrunkImage.decode, []
+    monkeypatch.setattr(LoadShrunkImage, 'decode', lambda *arguments: decoded.append(1) or decode(*arguments))
     cfg = load_config(mine)
     make_fast(cfg, Options('workers', cache=str(tmp_path / 'unused')))
     with DefaultScope.overwrite_default_scope('mmdet'):
         trial = try_cache(cfg.train_dataloader.dataset, build_loader(load_config(mine)).dataset)
     assert trial.gigabytes * 1e9 == pytest.approx(5 * 64 * 96 * 3, rel=0.05)  # The last epochs use every row.
     assert not (tmp_path / 'unused').exists()
+    assert len(decoded) == 5 * (3 + 1)  # In each pass of the side without a cache, and in the first of the other.
 
 
 @pytest.mark.parametrize(

@@ -354,6 +354,7 @@ def test_the_tightest_limit_counts_and_an_unknown_system_has_no_cache(container,
 def test_under_a_memory_limit_a_part_is_cached_and_memory_is_then_level(container, paths, decodes, monkeypatch):
     logged = []
     monkeypatch.setattr(_image_stores, 'print_log', lambda message, **_: logged.append(message))
+    monkeypatch.setattr(_image_stores, '_MEMORY_RESERVE', 0)
     container(limit=GB + 22 * IMAGE_BYTES, used=GB)
     training = cached()
     validation = LoadResizedImage([dict(type='mmdet.Resize', scale=(150, 110))], True)
@@ -375,12 +376,12 @@ def test_under_a_memory_limit_a_part_is_cached_and_memory_is_then_level(containe
     assert stores_open_in()[inode] == taken
 
 
-def test_it_stops_growing_when_the_run_has_taken_the_memory_meanwhile(container, paths, monkeypatch):
+def test_it_stops_growing_when_the_run_has_taken_all_but_a_gigabyte_meanwhile(container, paths, monkeypatch):
     monkeypatch.setattr(_image_stores, '_GRANT', 0)
-    container(limit=GB)
+    container(limit=8 * GB)
     load = cached()
     epoch(load, paths[:3])
-    container(limit=GB, used=GB - 10 * IMAGE_BYTES)
+    container(limit=8 * GB, used=7 * GB)
     epoch(load, paths)
     assert memory_store().quota.images == 3
 
