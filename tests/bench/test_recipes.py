@@ -81,6 +81,17 @@ def test_the_large_set_is_distinct_files_of_the_same_pixels_and_objects(tmp_path
 
 
 @pytest.mark.slow
+def test_every_recipe_runs_on_every_side(monkeypatch):
+    load = _stock.load_config
+    monkeypatch.setattr(_stock, 'load_config', lambda name: load(name, {'train_dataloader.batch_size': 2}))
+    monkeypatch.setattr(_recipes, '_warm_up', lambda cfg: 0)
+    monkeypatch.setattr(_recipes, '_processor_cache_bytes', lambda: 0)
+    (report,) = _recipes.recipes(Namespace(seconds=0, data=None, recipes=None))
+    timed = {(row['recipe'], row['path']) for row in report.rows if row['ms an image'] > 0}
+    assert {(name, path) for name in _stock.chosen(None) for path in _stock.PATHS} <= timed
+
+
+@pytest.mark.slow
 def test_photos(args, monkeypatch):
     monkeypatch.setattr(_data, '_PHOTO_PIXELS', 1e5)
     (report,) = _photos.photos(args)
