@@ -9,8 +9,7 @@ import codecs
 import functools
 import locale
 import logging
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable
 
 from mmengine.hooks import RuntimeInfoHook, checkpoint_hook
 from mmengine.logging import MMLogger
