@@ -1,5 +1,6 @@
 """One set of labels, written as COCO, YOLO and VOC."""
 
+import itertools
 import json
 from pathlib import Path
 from xml.sax.saxutils import escape
@@ -9,7 +10,7 @@ import numpy as np
 
 CLASSES = ('007', 'a <b> & 细胞', 'no')  # In the order that VOC's sorted names have.
 # For each image its (h, w), and its objects as label, x1, y1, x2, y2.
-SCENES = {
+IMAGES = {
     'train': [
         ((72, 96), [(0, 10, 12, 40, 50), (2, 50, 0, 96, 31)]),
         ((91, 67), [(1, 0, 30, 33, 91)]),
@@ -20,6 +21,7 @@ SCENES = {
         ((83, 61), [(0, 11, 13, 52, 70)]),
     ],
 }
+_SEEDS = itertools.count()
 
 
 def write(path, content):
@@ -29,8 +31,9 @@ def write(path, content):
     return path
 
 
-def write_image(path, size=(40, 80)):
-    pixels = np.random.default_rng(size).integers(256, size=(*size, 3), dtype=np.uint8)
+def write_image(path, size=(40, 80), seed=None):
+    """Without a seed no two images are the same, since a copy of a training image would not be evaluated."""
+    pixels = np.random.default_rng(seed or next(_SEEDS)).integers(256, size=(*size, 3), dtype=np.uint8)
     return write(path, cv2.imencode(Path(path).suffix.lower(), pixels)[1].tobytes())
 
 
@@ -64,11 +67,11 @@ def write_paired(root, images, labels, files=None, lists=None, entry='{stem}', f
         lists: The path of a list of each split's images, whose lines are like ``entry``.
         folders: What the two splits are called in the paths.
     """
-    for split, folder in zip(SCENES, folders):
+    for split, folder in zip(IMAGES, folders):
         entries = []
-        for number, (size, objects) in enumerate(SCENES[split]):
+        for number, (size, objects) in enumerate(IMAGES[split]):
             fields = dict(split=folder, stem=f'{split}{number}')
-            write_image(root / images.format(**fields), size)
+            write_image(root / images.format(**fields), size, seed=size)
             text = (voc_text if labels.endswith('.xml') else yolo_text)(size, objects)
             write(root / labels.format(**fields), text)
             entries.append(entry.format(**fields) + '\n')
@@ -80,11 +83,11 @@ def write_paired(root, images, labels, files=None, lists=None, entry='{stem}', f
 
 
 def write_coco(root):
-    for split, scenes in SCENES.items():
+    for split, contents in IMAGES.items():
         images = []
         annotations = []
-        for number, (size, objects) in enumerate(scenes):
-            name = write_image(root / 'images' / f'{split}{number}.png', size).name
+        for number, (size, objects) in enumerate(contents):
+            name = write_image(root / 'images' / f'{split}{number}.png', size, seed=size).name
             images.append(dict(id=number, file_name=name, height=size[0], width=size[1]))
             for label, left, top, right, bottom in objects:
                 box = [left, top, right - left, bottom - top]

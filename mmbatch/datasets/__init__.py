@@ -1,5 +1,8 @@
 """Datasets, and a user's folder of labelled images.
 
+``_data_folder.py`` finds the splits of such a folder, ``labels/`` reads their labels, and ``_folder_dataset.py`` checks
+the images and makes mmdet's samples of both. ``metrics/`` measures a model on them.
+
 This package needs mmdet, and is imported when a config names one of its types.
 """
 
@@ -9,8 +12,9 @@ from importlib import import_module
 from typing import Any
 
 from ._coco import CocoDataset
-from ._data_folder import DATASET_OPTIONS, DataFolder, NoSplit, Settings, Split
+from ._data_folder import DataFolder, NoSplit, Split
 from ._folder_dataset import CocoFolderDataset
+from ._settings import DATASET_OPTIONS, Settings
 from ._wrappers import MultiImageMixDataset
 
 __all__ = ['CocoDataset', 'CocoFolderDataset', 'MultiImageMixDataset']

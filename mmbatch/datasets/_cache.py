@@ -20,7 +20,6 @@ import numpy as np
 from mmengine.logging import print_log
 
 from .._utils import CacheFolder, Entry, digest_of, digest_of_file
-from .._utils import fingerprint_of as fingerprint_of
 
 _NO_BULK = np.zeros(0, np.uint8)
 _HOST_LETTERS = 8

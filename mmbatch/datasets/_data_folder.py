@@ -1,22 +1,21 @@
-"""A user's data folder: the settings of ``coco_folder``, and the files of each split that they lead to."""
+"""Find the splits of a user's data folder, and give the arguments of a dataset for each."""
 
 from __future__ import annotations
 
 import contextlib
 import os.path
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from .._utils import InputError, MissingOptions, absolute_path
+from ..engine import read_record
 from . import _layout
-from ._folder_dataset import checkpoint_classes
+from ._copies import shared_contents
 from ._image_folder import find_images, image_paths
 from ._overview import Overview, overview
-from ._report import some
+from ._settings import Settings
 from .labels import (
-    FORMATS,
     CocoSource,
     DataYaml,
     LabelSource,
@@ -24,107 +23,28 @@ from .labels import (
     PairedSource,
     find_data_yaml,
     is_yaml,
+    some,
     what_is_there,
     within,
 )
 
-_PATHS = ('root', 'yaml', 'names', 'train', 'val', 'test', 'images', 'train_images', 'val_images', 'test_images')
-DATASET_OPTIONS = (
-    'skip_missing',
-    'skip_empty',
-    'use_crowds',
-    'use_difficult',
-    'box_masks',
-    'box_format',
-    'max_pixels',
-    'check_images',
-    'label_frame',
-)
-"""The settings that are also arguments of ``CocoFolderDataset``."""
-
-
-@dataclass
-class Settings:
-    """Paths that are left at None are found."""
-
-    root: Any = None
-    train: Any = None
-    val: Any = None
-    test: Any = None
-    images: Any = None
-    train_images: Any = None
-    val_images: Any = None
-    test_images: Any = None
-    yaml: Any = None
-    names: Any = None
-    format: str | None = None
-    voc_origin: int | None = None
-    kpt_shape: Any = None
-    yolo_rows: str | None = None
-    val_share: float | None = None
-    skip_missing: bool | None = None
-    skip_empty: bool | None = None
-    use_crowds: bool | None = None
-    use_difficult: bool | None = None
-    box_masks: bool | None = None
-    box_format: str | None = None
-    max_pixels: int | None = None
-    check_images: bool | None = None
-    label_frame: str | None = None
-    override: bool = False
-    """Replace every dataset and metric, as ``--data`` does, and not only fill in a ``CocoFolderDataset``."""
-
-    @classmethod
-    def of(cls, given: dict) -> Settings:
-        names = [each.name for each in fields(cls)]
-        unknown = sorted(given.keys() - set(names))
-        if unknown:
-            raise InputError(f'coco_folder has no setting {unknown[0]!r}. Its settings are {", ".join(names)}.')
-        settings = cls(**given)
-        for name in _PATHS:
-            path = getattr(settings, name)
-            if path is None:
-                continue
-            # The --cfg-options of mmdet's own scripts reads 2024 as a whole number, and 2024.10 as 2024.1.
-            if not isinstance(path, (str, int, os.PathLike)):
-                raise InputError(f'coco_folder.{name} was read as {path!r}, not as a path. Begin it with ./')
-            setattr(settings, name, os.path.expanduser(str(path)))
-
-        root = settings.root
-        if root and os.path.isfile(root):
-            if not is_yaml(root):
-                raise InputError(f'{root} is a file. Give --data a folder or a data.yaml, and unpack an archive first.')
-            folder, settings.yaml = os.path.split(root)
-            root = settings.root = folder or '.'
-        if not root or not os.path.isdir(root):
-            problem = f'the data folder {root} does not exist' if root else 'coco_folder has no root'
-            raise InputError(f'{problem}. Name yours with --data PATH, or with --cfg-options coco_folder.root=PATH.')
-        if settings.format not in (None, 'coco', *FORMATS):
-            raise InputError(f'coco_folder.format must be coco, yolo or voc, but is {settings.format!r}.')
-        share = settings.val_share
-        if share is not None and not (isinstance(share, float) and 0 < share < 1):
-            raise InputError(f'coco_folder.val_share must be between 0 and 1, but is {share!r}.')
-        return settings
-
-    def dataset_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in DATASET_OPTIONS if getattr(self, name) is not None}
-
-
-_SHARE = 0.2
+_SUGGESTED_SHARE = 0.2
 _UNSPLIT = 'not split'
 
 
 class NoSplit(MissingOptions):
-    """The export has labels, but not for this split."""
+    """The folder has labels, but not for this split."""
 
 
 class _Found(NamedTuple):
+    """Where the labels of a split are, and how they were found."""
+
     file: str
-    """Relative to the export's folder."""
+    """Its COCO file, folder, list or ``data.yaml``, relative to the data folder."""
     how: str
     source: LabelSource
     labels: dict[str, Any] | None = None
-    """That argument of a ``CocoFolderDataset``."""
+    """The argument ``labels`` of its ``CocoFolderDataset``."""
 
     @property
     def has_label_files(self) -> bool:
@@ -142,13 +62,15 @@ class _Found(NamedTuple):
 
 
 class Split(NamedTuple):
+    """What a config needs to read a split, and what the log says of it."""
+
     arguments: dict[str, Any]
-    """Those that tell a ``CocoFolderDataset`` what to read."""
+    """The arguments that tell a ``CocoFolderDataset`` what to read."""
     description: str
 
 
 class DataFolder:
-    """The folder that ``settings`` describe."""
+    """The folder that ``settings`` describe. Each split is looked for when it is first needed."""
 
     def __init__(self, settings: Settings, cache: str | None) -> None:
         self.settings = settings
@@ -158,24 +80,25 @@ class DataFolder:
 
     def classes(self, checkpoint: str | None) -> tuple[tuple[str, ...], dict[str, Any], str]:
         """The classes, the arguments from which a dataset has them, and where they are from."""
-        learnt = checkpoint_classes(checkpoint) if checkpoint else ()
-        if checkpoint and learnt and self.settings.override:
-            return learnt, dict(classes_checkpoint=checkpoint), checkpoint
+        trained = read_record(checkpoint).classes if checkpoint else ()
+        if checkpoint and trained and self.settings.override:
+            return trained, dict(classes_checkpoint=checkpoint), checkpoint
         found = self._required('train')
         listed = self._overview(found).classes
-        only_the_order_differs = listed != learnt and set(listed) == set(learnt)
+        only_the_order_differs = listed != trained and set(listed) == set(trained)
         if checkpoint and only_the_order_differs:
-            return learnt, dict(classes_checkpoint=checkpoint), checkpoint
+            return trained, dict(classes_checkpoint=checkpoint), checkpoint
         if isinstance(found.source, CocoSource):
             return listed, dict(classes_file=found.file), found.file
-        files = {within(self._root, names.file): None for names in found.source.names_by_folder.values() if names}
-        origin = some(list(files)) or 'its labels, as no data.yaml or classes.txt names them'
-        return listed, dict(classes_file=found.file, classes_labels=found.labels), origin
+        lists = found.source.reader.names_by_folder.values()
+        files = {within(self._root, names.file): None for names in lists if names}
+        named_by = some(list(files)) or 'its labels, as no data.yaml or classes.txt names them'
+        return listed, dict(classes_file=found.file, classes_labels=found.labels), named_by
 
     def split(self, split: str) -> Split:
         settings = self.settings
         read = split  # The split whose labels are read.
-        if split == 'test' and not self._annotations('test'):
+        if split == 'test' and not self._find('test'):
             read = 'val'
         part = None
         if settings.val_share and read != 'test':
@@ -194,11 +117,13 @@ class DataFolder:
                 # Training doesn't need it. Its dataset says what is wrong when it is built.
                 return Split(arguments, f'test: its labels are lost or faulty ({found.how}), so a test will stop')
             self._overview(found)  # It refuses a split without labels.
-            if found.source.found_format == 'voc' and settings.voc_origin is None and self._counts_from_zero():
+            if settings.voc_origin is None and self._counts_from_zero():
                 arguments['labels'] = dict(found.labels or {}, origin=0)
             description = f'{split}: {self._describe(found.source, found.how)}'
         if read != 'train' and self._is_trained_on_by_request(found, read):
             description += '; it has images that are trained on, so its figures flatter the model'
+        elif read != 'train' and (copies := self._contents_in_training(found, read)):
+            arguments['trained_contents'] = copies
         if part:
             start, stop = part
             arguments['part'] = part
@@ -208,7 +133,7 @@ class DataFolder:
         return Split(arguments, description)
 
     def most_objects(self) -> int:
-        """The most that one image has, in the splits that can be read."""
+        """The most objects that one image has, in the splits that can be read."""
         return max((each.most_objects for each in self._overviews()), default=0)
 
     def _counts_from_zero(self) -> bool:
@@ -218,17 +143,17 @@ class DataFolder:
     def _overviews(self) -> Iterator[Overview]:
         for split in ('train', 'val', 'test'):
             with contextlib.suppress(InputError):  # A split that the run needs is refused where it is read.
-                if found := self._annotations(split):
+                if found := self._find(split):
                     yield self._overview(found)
 
     def _describe(self, source: PairedSource, how: str) -> str:
         places = some([within(self._root, place) for place in source.places])
-        folders = some([within(self._root, folder) for folder in source.names_by_folder])
-        return f'{places} ({how}), {FORMATS[source.found_format]} in {folders}'
+        folders = some([within(self._root, folder) for folder in source.reader.names_by_folder])
+        return f'{places} ({how}), {source.reader.title} in {folders}'
 
     def _is_trained_on_by_request(self, found: _Found, split: str) -> bool:
         """Whether one place is named for this split and for training. Any other way of sharing images raises."""
-        train = self._annotations('train')
+        train = self._find('train')
         shared = self._shared_with_training(found, split)
         if train is None or not shared:
             return False
@@ -241,18 +166,28 @@ class DataFolder:
         )
 
     def _shared_with_training(self, found: _Found, split: str) -> list[str]:
-        """Its images that are training images too, or else such label files, as paths within the folder."""
-        train = self._annotations('train')
-        if train is None:
+        """The images of a split that training has too, or else such label files, as paths within the folder."""
+        train = self._find('train')
+        if train is None or not self._training_images:
             return []
-        try:
-            trained = self._image_files(train, 'train')
-        except InputError:  # A test needs no training split, and training refuses it elsewhere.
-            return []
-        shared = _common_files(self._image_files(found, split), trained)
+        shared = _common_files(self._image_files(found, split), self._training_images)
         if not shared and isinstance(found.source, PairedSource) and isinstance(train.source, PairedSource):
             shared = _common_files(found.source.label_files, train.source.label_files)
         return [within(self._root, file) for file in shared]
+
+    def _contents_in_training(self, found: _Found, split: str) -> list[str]:
+        """The digests of a split's images of which the training split has a copy."""
+        if self.settings.check_images is False:
+            return []
+        return sorted(shared_contents(self._image_files(found, split), self._training_images))
+
+    @cached_property
+    def _training_images(self) -> list[str]:
+        train = self._find('train')
+        try:
+            return self._image_files(train, 'train') if train else []
+        except InputError:  # A test needs no training split, and training refuses it elsewhere.
+            return []
 
     def _image_files(self, found: _Found, split: str) -> list[str]:
         if isinstance(found.source, PairedSource):
@@ -272,12 +207,12 @@ class DataFolder:
         return self.settings.images if own is None else own
 
     def _required(self, split: str, needed_for: str = 'train') -> _Found:
-        found = self._annotations(split)
+        found = self._find(split)
         if found is None:
             raise self._error_for_no(split, needed_for)
         return found
 
-    def _annotations(self, split: str) -> _Found | None:
+    def _find(self, split: str) -> _Found | None:
         if split not in self._found:
             self._found[split] = self._named(split) or self._search(split)
         return self._found[split]
@@ -312,7 +247,7 @@ class DataFolder:
             return self._search_training()
         if split == 'test' and not self.settings.override:
             return None
-        train = self._annotations('train')
+        train = self._find('train')
         if train and is_yaml(train.file):
             return self._search_by_yaml(split, train)
 
@@ -362,7 +297,7 @@ class DataFolder:
         return None
 
     def _is_empty(self, found: _Found) -> bool:
-        """Whether it is known to have no objects. A faulty split may have some."""
+        """Whether a split is known to have no objects. A faulty split may have some."""
         try:
             return not self._overview(found).has_objects
         except InputError as error:
@@ -376,9 +311,9 @@ class DataFolder:
         return True
 
     def _candidates(self, split: str) -> Iterator[_Found]:
-        """All splits are of one kind, which is that of the training split."""
+        """The places that may be a split, the likeliest first. They are COCO files only if the training split is."""
         settings = self.settings
-        train = None if split == 'train' else self._annotations('train')
+        train = None if split == 'train' else self._find('train')
         may_be_coco = settings.format in (None, 'coco') and settings.yaml is None
         may_be_paired = settings.format != 'coco'
         if train:
@@ -413,7 +348,7 @@ class DataFolder:
         return _Found(file, how, CocoSource(os.path.join(self._root, file)))
 
     def _lists_of_other_splits(self) -> list[str]:
-        """Where nothing is named for training, it has all the images that no other split lists."""
+        """The lists of validation and test images. Where nothing is named for training, it has all the others."""
         lists = []
         for split in ('test',) if self.settings.val_share else ('val', 'test'):
             named = getattr(self.settings, split)
@@ -428,7 +363,7 @@ class DataFolder:
         return os.path.join(self._root, subfolder) if subfolder else self._root
 
     def _in_data_folder(self, places: Iterable[str]) -> Iterator[str]:
-        """Paths within the export, as they are named from the user's folder."""
+        """Paths within the folder that has the splits, as they are named from the user's folder."""
         return (within(self._root, os.path.join(self._top, place)) for place in places)
 
     def _yaml(self) -> DataYaml | None:
@@ -439,7 +374,7 @@ class DataFolder:
 
     def _error_for_no(self, split: str, needed_for: str) -> InputError:
         sentences = [f'found no {"test" if needed_for == "test" else split} annotations in {self._root}.']
-        train = self._annotations('train')
+        train = self._find('train')
         file = self._yaml() if train is None or train.labels is not None else None
         if file and file.entries(split):
             state = 'has no label files' if file.places(split) else 'does not exist'
@@ -449,9 +384,9 @@ class DataFolder:
         if train is None:
             sentences += [_layout.what_is_looked_for(split), what_is_there(self._root)]
             sentences.append(
-                'If the export is in a subfolder, give --data that. Otherwise name each split with --cfg-options '
+                'If the data is in a subfolder, give --data that. Otherwise name each split with --cfg-options '
                 'coco_folder.train=PATH coco_folder.val=PATH (coco_folder.test=PATH to test): a JSON file, or a folder '
-                'or a list of images with a .txt or an .xml file each. If those files lie in a folder of their own, '
+                'or a list of images with a label file each. If those files lie in a folder of their own, '
                 'name that, and the images with coco_folder.train_images=FOLDER.'
             )
             return InputError(' '.join(sentences))
@@ -463,8 +398,8 @@ class DataFolder:
             sentences.append('If others are for validation, name them with coco_folder.val=PATH.')
         if needed_for != 'test' and (test := self._test_place()):
             sentences.append(f'{test} could serve, if you keep no test split apart.')
-        sentences.append(f'Or set {_SHARE:.0%} of the images aside, the same in every run:')
-        return NoSplit(' '.join(sentences), [f'coco_folder.val_share={_SHARE}'])
+        sentences.append(f'Or set {_SUGGESTED_SHARE:.0%} of the images aside, the same in every run:')
+        return NoSplit(' '.join(sentences), [f'coco_folder.val_share={_SUGGESTED_SHARE}'])
 
     def _misnamed_training_labels(self) -> InputError | None:
         """The error of the first place that has about as many label files as images, but none of their names."""
@@ -480,7 +415,7 @@ class DataFolder:
 
 
 def _common_files(first: list[str], second: list[str]) -> list[str]:
-    """Those of ``first`` that exist and are also in ``second``, be it through a link to their folder."""
+    """The files of ``first`` that exist and are also in ``second``, be it through a link to their folder."""
     real_folder = lru_cache(maxsize=None)(os.path.realpath)
 
     def identity(path: str) -> tuple[str, str]:

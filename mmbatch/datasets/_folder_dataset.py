@@ -15,28 +15,30 @@ from ..engine import read_record
 from ..registry import DATASETS
 from ._cache import PickledEarly
 from ._coco import IndexedDataset
+from ._copies import copies_among, shared_contents
 from ._image_check import MAX_PIXELS, ImageReader, is_our_loader, is_repeatable
 from ._image_folder import ImageFolder, UsableImage
-from ._instances import (
+from ._instances import InstanceMaker
+from ._label_frames import (
     FRAMES,
     LABEL_STUDIO,
     UPRIGHT,
-    InstanceMaker,
     Placement,
     about_rotated_fractions,
     find_placements,
     in_pixels,
 )
 from ._overview import overview, read_labels
-from ._report import LoadReport, some
+from ._report import LoadReport
 from ._split import part_of
 from .labels import (
     BOX_FORMATS,
     LabelSet,
     LabelSource,
     about_overhang,
-    no_list,
+    error_for_no_list,
     refuse_other_box_formats,
+    some,
     source_of,
     with_box_format,
 )
@@ -50,10 +52,11 @@ class CocoFolderDataset(IndexedDataset):
     objects are kept. In ``test_mode`` each sample carries its ground truth for the metric, whatever the pipeline packs.
 
     Args:
-        labels: For YOLO's text or VOC's XML. ``ann_file`` is then a folder of images, a list of them or a
-            ``data.yaml``, and each image's path from ``data_root`` is its id. Its keys are all optional: ``format``,
-            ``split`` (of the ``data.yaml``), ``names`` (a file), ``images`` (a folder), ``origin`` (of VOC's boxes),
-            and for YOLO ``kpt_shape`` and ``rows`` (``'boxes'`` or ``'polygons'``).
+        labels: For the formats in which each image has a label file. ``ann_file`` is then a folder of images, a list
+            of them or a ``data.yaml``, and each image's path from ``data_root`` is its id. Its keys are all optional:
+            ``format``, ``split`` (of the ``data.yaml``), ``names`` (a file), ``images`` (a folder), ``without`` (lists
+            whose images are left out), ``origin`` (of VOC's boxes), and for YOLO ``kpt_shape`` and ``rows``
+            (``'boxes'`` or ``'polygons'``).
         classes_file: The annotation file whose category names are the classes, relative to ``data_root``. By default
             ``ann_file``. ``metainfo=dict(classes=...)`` overrides it.
         classes_labels: The same as ``labels``, for ``classes_file``.
@@ -68,13 +71,14 @@ class CocoFolderDataset(IndexedDataset):
             default the format's own, and evidence of another is an error.
         max_pixels: An image with more pixels counts as unreadable, and is not decoded.
         check_images: With False, an image whose size the file states is not read beforehand, unless the frame of the
-            labels depends on it.
+            labels depends on it, and copies of images are not looked for.
         label_frame: How images with an EXIF rotation were labelled: ``'upright'``, ``'stored'`` or
             ``'label-studio'``. By default it is worked out from the file.
         with_masks: Outlines are needed, as by a ``segm`` metric, even if the pipeline loads none.
         part: ``(start, stop)``, from 0 to 1: use that share of the photos, in an order that their names decide.
         held_out: The images that a run validated on, one on a line. They then decide ``part``. Resuming and testing
             set it from the checkpoint.
+        trained_contents: The digests of the images that the training split has too. Such images are left out.
         pass_dataset: In training, put the dataset in ``results['dataset']``, as mmyolo's mixing steps expect.
         batch_shapes_cfg: As in mmyolo's datasets.
         images_setting: The setting that an error names if the images lie in another folder.
@@ -94,7 +98,7 @@ class CocoFolderDataset(IndexedDataset):
     part_names: Sequence[str] = ()
     """In ``test_mode``, the file names in ``part``."""
     _source: LabelSource | None = None
-    """Kept while the index is built, so that the files are listed once."""
+    """The source of the labels, kept while the index is built, so that the files are listed once."""
     _pickles_early = False
     """Whether nothing will look at the instances that ``load_data_list`` gives before they are pickled."""
 
@@ -118,6 +122,7 @@ class CocoFolderDataset(IndexedDataset):
         with_masks: bool = False,
         part: Sequence[float] | None = None,
         held_out: str | None = None,
+        trained_contents: Sequence[str] = (),
         pass_dataset: bool = False,
         batch_shapes_cfg: dict | None = None,
         images_setting: str = "data_prefix['img']",
@@ -146,6 +151,7 @@ class CocoFolderDataset(IndexedDataset):
         self.with_masks = with_masks
         self.part = part
         self.held_out = held_out
+        self.trained_contents = tuple(trained_contents)
         self.pass_dataset = pass_dataset
         self.batch_shapes_cfg = batch_shapes_cfg
         self.images_setting = images_setting
@@ -209,9 +215,9 @@ class CocoFolderDataset(IndexedDataset):
     def _settle_settings(self) -> None:
         """Make attributes of all that the samples depend on, since the cache tells indexes apart by those."""
         if 'classes' not in self._metainfo:
-            learnt = checkpoint_classes(self.classes_checkpoint) if self.classes_checkpoint else ()
+            trained = read_record(self.classes_checkpoint).classes if self.classes_checkpoint else ()
             source = source_of(self.data_root, self.classes_file, self.classes_labels)
-            self._metainfo['classes'] = learnt or overview(source, self.cache).classes
+            self._metainfo['classes'] = trained or overview(source, self.cache).classes
 
         steps: list[Any] = []
         for step in self.pipeline.transforms:
@@ -238,8 +244,8 @@ class CocoFolderDataset(IndexedDataset):
     def _can_be_cached(self) -> bool:
         return super()._can_be_cached() and is_repeatable(self._image_folder().reader)
 
-    def _is_current(self, learnt: dict[str, Any]) -> bool:
-        return learnt['_checked_digest'] == self._image_folder().digest(learnt['_checked_names'])
+    def _is_current(self, cached: dict[str, Any]) -> bool:
+        return cached['_checked_digest'] == self._image_folder().digest(cached['_checked_names'])
 
     def _is_worth_keeping(self) -> bool:
         return not self._has_unreadable  # The fault may have been the network's.
@@ -248,19 +254,19 @@ class CocoFolderDataset(IndexedDataset):
         self._settle_settings()
         file = read_labels(self._its_source())
         if not file.has_annotations:
-            raise no_list(self.ann_file, 'annotations')
+            raise error_for_no_list(self.ann_file, 'annotations')
         labels = self._labels(file)
         frame = self.label_frame
         if frame is None and file.is_from_label_studio:
             frame = LABEL_STUDIO
 
-        report = LoadReport(guesses=list(file.warnings))
+        report = LoadReport(label_warnings=list(file.warnings))
         images = self._usable_images(file, frame, report)
         images = self._with_settled_boxes(file, images)
         if file.in_fractions:
-            report.guesses += about_overhang([image.entry for image in images])
+            report.label_warnings += about_overhang([image.entry for image in images])
             if frame is None:
-                report.guesses += about_rotated_fractions(images)
+                report.label_warnings += about_rotated_fractions(images)
                 frame = UPRIGHT
             images = in_pixels(images, frame)
         samples = self._samples(images, find_placements(images, frame, self._name), labels, report)
@@ -275,19 +281,41 @@ class CocoFolderDataset(IndexedDataset):
 
     def _usable_images(self, file: LabelSet, frame: str | None, report: LoadReport) -> list[UsableImage]:
         images = file.images if self.part is None else part_of(file.images, self.part, self._name, self.held_out)
+        trained_names = []
         if self.part is not None and self.test_mode:
             self.part_names = [image.file_name for image in images]
+            if self.check_images:
+                trained_names = sorted({image.file_name for image in file.images}.difference(self.part_names))
         # A frame tells where the labels are only together with each image's rotation.
         trust_sizes = not self.check_images and frame is None
         folder = self._image_folder()
         if self.cache:
             # Taken before the images are read, so that a change in between outdates the index.
             reads_none = trust_sizes and all(image.size for image in images)
-            self._checked_names = [] if reads_none else [image.file_name for image in images]
+            self._checked_names = [] if reads_none else [image.file_name for image in images] + trained_names
             self._checked_digest = folder.digest(self._checked_names)
         usable = folder.usable(images, report, trust_sizes)
         self._has_unreadable = bool(report.unreadable)
-        return usable
+        usable = self._without_trained_copies(usable, folder.paths(trained_names), report)
+        return _without_unlabelled_copies(usable, report) if self.check_images else usable
+
+    def _without_trained_copies(
+        self, images: list[UsableImage], trained_paths: list[str], report: LoadReport
+    ) -> list[UsableImage]:
+        """Leave out the images that have the bytes of a training image, since they would flatter the model."""
+        paths = [image.path for image in images]
+        copies = copies_among(paths, {*self.trained_contents, *shared_contents(paths, trained_paths)})
+        report.trained_copies = [image.entry.file_name for image in images if image.path in copies]
+        if len(report.trained_copies) == len(images):
+            fix = (
+                'Evaluate on other images. To measure the model on its training images, name the training split with '
+                '--cfg-options coco_folder.val=PATH or coco_folder.test=PATH.'
+            )
+            raise InputError(
+                f'every image to evaluate in {self._name} is a copy of a training image: '
+                f'{some(report.trained_copies)}. {fix if self.part is None else "Remove the copies from the folder."}'
+            )
+        return [image for image in images if image.path not in copies]
 
     def _with_settled_boxes(self, file: LabelSet, images: list[UsableImage]) -> list[UsableImage]:
         if self.box_format:
@@ -334,9 +362,11 @@ class CocoFolderDataset(IndexedDataset):
         used = {item.class_name for image in file.images for item in image.objects}
         unknown = sorted(used - labels.keys())
         if unknown:
-            fix = 'List every category in the training annotations. A checkpoint knows only those that it learnt.'
+            fix = (
+                'List every category in the training annotations. A checkpoint knows only those that it was trained on.'
+            )
             if self.classes_checkpoint:
-                fix = f'{self.classes_checkpoint} has learnt no others.'
+                fix = f'{self.classes_checkpoint} was trained on no others.'
             if file.in_fractions and all(name.isdecimal() for name in unknown):
                 fix = 'Name the classes in a classes.txt or a data.yaml, or with --cfg-options coco_folder.names=FILE.'
             raise InputError(
@@ -349,6 +379,15 @@ class CocoFolderDataset(IndexedDataset):
         return labels
 
 
-def checkpoint_classes(checkpoint: str) -> tuple[str, ...]:
-    """The classes that a checkpoint was trained on, or none if it doesn't say."""
-    return read_record(checkpoint).classes
+def _without_unlabelled_copies(images: list[UsableImage], report: LoadReport) -> list[UsableImage]:
+    """Leave out a stray copy of a labelled image, such as ``a (1).jpg``, whose objects would pass for background."""
+    unlabelled = [image.path for image in images if not image.entry.objects]
+    labelled = [image.path for image in images if image.entry.objects]
+    copies = copies_among(unlabelled, shared_contents(unlabelled, labelled))
+    kept = []
+    for image in images:
+        if image.path in copies and not image.entry.objects:
+            report.unlabelled_copies.append(image.entry.file_name)
+        else:
+            kept.append(image)
+    return kept

@@ -1,4 +1,4 @@
-"""Read each image once before a run, with the pipeline's own loader: its size, its rotation, or why it is unreadable."""
+"""Read each image once before a run, with the pipeline's own loader, to find its size and rotation or its fault."""
 
 from __future__ import annotations
 
@@ -21,34 +21,11 @@ from mmengine.dist import get_world_size
 from mmengine.logging import print_log
 from PIL import Image, TiffImagePlugin
 
-from .._utils import Stamp, zip_strict
+from .._utils import Stamp, digest_of, zip_strict
 from ..transforms import CachedReader, LoadShrunkImage
-from ._cache import CacheEntry, digest_of, digest_of_code
+from ._cache import CacheEntry, digest_of_code
 from ._orientation import Orientation
-from ._report import setting
-
-
-def shared_map(name: str, function: Callable[[int], Any], numbers: Sequence[int]) -> list[Any]:
-    """``function`` of each number. Ranks that ask under one ``name`` each compute a part, and all get the whole.
-
-    A rank takes the next number whenever it is free. This is no collective call, so a rank that asks alone does all
-    the work, and waits for nobody.
-    """
-    if get_world_size() == 1:
-        return [function(number) for number in numbers]
-
-    # The store may outlive a restart, and the numbers that a killed rank had taken would never be answered.
-    attempt = os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')
-    default_store = torch.distributed.distributed_c10d._get_default_store()
-    store = torch.distributed.PrefixStore(f'mmbatch/{attempt}/{name}', default_store)
-    while True:
-        position = store.add('taken', 1) - 1
-        if position >= len(numbers):
-            break
-        number = numbers[position]
-        store.set(str(number), pickle.dumps(function(number)))  # type: ignore[arg-type]
-    return [pickle.loads(store.get(str(number))) for number in numbers]
-
+from .labels import setting
 
 MAX_PIXELS = 2**28
 _PIXELS_AT_ONCE = 2**25  # in all threads together: 100 MB in colour
@@ -56,7 +33,17 @@ _JPEG_SAVING = 8  # A JPEG is decoded at an eighth of its sides, though a progre
 _SMALLEST = (1, 1)
 _ORIENTATION_TAG = 0x0112
 _QUARTER_TURN = 6
+_THREADS = 8
+_IMAGES_IN_A_TURN = 128
+_MANY_IMAGES = 1000
+_SECONDS_BETWEEN_REPORTS = 10
 _pillow_limit_lock = threading.Lock()
+
+
+class ImageFile(NamedTuple):
+    image_id: int | str
+    path: str
+    stamp: Stamp | None
 
 
 class Readable(NamedTuple):
@@ -82,7 +69,7 @@ class _Header(NamedTuple):
 
 
 def is_our_loader(step: Any) -> bool:
-    """Such a step has the ``LoadImageFromFile`` that it replaces as its ``loader``, and runs further ``steps``."""
+    """Whether a step is a loader of ours, which has a ``LoadImageFromFile`` as ``loader``, and further ``steps``."""
     return hasattr(step, 'loader') and any(base.__module__.startswith('mmbatch.') for base in type(step).__mro__)
 
 
@@ -154,7 +141,7 @@ class ImageReader:
         return bytes(self._loader.backend(path).get(path))
 
     def _header(self, content: bytes) -> _Header | None:
-        """None for a format that Pillow doesn't know. Whether the file can be read is for the loader to say."""
+        """An image's header, or None if Pillow doesn't know it. Whether it can be read is for the loader to say."""
         try:
             image = _open_at_any_size(content)
             width, height = image.size
@@ -180,7 +167,7 @@ class ImageReader:
         return exif
 
     def _readable(self, header: _Header | None, size: tuple[int, int]) -> Readable:
-        """``size`` is the (h, w) at which the image was loaded."""
+        """Work out how an image was turned from its header, and from the (h, w) ``size`` at which it was loaded."""
         if header is None or not header.orientation.is_turned or not _obeys_exif(self._colour_loader, header.format):
             return Readable.as_stored(size)
         upright = header.orientation
@@ -194,7 +181,7 @@ class ImageReader:
 
 
 def _open_at_any_size(content: bytes) -> Image.Image:
-    """Pillow's own limit on pixels is lower than ours, and opening reads only the header."""
+    """Open an image without Pillow's limit on pixels, which is lower than ours. That reads only the header."""
     with _pillow_limit_lock:
         limit = Image.MAX_IMAGE_PIXELS
         Image.MAX_IMAGE_PIXELS = None
@@ -206,7 +193,10 @@ def _open_at_any_size(content: bytes) -> Image.Image:
 
 @functools.lru_cache(maxsize=16)
 def _obeys_exif(loader: LoadShrunkImage, image_format: str | None) -> bool:
-    """Try it on two pixels. OpenCV turns a TIFF whatever its flags say, an AVIF never, and a WebP in some releases."""
+    """Whether a loader turns images of a format, as tried on two pixels.
+
+    OpenCV turns a TIFF whatever its flags say, an AVIF never, and a WebP in some releases.
+    """
     exif = Image.Exif()
     exif[_ORIENTATION_TAG] = _QUARTER_TURN
     file = io.BytesIO()
@@ -239,18 +229,6 @@ class _PixelBudget:
                 self._change.notify_all()
 
 
-_THREADS = 8
-_IMAGES_IN_A_TURN = 128
-_MANY_IMAGES = 1000
-_SECONDS_BETWEEN_REPORTS = 10
-
-
-class ImageFile(NamedTuple):
-    image_id: int | str
-    path: str
-    stamp: Stamp | None
-
-
 def is_repeatable(reader: ImageReader) -> bool:
     """Whether a file with the same stamp gives the same answer. A user's loader or back end may read anything."""
     return not (reader.users_steps or reader.settings['backend_args'] or reader.settings['file_client_args'])
@@ -263,7 +241,7 @@ def decoder_version() -> tuple[str, ...]:
 def check_images(
     reader: ImageReader, files: Sequence[ImageFile], cache: str | None, key: tuple
 ) -> list[Readable | UnreadableImage]:
-    """An answer for each file. Those in ``cache`` are found under ``key``, and hold while a file keeps its stamp."""
+    """Check each file. Answers in ``cache`` are found under ``key``, and serve while a file keeps its stamp."""
     if not (cache and files and is_repeatable(reader)):
         return _read_all(reader, files)
 
@@ -301,5 +279,27 @@ def _read_all(reader: ImageReader, files: Sequence[ImageFile]) -> list[Readable 
     name = digest_of(files, repr(reader.settings), [repr(step) for step in reader.users_steps])
     # A user's loader needn't be safe in threads.
     with ThreadPoolExecutor(1 if reader.users_steps else _THREADS) as threads:
-        turns = shared_map(name, read_from, range(0, len(files), _IMAGES_IN_A_TURN))
+        turns = _shared_map(name, read_from, range(0, len(files), _IMAGES_IN_A_TURN))
     return [answer for turn in turns for answer in turn]
+
+
+def _shared_map(name: str, function: Callable[[int], Any], numbers: Sequence[int]) -> list[Any]:
+    """``function`` of each number. Ranks that ask under one ``name`` each compute a part, and all get the whole.
+
+    A rank takes the next number whenever it is free. This is no collective call, so a rank that asks alone does all
+    the work, and waits for nobody.
+    """
+    if get_world_size() == 1:
+        return [function(number) for number in numbers]
+
+    # The store may outlive a restart, and the numbers that a killed rank had taken would never be answered.
+    attempt = os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')
+    default_store = torch.distributed.distributed_c10d._get_default_store()
+    store = torch.distributed.PrefixStore(f'mmbatch/{attempt}/{name}', default_store)
+    while True:
+        position = store.add('taken', 1) - 1
+        if position >= len(numbers):
+            break
+        number = numbers[position]
+        store.set(str(number), pickle.dumps(function(number)))  # type: ignore[arg-type]
+    return [pickle.loads(store.get(str(number))) for number in numbers]

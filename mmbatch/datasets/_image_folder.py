@@ -11,11 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from .._utils import InputError, absolute_path, is_own_picture, remove_prefix, stamp_of
-from ._cache import digest_of
+from .._utils import InputError, absolute_path, digest_of, is_own_picture, remove_prefix, stamp_of
 from ._image_check import ImageFile, ImageReader, Readable, check_images, decoder_version, is_repeatable
-from ._report import LoadReport, setting, some
-from .labels import SPLITS, LabelledImage, files_under, in_own_copy, is_split, names_in, splits_named_by, within
+from ._report import LoadReport
+from .labels import (
+    SPLITS,
+    LabelledImage,
+    files_under,
+    in_own_copy,
+    is_split,
+    names_in,
+    setting,
+    some,
+    splits_named_by,
+    within,
+)
 
 _LEADS_OUT_OF_THE_FOLDER = re.compile(r'/|\.\./|\w+:/')
 _NAMES_TRIED = 50
@@ -43,18 +53,18 @@ def find_images(root: str, ann_file: str, file_names: Sequence[str]) -> str:
 
 
 def _top_of(ann_file: str) -> str:
-    """The folder of the export that a COCO file describes."""
+    """The data folder that a COCO file belongs to."""
     folder = os.path.dirname(ann_file)
     return os.path.dirname(folder) if os.path.basename(folder).lower() == 'annotations' else folder
 
 
-def in_own_data_folder(ann_file: str, paths: Sequence[str]) -> list[str]:
-    """A copy of an export has its own images, although absolute names in its file lead to the original's."""
+def _in_own_data_folder(ann_file: str, paths: Sequence[str]) -> list[str]:
+    """The paths of a copied folder's own images, where absolute names in its COCO file lead to the original's."""
     return in_own_copy(_top_of(absolute_path(ann_file)), ann_file, paths)
 
 
 def image_paths(folder: str, file_names: Sequence[str]) -> list[str]:
-    """Label Studio may write the path on its own server. The export then has the file under its bare name."""
+    """The path of each image. Label Studio may name one by its path on the server, and saves it by its bare name."""
     uses = Counter(map(os.path.basename, set(file_names)))
     paths = []
     for name in file_names:
@@ -67,7 +77,7 @@ def image_paths(folder: str, file_names: Sequence[str]) -> list[str]:
     return paths
 
 
-def find_in_subfolders(folder: str, paths: Sequence[str], ann_file: str) -> dict[str, str]:
+def _find_in_subfolders(folder: str, paths: Sequence[str], ann_file: str) -> dict[str, str]:
     """For each of ``paths`` that doesn't exist, the file of that name in a subfolder, if there is no doubt which.
 
     Splits may use the same file names, so a subfolder that is named for another split is not searched.
@@ -120,9 +130,14 @@ class ImageFolder:
     """The images were found on the disk, and not named by a COCO file."""
 
     def digest(self, file_names: Sequence[str]) -> str:
-        """It changes when one of these images does, or is moved."""
-        paths, _ = self._locate(file_names)
+        """A digest that changes when one of these images does, or is moved."""
+        paths = self.paths(file_names)
         return digest_of(paths, [stamp_of(path) for path in paths], decoder_version())
+
+    def paths(self, file_names: Sequence[str]) -> list[str]:
+        """Where the images of these names lie."""
+        paths, _ = self._locate(file_names)
+        return paths
 
     def _locate(self, file_names: Sequence[str]) -> tuple[list[str], list[str]]:
         """The path of each image, and those of the paths that were found in a subfolder."""
@@ -131,16 +146,16 @@ class ImageFolder:
         paths = self._named_paths(file_names)
         if not is_repeatable(self.reader):  # A user's loader or back end may find images where there is no file.
             return paths, []
-        moved = find_in_subfolders(self.folder, paths, self.ann_file)
+        moved = _find_in_subfolders(self.folder, paths, self.ann_file)
         return [moved.get(path, path) for path in paths], list(moved.values())
 
     def _named_paths(self, file_names: Sequence[str]) -> list[str]:
         paths = image_paths(self.folder, file_names)
         is_absolute = not self.names_are_exact and all(map(os.path.isabs, file_names))
-        return in_own_data_folder(self.ann_file, paths) if is_absolute else paths
+        return _in_own_data_folder(self.ann_file, paths) if is_absolute else paths
 
     def usable(self, images: Sequence[LabelledImage], report: LoadReport, trust_sizes: bool) -> list[UsableImage]:
-        """With ``trust_sizes``, only the images without a stated size are read."""
+        """The images that can be read. With ``trust_sizes``, only those without a stated size are tried."""
         file_names = [image.file_name for image in images]
         trusted_sizes = [image.size if trust_sizes else None for image in images]
         if all(trusted_sizes):

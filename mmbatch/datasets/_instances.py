@@ -2,152 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from .._utils import InputError, zip_strict
-from ._image_check import Readable
-from ._image_folder import UsableImage
-from ._orientation import Orientation
-from ._report import LoadReport, setting, some
+from .._utils import InputError
+from ._label_frames import Placement
+from ._report import LoadReport
 from .labels import BadOutline, LabelledImage, LabelledObject, Outline, corners, read_outline, scaled, traced
-
-UPRIGHT = 'upright'
-STORED = 'stored'
-LABEL_STUDIO = 'label-studio'
-"""Upright. But its exporter multiplies the percentages of a polygon by the size that it states: the stored one."""
-FRAMES = (UPRIGHT, STORED, LABEL_STUDIO)
-
-_OVERHANG = 1.01  # Labels that reach this little beyond a side still fit.
-_CLEAR_MAJORITY = 0.9  # A box that is drawn past the edge may speak for the wrong frame.
-
-
-class Placement(NamedTuple):
-    """The way from an image's labels, as written, to the image as it is loaded."""
-
-    turn: Orientation
-    polygon_scale: tuple[float, float] | None = None
-    """Factors for x and y, for objects that have a polygon. They apply before the turn."""
-
-
-def find_placements(images: Sequence[UsableImage], frame: str | None, ann_file: str) -> list[Placement]:
-    """Without a ``frame``, the labels and the stated sizes decide. It is an error if they don't."""
-    rotated = [image for image in images if _has_labels_to_place(image)]
-    frames = iter([frame] * len(rotated) if frame else _frames_by_evidence(rotated, ann_file))
-    return [
-        _placement(image.entry, image.readable, next(frames))
-        if _has_labels_to_place(image)
-        else Placement(image.readable.loaded)
-        for image in images
-    ]
-
-
-def in_pixels(images: Sequence[UsableImage], frame: str) -> list[UsableImage]:
-    """Convert labels in fractions of the image to pixels."""
-    converted = []
-    for image, path, readable in images:
-        size = readable.upright.stored_size if frame == STORED else readable.upright.size
-        objects = [item.in_pixels(size) for item in image.objects]
-        converted.append(UsableImage(image._replace(objects=objects), path, readable))
-    return converted
-
-
-def about_rotated_fractions(images: Sequence[UsableImage]) -> list[str]:
-    """Fractions fit either frame. YOLO's are of the upright image, since its trainers load that."""
-    names = [image.entry.file_name for image in images if _has_labels_to_place(image)]
-    if not names:
-        return []
-    return [
-        f"the labels of {some(names)} are of the upright image, after its EXIF rotation, as YOLO's format has it. If "
-        f'your tool showed them on their side, set {setting("label_frame", STORED)}.'
-    ]
-
-
-def _has_labels_to_place(image: UsableImage) -> bool:
-    return image.readable.upright.is_turned and bool(image.entry.objects)
-
-
-def _placement(image: LabelledImage, readable: Readable, frame: str) -> Placement:
-    if frame == STORED:
-        return Placement(readable.loaded)
-    height, width = readable.upright.size
-    turn = Orientation((height, width)) if readable.loaded.is_turned else readable.upright.inverse()
-    if frame == LABEL_STUDIO and image.size is not None and image.size != (height, width):
-        stated_height, stated_width = image.size
-        return Placement(turn, (width / stated_width, height / stated_height))
-    return Placement(turn)
-
-
-def _frames_by_evidence(rotated: Sequence[UsableImage], ann_file: str) -> list[str]:
-    """An image without evidence of its own follows the others, since one tool labels all its images in one way."""
-    stated = [_stated_frame(image) for image in rotated]
-    fitting = [_only_fitting_frame(image) for image in rotated]
-    usual = {
-        frame: _consensus(fit for fit, own in zip_strict(fitting, stated) if own == frame)
-        for frame in (UPRIGHT, STORED)
-    }
-
-    frames: list[str | None] = []
-    for own, fit in zip_strict(stated, fitting):
-        if own == UPRIGHT:  # The tool knew of the rotation, unless a script has filled in the size.
-            frames.append(UPRIGHT if fit != STORED or usual[UPRIGHT] == UPRIGHT else None)
-        elif own == STORED:  # That is no proof: Label Studio states it of upright labels.
-            frames.append(fit or usual[STORED])
-        else:
-            frames.append(fit)
-    of_the_others = _consensus(frames)
-    frames = [frame if own else frame or of_the_others for frame, own in zip_strict(frames, stated)]
-
-    unknown = [image.entry.file_name for image, frame in zip_strict(rotated, frames) if frame is None]
-    if unknown:
-        raise InputError(
-            f'{ann_file}: {some(unknown)} have an EXIF rotation, and their labels do not show whether they were drawn '
-            f'before or after it. If your tool showed the photos upright, set {setting("label_frame", UPRIGHT)}. If it '
-            f'showed them as they are stored, set label_frame={STORED}, and for an export of Label Studio, '
-            f'label_frame={LABEL_STUDIO}. mmbatch preview shows the result.'
-        )
-    return list(filter(None, frames))
-
-
-def _consensus(frames: Iterable[str | None]) -> str | None:
-    votes = Counter(filter(None, frames))
-    return next((frame for frame, count in votes.items() if count >= _CLEAR_MAJORITY * sum(votes.values())), None)
-
-
-def _stated_frame(image: UsableImage) -> str | None:
-    """The frame whose size the labels state. A half turn, a mirror and a square have one size in both."""
-    upright = image.readable.upright
-    if upright.size == upright.stored_size or image.entry.size is None:
-        return None
-    return UPRIGHT if image.entry.size == upright.size else STORED
-
-
-def _only_fitting_frame(image: UsableImage) -> str | None:
-    fits_upright = _labels_fit(image.entry, image.readable.upright.size)
-    fits_stored = _labels_fit(image.entry, image.readable.upright.stored_size)
-    if fits_upright == fits_stored:
-        return None
-    return UPRIGHT if fits_upright else STORED
-
-
-def _labels_fit(image: LabelledImage, size: tuple[int, int]) -> bool:
-    height, width = size
-    for item in image.objects:
-        _, _, right, bottom = item.box
-        if right > width * _OVERHANG or bottom > height * _OVERHANG:
-            return False
-        # A run-length code has the size of the image that was labelled.
-        segmentation = item.segmentation()
-        if isinstance(segmentation, dict) and segmentation.get('size') == [width, height]:
-            return False
-    return True
 
 
 @dataclass
 class InstanceMaker:
-    """Counts in ``report`` what becomes of each object. The flags are those of ``CocoFolderDataset``."""
+    """Makes instances, and counts in ``report`` what becomes of each object. The flags are the dataset's arguments."""
 
     ann_file: str
     labels: dict[str, int]

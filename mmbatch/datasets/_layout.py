@@ -1,4 +1,4 @@
-"""Find the labels of a split in an export, by how its folders and files are named."""
+"""Find the labels of a split in a data folder, by how its folders and files are named."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from .._utils import InputError, is_own_picture
 from .labels import (
+    FORMATS,
     SPLITS,
     files_under,
     images_under,
@@ -67,15 +68,15 @@ def _only_match(root: str, pattern: str, split: str) -> str | None:
 
 
 def find_data_folder(root: str) -> str:
-    """The path within ``root``, with a final slash, of an export with splits that has all its images. Else nothing."""
+    """The path within ``root``, with a final slash, of a folder with splits that has all its images, if any."""
     top = ''
     for _ in range(_DEEPEST):
         if _has_splits(os.path.join(root, top)):
             return top
-        holders = [name for name in names_in(os.path.join(root, top)) if _has_images(os.path.join(root, top, name))]
-        if len(holders) != 1:
+        subfolders = [name for name in names_in(os.path.join(root, top)) if _has_images(os.path.join(root, top, name))]
+        if len(subfolders) != 1:
             break
-        top += f'{holders[0]}/'
+        top += f'{subfolders[0]}/'
     return ''
 
 
@@ -86,13 +87,13 @@ def _has_splits(folder: str) -> bool:
 
 
 def _has_images(path: str) -> bool:
-    """Whether it is an image of the user's, or a folder with one."""
+    """Whether a path is an image of the user's, or a folder with one."""
     images = images_under(path) if os.path.isdir(path) else filter(is_image, [path])
     return not is_run_output(path) and not all(map(is_own_picture, images))
 
 
 def find_coco_file(root: str, split: str) -> tuple[str, str] | None:
-    """Its path within ``root``, and the name of its layout."""
+    """The path of a split's COCO file within ``root``, and the name of its layout."""
     for pattern, layout in _COCO_LAYOUTS.items():
         if file := _only_match(root, pattern, split):
             return file, f'{layout} layout'
@@ -120,7 +121,7 @@ def split_places(root: str, split: str) -> Iterator[str]:
 
 
 def _is_label_file(path: str) -> bool:
-    """``test.txt`` is no list of images beside ``test.jpg``."""
+    """Whether a file has an image's name. Beside ``test.jpg``, ``test.txt`` is no list of images."""
     folder, name = os.path.split(path)
     stem, suffix = os.path.splitext(name)
     return bool(suffix) and any(is_image(each) and os.path.splitext(each)[0] == stem for each in names_in(folder))
@@ -146,7 +147,7 @@ def has_traces_of(root: str, split: str, others: list[str]) -> bool:
 
 
 def unsplit_places(root: str) -> Iterator[str]:
-    """The places that may have all images of an export. One with images in a folder named for a split is none."""
+    """The places that may have all of a folder's images. None has images in a subfolder named for a split."""
     for place in (*filter(None, (_only_match(root, each, 'train') for each in _UNSPLIT_LAYOUTS)), '.'):
         images = images_under(os.path.join(root, place))
         folders = {os.path.dirname(image) for image in images}
@@ -163,8 +164,9 @@ def find_training_folder(root: str) -> str | None:
 
 def what_is_looked_for(split: str) -> str:
     first, *others = [pattern.replace('SPLIT', split) for pattern in _COCO_LAYOUTS]
+    titles = ' or '.join(reader.title for reader in FORMATS.values())
     return (
-        f"For COCO's JSON, {first} does not exist, nor {', '.join(others)}. For YOLO's text or VOC's XML, no image "
+        f"For COCO's JSON, {first} does not exist, nor {', '.join(others)}. For {titles}, no image "
         f'with a label file is found by a data.yaml, images/{split}, {split}/images, {split}.txt or '
         f'ImageSets/Main/{split}.txt.'
     )

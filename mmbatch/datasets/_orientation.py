@@ -31,12 +31,12 @@ class Orientation(NamedTuple):
 
     @classmethod
     def from_exif(cls, stored_size: tuple[int, int], tag: Any) -> Orientation:
-        """Decoders take any value of the tag that they don't know for no turn."""
+        """The orientation that an EXIF tag gives. An unknown value is no turn, as for the decoders."""
         return cls(stored_size, *_EXIF_TURNS.get(tag, ()))
 
     @property
     def size(self) -> tuple[int, int]:
-        """After the turn."""
+        """The (h, w) after the turn."""
         height, width = self.stored_size
         return (width, height) if self.swap else (height, width)
 
@@ -71,7 +71,7 @@ class Orientation(NamedTuple):
         return image
 
     def _turned_points(self, coordinates: list[float]) -> list[float]:
-        """Both are x, y, x, y, ..."""
+        """Turn points that are given as x, y, x, y, ..."""
         xs, ys = np.reshape(coordinates, (-1, 2)).T
         if self.swap:
             xs, ys = ys, xs

@@ -8,21 +8,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._utils import InputError
+from .labels import setting, some
 
-_NAMED_IN_A_MESSAGE = 5
 _WORRYING_SHARE = 0.05  # COCO itself has 1% of crowds.
-
-
-def some(items: Sequence[str]) -> str:
-    """The first few, and how many more there are."""
-    text = ', '.join(items[:_NAMED_IN_A_MESSAGE])
-    if len(items) > _NAMED_IN_A_MESSAGE:
-        text += f' and {len(items) - _NAMED_IN_A_MESSAGE} more'
-    return text
-
-
-def setting(name: str, value: object = True) -> str:
-    return f'{name}={value!r} (--cfg-options coco_folder.{name}={value})'
 
 
 class _Cause(NamedTuple):
@@ -49,6 +37,8 @@ _CAUSES = {
 
 @dataclass
 class LoadReport:
+    """What became of the images and objects of a split while its dataset was built."""
+
     used: Counter[str] = field(default_factory=Counter)
     """How many objects each class has."""
     ignored: dict[str, list[str]] = field(default_factory=dict)
@@ -62,11 +52,15 @@ class LoadReport:
     kept_without_objects: int = 0
     in_subfolders: list[str] = field(default_factory=list)
     """Images that were not where the file says."""
-    guesses: list[str] = field(default_factory=list)
+    trained_copies: list[str] = field(default_factory=list)
+    """Evaluated images that are left out, since the training split has the same bytes."""
+    unlabelled_copies: list[str] = field(default_factory=list)
+    """Images without objects that are left out, since one with objects has the same bytes."""
+    label_warnings: list[str] = field(default_factory=list)
     """Warnings about how the labels are read."""
 
     def refuse_missing_outlines(self, ann_file: str) -> None:
-        """A model would learn to take those objects for background."""
+        """Raise if objects were ignored for want of an outline. A model would learn to take them for background."""
         if 'outline' in self.ignored:
             raise InputError(f'{ann_file}: {self._about("outline")} With box_masks=False they are ignored.')
 
@@ -85,7 +79,7 @@ class LoadReport:
             raise InputError(f'{ann_file} has no objects, and skip_empty leaves out the images that have none.')
 
     def warnings(self) -> Iterator[str]:
-        yield from self.guesses
+        yield from self.label_warnings
         if self.in_subfolders:
             yield (
                 f'{len(self.in_subfolders)} images are not where their file_name says. The only file of each name in '
@@ -97,6 +91,12 @@ class LoadReport:
         lost = self.missing + self.unreadable
         if lost:
             yield f'left out {len(lost)} images that are missing or unreadable: {some(lost)}.'
+        if self.trained_copies:
+            copies = self.trained_copies
+            yield f'left out {len(copies)} images that are copies of training images: {some(copies)}.'
+        if self.unlabelled_copies:
+            copies = self.unlabelled_copies
+            yield f'left out {len(copies)} images without objects that are copies of labelled ones: {some(copies)}.'
         yield from self._ignored_unawares()
         if not self.used:
             yield 'it has no objects, so there is nothing to learn or to measure.'
@@ -106,7 +106,7 @@ class LoadReport:
         return sum(self.used.values()) + sum(map(len, self.ignored.values()))
 
     def _ignored_unawares(self) -> Iterator[str]:
-        """The causes that the owner is unlikely to have meant."""
+        """A warning for each cause to ignore objects that the owner is unlikely to have meant."""
         for key, objects in self.ignored.items():
             if key == 'outline' or len(objects) > _WORRYING_SHARE * self._object_count:
                 yield self._about(key, 'are ignored, as they have')
@@ -128,6 +128,7 @@ class LoadReport:
         left_out = {
             'boxes': self.outside,
             'images': self.missing + self.unreadable,
+            'copies of other images': self.trained_copies + self.unlabelled_copies,
             'images without objects (skip_empty)': self.empty,
         }
         for kind, entries in left_out.items():

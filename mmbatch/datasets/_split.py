@@ -19,7 +19,7 @@ def _photo_of(file_name: str) -> str:
 
 
 def _shuffled_place(file_name: str) -> tuple[int, str]:
-    """The same on every machine and in every release."""
+    """A key that shuffles file names, and is the same on every machine and in every release."""
     return zlib.crc32(ascii(file_name).encode()), file_name
 
 

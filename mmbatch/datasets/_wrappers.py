@@ -31,7 +31,7 @@ def _without(step: Mapping[str, Any], skipped: Sequence[str]) -> Mapping[str, An
 
 @DATASETS.register_module()
 class MultiImageMixDataset(datasets.MultiImageMixDataset):
-    """mmdet's, with the same arguments. It copies no image for a ``Fused``, and ``skip_type_keys`` reach into one.
+    """mmdet's wrapper and its arguments. It copies no image for a ``Fused``, and ``skip_type_keys`` reach into one.
 
     A transform in a ``Fused`` is skipped under its class name, as in ``'Mosaic'``, or else under the ``skip_key`` in
     its config. So ``YOLOXModeSwitchHook`` works as it is.

@@ -10,4 +10,4 @@ from ._coco import CocoDataset
 
 @DATASETS.register_module()
 class YOLOv5CocoDataset(CocoDataset, datasets.YOLOv5CocoDataset):
-    """mmyolo's, with the same arguments and samples, and the start and the ``cache`` of ``mmbatch.CocoDataset``."""
+    """mmyolo's dataset, with its arguments and samples, and the start and the ``cache`` of ``mmbatch.CocoDataset``."""

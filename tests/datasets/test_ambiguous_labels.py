@@ -23,6 +23,7 @@ ROW = '0 .4 .5 .4 .4'
 POSE = ROW + ' .3 .35 .5 .35 .4 .65'
 SQUARE = [50, 50, 90, 50, 90, 90, 50, 90]
 SPLITS = ('train', 'val')
+CVAT_SOURCE = '<source><database>Unknown</database><annotation>Unknown</annotation><image>Unknown</image></source>'
 
 
 def write(path, text):
@@ -32,8 +33,8 @@ def write(path, text):
 
 def paired(root, text, files=None, suffix='txt'):
     """One image in each split, both with the label file ``text``, and any other ``files``."""
-    for split in SPLITS:
-        paint(root / 'images' / split / f'{split}.png')
+    for shade, split in enumerate(SPLITS):
+        paint(root / 'images' / split / f'{split}.png', shade=shade)
         write(root / 'labels' / split / f'{split}.{suffix}', text)
     for name, content in (files or {}).items():
         write(root / name, content)
@@ -41,8 +42,8 @@ def paired(root, text, files=None, suffix='txt'):
 
 
 def coco(root, *annotations, categories=('red',)):
-    for split in SPLITS:
-        paint(root / 'images' / f'{split}.png')
+    for shade, split in enumerate(SPLITS):
+        paint(root / 'images' / f'{split}.png', shade=shade)
         content = dict(
             images=[dict(id=1, file_name=f'{split}.png', height=100, width=100)],
             categories=[dict(id=number, name=name) for number, name in enumerate(categories)],
@@ -279,7 +280,9 @@ def test_a_rotated_photo_whose_boxes_fit_both_frames_asks_for_the_frame(tag, tmp
 
 @pytest.mark.parametrize('witness', SPLITS)
 @pytest.mark.parametrize(
-    'text', [voc(BOX, [0, 5, 10, 15]), voc(BOX, head='<owner><name>Label Studio</name></owner>')], ids=['0', 'owner']
+    'text',
+    [voc(BOX, [0, 5, 10, 15]), voc(BOX, head='<owner><name>Label Studio</name></owner>'), voc(BOX, head=CVAT_SOURCE)],
+    ids=['0', 'Label Studio', 'CVAT'],
 )
 def test_voc_that_counts_from_zero_does_so_in_all_splits(witness, text, tmp_path):
     paired(tmp_path, voc(BOX), {f'labels/{witness}/{witness}.xml': text}, 'xml')

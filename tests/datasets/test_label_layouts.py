@@ -10,7 +10,7 @@ from mmengine.registry import DATASETS, METRICS
 
 from mmbatch._utils import InputError
 from mmbatch.config.data import expand_coco_folder
-from tests.labels import CLASSES, SCENES, write, write_coco, write_image, write_paired
+from tests.labels import CLASSES, IMAGES, write, write_coco, write_image, write_paired
 
 pytestmark = pytest.mark.quick
 
@@ -67,7 +67,7 @@ def laid_out(name, root):
 def expanded(root, **settings):
     """The least config that has datasets and a metric, and what ``--data`` says of it."""
     dataset = dict(type='mmdet.CocoDataset', ann_file='coco.json', pipeline=PIPELINE)
-    loaders = {f'{split}_dataloader': dict(dataset=dict(dataset)) for split in SCENES}
+    loaders = {f'{split}_dataloader': dict(dataset=dict(dataset)) for split in IMAGES}
     folder = dict(root=str(root), override=True, **settings)
     cfg = Config(dict(loaders, coco_folder=folder, val_evaluator=dict(type='mmdet.CocoMetric')))
     return cfg, expand_coco_folder(cfg)
@@ -75,7 +75,7 @@ def expanded(root, **settings):
 
 def datasets_in(root, **settings):
     cfg, _ = expanded(root, **settings)
-    return [DATASETS.build(cfg[f'{split}_dataloader'].dataset) for split in SCENES]
+    return [DATASETS.build(cfg[f'{split}_dataloader'].dataset) for split in IMAGES]
 
 
 def contents(dataset):
@@ -106,7 +106,7 @@ def scores_in(root):
     dataset = DATASETS.build(cfg.val_dataloader.dataset)
     metric = METRICS.build(dict(cfg.val_evaluator, classwise=True))
     metric.dataset_meta = dataset.metainfo
-    for index, (_, objects) in enumerate(SCENES['val']):
+    for index, (_, objects) in enumerate(IMAGES['val']):
         rows = torch.tensor(objects)
         steps = torch.arange(1, len(rows) + 1)
         found = dict(bboxes=rows[:, 1:] + 1.5 * steps[:, None], labels=rows[:, 0], scores=1 / (steps + index + 0.5))
@@ -197,7 +197,7 @@ def test_the_yaml_keeps_its_splits_and_a_count_gives_way_to_names(tmp_path):
         (
             'XML beside the images',
             {'train/b.png': '', 'train/b.txt': ''},
-            'only a file in the other format: train/b.txt',
+            'only a file in another format: train/b.txt',
         ),
         ('XML beside the images', {'data.yaml': 'names: [a]'}, "'007' is not in"),
     ],

@@ -14,7 +14,8 @@ from PIL import Image
 from mmbatch._utils import InputError
 from mmbatch.cli import main
 from mmbatch.config.data import expand_coco_folder
-from mmbatch.datasets.labels import images_under
+from mmbatch.datasets.labels import FORMATS, LabelledObject, images_under
+from mmbatch.datasets.labels.formats._reader import LabelFile, Reader
 from tests import stand_in
 from tests.labels import voc_text, write, write_image
 
@@ -261,7 +262,7 @@ def test_a_pair_that_is_in_doubt_is_refused(names, files, message, tmp_path):
         ('obj/a.png obj/a.txt obj/b.png obj/b.txt', {'train.txt': 'data/obj/a.png', 'valid.txt': 'data/obj/b.png'}),
     ],
 )
-def test_an_export_may_be_the_only_subfolder(names, files, tmp_path):
+def test_the_data_may_be_the_only_subfolder(names, files, tmp_path):
     lay_out(tmp_path / 'pets' / 'export', names, files)
     lay_out(tmp_path, 'work_dirs/run/preview.png', {'pets.zip': ''})
     assert (stems(tmp_path, 'train'), stems(tmp_path, 'val')) == ('a', 'b')
@@ -337,3 +338,134 @@ def test_labels_that_wait_for_their_dataset_take_no_memory(tmp_path):
 def test_a_yaml_file_may_use_aliases(tmp_path):
     lay_out(tmp_path, SPLIT, {'data.yaml': 'all: &all [images/train]\ntrain: *all\nnames: [red]'})
     assert stems(tmp_path, 'train') == 'a'
+
+
+TWO_EACH = f'{SPLIT} images/val/c.png labels/val/c.txt images/test/d.png labels/test/d.txt'
+
+
+@pytest.mark.parametrize('split', ['val', 'test'])
+@pytest.mark.parametrize('place', [shutil.copy, pytest.param(os.symlink, marks=needs_links)])
+def test_a_copy_of_a_training_image_is_not_evaluated(place, split, tmp_path):
+    lay_out(tmp_path, f'{TWO_EACH} labels/{split}/x.txt')
+    place(tmp_path / 'images/train/a.png', tmp_path / f'images/{split}/x.png')
+    assert [stems(tmp_path, each) for each in ('train', 'val', 'test')] == ['a', 'bc', 'd']
+    assert 'x' in stems(tmp_path, split, check_images=False)
+
+
+def test_a_copy_is_not_evaluated_in_roboflows_coco_layout(tmp_path):
+    files = {'train/_annotations.coco.json': coco('a.png'), 'valid/_annotations.coco.json': coco('b.png', 'x.png')}
+    lay_out(tmp_path, 'train/a.png valid/b.png', files)
+    shutil.copy(tmp_path / 'train/a.png', tmp_path / 'valid/x.png')
+    assert stems(tmp_path, 'val') == 'b'
+
+
+def test_val_share_evaluates_no_copy_and_trains_on_the_same_images(tmp_path):
+    lay_out(tmp_path, ' '.join(f'{name}.png {name}.txt' for name in 'abcd'))
+    train, val = (stems(tmp_path, split, val_share=0.5) for split in ('train', 'val'))
+    shutil.copy(tmp_path / f'{train[0]}.png', tmp_path / f'{val[0]}.png')
+    assert [stems(tmp_path, split, val_share=0.5) for split in ('train', 'val')] == [train, val[1]]
+
+
+def test_a_split_that_has_only_copies_is_refused(tmp_path):
+    lay_out(tmp_path, SPLIT)
+    shutil.copy(tmp_path / 'images/train/a.png', tmp_path / 'images/val/b.png')
+    with pytest.raises(InputError, match=r'is a copy of a training image: images/val/b\.png.*coco_folder\.val='):
+        read(tmp_path, 'val')
+    assert stems(tmp_path, 'val', val='images/train') == 'a'
+
+
+def test_images_that_differ_in_one_pixel_are_no_copies(tmp_path):
+    lay_out(tmp_path, 'train/a.txt val/b.txt')
+    image = Image.new('RGB', (100, 100))
+    image.save(tmp_path / 'train/a.bmp')
+    image.putpixel((0, 0), (1, 1, 1))
+    image.save(tmp_path / 'val/b.bmp')
+    assert stems(tmp_path, 'val') == 'b'
+
+
+def test_a_stray_copy_of_a_labelled_image_is_no_background(tmp_path):
+    lay_out(tmp_path, 'a.png a.txt b.png')
+    shutil.copy(tmp_path / 'a.png', tmp_path / 'a (1).png')
+    assert read(tmp_path) == {'a.png': 1, 'b.png': 0}
+
+
+JUNK = {'images/train/Thumbs.db': '', 'labels/train/desktop.ini': '', 'labels/train.cache': '', 'LICENSE.txt': 'MIT'}
+ULTRALYTICS_RUN = 'runs/detect/train/train_batch0.png runs/detect/predict/a.png runs/detect/predict/labels/a.txt'
+FOLDERS = {
+    'CVAT, YOLO 1.1': (
+        'obj_Train_data/a.png obj_Train_data/a.txt obj_Validation_data/b.png obj_Validation_data/b.txt',
+        {
+            'Train.txt': 'data/obj_Train_data/a.png',
+            'Validation.txt': 'data/obj_Validation_data/b.png',
+            'obj.names': 'red',
+        },
+    ),
+    'CVAT, ultralytics': (
+        'images/Train/a.png labels/Train/a.txt images/Validation/b.png labels/Validation/b.txt',
+        {
+            'data.yaml': 'Train: Train.txt\nValidation: Validation.txt\nnames: {0: red}\npath: .',
+            'Train.txt': 'data/images/Train/a.png',
+            'Validation.txt': 'data/images/Validation/b.png',
+        },
+    ),
+    'FiftyOne, YOLO': (
+        SPLIT,
+        {'dataset.yaml': 'path: /gone\ntrain: ./images/train/\nval: ./images/val/\nnames: [red]'},
+    ),
+    'paths of Windows': (
+        SPLIT,
+        {'data.yaml': 'train: C:\\me\\images\\train\r\nval: C:\\me\\images\\val\r\nnames: [red]'},
+    ),
+    'files of Windows': (SPLIT, JUNK),
+    'unpacked twice': (' '.join(f'pets/pets/{name}' for name in SPLIT.split()), {'__MACOSX/pets/._a.png': ''}),
+    'a backup of the labels': (SPLIT, {'labels - Copy/train/a.txt': TWO_ROWS, 'labels/train/a.txt.bak': TWO_ROWS}),
+    'a run of ultralytics': (f'{SPLIT} {ULTRALYTICS_RUN}', {}),
+    'mmyolo': (
+        'images/a.png images/b.png',
+        {'annotations/trainval.json': coco('a.png'), 'annotations/val.json': coco('b.png')},
+    ),
+}
+
+
+@pytest.mark.parametrize('case', FOLDERS)
+def test_folders_as_tools_write_them_and_people_keep_them(case, tmp_path):
+    lay_out(tmp_path, *FOLDERS[case])
+    for split, stem in (('train', 'a'), ('val', 'b')):
+        assert [(Path(name).stem, count) for name, count in read(tmp_path, split).items()] == [(stem, 1)]
+
+
+def test_an_unknown_layout_is_refused_and_read_once_its_files_are_named(tmp_path):
+    files = {'train/labels.json': coco('a.png'), 'validation/labels.json': coco('b.png')}  # as FiftyOne writes COCO
+    lay_out(tmp_path, 'train/data/a.png validation/data/b.png', files)
+    with pytest.raises(InputError, match=r'It has train/labels\.json.*coco_folder\.train=PATH'):
+        read(tmp_path)
+    assert stems(tmp_path, 'val', train='train/labels.json', val='validation/labels.json') == 'b'
+
+
+@pytest.mark.parametrize('run', [ULTRALYTICS_RUN, 'runs/detect/predict/a.png', 'runs/segment/exp2/c.png'])
+def test_what_ultralytics_drew_is_no_data_in_a_flat_folder(run, tmp_path):
+    assert read(lay_out(tmp_path, f'a.png a.txt {run}')) == {'a.png': 1}
+
+
+class JsonReader(Reader):
+    title = 'some JSON'
+    suffix = '.json'
+
+    def read_file(self, path):
+        boxes = json.loads(Path(path).read_text())
+        return LabelFile(None, [LabelledObject(number, 'red', box, path) for number, box in enumerate(boxes)])
+
+
+@pytest.mark.parametrize(
+    ('image', 'label'),
+    [('', ''), ('train/', 'train/'), ('images/train/', 'labels/train/'), ('images/', 'annotations/')],
+)
+def test_a_new_format_needs_only_a_reader_and_a_line_in_the_table(image, label, tmp_path, monkeypatch):
+    monkeypatch.setitem(FORMATS, 'json', JsonReader)
+    lay_out(tmp_path, f'{image}a.png', {f'{label}a.json': '[[1, 1, 5, 5], [2, 2, 6, 6]]'})
+    assert read(tmp_path) == read(tmp_path, format='json') == {f'{image}a.png': 2}
+
+
+def test_a_coco_file_is_still_found_beside_a_format_of_json_files(tmp_path, monkeypatch):
+    monkeypatch.setitem(FORMATS, 'json', JsonReader)
+    assert read(lay_out(tmp_path, 'images/a.png', {'annotations/all.json': coco('a.png')})) == {'images/a.png': 1}

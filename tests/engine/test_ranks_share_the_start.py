@@ -57,7 +57,8 @@ def test_both_ranks_get_the_figures_of_stock(tmp_path, on_two_ranks, from_file):
     options = dict(ann_file=file if from_file else None, metric=['bbox', 'segm'])
 
     def validate(rank):
-        metric = CocoMetric(**options)
+        # ultrafast-pycocotools' threads don't survive a fork, so it would hang here if an earlier test had used it.
+        metric = CocoMetric(**options, fast=False)
         metric.dataset_meta = dict(classes=CLASSES)
         metric.process({}, [*samples, samples[0]][rank::2])  # The sampler repeats an image to make the shares equal.
         return metric.evaluate(len(samples))

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..._utils import InputError
-from .._report import setting, some
+from ._messages import setting, some
 from ._outlines import BadOutline, bounds, read_polygons
 from ._records import Id, LabelledImage, LabelledObject, LabelSet
 
@@ -95,7 +95,7 @@ def _outline_vote(item: LabelledObject, other: str) -> int:
 
 
 def _area_vote(item: LabelledObject, other: str) -> int:
-    """As ``_outline_vote``, for an ``area`` that is that of a box."""
+    """1 if the stated ``area`` is the box's in the ``other`` format, -1 if it is the box's as read, and else 0."""
     is_own, is_other = (
         math.isclose(item.area or math.nan, (right - left) * (bottom - top), rel_tol=_SAME_AREA)
         for left, top, right, bottom in (item.box, _box_as(item, other))
@@ -104,7 +104,7 @@ def _area_vote(item: LabelledObject, other: str) -> int:
 
 
 def _box_as(item: LabelledObject, box_format: str) -> list[float]:
-    """The corners that its four numbers give in ``box_format``."""
+    """The corners that an object's four numbers give in ``box_format``."""
     left, top, right, bottom = item.box
     x, y = (left, top) if item.box_format == 'xywh' else ((left + right) / 2, (top + bottom) / 2)
     width = right - left

@@ -1,4 +1,4 @@
-"""Find and read the file that names the classes of YOLO's or VOC's labels."""
+"""Find and read the file that names the classes of labels that have a file for each image."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._utils import InputError, absolute_path
-from ._coco import category_names, read_json
 from ._data_yaml import DataYaml, find_data_yaml, is_yaml
-from ._files import BadLine, is_image, names_in, read_lines, read_text
+from ._files import is_image, names_in, read_lines, read_text
+from ._json import category_names, read_json
+from ._messages import BadLine
 
 _LISTS = ('classes.txt', '_darknet.labels')
 _POSSIBLE_LISTS = ('labels.txt', 'names.txt', 'class_names.txt', 'label_list.txt')  # These may hold other things too.
@@ -24,22 +25,31 @@ class ClassNames(NamedTuple):
     file: str
 
 
+class NameFiles(NamedTuple):
+    """Where the names of the classes are looked for."""
+
+    root: str
+    """The last folder on the way up from the labels."""
+    data_yaml: str | None
+    """The one that describes the split, if there is one."""
+    chosen: str | None
+    """The file that the user has named."""
+
+
 def is_list_of_names(file_name: str) -> bool:
-    return _is_surely_a_list(file_name) or file_name.lower() in _POSSIBLE_LISTS
+    return _is_surely_a_list(file_name) or file_name.lower() in (*_POSSIBLE_LISTS, _LABEL_STUDIO_NOTES)
 
 
 def _is_surely_a_list(file_name: str) -> bool:
     return file_name.lower() in _LISTS or file_name.lower().endswith('.names')
 
 
-def find_names(
-    label_folder: str, root: str, yaml_file: str | None, chosen_file: str | None, labels_are_numbers: bool
-) -> ClassNames | None:
-    """Those of ``chosen_file``, or else of a YAML file, or else of the nearest list up to ``root``."""
-    if chosen_file:
-        return _from_file(chosen_file)
-    folders = _folders_up_to(root, label_folder)
-    described = next(filter(None, map(_from_yaml, _yaml_files(folders, yaml_file))), None)
+def find_names(label_folder: str, files: NameFiles, labels_are_numbers: bool) -> ClassNames | None:
+    """The class names in the chosen file, or else in a YAML file, or else in the list that is nearest to the labels."""
+    if files.chosen:
+        return _from_file(files.chosen)
+    folders = _folders_up_to(files.root, label_folder)
+    described = next(filter(None, map(_from_yaml, _yaml_files(folders, files.data_yaml))), None)
     listed = _nearest_list(folders, _sure_list)
     if labels_are_numbers:
         listed = _renumbered(listed, folders)
@@ -48,11 +58,11 @@ def find_names(
     return _settled(described, listed)
 
 
-def find_keypoint_numbers(label_folder: str, root: str, yaml_file: str | None, chosen_file: str | None) -> int:
+def find_keypoint_numbers(label_folder: str, files: NameFiles) -> int:
     """How many numbers of keypoints follow the box in a YOLO row, by a ``kpt_shape``. The names may be elsewhere."""
-    if chosen_file and is_yaml(chosen_file) and (numbers := DataYaml(chosen_file).keypoint_numbers()):
+    if files.chosen and is_yaml(files.chosen) and (numbers := DataYaml(files.chosen).keypoint_numbers()):
         return numbers
-    for file in _yaml_files(_folders_up_to(root, label_folder), yaml_file):
+    for file in _yaml_files(_folders_up_to(files.root, label_folder), files.data_yaml):
         if file.keypoint_numbers() or file.names():
             return file.keypoint_numbers()
     return 0
@@ -75,7 +85,7 @@ def _from_yaml(file: DataYaml) -> ClassNames | None:
 
 
 def _from_file(path: str) -> ClassNames | None:
-    """From a YAML file, which may have none, from the categories of a JSON file, or from a name on each line."""
+    """Read the names in a YAML file, which may have none, in the categories of a JSON file, or on each line."""
     if not os.path.isfile(path):
         raise InputError(f'the file of class names {path} does not exist.')
     if is_yaml(path):
@@ -102,7 +112,7 @@ def _sure_list(path: str) -> ClassNames | None:
 
 
 def _possible_list(path: str) -> ClassNames | None:
-    """A file of such a name may also be the labels of one image, or list the images."""
+    """Read a file such as ``labels.txt``, unless it has the labels of one image, or lists the images."""
     if os.path.basename(path).lower() not in _POSSIBLE_LISTS:
         return None
     rows = [line.split() for _, line in read_lines(path)]
@@ -119,7 +129,7 @@ def _label_studio_notes(path: str) -> ClassNames | None:
 
 
 def _renumbered(listed: ClassNames | None, folders: list[str]) -> ClassNames | None:
-    """Label Studio's rows have the ids of its ``notes.json``, and its ``classes.txt`` may be in another order."""
+    """Prefer Label Studio's ``notes.json``, whose ids its rows have. Its ``classes.txt`` may be in another order."""
     beside = [os.path.dirname(listed.file)] if listed else folders
     notes = _nearest_list(beside, _label_studio_notes)
     if listed and notes and listed.by_number != notes.by_number:
@@ -130,7 +140,7 @@ def _renumbered(listed: ClassNames | None, folders: list[str]) -> ClassNames | N
 
 def _nearest_list(folders: list[str], read: Callable[[str], ClassNames | None]) -> ClassNames | None:
     for folder in folders:
-        found = [read(os.path.join(folder, name)) for name in names_in(folder) if _may_have_names(name)]
+        found = [read(os.path.join(folder, name)) for name in names_in(folder) if is_list_of_names(name)]
         lists = list(filter(None, found))
         if any(each.by_number != lists[0].by_number for each in lists):
             raise _disagreement(lists)
@@ -139,16 +149,12 @@ def _nearest_list(folders: list[str], read: Callable[[str], ClassNames | None]) 
     return None
 
 
-def _may_have_names(file_name: str) -> bool:
-    return is_list_of_names(file_name) or file_name == _LABEL_STUDIO_NOTES
-
-
 def _is_only_a_count(names: ClassNames) -> bool:
     return all(name == str(number) for number, name in names.by_number.items())
 
 
 def _settled(described: ClassNames | None, listed: ClassNames | None) -> ClassNames | None:
-    """One file may rename or leave out the classes that another lists, but not number them otherwise."""
+    """Choose between two files. The first may rename or leave out the other's classes, but not renumber them."""
     if described is None or listed is None:
         return described or listed
     if _is_only_a_count(described):

@@ -10,7 +10,8 @@ from typing import Any
 import yaml  # type: ignore[import-untyped]
 
 from ..._utils import InputError, absolute_path, remove_prefix
-from ._files import SPLITS, BadLine, in_own_copy, is_split, moved_to, names_in, original_of, within
+from ._files import SPLITS, in_own_copy, is_split, moved_to, names_in, original_of, within
+from ._messages import BadLine
 
 _USUAL_NAMES = ('data', 'dataset')
 _NOTHING = ('', '~', 'null', 'None')
@@ -25,7 +26,7 @@ def is_yaml(path: str) -> bool:
 
 
 class DataYaml:
-    """Every value in it is text, so the classes ``no`` and ``007`` keep their names."""
+    """A ``data.yaml``. Every value is read as text, so the classes ``no`` and ``007`` keep their names."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -48,7 +49,7 @@ class DataYaml:
         return 'names' in self._content or {'nc', 'train'} <= self._content.keys()
 
     def keypoint_numbers(self) -> int:
-        """How many numbers follow the box in a row."""
+        """How many numbers follow the box in a row, by ``kpt_shape``."""
         shape = self._content.get('kpt_shape', ['0', '0'])
         if not isinstance(shape, list) or len(shape) != 2 or not all(str(side).isdecimal() for side in shape):
             raise InputError(
@@ -87,7 +88,7 @@ class DataYaml:
         return [entry.replace('\\', '/') for entry in entries]
 
     def places(self, split: str) -> list[str]:
-        """Where those entries lie. Nothing if none of them exists, as Roboflow lists splits that it leaves out."""
+        """Where a split's folders and lists lie. All may be missing, as Roboflow lists splits that it leaves out."""
         places = {entry: self._places.get(entry) for entry in self.entries(split)}
         found = [place for place in places.values() if place]
         lost = [entry for entry, place in places.items() if not place]
@@ -97,7 +98,7 @@ class DataYaml:
 
     @cached_property
     def _places(self) -> dict[str, str]:
-        """Of the entries of all splits that exist. A copy of a folder has its own, wherever its file still points."""
+        """The path of each entry that exists. A copy of a folder has its own, wherever its file still points."""
         entries = [entry for split in SPLITS for entry in self.entries(split)]
         base = self._base()
         paths = in_own_copy(self._folder, self.path, [self._path_of(entry, base) for entry in entries])
@@ -113,7 +114,7 @@ class DataYaml:
         return _joined(base, os.path.expanduser(entry))
 
     def _refuse_two_copies(self, paths: list[str]) -> None:
-        """Without a file like this in the other folder, nothing shows that this one was copied from there."""
+        """Raise if the paths lead to another folder with the same files, and nothing shows which is the copy."""
         other = original_of(self._folder, paths)
         if other is None:
             return
@@ -126,7 +127,7 @@ class DataYaml:
                 )
 
     def _means_own_folder_by_dots(self) -> bool:
-        """Roboflow writes ``../train`` for the folder beside the file. Above it there may lie another export."""
+        """Roboflow writes ``../train`` for the folder beside the file. Above it there may lie another data set."""
         entries = [entry for split in SPLITS for entry in self.entries(split) if entry.startswith('../')]
         return any(os.path.exists(os.path.join(self._folder, remove_prefix(entry, '../'))) for entry in entries)
 
@@ -152,7 +153,7 @@ def _joined(base: str, entry: str) -> str:
 
 
 def _check_size(path: str, content: Any) -> None:
-    """A few lines of aliases can stand for billions of values, so stop counting at the limit."""
+    """Refuse content that is too large. A few aliases can stand for billions of values, so it stops at the limit."""
     characters = 0
     waiting = [(content, 0)]
     while waiting:
@@ -180,7 +181,7 @@ def _is_class(item: tuple[str, Any]) -> bool:
 
 
 def find_data_yaml(folder: str) -> DataYaml | None:
-    """The one with a usual name, or else the only one that describes data."""
+    """A folder's YAML file with a usual name, or else its only one that describes data."""
     paths = [os.path.join(folder, name) for name in names_in(folder) if is_yaml(name)]
     for usual in _USUAL_NAMES:
         for path in paths:
@@ -194,7 +195,7 @@ def find_data_yaml(folder: str) -> DataYaml | None:
 
 
 def _if_it_may_describe_data(path: str) -> DataYaml | None:
-    """A fault in some other program's file is none of our business."""
+    """Read a YAML file. A fault in it raises only if it has ``names``, as it may be another program's."""
     try:
         return DataYaml(path)
     except InputError:

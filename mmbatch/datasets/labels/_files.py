@@ -1,4 +1,4 @@
-"""Users' files and folders, as their tools and systems name and save them."""
+"""List and read users' files and folders, as their tools and systems name, save and move them."""
 
 from __future__ import annotations
 
@@ -10,22 +10,16 @@ from pathlib import Path
 
 import webencodings
 
-from ..._utils import InputError, absolute_path
-from .._report import some
+from ..._utils import absolute_path
+from ._messages import BadLine, some
 
 _COMMON_SUFFIXES = ('.jpg', '.jpeg', '.jfif', '.mpo', '.png', '.bmp', '.webp', '.tif', '.tiff', '.ppm', '.pgm', '.jp2')
 _RARE_SUFFIXES = ('.gif', '.avif', '.heic', '.heif', '.dng')  # Not every decoder reads these, and then we say so.
 _SUFFIXES = _COMMON_SUFFIXES + _RARE_SUFFIXES
+_ULTRALYTICS_TASKS = ('detect', 'segment', 'pose', 'obb', 'classify')
 _PATHS_TRIED = 20
 _DEEPEST = 4
 SPLITS = {'train': 'train(?:ing)?', 'val': 'val(?:id|idation)?', 'test': 'test(?:ing)?'}
-
-
-class BadLine(InputError):
-    """A fault at a line of a user's file."""
-
-    def __init__(self, path: str, line: int, fault: str) -> None:
-        super().__init__(f'{path}, line {line}: {fault}')
 
 
 def is_split(text: str, split: str, pattern: str = 'SPLIT') -> bool:
@@ -45,7 +39,7 @@ def splits_named_by(path: str) -> set[str]:
 
 
 def names_in(folder: str) -> list[str]:
-    """What a folder holds, in order, less what systems and notebooks hide there. Nothing if it is no folder."""
+    """The sorted names in a folder, less what systems and notebooks hide there. A path that is no folder has none."""
     return sorted(entry.name for entry in _entries_in(folder))
 
 
@@ -57,8 +51,10 @@ def _entries_in(folder: str) -> list[os.DirEntry[str]]:
 
 
 def is_run_output(folder: str) -> bool:
-    """Whether a folder is where runs write: the default one, or a run's own, which has its log and pictures."""
-    return os.path.basename(folder) == 'work_dirs' or os.path.isdir(os.path.join(folder, 'vis_data'))
+    """Whether a folder is where runs write: mmengine's default, a run's own with its log, or one of ultralytics'."""
+    parent, name = os.path.split(folder)
+    is_of_ultralytics = name in _ULTRALYTICS_TASKS and os.path.basename(parent) == 'runs'
+    return name == 'work_dirs' or is_of_ultralytics or os.path.isdir(os.path.join(folder, 'vis_data'))
 
 
 def images_under(folder: str) -> list[str]:
@@ -94,7 +90,7 @@ def files_under(folder: str, skip_unreadable: bool = False) -> list[str]:
 
 
 def what_is_there(root: str) -> str:
-    """The images and the files that may be labels."""
+    """A sentence for an error, which lists a folder's images and the files that may be labels."""
     counts: dict[str, Counter[str]] = {kind: Counter() for kind in ('images', '.txt files', '.xml files')}
     single_files = []
     for folder, subfolders, files in os.walk(root):
@@ -167,7 +163,7 @@ def in_own_copy(folder: str, file: str, paths: Sequence[str]) -> list[str]:
 
 
 def read_text(path: str) -> str:
-    """UTF-8, or what a byte-order mark says."""
+    """The text of a file, which is in UTF-8 unless a byte-order mark says otherwise."""
     try:
         text, _ = webencodings.decode(Path(path).read_bytes(), 'utf-8', errors='strict')
     except UnicodeDecodeError as error:
@@ -177,6 +173,6 @@ def read_text(path: str) -> str:
 
 
 def read_lines(path: str) -> list[tuple[int, str]]:
-    """The lines that are not blank, each with its number."""
+    """The lines of a file that are not blank, each with its number."""
     lines = re.split(r'\r\n|\r|\n', read_text(path))
     return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]

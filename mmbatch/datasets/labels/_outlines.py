@@ -46,7 +46,7 @@ def area_of(polygon: list[float]) -> float:
 
 
 def scaled(coordinates: list[float], factors: tuple[float, float]) -> list[float]:
-    """``coordinates`` are x, y, x, y, ..., and ``factors`` are for x and y."""
+    """Multiply ``coordinates``, which are x, y, x, y, ..., by the ``factors`` for x and y."""
     return (np.reshape(coordinates, (-1, 2)) * factors).ravel().tolist()
 
 
@@ -66,7 +66,7 @@ def is_outline_of(box: list[float], segmentation: Any) -> bool:
 
 
 def read_outline(segmentation: Any, box: list[float], size: tuple[int, int]) -> Outline | None:
-    """None if it encloses nothing. ``size`` is the (h, w) of the image as it was labelled."""
+    """The outline of an object, or None if it encloses nothing. ``size`` is the image's (h, w) as it was labelled."""
     if isinstance(segmentation, list) and len(segmentation) == 1 and isinstance(segmentation[0], dict):
         (segmentation,) = segmentation
     if not segmentation:
@@ -103,7 +103,7 @@ def read_polygons(parts: Any) -> list[list[float]]:
 
 
 def _coordinates(part: Any) -> list[float]:
-    """x, y, x, y, ... from such a list, or from a list of points."""
+    """Read a flat list of numbers, or a list of points, as x, y, x, y, ..."""
     if not isinstance(part, list):
         part = [part]
     if part and isinstance(part[0], list):
@@ -137,7 +137,7 @@ def _code(code: dict, size: tuple[int, int]) -> Outline | None:
 
 
 def pixels_of(code: dict) -> np.ndarray:
-    """The ``(H, W)`` uint8 mask."""
+    """Decode a run-length code to an ``(H, W)`` uint8 mask."""
     height, width = code['size']
     runs = run_lengths(code['counts'])
     values = (np.arange(len(runs)) % 2).astype(np.uint8)

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..._utils import InputError, absolute_path, is_own_picture
-from .._report import some
 from ._class_names import is_list_of_names
 from ._files import (
     SPLITS,
@@ -30,6 +29,7 @@ from ._files import (
     splits_named_by,
     within,
 )
+from ._messages import some
 
 _IMAGE_FOLDERS = ('images', 'jpegimages', 'image', 'imgs', 'img')
 _LABEL_FOLDERS = ('labels', 'annotations', 'label', 'annotation', 'annots', 'xmls', 'xml')  # The likeliest first.
@@ -39,6 +39,8 @@ _NAME_BOTH = 'with --cfg-options coco_folder.SPLIT=LABEL_FOLDER coco_folder.SPLI
 
 
 class Pairs(NamedTuple):
+    """The images of a split, and their label files in one format."""
+
     labels: dict[str, str | None]
     """The path of each image, and of its label file if it has one."""
     orphans: list[str]
@@ -82,7 +84,7 @@ class Pairs(NamedTuple):
 
 
 def list_images(place: str, root: str, image_folder: str | None) -> list[str]:
-    """The absolute paths of the images that ``place`` holds or lists. A list's names are in any ``image_folder``."""
+    """The absolute paths of the images that ``place`` has or lists. A list's names are in any ``image_folder``."""
     if os.path.isdir(place):
         return images_under(absolute_path(place))
     here = Path(absolute_path(place)).parent
@@ -96,7 +98,7 @@ def list_images(place: str, root: str, image_folder: str | None) -> list[str]:
         images = in_own_copy(home, place, images)
 
     def found(image: str, line: str) -> str:
-        """The path may be another machine's. An image that is lost is listed anyway."""
+        """Where an image lies, whose path may be another machine's. One that is lost is listed anyway."""
         moved = () if os.path.isfile(image) else (moved_to(home, line) for home in homes)
         return absolute_path(next(filter(None, moved), image))
 
@@ -127,7 +129,7 @@ def pair(
 
     Names are reused, by other splits and by backups, so the folders are asked in the order of their nearness. Those
     come first whose path differs from the image's only by words such as ``images`` and ``labels``. A folder that
-    mostly repeats names which are paired already holds other labels, and gives none. Pictures that mmbatch drew are
+    mostly repeats names which are paired already has other labels, and gives none. Pictures that mmbatch drew are
     left out.
 
     Args:
@@ -172,7 +174,7 @@ class _Tree:
         return [name for name in self._names(folder) if name.lower().endswith(suffix)]
 
     def label_folders(self, image_folder: str) -> list[tuple[int, str]]:
-        """The counterparts that are named for labels, and last the folder itself, each after its rank."""
+        """The rank and path of each counterpart that is named for labels, and last of the images' own folder."""
         ranked = [(len(_LABEL_FOLDERS), image_folder)]
         for folder in self._counterparts(image_folder):
             words = [part.lower() for part in _parts_only_in(folder, image_folder)]
@@ -181,7 +183,7 @@ class _Tree:
         return sorted(ranked)
 
     def _taken_labels(self, label_folder: str) -> set[str]:
-        """The names of its files that belong to an image beside them, or in a counterpart."""
+        """The names of a folder's label files that belong to an image beside them, or in a counterpart."""
         taken: set[str] = set()
         for folder in self._counterparts(label_folder):
             if any(each == label_folder for _, each in self.label_folders(folder)):
@@ -205,7 +207,7 @@ class _Tree:
             yield from self._ways(subfolder, parts, most_kinds - 1)
 
     def folders_with_labels_of(self, image_names: Iterable[str]) -> set[str]:
-        """All in ``root`` that have a label file with one of these images' names, which no nearer image has."""
+        """The folders in ``root`` with a label file that is named for one of these images, and for no nearer one."""
         keys = {_folded(key) for name in image_names for key in (name, _stem(name))}
         return set().union(*(self._label_folders_by_stem.get(key, ()) for key in keys))
 
@@ -325,7 +327,7 @@ class _PairedFolder:
             self._ranks[file] = rank
 
     def _refuse_rivals(self, label_folder: str, suffix: str, matches: dict[str, str], rank: object) -> None:
-        """Nothing tells the right one of two files that are equally near, or of which one is beside the image."""
+        """Raise if an image has two differing label files that are equally near, or of which one is beside it."""
         for image, name in matches.items():
             first = self.labels[suffix].get(image)
             if first is None or image not in self._wanted:
@@ -342,7 +344,7 @@ class _PairedFolder:
 
 
 def _names_if_readable(folder: str) -> list[str]:
-    """The folders above a user's may be closed to them. One of labels must not pass for empty."""
+    """The names in a folder. One above the user's may be closed, but one of labels must not pass for empty."""
     is_needed = any(part.lower() in _LABEL_FOLDERS for part in folder.split(os.sep))
     return names_in(folder) if is_needed or os.access(folder, os.R_OK) else []
 
@@ -411,7 +413,7 @@ def _ends(words: tuple[str, ...]) -> list[tuple[str, ...]]:
 
 
 def _match(image_names: Sequence[str], label_names: Sequence[str]) -> dict[str, str]:
-    """``a.jpg`` has ``a.txt`` or ``a.jpg.txt``, or else a file of that name but for case and accents' encoding."""
+    """Give ``a.jpg`` the file ``a.txt`` or ``a.jpg.txt``, or else one that differs in case or accents' encoding."""
     labels = {_stem(name): name for name in label_names}
     matches = {}
     for name in image_names:

@@ -1,4 +1,4 @@
-"""What the reader of every format gives."""
+"""The records that the reader of every format gives."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ class LabelledObject(NamedTuple):
     box_format: str | None = None  # that its four numbers were taken to have, where the file doesn't say
 
     def segmentation(self) -> Any:
-        """As it is written, since only a run with masks may find fault with it."""
+        """The segmentation as it is written, since only a run with masks may find fault with it."""
         return unpacked(self.packed_segmentation)
 
     def in_pixels(self, size: tuple[int, int]) -> LabelledObject:
-        """For one in fractions of an image of that (h, w)."""
+        """Convert an object in fractions to pixels, in an image of that (h, w)."""
         box = _in_pixels(self.box, size)
         if self.packed_segmentation is None:
             return self._replace(box=box)
@@ -71,7 +71,7 @@ class LabelSet(NamedTuple):
     category_ids: dict[str, Id]
     """The id of each class, in the order of the files, used or not."""
     has_annotations: bool = True
-    """COCO's own test files have no such list."""
+    """False if a COCO file has no list of annotations, as COCO's own test files don't."""
     is_from_label_studio: bool = False
     in_fractions: bool = False
     warnings: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ class LabelSet(NamedTuple):
     """VOC's files show that they give the first pixel the number 0."""
 
     def to_bytes(self) -> bytes:
-        """For this process alone. Pickling named tuples would take twice as long."""
+        """Serialise the labels, for this process alone. Pickling named tuples would take twice as long."""
         images = [(*image[:-1], list(map(tuple, image.objects))) for image in self.images]
         return packed((images, *self[1:]))
 
@@ -98,7 +98,7 @@ def annotation_name(position: int, identifier: Any) -> str:
 
 
 def packed(value: Any) -> bytes:
-    """Outlines are most of a file. As bytes they take a quarter of the memory, and are quick to move and to free."""
+    """Pack outlines, which are most of a file, into bytes. Those take a quarter of the memory, and free quickly."""
     return marshal.dumps(value, _MARSHAL_WITHOUT_REFERENCES)
 
 

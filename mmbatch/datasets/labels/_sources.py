@@ -8,20 +8,15 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any, Union
 
-from ..._utils import InputError, absolute_path
-from .._cache import digest_of, digest_of_file, fingerprint_of
-from .._report import some
-from ._class_names import ClassNames, find_keypoint_numbers, find_names
-from ._coco import parse_coco_file
+from ..._utils import InputError, absolute_path, digest_of, digest_of_file, fingerprint_of
+from ._class_names import NameFiles
 from ._data_yaml import DataYaml, is_yaml
-from ._files import BadLine, what_is_there, within
+from ._files import what_is_there, within
+from ._messages import BadLine, some
 from ._pairs import Pairs, list_images, pair
 from ._records import Id, LabelledImage, LabelledObject, LabelSet
-from ._voc import VocFile, begin_at_zero
-from ._yolo import ROWS, keypoint_numbers_of, read_yolo_file, refuse_false_polygons, refuse_shared_names
+from .formats import FORMATS, Reader, ReaderOptions, read_coco_file
 
-FORMATS = {'yolo': 'YOLO text', 'voc': 'Pascal VOC'}
-_SUFFIXES = {'yolo': '.txt', 'voc': '.xml'}
 _FAULTS_SHOWN = 5
 
 
@@ -31,6 +26,8 @@ class NoLabels(InputError):
 
 @dataclass(frozen=True)
 class CocoSource:
+    """A COCO annotation file."""
+
     path: str
 
     @property
@@ -38,11 +35,11 @@ class CocoSource:
         return (absolute_path(self.path),)
 
     def digest(self) -> str:
-        """It changes whenever the result of :meth:`read` may."""
+        """A digest that changes whenever the result of :meth:`read` may."""
         return digest_of_file(self.path)
 
     def read(self) -> LabelSet:
-        return parse_coco_file(self.path)
+        return read_coco_file(self.path)
 
 
 @dataclass(frozen=True)
@@ -75,10 +72,10 @@ class PairedSource:
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
-            raise InputError(f"the format of the labels must be 'yolo' or 'voc', but is {self.format!r}.")
+            raise InputError(f'the format of the labels must be one of {", ".join(FORMATS)}, but is {self.format!r}.')
         if self.origin not in (None, 0, 1):
             raise InputError(f'voc_origin must be 0 or 1, but is {self.origin!r}.')
-        if self.rows not in (None, *ROWS):
+        if self.rows not in (None, 'boxes', 'polygons'):
             raise InputError(f'yolo_rows must be boxes or polygons, but is {self.rows!r}.')
 
     @property
@@ -87,7 +84,7 @@ class PairedSource:
 
     @cached_property
     def places(self) -> list[str]:
-        """The folders and lists that have its images."""
+        """The folders and lists that have the split's images."""
         if not os.path.exists(self.path):
             raise InputError(f'{self.path} does not exist.')
         return DataYaml(self.path).places(self.split) if is_yaml(self.path) else [self.path]
@@ -101,18 +98,29 @@ class PairedSource:
         lists = [os.path.join(self.root, file) for file in self.without]
         if left_out := {image for file in lists for image in list_images(file, self.root, folder)}:
             images = [image for image in images if image not in left_out]
-        # Where both are there, the text was made from the XML, and has no names unless a YAML file gives them.
-        formats = [self.format] if self.format else sorted(FORMATS, reverse=is_yaml(self.path))
-        pairs = pair(images, [_SUFFIXES[name] for name in formats], self.root, own_folders)
-        return {name: pairs[_SUFFIXES[name]] for name in formats}
+        formats = self._formats()
+        pairs = pair(images, [FORMATS[name].suffix for name in formats], self.root, own_folders)
+        return {name: pairs[FORMATS[name].suffix] for name in formats}
+
+    def _formats(self) -> list[str]:
+        """The formats that the labels may have. Of two with equally many files, the earlier is read."""
+        if self.format:
+            return [self.format]
+        # Where both are there, the numbers were made from the names, which only a YAML file gives back.
+        return sorted(FORMATS, key=lambda name: FORMATS[name].has_class_numbers != is_yaml(self.path))
 
     @cached_property
     def _listing(self) -> tuple[str, Pairs]:
         return max(self._pairs_by_format.items(), key=lambda listing: sum(map(bool, listing[1].labels.values())))
 
-    @property
-    def found_format(self) -> str:
-        return self._listing[0]
+    @cached_property
+    def reader(self) -> Reader:
+        """The reader of the format in which most images have a file."""
+        data_yaml = self.path if is_yaml(self.path) else None
+        chosen = None if self.names is None else os.path.join(self.root, self.names)
+        options = ReaderOptions(NameFiles(self.root, data_yaml, chosen), self.origin, self.kpt_shape, self.rows)
+        folders = list(dict.fromkeys(map(os.path.dirname, self.label_files)))
+        return FORMATS[self._listing[0]](folders, options)
 
     @property
     def image_files(self) -> list[str]:
@@ -132,126 +140,64 @@ class PairedSource:
     def label_files(self) -> list[str]:
         return list(filter(None, self._listing[1].labels.values()))
 
-    @cached_property
-    def names_by_folder(self) -> dict[str, ClassNames | None]:
-        """Folders that were labelled apart may number their classes differently."""
-        folders = dict.fromkeys(map(os.path.dirname, self.label_files))
-        is_yolo = self.found_format == 'yolo'
-        return {folder: find_names(folder, self.root, *self._describing_files, is_yolo) for folder in folders}
-
-    @cached_property
-    def _keypoint_numbers_by_folder(self) -> dict[str, int]:
-        if self.kpt_shape is not None:
-            return dict.fromkeys(self.names_by_folder, keypoint_numbers_of(self.kpt_shape))
-        files = self._describing_files
-        return {folder: find_keypoint_numbers(folder, self.root, *files) for folder in self.names_by_folder}
-
-    @property
-    def _describing_files(self) -> tuple[str | None, str | None]:
-        """The ``data.yaml`` and the file of names, where they are given."""
-        yaml_file = self.path if is_yaml(self.path) else None
-        return yaml_file, None if self.names is None else os.path.join(self.root, self.names)
-
     def digest(self) -> str:
-        """It changes whenever the result of :meth:`read` may."""
+        """A digest that changes whenever the result of :meth:`read` may."""
         return self._digest
 
     @cached_property
     def _digest(self) -> str:
         fingerprints = list(map(fingerprint_of, self.label_files))
-        return digest_of(
-            self.key, self._pairs_by_format, self.names_by_folder, self._keypoint_numbers_by_folder, fingerprints
-        )
+        return digest_of(self.key, self._pairs_by_format, self.reader.dependencies(), fingerprints)
 
     def read(self) -> LabelSet:
-        format_name, pairs = self._listing
+        _, pairs = self._listing
         self._refuse_two_formats()
         if self.label_files:
             pairs.check(self.root)
-        self._refuse_partly_named()
+        images = self._read_files(pairs)
+        objects = [item for image in images for item in image.objects]
+        if not objects:
+            raise self.error_for_no_labels()
+        category_ids = _category_ids(self._tables_of_names(objects))
+        return self.reader.finish(LabelSet(images, category_ids, warnings=tuple(pairs.warnings(self.root))))
+
+    def _read_files(self, pairs: Pairs) -> list[LabelledImage]:
+        """Read every label file before raising, so that the error shows several faults."""
         images = []
         faults = []
-        is_from_label_studio = False
         for image, label_file in pairs.labels.items():
             name = within(self.root, image)
             try:
-                size, objects, names_label_studio = self._read_file(label_file)
+                size, objects = self.reader.read_file(label_file) if label_file else (None, [])
                 images.append(LabelledImage(name, name, size, objects))
-                is_from_label_studio |= names_label_studio
             except BadLine as fault:
                 faults.append(str(fault))
         if faults:
             count = f'{len(faults)} label files have faults:\n' if len(faults) > 1 else ''
             more = ['...'] if len(faults) > _FAULTS_SHOWN else []
             raise InputError(count + '\n'.join(faults[:_FAULTS_SHOWN] + more))
-
-        is_yolo = format_name == 'yolo'
-        repeats = [item for image in images for item in _remove_repeats(image.objects)] if is_yolo else []
-        objects = [item for image in images for item in image.objects]
-        if not objects:
-            raise self.error_for_no_labels()
-        warnings = list(pairs.warnings(self.root))
-        if repeats:
-            lines = some([str(item) for item in repeats])
-            warnings.append(f'left out {len(repeats)} lines that repeat an earlier one: {lines}.')
-        category_ids = _category_ids(self._tables_of_names(objects))
-        labels = LabelSet(images, category_ids, in_fractions=is_yolo, warnings=tuple(warnings))
-        if not is_yolo:
-            return self._from_pixel_zero(labels, is_from_label_studio or begin_at_zero(images))
-        self._refuse_ambiguous_rows(objects)
-        return labels
-
-    def _from_pixel_zero(self, labels: LabelSet, counts_from_zero: bool) -> LabelSet:
-        """VOC's labels, with the corners counted as ours are."""
-        origin = int(not counts_from_zero) if self.origin is None else self.origin
-        for image in labels.images:
-            image.objects[:] = [item.shifted(-origin) for item in image.objects]
-        return labels._replace(counts_from_zero=counts_from_zero)
-
-    def _refuse_ambiguous_rows(self, objects: list[LabelledObject]) -> None:
-        used = {item.class_name for item in objects}
-        for names in filter(None, self.names_by_folder.values()):
-            refuse_shared_names(names, used)
-        if self.rows is None:
-            refuse_false_polygons(objects)
+        return images
 
     def _refuse_two_formats(self) -> None:
-        """An image that is labelled only in the other format would pass for background."""
+        """Raise if an image is labelled only in another format, since it would pass for background."""
+        format_name = self._listing[0]
         chosen = self._listing[1].labels
         labelled = [item for pairs in self._pairs_by_format.values() for item in pairs.labels.items() if item[1]]
         strays = [within(self.root, str(file)) for image, file in labelled if not chosen[image]]
         if strays:
             raise InputError(
-                f'most labels are {FORMATS[self.found_format]}, but {len(strays)} images have only a file in the other '
+                f'most labels are {self.reader.title}, but {len(strays)} images have only a file in another '
                 f'format: {some(strays)}. Convert those, or take their images for background with --cfg-options '
-                f'coco_folder.format={self.found_format}.'
+                f'coco_folder.format={format_name}.'
             )
-
-    def _refuse_partly_named(self) -> None:
-        unnamed = [within(self.root, folder) for folder, names in self.names_by_folder.items() if names is None]
-        named = next(filter(None, self.names_by_folder.values()), None)
-        if named and unnamed and self.found_format == 'yolo':
-            raise InputError(
-                f'{named.file} names the classes of its own folder, but nothing names those of {some(unnamed)}. Put a '
-                'classes.txt there, or name one for all with --cfg-options coco_folder.names=FILE.'
-            )
-
-    def _read_file(self, path: str | None) -> tuple[tuple[int, int] | None, list[LabelledObject], bool]:
-        """The size that it states, its objects, and whether it says that Label Studio wrote it."""
-        if path is None:
-            return None, [], False
-        folder = os.path.dirname(path)
-        names = self.names_by_folder[folder]
-        if self.found_format == 'yolo':
-            return None, read_yolo_file(path, names, self._keypoint_numbers_by_folder[folder], self.rows), False
-        file = VocFile(path)
-        return file.size(), file.objects(names), file.is_from_label_studio
 
     def _tables_of_names(self, objects: list[LabelledObject]) -> Iterable[dict[int, str]]:
-        yield from (names.by_number for names in self.names_by_folder.values() if names)
-        unnamed = {folder for folder, names in self.names_by_folder.items() if names is None}
+        """The classes by their numbers: those of each list, and then those of the folders that have no list."""
+        names_by_folder = self.reader.names_by_folder
+        yield from (names.by_number for names in names_by_folder.values() if names)
+        unnamed = {folder for folder, names in names_by_folder.items() if names is None}
         used = {item.class_name for item in objects if unnamed and os.path.dirname(str(item.label_file)) in unnamed}
-        if self.found_format == 'voc':
+        if not self.reader.has_class_numbers:
             yield dict(enumerate(sorted(used)))
         elif used:
             yield {number: str(number) for number in range(max(map(int, used)) + 1)}
@@ -271,7 +217,7 @@ class PairedSource:
             return f'{where} has no images. {what_is_there(self.root)} {fix}'
         image = within(self.root, self.image_files[0])
         stem = os.path.splitext(os.path.basename(image))[0]
-        files = ' or '.join(stem + _SUFFIXES[name] for name in ([self.format] if self.format else FORMATS))
+        files = ' or '.join(stem + FORMATS[name].suffix for name in ([self.format] if self.format else FORMATS))
         instead = f', but there is {within(self.root, self.orphans[0])}' if self.orphans else ''
         return (
             f'{where} has {len(self.image_files)} images, but no labels: for {image}, say, there is no {files} near '
@@ -292,23 +238,12 @@ LabelSource = Union[CocoSource, PairedSource]
 
 
 def source_of(root: str | None, file: str, labels: dict[str, Any] | None) -> LabelSource:
-    """From a dataset's ``data_root``, its ``ann_file`` joined to that, and its ``labels``."""
+    """The source of a dataset, given its ``data_root``, its ``ann_file`` joined to that, and its ``labels``."""
     return CocoSource(file) if labels is None else PairedSource(file, root or '.', **labels)
 
 
-def _remove_repeats(objects: list[LabelledObject]) -> list[LabelledObject]:
-    """Remove those that equal an earlier one, and return them."""
-    first_ones: dict[tuple, LabelledObject] = {}
-    repeats = []
-    for item in objects:
-        if first_ones.setdefault((item.class_name, *item.box, item.packed_segmentation), item) is not item:
-            repeats.append(item)
-    objects[:] = first_ones.values()
-    return repeats
-
-
 def _category_ids(tables: Iterable[dict[int, str]]) -> dict[str, Id]:
-    """Each class has its number, unless another folder has given that to another class."""
+    """The id of each class, which is its number, unless another folder has given that to another class."""
     names: dict[int, str] = {}
     ids: dict[str, Id] = {}
     for table in tables:

@@ -43,7 +43,7 @@ def limit_for(objects: int) -> int:
 
 @METRICS.register_module()
 class CocoMetric(evaluation.CocoMetric):
-    """mmdet's, with the same arguments, names and result files. Its figures differ only where mmdet's are wrong.
+    """mmdet's metric, with its arguments, names and result files. Its results differ only where mmdet's are wrong.
 
     Args:
         max_detections: How many detections of a class count in an image, for mAP and for the largest of
@@ -63,7 +63,7 @@ class CocoMetric(evaluation.CocoMetric):
         fast: bool = True,
         **kwargs: Any,
     ) -> None:
-        # Only the first rank computes the figures. The others need to know no more than that there is a file.
+        # Only the first rank computes the metrics. The others need to know no more than that there is a file.
         super().__init__(ann_file if is_main_process() else None, *args, **kwargs)
         if ann_file is not None and not is_main_process():
             self._coco_api = COCO()
@@ -84,7 +84,7 @@ class CocoMetric(evaluation.CocoMetric):
         super().process(data_batch, [self._with_encoded_masks(sample) for sample in data_samples])
 
     def _with_encoded_masks(self, sample: dict) -> dict:
-        """Stock's ``process`` takes a list of codes as it is. Other metrics still see the tensor."""
+        """A copy of the sample with run-length codes, which stock takes as they are. Other metrics see the tensor."""
         predictions = sample['pred_instances']
         masks = predictions.get('masks')
         name = sample.get('img_path') or f'the image {sample["img_id"]!r}'
@@ -110,27 +110,28 @@ class CocoMetric(evaluation.CocoMetric):
         self._check_labels(predictions)
         if not self.format_only:
             self._choose_images([each['img_id'] for each in predictions])
-        figures = self._stock_metrics(results) if self._is_left_to_stock(predictions) else self._figures(predictions)
-        # save_best='auto' goes by the first figure, which must not be that of one class.
-        return {name: figures[name] for name in sorted(figures, key=lambda name: name.endswith('_precision'))}
+        is_left_to_stock = self._is_left_to_stock(predictions)
+        metrics = self._stock_metrics(results) if is_left_to_stock else self._own_metrics(predictions)
+        # save_best='auto' goes by the first metric, which must not be that of one class.
+        return {name: metrics[name] for name in sorted(metrics, key=lambda name: name.endswith('_precision'))}
 
-    def _figures(self, predictions: Sequence[dict]) -> dict[str, float]:
+    def _own_metrics(self, predictions: Sequence[dict]) -> dict[str, float]:
         if self.outfile_prefix is not None:
             self.results2json(predictions, self.outfile_prefix)
         evaluation = self._evaluation(predictions)
-        figures = {}
+        metrics = {}
         for metric in self.metrics:
             print_log(f'Evaluating {metric}...', 'current')
             if metric == 'proposal':
                 curves = evaluation.curves(metric, predictions, self.iou_thrs, *self._limits(0))
-                figures.update(proposal_metrics(curves, self.metric_items))
+                metrics.update(proposal_metrics(curves, self.metric_items))
                 continue
             curves = evaluation.curves(metric, predictions, self.iou_thrs, *self._limits(evaluation.most_of_a_class))
             if self.classwise:
                 classes = [self._coco_api.cats[key]['name'] for key in self.cat_ids]
-                figures.update(class_metrics(curves, classes))
-            figures.update(overall_metrics(curves, self.metric_items, metric))
-        return figures
+                metrics.update(class_metrics(curves, classes))
+            metrics.update(overall_metrics(curves, self.metric_items, metric))
+        return metrics
 
     def _limits(self, most_of_a_class: int) -> tuple[list[int], int]:
         """The numbers of detections at which recall is measured, and the one at which mAP is."""
@@ -144,7 +145,7 @@ class CocoMetric(evaluation.CocoMetric):
         return limits, limits[-1]
 
     def _stock_metrics(self, results: list) -> dict[str, float]:
-        """Stock gives each class its own figure only if the ids ascend with the labels, so it gets such labels."""
+        """Run stock's code, with labels that ascend with the ids. Only then does it give each class its own AP."""
         category_ids = self.cat_ids
         if self.classwise:
             self.cat_ids = sorted(category_ids)
@@ -215,7 +216,7 @@ class CocoMetric(evaluation.CocoMetric):
             )
 
     def _choose_images(self, image_ids: list[Any]) -> None:
-        """Only those that the model has seen count. Stock takes the objects of all the file's others for missed."""
+        """Evaluate only the images that the model has seen. Stock takes the objects of the others for missed."""
         if image_ids == self.img_ids:
             return
         for key, times in Counter(image_ids).items():
@@ -290,7 +291,7 @@ class CocoMetric(evaluation.CocoMetric):
 
 @METRICS.register_module()
 class CocoFolderMetric(CocoMetric):
-    """``CocoMetric`` for a ``CocoFolderDataset``. The files at ``outfile_prefix`` carry the export's category ids."""
+    """``CocoMetric`` for a ``CocoFolderDataset``. The files at ``outfile_prefix`` carry the data's own category ids."""
 
     def __init__(self, ann_file: str | None = None, **kwargs: Any) -> None:
         super().__init__(ann_file, **kwargs)
@@ -321,21 +322,21 @@ class CocoFolderMetric(CocoMetric):
 
     def compute_metrics(self, results: list) -> dict[str, float]:
         self._result_files = set()
-        figures = super().compute_metrics(results)
+        metrics = super().compute_metrics(results)
         if self.outfile_prefix is not None and self._file_ids:
             for path in self._result_files:
                 _replace_labels(path, self._file_ids)
-        return figures
+        return metrics
 
 
 def _replace_labels(path: str, category_ids: Sequence[int | str]) -> None:
-    """In a file of detections, which is a list, or of the ground truth."""
+    """Replace labels by category ids in a file of detections, which is a list, or of the ground truth."""
     content = load(path)
     if isinstance(content, dict):
         objects = content['annotations']
         for category in content['categories']:
             category['id'] = category_ids[category['id']]
-    else:  # The model may know classes that the export lacks.
+    else:  # The model may know classes that the data lacks.
         objects = content = [entry for entry in content if entry['category_id'] < len(category_ids)]
     for entry in objects:
         entry['category_id'] = category_ids[entry['category_id']]

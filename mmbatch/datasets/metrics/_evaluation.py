@@ -1,4 +1,7 @@
-"""Match detections to the ground truth, and sum the result up under mmdet's names."""
+"""Match detections to the ground truth, and sum the result up under mmdet's names.
+
+ultrafast-pycocotools or pycocotools does the matching. Both have the same interface, and give the same bits.
+"""
 
 from __future__ import annotations
 
@@ -21,16 +24,17 @@ from terminaltables import AsciiTable
 from ..._utils import zip_strict
 from ._inputs import IGNORED_AREA, fitted_code, image_size, quiet
 
-# Match detections to the ground truth, with ultrafast-pycocotools or with pycocotools.
-#
-# Both have the same interface, and give the same bits.
-
-
 COCO_LIMIT = 100
 """How many detections of a class in an image count for pycocotools' mAP."""
+_PRECISIONS = ('mAP', 'mAP_50', 'mAP_75', 'mAP_s', 'mAP_m', 'mAP_l')
+_RECALLS = ('AR@100', 'AR@300', 'AR@1000', 'AR_s@1000', 'AR_m@1000', 'AR_l@1000')
+NAMES = _PRECISIONS + _RECALLS
+"""mmdet's name for each of ``Curves.stats``."""
 
 
 class Library(NamedTuple):
+    """A library's classes ``COCO`` and ``COCOeval``."""
+
     file: Any
     evaluator: Any
 
@@ -40,7 +44,7 @@ PYCOCOTOOLS = Library(pycocotools.coco.COCO, pycocotools.cocoeval.COCOeval)
 
 @functools.lru_cache(maxsize=None)
 def fast_library() -> Library | None:
-    """None if it is missing or broken."""
+    """ultrafast-pycocotools, or None if it is missing or broken."""
     try:
         from ultrafast_pycocotools import COCO, COCOeval
     except Exception as error:
@@ -56,7 +60,7 @@ class Curves(NamedTuple):
     """(IoU thresholds, recalls, labels, areas, limits), with -1 where there is no object."""
     iou_thresholds: np.ndarray
     stats: np.ndarray
-    """COCO's twelve figures."""
+    """COCO's twelve metrics."""
 
 
 class Evaluation:
@@ -96,7 +100,7 @@ class Evaluation:
     def curves(
         self, metric: str, predictions: Sequence[dict], iou_thresholds: Any, limits: Sequence[int], map_limit: int
     ) -> Curves:
-        """Print COCO's summary, too.
+        """Match the predictions to the ground truth, and print COCO's summary.
 
         Args:
             metric: 'bbox', 'segm' or 'proposal'.
@@ -122,7 +126,7 @@ class Evaluation:
             evaluator.params.useCats = int(metric != 'proposal')
             evaluator.evaluate()
             evaluator.accumulate()
-        # The figures at 0.5 and 0.75 are looked up by equality, and np.arange gives 0.7500000000000002.
+        # The metrics at 0.5 and 0.75 are looked up by equality, and np.arange gives 0.7500000000000002.
         evaluator.params.iouThrs = thresholds.round(10)
         precision = evaluator.eval['precision']
         if metric != 'proposal':
@@ -166,7 +170,7 @@ class Evaluation:
         return np.column_stack([images, left, top, right - left, bottom - top, scores, categories])
 
     def _masks(self, predictions: Sequence[dict]) -> list[dict]:
-        """The libraries take codes only in dicts."""
+        """The predicted masks as annotations, since the libraries take run-length codes in no array."""
         detections: list[dict] = []
         for each in predictions:
             if not len(each['labels']):
@@ -197,12 +201,12 @@ def _numbered(ids: Iterable[Any]) -> dict[Any, int]:
 
 
 def joined(predictions: Sequence[dict], key: str) -> np.ndarray:
-    """The rows of all images. One without detections may have another shape or type."""
+    """The rows of ``key`` in all images. An image without detections is skipped, as its shape or type may differ."""
     return np.concatenate([each[key] for each in predictions if len(each['labels'])])
 
 
 def _summarize(evaluator: Any, map_limit: int) -> np.ndarray:
-    """By pycocotools itself, so that the lines and the figures are those of the version that is installed."""
+    """Print and return the summary of pycocotools itself, so that it is that of the installed version."""
     summary = pycocotools.cocoeval.COCOeval(iouType=evaluator.params.iouType)
     summary.params = evaluator.params
     summary.eval = evaluator.eval
@@ -219,12 +223,6 @@ def _summarize(evaluator: Any, map_limit: int) -> np.ndarray:
     return summary.stats
 
 
-_PRECISIONS = ('mAP', 'mAP_50', 'mAP_75', 'mAP_s', 'mAP_m', 'mAP_l')
-_RECALLS = ('AR@100', 'AR@300', 'AR@1000', 'AR_s@1000', 'AR_m@1000', 'AR_l@1000')
-NAMES = _PRECISIONS + _RECALLS
-"""Of ``Curves.stats``."""
-
-
 def proposal_metrics(curves: Curves, names: Sequence[str] | None) -> dict[str, float]:
     stats = dict(zip(NAMES, curves.stats))
     return {name: float(f'{stats[name]:.3f}') for name in (_RECALLS if names is None else names)}
@@ -238,7 +236,7 @@ def overall_metrics(curves: Curves, names: Sequence[str] | None, metric: str) ->
 
 
 def class_metrics(curves: Curves, classes: Sequence[str]) -> dict[str, float]:
-    figures = {}
+    metrics = {}
     table = [['category', *_PRECISIONS]]
     every = slice(None)
     at_50 = curves.iou_thresholds == 0.5
@@ -248,10 +246,10 @@ def class_metrics(curves: Curves, classes: Sequence[str]) -> dict[str, float]:
     for label, name in enumerate(classes):
         precision = curves.precision[:, :, label, :, -1]
         row = [_mean(precision[thresholds][:, :, area]) for thresholds, area in selections]
-        figures[f'{name}_precision'] = row[0]
+        metrics[f'{name}_precision'] = row[0]
         table.append([f'{name}', *(f'{value}' for value in row)])
     print_log('\n' + AsciiTable(table).table, 'current')
-    return figures
+    return metrics
 
 
 def _mean(precision: np.ndarray) -> float:

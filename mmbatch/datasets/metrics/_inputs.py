@@ -16,6 +16,11 @@ from ..._utils import InputError
 from ...ops import fit_masks
 from ...structures import run_lengths
 
+IGNORED_AREA = -1.0
+"""COCO ignores an object whose area is in none of its ranges. It excuses only a detection that fits it."""
+
+_FARTHEST_CORNER = 1e6  # The evaluators walk along a polygon's edges, pixel by pixel.
+
 
 def checked_code(code: dict, size: Sequence[int], name: str) -> dict:
     """The compressed code at its image's ``size``. The evaluators never return from runs of another total length."""
@@ -75,12 +80,6 @@ def _runs(mask: np.ndarray) -> list[int]:
     return (edges[1:] - edges[:-1]).tolist()
 
 
-IGNORED_AREA = -1.0
-"""COCO ignores an object whose area is in none of its ranges. It excuses only a detection that fits it."""
-
-_FARTHEST_CORNER = 1e6  # The evaluators walk along a polygon's edges, pixel by pixel.
-
-
 def check_truth(truth: Any, name: str, with_masks: bool) -> None:
     """Rewrite the annotations of pycocotools' ``COCO`` in place, and number them from 1.
 
@@ -120,7 +119,7 @@ def image_size(image: dict) -> tuple[int, int]:
 
 
 def quiet() -> contextlib.AbstractContextManager:
-    """Both evaluators print each step that they take."""
+    """A context in which nothing is printed. Both evaluators print each step that they take."""
     return contextlib.redirect_stdout(io.StringIO())
 
 

@@ -1,25 +1,46 @@
-"""Read a Pascal VOC label file."""
+"""Read Pascal VOC's labels: an XML file for each image."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from ._class_names import ClassNames
-from ._files import BadLine, read_text
-from ._outlines import bounds, corners
-from ._records import LabelledImage, LabelledObject, packed
+from .._class_names import ClassNames
+from .._files import read_text
+from .._messages import BadLine
+from .._outlines import bounds, corners
+from .._records import LabelledImage, LabelledObject, LabelSet, packed
+from ._reader import LabelFile, Reader
 
 _CORNERS = ('xmin', 'ymin', 'xmax', 'ymax')
+_SOURCE_FIELDS = ('database', 'annotation', 'image')
 _FLAGS = {'': False, '0': False, 'false': False, 'unspecified': False, '1': True, 'true': True}
 
 
-class VocFile:
-    """Its XML, with the line of each element. It may declare no entity."""
+class VocReader(Reader):
+    title = 'Pascal VOC'
+    suffix = '.xml'
+    _tool_counts_from_zero = False
+
+    def read_file(self, path: str) -> LabelFile:
+        file = _VocFile(path)
+        self._tool_counts_from_zero |= file.tool_counts_from_zero
+        return LabelFile(file.size(), file.objects(self.names_for(path)))
+
+    def finish(self, labels: LabelSet) -> LabelSet:
+        """Count the corners from 0. VOC counts them from 1, but not every tool does."""
+        counts_from_zero = self._tool_counts_from_zero or _begin_at_zero(labels.images)
+        origin = int(not counts_from_zero) if self.options.origin is None else self.options.origin
+        for image in labels.images:
+            image.objects[:] = [item.shifted(-origin) for item in image.objects]
+        return labels._replace(counts_from_zero=counts_from_zero)
+
+
+class _VocFile:
+    """The XML of a label file, with the line of each element. A file that declares an entity is refused."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -38,7 +59,8 @@ class VocFile:
         parser.EndElementHandler = lambda tag: builder.end(tag.lower())
         parser.CharacterDataHandler = builder.data
         try:
-            parser.Parse(_read_xml(path), True)
+            # Given text, expat ignores the declared encoding, which is often not the UTF-8 that a tool wrote.
+            parser.Parse(read_text(path), True)
         except expat.ExpatError as error:
             reason = expat.ErrorString(error.code)
             raise BadLine(path, error.lineno, f'this is not XML: {reason}. Mend it, or save it again.') from None
@@ -48,7 +70,7 @@ class VocFile:
             raise self._fault(self._root, f'<{self._root.tag}> is not the <annotation> of Pascal VOC. Export as that.')
 
     def size(self) -> tuple[int, int] | None:
-        """(h, w). Tools write 0 or nothing if they couldn't read it."""
+        """The (h, w) that the file states. Tools write 0 or nothing if they couldn't read the image."""
         size = self._root.find('size')
         if size is None or not (_text(size, 'height') and _text(size, 'width')):
             return None
@@ -56,11 +78,13 @@ class VocFile:
         return (height, width) if height and width else None
 
     @property
-    def is_from_label_studio(self) -> bool:
-        return _text(self._root, 'owner/name') == 'Label Studio'
+    def tool_counts_from_zero(self) -> bool:
+        """Whether Label Studio or CVAT wrote it. CVAT doesn't name itself, but its ``<source>`` is always the same."""
+        is_from_cvat = all(_text(self._root, f'source/{tag}') == 'Unknown' for tag in _SOURCE_FIELDS)
+        return is_from_cvat or _text(self._root, 'owner/name') == 'Label Studio'
 
     def objects(self, names: ClassNames | None) -> list[LabelledObject]:
-        """Their corners are as written. The ``<part>`` of an object, such as a hand, is none."""
+        """The objects, with their corners as written. A ``<part>``, such as a hand, is no object."""
         known = None if names is None else set(names.by_number.values())
         objects = []
         for element in self._root.findall('object'):
@@ -117,7 +141,7 @@ class VocFile:
         return BadLine(self._path, self._lines[element], fault)
 
 
-def begin_at_zero(images: Sequence[LabelledImage]) -> bool:
+def _begin_at_zero(images: Sequence[LabelledImage]) -> bool:
     """Whether corners before pixel 1 outnumber those that are just past the image, if it begins at 0."""
     before = past = 0
     for image in images:
@@ -125,19 +149,6 @@ def begin_at_zero(images: Sequence[LabelledImage]) -> bool:
             before += 0 <= left < 1 or 0 <= top < 1
             past += image.size is not None and (bottom == image.size[0] + 1 or right == image.size[1] + 1)
     return before > past
-
-
-def _read_xml(path: str) -> str:
-    """Tools often declare another encoding than the UTF-8 that they write, and expat reads none such as GBK."""
-    try:
-        return read_text(path)
-    except BadLine as fault:
-        content = Path(path).read_bytes()
-        declared = re.match(rb'<\?xml[^>]*encoding=["\']([\w-]+)', content)
-        try:
-            return content.decode(declared[1].decode() if declared else 'utf-8')
-        except (UnicodeError, LookupError):
-            raise fault from None
 
 
 def _polygons(element: Element) -> bytes | None:

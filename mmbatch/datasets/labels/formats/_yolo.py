@@ -1,4 +1,4 @@
-"""Read a YOLO label file: for each object a line with its class, and a box or a polygon in fractions of the image."""
+"""Read YOLO's labels: a text file for each image, with a class and a box or a polygon in fractions on each line."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._utils import InputError
-from .._report import setting, some
-from ._class_names import ClassNames
-from ._files import BadLine, read_lines
-from ._outlines import bounds
-from ._records import LabelledObject, packed
-
-ROWS = ('boxes', 'polygons')
+from ...._utils import InputError
+from .._class_names import ClassNames, find_keypoint_numbers
+from .._files import read_lines, within
+from .._messages import BadLine, setting, some
+from .._outlines import bounds
+from .._records import LabelledObject, LabelSet, packed
+from ._reader import LabelFile, Reader, ReaderOptions
 
 _BOX = 4
 _LEAST_POLYGON = 6
@@ -39,7 +38,52 @@ class _BadRow(Exception):
     """What is wrong with a line."""
 
 
-def keypoint_numbers_of(shape: Any) -> int:
+class YoloReader(Reader):
+    title = 'YOLO text'
+    suffix = '.txt'
+    has_class_numbers = True
+
+    def __init__(self, label_folders: Sequence[str], options: ReaderOptions) -> None:
+        super().__init__(label_folders, options)
+        self._refuse_partly_named()
+        self._keypoint_numbers = {folder: self._count_keypoint_numbers(folder) for folder in label_folders}
+
+    def read_file(self, path: str) -> LabelFile:
+        keypoint_numbers = self._keypoint_numbers[os.path.dirname(path)]
+        return LabelFile(None, _read_rows(path, self.names_for(path), keypoint_numbers, self.options.rows))
+
+    def finish(self, labels: LabelSet) -> LabelSet:
+        warnings = list(labels.warnings)
+        if repeats := [str(item) for image in labels.images for item in _remove_repeats(image.objects)]:
+            warnings.append(f'left out {len(repeats)} lines that repeat an earlier one: {some(repeats)}.')
+        objects = [item for image in labels.images for item in image.objects]
+        used = {item.class_name for item in objects}
+        for names in filter(None, self.names_by_folder.values()):
+            _refuse_shared_names(names, used)
+        if self.options.rows is None:
+            _refuse_false_polygons(objects)
+        return labels._replace(in_fractions=True, warnings=tuple(warnings))
+
+    def dependencies(self) -> object:
+        return self.names_by_folder, self._keypoint_numbers
+
+    def _count_keypoint_numbers(self, folder: str) -> int:
+        if self.options.kpt_shape is None:
+            return find_keypoint_numbers(folder, self.options.name_files)
+        return _keypoint_numbers_of(self.options.kpt_shape)
+
+    def _refuse_partly_named(self) -> None:
+        root = self.options.name_files.root
+        unnamed = [within(root, folder) for folder, names in self.names_by_folder.items() if names is None]
+        named = next(filter(None, self.names_by_folder.values()), None)
+        if named and unnamed:
+            raise InputError(
+                f'{named.file} names the classes of its own folder, but nothing names those of {some(unnamed)}. Put a '
+                'classes.txt there, or name one for all with --cfg-options coco_folder.names=FILE.'
+            )
+
+
+def _keypoint_numbers_of(shape: Any) -> int:
     """How many numbers follow the box in a row, by the setting ``kpt_shape``."""
     if not (isinstance(shape, (list, tuple)) and len(shape) == 2 and all(type(n) is int and n > 0 for n in shape)):
         raise InputError(
@@ -48,10 +92,8 @@ def keypoint_numbers_of(shape: Any) -> int:
     return math.prod(shape)
 
 
-def read_yolo_file(
-    path: str, names: ClassNames | None, keypoint_numbers: int = 0, rows: str | None = None
-) -> list[LabelledObject]:
-    """Without ``names``, a class is named by its number. ``rows`` is one of ``ROWS``, and says what a long row is."""
+def _read_rows(path: str, names: ClassNames | None, keypoint_numbers: int, rows: str | None) -> list[LabelledObject]:
+    """Read a file's objects. Without ``names``, a class is named by its number. ``rows`` says what a long row is."""
     objects = []
     for line, text in read_lines(path):
         try:
@@ -71,8 +113,19 @@ def read_yolo_file(
     return objects
 
 
-def refuse_false_polygons(objects: Sequence[LabelledObject]) -> None:
-    """A box with further columns passes for a polygon. Such rows are all of one length, which polygons seldom are."""
+def _remove_repeats(objects: list[LabelledObject]) -> list[LabelledObject]:
+    """Remove the objects that equal an earlier one, and return them."""
+    first_ones: dict[tuple, LabelledObject] = {}
+    repeats = []
+    for item in objects:
+        if first_ones.setdefault((item.class_name, *item.box, item.packed_segmentation), item) is not item:
+            repeats.append(item)
+    objects[:] = first_ones.values()
+    return repeats
+
+
+def _refuse_false_polygons(objects: Sequence[LabelledObject]) -> None:
+    """Raise if the polygons are boxes with further columns. Those are all of one length, which polygons seldom are."""
     outlined = [item for item in objects if item.packed_segmentation]
     sample = outlined[:: len(outlined) // _ROWS_SAMPLED + 1]
     rows = [item.segmentation()[0] for item in sample]
@@ -110,8 +163,8 @@ def _reads_as_a_box(row: list[float]) -> bool:
     return False
 
 
-def refuse_shared_names(names: ClassNames, used: set[str]) -> None:
-    """Placeholders such as ``N/A`` may repeat, as no row has their numbers."""
+def _refuse_shared_names(names: ClassNames, used: set[str]) -> None:
+    """Raise if two classes have one name. Placeholders such as ``N/A`` may, as no row has their numbers."""
     for name, count in Counter(names.by_number.values()).items():
         if count > 1 and name in used:
             numbers = ' and '.join(str(number) for number, own in names.by_number.items() if own == name)
@@ -144,7 +197,7 @@ def _class_name(value: float, names: ClassNames | None) -> str:
 
 
 def _without_keypoints(coordinates: list[float], keypoint_numbers: int) -> list[float]:
-    """The first two points of a polygon must not pass for a box."""
+    """The box of a row with keypoints. Its length is checked, lest two points of a polygon pass for a box."""
     if len(coordinates) not in (_BOX, _BOX + keypoint_numbers):
         raise _BadRow(
             f'it has {len(coordinates)} numbers after the class, but a box and the keypoints of kpt_shape make '

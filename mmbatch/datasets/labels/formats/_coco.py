@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import math
-from pathlib import Path
 from typing import Any
 
-from ..._utils import InputError, remove_suffix
-from ._outlines import bounds, corners, is_outline_of
-from ._records import Id, LabelledImage, LabelledObject, LabelSet, annotation_name, packed, unpacked
+from ...._utils import InputError
+from .._json import as_id, category_names, entries_by_id, entries_of, read_json
+from .._outlines import bounds, corners, is_outline_of
+from .._records import Id, LabelledImage, LabelledObject, LabelSet, annotation_name, packed, unpacked
 
 _CORNERS_MODE = 0  # These two are values of detectron2's bbox_mode.
 _COCO_MODE = 1
@@ -20,22 +19,13 @@ class _BadEntry(Exception):
     """What is wrong in a file. ``{entry}`` stands for the annotation at fault."""
 
 
-def read_json(path: str, **options: Any) -> Any:
-    try:
-        # Given bytes, json finds the encoding and skips a byte-order mark.
-        return json.loads(Path(path).read_bytes(), **options)
-    except ValueError as error:
-        raise InputError(f'{path} is not valid JSON in UTF-8: {error}') from error
-    except RecursionError:
-        raise InputError(f'{path} is nested too deeply to be a file of labels.') from None
-
-
-def parse_coco_file(path: str) -> LabelSet:
+def read_coco_file(path: str) -> LabelSet:
     content = read_json(path, object_hook=_pack_segmentation)
     class_names = category_names(path, content)
-    images = _images(path, _entries_by_id(path, content, 'images', 'file_name'))
+    images = _images(path, entries_by_id(path, content, 'images', 'file_name'))
     has_annotations = 'annotations' in content
-    annotations = _entries(path, content, 'annotations', 'image_id', 'category_id', 'bbox') if has_annotations else []
+    required = 'image_id', 'category_id', 'bbox'
+    annotations = entries_of(path, content, 'annotations', *required) if has_annotations else []
     _add_objects(path, annotations, images, class_names)
     category_ids = _category_ids(path, class_names, annotations)
 
@@ -44,14 +34,8 @@ def parse_coco_file(path: str) -> LabelSet:
     return LabelSet(list(images.values()), category_ids, has_annotations, is_from_label_studio)
 
 
-def category_names(path: str, content: Any) -> dict[Id, str]:
-    """The name of each id in the ``categories`` of a JSON file."""
-    categories = _entries_by_id(path, content, 'categories', 'name')
-    return {key: str(category['name']) for key, category in categories.items()}
-
-
 def _category_ids(path: str, class_names: dict[Id, str], annotations: list[dict]) -> dict[str, Id]:
-    """An unused category may have the name of another. Roboflow writes one for the parent of the classes."""
+    """The id of each class name. An unused category may repeat a name, as Roboflow's parent of the classes does."""
     category_ids: dict[str, Id] = {}
     for key, name in class_names.items():
         category_ids.setdefault(name, key)
@@ -59,7 +43,7 @@ def _category_ids(path: str, class_names: dict[Id, str], annotations: list[dict]
         return category_ids
 
     used_ids: dict[str, Id] = {}
-    for key in dict.fromkeys(_id(entry['category_id']) for entry in annotations):
+    for key in dict.fromkeys(as_id(entry['category_id']) for entry in annotations):
         first = used_ids.setdefault(class_names[key], key)
         if first != key:
             raise InputError(
@@ -73,35 +57,6 @@ def _pack_segmentation(entry: dict) -> dict:
     if 'segmentation' in entry:
         entry['segmentation'] = packed(entry['segmentation'])
     return entry
-
-
-def no_list(path: str, section: str) -> InputError:
-    return InputError(f"{path} has no list '{section}', so it is not a COCO annotation file.")
-
-
-def _entries(path: str, content: Any, section: str, *required: str) -> list[dict]:
-    entries = content.get(section) if isinstance(content, dict) else None
-    if not isinstance(entries, list):
-        raise no_list(path, section)
-    for position, entry in enumerate(entries):
-        for key in required:
-            if not isinstance(entry, dict) or entry.get(key) is None:
-                raise InputError(f"{path}: {section}[{position}] has no '{key}'.")
-    return entries
-
-
-def _entries_by_id(path: str, content: Any, section: str, name_key: str) -> dict[Id, dict]:
-    found: dict[Id, dict] = {}
-    for entry in _entries(path, content, section, 'id', name_key):
-        first = found.setdefault(_id(entry['id']), entry)
-        if first[name_key] != entry[name_key]:
-            raise InputError(
-                f'{path}: the {section} {first[name_key]!r} and {entry[name_key]!r} both have the id '
-                f'{entry["id"]!r}. Give each its own.'
-            )
-    if not found:
-        raise InputError(f'{path} lists no {section}.')
-    return found
 
 
 def _images(path: str, entries: dict[Id, dict]) -> dict[Id, LabelledImage]:
@@ -136,7 +91,7 @@ def _add_objects(
 
 def _listed(known: dict[Id, Any], entry: dict, key: str) -> Any:
     try:
-        return known[_id(entry[key])]
+        return known[as_id(entry[key])]
     except KeyError:
         raise _BadEntry(f'{{entry}} has {key} {entry[key]!r}, which the file does not list.') from None
 
@@ -177,7 +132,7 @@ def _object(entry: dict, position: int, class_name: str) -> LabelledObject:
 
 def _box(entry: dict) -> list[float]:
     written_mode = entry.get('bbox_mode')
-    mode = _COCO_MODE if written_mode is None else _id(written_mode)
+    mode = _COCO_MODE if written_mode is None else as_id(written_mode)
     if isinstance(mode, str) or mode not in _BOX_FORMS:
         raise _BadEntry(f'{{entry}} has bbox_mode {written_mode!r}. Write [x, y, width, height] in pixels.')
     bbox = entry['bbox']
@@ -211,21 +166,9 @@ def _numbers(values: list, what: str) -> list[float]:
 
 
 def _optional_number(value: Any) -> float | None:
-    """None for anything else, since a user's own attribute may share its name with the field."""
+    """The value if it is a finite number. Anything else is no fault: a user's attribute may have the field's name."""
     try:
         number = float(value)
     except (TypeError, ValueError):
         return None
     return number if math.isfinite(number) else None
-
-
-def _id(written: Any) -> Id:
-    """Make 7, 7.0 and '7' the same id."""
-    if type(written) is int and written >= 0:
-        return written
-    text = str(written)
-    if isinstance(written, float):
-        text = remove_suffix(text, '.0')
-    if text.isdecimal() and text == str(int(text)):
-        return int(text)
-    return text
