@@ -17,7 +17,7 @@ _known_digests: dict[tuple[str, Stamp], str] = {}
 
 
 def pickled(value: Any) -> bytes:
-    """Equal values give equal bytes, whichever objects they share. ``value`` must have no cycle."""
+    """Pickle a value that has no cycle, so that equal values give equal bytes, whichever objects they share."""
     stream = io.BytesIO()
     pickler = pickle.Pickler(stream, protocol=4)
     pickler.fast = True  # No table of the objects that it has seen.
@@ -30,13 +30,13 @@ def digest_of(*values: Any) -> str:
 
 
 def fingerprint_of(path: str) -> Stamp | str:
-    """What tells that one of many small files has changed: its stamp where that can be trusted, or else its digest."""
+    """Return what tells whether a small file has changed: its stamp where that can be trusted, or else its digest."""
     stamp = stamp_of(path)
     return stamp if stamp and is_settled(stamp) else digest_of_file(path)
 
 
 def digest_of_file(path: str) -> str:
-    """The digest of a file's content. A run asks several times, so a file that has not changed is not read again."""
+    """Return the digest of a file's content. A run asks several times, so an unchanged file is read only once."""
     stamp = stamp_of(path)
     if stamp is None:
         raise InputError(f'the annotation file {path} does not exist.')
