@@ -22,8 +22,9 @@ def write_split(folder, objects_by_name):
     images = []
     annotations = []
     for number, (name, count) in enumerate(objects_by_name.items()):
-        shade = number + 100 * (folder.name != 'train')  # A copy of a training image would not be evaluated.
-        cv2.imwrite(str(folder / name), np.full((96, 96), shade, np.uint8))
+        image = np.full((96, 96), number, np.uint8)
+        image[-1, -1] = 255 * (folder.name == 'train')  # A copy of a training image would not be evaluated.
+        cv2.imwrite(str(folder / name), image)
         images.append(dict(id=number, file_name=name, height=96, width=96))
         for place in range(count):
             x = place % 16 * 6
