@@ -133,7 +133,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
         if is_flat and not has_transforms:
             flat = _finished_flat_targets(data, self.pad_size_divisor)
             if flat is not None:
-                return list(send(data['inputs'], self.device)), None, lambda lazy_samples, canvas: flat
+                return list(send(data['inputs'], self.device).unbind()), None, lambda lazy_samples, canvas: flat
 
         images, samples = read_batch(data, self.device, training, self.output)
         if samples is None:
@@ -210,7 +210,8 @@ def _is_sound(flat: Mapping[str, Any], count: int) -> bool:
         return False
     rows = table.numpy()
     owners = rows[:, 0].astype(int)
-    if not are_sound_boxes(rows[:, 2:]) or (np.diff(owners, prepend=0, append=count - 1) < 0).any():
+    order = [0, *owners.tolist(), count - 1]
+    if order != sorted(order) or not are_sound_boxes(rows[:, 2:]):
         return False
     if any(key in flat and not (isinstance(flat[key], Tensor) and len(flat[key]) == len(rows)) for key in _ROWS):
         return False

@@ -110,6 +110,8 @@ def is_bitmaps(value: Any) -> bool:
 
 def as_array(value: Any) -> np.ndarray:
     """Return the numbers of a tensor, an array, a box type or ``BitmapMasks``, without a copy where possible."""
+    if type(value) is np.ndarray:
+        return value
     if is_box_type(value):
         value = value.tensor
     if isinstance(value, Tensor):

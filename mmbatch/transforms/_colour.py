@@ -70,8 +70,8 @@ class YOLOv5HSVRandomAug(Transform):
         return ANY_SIZE
 
     def edit(self, sample: LazySample, context: Context) -> LazySample:
-        factors = 1 + context.rng.uniform(-1, 1, 3) * self.deltas
-        return sample.recoloured(ColourTable.hsv_gains(factors.tolist()), self)
+        factors = [1 + (2 * context.rng.random() - 1) * delta for delta in self.deltas]
+        return sample.recoloured(ColourTable.hsv_gains(factors), self)
 
 
 class _Distortion(Transform):

@@ -83,7 +83,9 @@ class YOLOv5RandomAffine(RandomAffine):
         if _AREA not in group.columns:
             return group
         group = group.tightened()
-        width, height = box_sizes(group.columns['bboxes']).T
+        sizes = box_sizes(group.columns['bboxes'])
+        width = sizes[:, 0]  # Unpacking an array takes several times as long.
+        height = sizes[:, 1]
         short = np.minimum(width, height)
         kept = short > self.min_bbox_size
         kept &= np.maximum(width, height) < self.max_aspect_ratio * short
@@ -95,8 +97,8 @@ def _with_areas(scale: float, group: Instances) -> Instances:
     """Note in a column what the area of each box would be if none of it were cut off."""
     if 'bboxes' not in group.columns:
         return group
-    width, height = box_sizes(group.columns['bboxes']).T
-    return group.with_columns({_AREA: width * height * scale**2})
+    sizes = box_sizes(group.columns['bboxes'])
+    return group.with_columns({_AREA: sizes[:, 0] * sizes[:, 1] * scale**2})
 
 
 def _with_keypoints(twin: Twin, original: str) -> Twin:

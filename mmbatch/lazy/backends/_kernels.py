@@ -92,8 +92,15 @@ def _blend_rows(upper: Value, lower: Value, weight: Value) -> Value:
 
 def _divided(numerator: Value, factor: int, denominator: Value) -> Value:
     """Return ``numerator * factor / denominator`` as OpenCV rounds it: by a reciprocal with 12 bits after the point."""
-    reciprocal = (factor * 4096 / maximum(denominator, 1).astype(I32).astype(F32) + 0.5).astype(I32)
-    return ((numerator.astype(I32) * reciprocal + 2048) >> 12).astype(I16)
+    # This takes 32 bits. Splitting into even and odd pixels keeps each in its place, which is faster than widening.
+    numerators = numerator.view(I32)
+    denominators = maximum(denominator, 1).view(I32)
+    quotients = []
+    for above, below in ((numerators << 16 >> 16, denominators & 65535), (numerators >> 16, denominators >> 16)):
+        reciprocal = (factor * 4096 / below.astype(F32) + 0.5).astype(I32)
+        quotients.append((above * reciprocal + 2048) >> 12)
+    even, odd = quotients
+    return (even & 65535 | odd << 16).view(I16)
 
 
 def _to_hsv(blue: Value, green: Value, red: Value) -> list[Value]:
