@@ -17,9 +17,8 @@ _PACKAGE = Path(__file__).parent
 
 
 def begin_command(version: str) -> None:
-    """End the process at ``--help``, ``--version``, an unknown command or a broken install. Else prepare to import."""
-    parser, _ = runpy.run_path(str(_PACKAGE / 'cli' / '_parser.py'))['build_parser'](version)
-    parser.parse_args(sys.argv[1:2])
+    """End the process at ``--help``, ``--version``, a mistyped flag or a broken install. Else prepare to import."""
+    runpy.run_path(str(_PACKAGE / 'cli' / '_parser.py'))['parse'](sys.argv[1:], version)
     gc.disable()  # The imports make many objects, and hardly any garbage.
     try:
         import mmengine.visualization  # noqa: F401  (it imports torch and OpenCV)

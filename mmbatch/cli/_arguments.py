@@ -1,17 +1,18 @@
-"""The arguments that commands share, and the config or the detector that they describe."""
+"""The config or the detector that the arguments describe."""
 
 from __future__ import annotations
 
 import re
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config, DictAction
 
 from .._utils import InputError, remove_prefix
-from ..config import Detector, check_steps, load_config, load_detector, remove_steps, shipped_configs
+from ..config import Detector, check_steps, load_config, load_detector, remove_steps
 
 _PATH_KEY = re.compile(
     r'coco_folder\.(root|yaml|names|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+|(\w+_)?(root|dir|file)'
@@ -20,65 +21,26 @@ _PATH_KEY = re.compile(
 _SPACE = '\0'  # Stands for a space while mmengine parses. No argument of a command can contain it.
 
 
-class _OptionsAction(DictAction):
-    """Reads ``--cfg-options`` as mmengine does, but keeps spaces, and takes a path for text.
+def read_options(options: Sequence[tuple[str, str]]) -> dict[str, Any]:
+    """Read the keys and texts of ``--cfg-options`` as mmengine does, but keep spaces, and take a path for text.
 
     mmengine would read the folders ``my data``, ``a,b`` and ``007`` as ``mydata``, a list and 7.
     """
+    return {key: _value(key, text) for key, text in options}
 
-    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, option_string: Any = None) -> None:
-        options = dict(getattr(namespace, self.dest) or {})
-        for option in values:
-            key, equals, text = option.partition('=')
-            if not equals:
-                parser.error(f'--cfg-options takes KEY=VALUE, but got {option!r}. Quote a value that has a space.')
-            options[key] = self._value(key, text)
-        setattr(namespace, self.dest, options)
 
-    def _value(self, key: str, text: str) -> Any:
-        is_list = re.fullmatch(r'\[.*\]|\(.*,.*\)', text) and not key.startswith('coco_folder.')
-        if _PATH_KEY.fullmatch(key) and not is_list and text not in ('None', 'True', 'False'):
-            return re.sub(r"""^(['"])(.*)\1$""", r'\2', text)
-        # Spaces around the items of a list mean nothing, and those within an item are part of it.
-        return _with_spaces(self._parse_iterable(re.sub(r' *([][(),]|^|$) *', r'\1', text).replace(' ', _SPACE)))
+def _value(key: str, text: str) -> Any:
+    is_list = re.fullmatch(r'\[.*\]|\(.*,.*\)', text) and not key.startswith('coco_folder.')
+    if _PATH_KEY.fullmatch(key) and not is_list and text not in ('None', 'True', 'False'):
+        return re.sub(r"""^(['"])(.*)\1$""", r'\2', text)
+    # Spaces around the items of a list mean nothing, and those within an item are part of it.
+    return _with_spaces(DictAction._parse_iterable(re.sub(r' *([][(),]|^|$) *', r'\1', text).replace(' ', _SPACE)))
 
 
 def _with_spaces(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return type(value)(map(_with_spaces, value))
     return value.replace(_SPACE, ' ') if isinstance(value, str) else value
-
-
-def add_config_arguments(parser: ArgumentParser) -> None:
-    """Add the arguments of :func:`read_config`."""
-    parser.add_argument(
-        'config', help=f'a file, mmdet::PATH, or a config that ships with mmbatch: {", ".join(shipped_configs())}'
-    )
-    add_data_arguments(parser)
-    parser.add_argument(
-        '--without', action='append', default=[], metavar='STEP', help='remove this step, such as Albu, from training'
-    )
-
-
-def add_data_arguments(parser: ArgumentParser) -> None:
-    """Add ``--data`` and ``--cfg-options``."""
-    parser.add_argument(
-        '--data',
-        metavar='PATH',
-        help='use this folder of COCO, YOLO or VOC labels, or this data.yaml, and size the heads for its classes',
-    )
-    add_options_argument(parser)
-
-
-def add_options_argument(parser: ArgumentParser) -> None:
-    """Add ``--cfg-options``."""
-    parser.add_argument(
-        '--cfg-options',
-        nargs='+',
-        action=_OptionsAction,
-        metavar='KEY=VALUE',
-        help='override settings, as in train_cfg.max_epochs=5 or "model.neck.in_channels=[32,64,128]"',
-    )
 
 
 def _config_options(args: Namespace) -> dict[str, Any]:
@@ -111,13 +73,6 @@ def read_config(args: Namespace, checkpoint: str | None = None, training_only: b
     if checkpoint is None:
         check_steps(cfg)
     return cfg
-
-
-def add_detector_arguments(parser: ArgumentParser) -> None:
-    """Add the config and the checkpoint of a trained model, and ``--cfg-options``."""
-    parser.add_argument('config', help='the one that training saved in its work folder, or the one that it was given')
-    parser.add_argument('checkpoint', help='a file or a URL')
-    add_options_argument(parser)
 
 
 def read_detector(cfg: Config, checkpoint: str) -> Detector:

@@ -4,24 +4,10 @@ from __future__ import annotations
 
 import json
 import sys
-from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from argparse import Namespace
 
 from .._utils import InputError, check_output
 from ..bench import SUITES, describe_machine, run_suite
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        'suites', nargs='*', metavar='SUITE', help=f'any of {", ".join(SUITES)} (default: all but soak)'
-    )
-    parser.add_argument('--seconds', type=float, default=3.0, help='how long to time a case (default: 3)')
-    parser.add_argument('--data', type=Path, help='a folder with images/ and instances.json (default: generated)')
-    parser.add_argument('--recipes', nargs='+', metavar='NAME', help='time only these, such as YOLOv8-s or RTMDet')
-    parser.add_argument(
-        '--scale', type=float, default=1.0, help="the share of COCO's size for metric and start-up (default: 1)"
-    )
-    parser.add_argument('--json', type=Path, help='also write the results to this file')
 
 
 def run(args: Namespace) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from PIL import Image, ImageOps
 from .._utils import CLASSES, PICTURE_MARK, SHIPPED_CONFIGS, InputError, check_output, save_picture, write_shapes
 from ..config import SMALL_RTMDET, load_config
 from ..config.convert import Options, make_fast
-from ._arguments import add_options_argument
 from ._drawing import picture_of
 from ._runner import build_runner
 
@@ -30,19 +29,6 @@ class _Progress(Hook):
     def after_train_epoch(self, runner: Runner) -> None:
         loss = runner.message_hub.get_scalar('train/loss').mean(len(runner.train_dataloader))
         print(f'Epoch {runner.epoch + 1} of {runner.max_epochs}: loss {loss:.3f}', flush=True)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise ArgumentTypeError(f'{text!r} is not a whole number of 1 or more')
-    return int(text)
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/demo'), help='default: %(default)s')
-    parser.add_argument('--epochs', type=_positive, default=12, help='default: %(default)s')
-    parser.add_argument('--images', type=_positive, default=400, help='training images to make (default: %(default)s)')
-    add_options_argument(parser)
 
 
 def _cell(sample: Any) -> np.ndarray:

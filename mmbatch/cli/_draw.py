@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from argparse import Namespace
 
 from .._utils import InputError, write_shapes, write_yolo_shapes
 
 _SIDES = range(64, 8193)
 _PIXELS_FOR_A_SHAPE = 150**2
 _WRITERS = {'coco': write_shapes, 'yolo': write_yolo_shapes}
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument('folder', type=Path, help='gets the images and the labels of two splits')
-    parser.add_argument('--format', choices=_WRITERS, default='coco', help='of the labels (default: %(default)s)')
-    parser.add_argument('--size', type=int, default=2048, help='the side of each scene (default: %(default)s)')
-    parser.add_argument('--images', type=int, default=4, help='scenes in each split (default: %(default)s)')
 
 
 def run(args: Namespace) -> None:

@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
-from pathlib import Path
+from argparse import Namespace
 
 from .._utils import check_output
 from ..config import find_config, read_config_file
 from ..config.convert import config_files
-from ._arguments import add_detector_arguments, read_detector
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add_detector_arguments(parser)
-    parser.add_argument(
-        '-o', '--output', type=Path, required=True, metavar='FOLDER', help='gets config.py and weights.pth'
-    )
-    parser.add_argument('--force', action='store_true', help='overwrite those files if they exist')
+from ._arguments import read_detector
 
 
 def run(args: Namespace) -> None:

@@ -17,7 +17,8 @@ import torch
 from .. import __version__
 from .._current_folder import importing_named_modules
 from .._utils import InputError, MissingOptions
-from ._parser import COMMANDS, build_parser
+from ._arguments import read_options
+from ._parser import parse
 
 _INSTALL = {
     **dict.fromkeys(['mmcv', 'mmdet'], "pip install '.[lite]' in mmbatch's checkout"),
@@ -35,15 +36,16 @@ def _escape_what_cannot_be_printed() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line ``argv`` (by default the process's own) and return the exit status."""
     argv = sys.argv[1:] if argv is None else argv
-    parser, commands = build_parser(__version__)
-    name = parser.parse_args(argv[:1]).command
+    args = parse(argv, __version__)
+    name = args.command
     _escape_what_cannot_be_printed()
 
     try:
-        command = import_module(COMMANDS[name][0], __package__)
-        command.add_arguments(commands[name])
+        command = import_module(f'._{name}', __package__)
+        if getattr(args, 'cfg_options', None):
+            args.cfg_options = read_options(args.cfg_options)
         with importing_named_modules(os.getcwd()):
-            return command.run(parser.parse_args(argv)) or 0
+            return command.run(args) or 0
     except URLError as error:
         message = f'a download failed ({error.reason}). Point load_from or init_cfg at a local file, or set it to None.'
     except MissingOptions as error:

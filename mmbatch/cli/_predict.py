@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os.path
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from rich.progress import track
 
 from .._utils import PICTURE_MARK, InputError, check_output, is_own_picture, save_picture, walk
 from ..config import read_config_file, value_at
-from ._arguments import add_detector_arguments, read_detector
+from ._arguments import read_detector
 from ._drawing import Font, picture_of
 
 _LONGEST_JPEG_SIDE = 65_500
@@ -64,25 +64,8 @@ class _OutputFolder:
         self.json.write_text(text, encoding='utf-8', errors='backslashreplace')
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    add_detector_arguments(parser)
-    parser.add_argument('images', nargs='+', help='files, and folders, which are read with their subfolders')
-    parser.add_argument(
-        '-o',
-        '--output',
-        type=Path,
-        default=Path('predictions'),
-        metavar='FOLDER',
-        help='gets detections.json and pictures/ (default: %(default)s)',
-    )
-    parser.add_argument('--score-thr', type=float, default=0.3, help='the least score to keep (default: %(default)s)')
-    parser.add_argument('--device', help='such as cpu or cuda:1 (default: a GPU if there is one)')
-    parser.add_argument('--no-pictures', action='store_true', help='write the JSON alone')
-    parser.add_argument('--no-names', action='store_true', help='leave names and scores out of the pictures')
-
-
 def run(args: Namespace) -> int:
-    from ._detections import CannotPredict, Predictor  # It needs mmdet, which --help does not.
+    from ._detections import CannotPredict, Predictor  # It needs mmdet.
 
     if not 0 <= args.score_thr <= 1:
         raise InputError(f'--score-thr must be from 0 to 1, but is {args.score_thr:g}.')

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,22 +20,12 @@ from .._utils import PICTURE_MARK, InputError, check_output, configs_in, save_pi
 from ..config import build_loader, build_preprocessor, loader_settings, settings_of, toolbox_of
 from ..config.convert import hooks_of, turn_off_image_cache
 from ..models import check_run
-from ._arguments import add_config_arguments, read_config
+from ._arguments import read_config
 from ._checks import check_objects
-from ._convert import add_fast_arguments, convert_if_fast
+from ._convert import convert_if_fast
 from ._preview_sheet import Cell, read_cells, render_sheet
 
 _MOST_IMAGES = 100
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument('-o', '--output', type=Path, help="a .png or .jpg file (default: in the config's work folder)")
-    parser.add_argument('--images', type=int, default=12, help='how many to show (default: %(default)s)')
-    parser.add_argument('--epoch', type=int, default=0, help='from 0. Stages and switch hooks follow it')
-    parser.add_argument('--seed', type=int, default=0, help='default: %(default)s')
-    parser.add_argument('--no-names', action='store_true', help='leave out the class names, which hide dense images')
-    add_fast_arguments(parser)
 
 
 def _pack_transformed_keypoints(cfg: Config) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -27,8 +27,8 @@ from .._utils import InputError, type_name, zip_strict
 from ..config import apply_edits, build_preprocessor
 from ..config.convert import Conversion, Options, convert, turn_off_image_cache
 from ..transforms import room_in_memory
-from ._arguments import add_config_arguments, read_config
-from ._convert import add_conversion_arguments, conversion_options
+from ._arguments import read_config
+from ._convert import conversion_options
 from ._profile_timing import (
     COLLATE,
     SEND,
@@ -176,14 +176,6 @@ def cache_advice(
     if gigabytes > Options().cache_size:
         flags += f' --cache-size {math.ceil(gigabytes * 1.1)}'
     return f'{gain} {size}, of which --fast can keep {room / gigabytes:.0%} in memory. {flags} keeps them all.'
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument(
-        '--seconds', type=float, default=45, help='how long to measure, besides loading the annotations (default: 45)'
-    )
-    add_conversion_arguments(parser, 'compare both')
 
 
 def _copy_with(cfg: Config, conversion: Conversion) -> Config:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,17 +16,8 @@ from .._utils import InputError
 from ..config.convert import use_our_metric
 from ..engine import FOLDER_RUNNER, prepare_cpu_ranks, prepare_test, prepare_training, without_saving_config
 from ..ops import fit_predicted_masks
-from ._arguments import add_config_arguments, read_config
+from ._arguments import read_config
 from ._checks import check_collate
-
-
-def add_runner_arguments(parser: ArgumentParser) -> None:
-    add_config_arguments(parser)
-    parser.add_argument(
-        '--work-dir', help="folder for logs and checkpoints (default: work_dirs/ and the config's name)"
-    )
-    parser.add_argument('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none', help='job launcher')
-    parser.add_argument('--local-rank', '--local_rank', type=int, default=0, help='set by torch.distributed.launch')
 
 
 def _launcher(args: Namespace) -> str:
@@ -37,7 +28,7 @@ def _launcher(args: Namespace) -> str:
 
 
 def configure(args: Namespace, checkpoint: str | None = None) -> Config:
-    """Return the config that the arguments of :func:`add_runner_arguments` describe."""
+    """Return the config that the arguments describe."""
     os.environ.setdefault('LOCAL_RANK', str(args.local_rank))
     cfg = read_config(args, checkpoint)
     use_our_metric(cfg)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,22 +14,12 @@ from mmengine.runner import Runner
 from .._utils import InputError, check_output, configs_in, innermost_datasets, type_name, walk
 from ..config import toolbox_of
 from ..engine import quick_start, read_record
-from ._runner import add_runner_arguments, build_runner, configure
+from ._runner import build_runner, configure
 
 _SPLITS = ('train', 'val', 'test')
 _READERS = ('dataloader', 'evaluator')
 _RESULT_FILES = ('bbox', 'segm', 'gt', 'panoptic')
 _MARK_OF_A_LOG = 'vis_data'  # A folder that has it is never listed as data.
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add_runner_arguments(parser)
-    parser.add_argument('checkpoint', help='a file or a URL')
-    parser.add_argument('--out', metavar='FILE.pkl', help='save the predictions')
-    parser.add_argument('--show', action='store_true', help='show each image with its detections')
-    parser.add_argument('--show-dir', help="save those pictures in this folder, under the run's log folder")
-    parser.add_argument('--wait-time', type=float, default=2, help='seconds for which --show shows an image')
-    parser.add_argument('--tta', action='store_true', help="augment at test time, with the config's tta_pipeline")
 
 
 def _fixed_sizes(value: Any) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 
 from mmengine.config import Config
 from mmengine.device import get_device
@@ -12,8 +12,8 @@ from mmengine.runner import Runner
 from .._utils import InputError
 from ..engine import MissedSwitchHook, ReseedHook, newest_checkpoint, quick_start
 from ._checks import check_objects, preflight
-from ._convert import add_fast_arguments, convert_if_fast
-from ._runner import add_runner_arguments, build_runner, configure
+from ._convert import convert_if_fast
+from ._runner import build_runner, configure
 
 
 class _ReportHook(Hook):
@@ -30,22 +30,6 @@ class _ReportHook(Hook):
             runner.logger.info(f'Converted by --fast:\n{self._report}')
         if self._warning:
             runner.logger.warning(self._warning)
-
-
-def add_arguments(parser: ArgumentParser) -> None:
-    add_runner_arguments(parser)
-    add_fast_arguments(parser)
-    parser.add_argument('--amp', action='store_true', help='train in mixed precision')
-    parser.add_argument(
-        '--auto-scale-lr', action='store_true', help='scale the learning rate with the total batch size'
-    )
-    parser.add_argument(
-        '--resume',
-        nargs='?',
-        const='auto',
-        metavar='CHECKPOINT',
-        help='continue from CHECKPOINT, or from the newest whole one in the work folder',
-    )
 
 
 def _apply_flags(cfg: Config, args: Namespace) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from argparse import ArgumentParser
 from unittest import mock
 
 import pytest
@@ -10,7 +9,8 @@ import torch
 from mmengine.runner import Runner
 
 from mmbatch.cli import main
-from mmbatch.cli._arguments import add_options_argument
+from mmbatch.cli._arguments import read_options
+from mmbatch.cli._parser import parse
 
 
 @pytest.fixture
@@ -35,7 +35,6 @@ def test_a_folder_keeps_its_name(name, shapes_folder, tmp_path, monkeypatch, con
 
 
 def test_other_values_are_read_as_in_mmengine_but_keep_their_spaces():
-    add_options_argument(parser := ArgumentParser())
     expected = {
         'a.classes=(traffic light, car )': ('traffic light', 'car'),
         'a.scales=[ (1, 2), (3,4)]': [(1, 2), (3, 4)],
@@ -47,7 +46,8 @@ def test_other_values_are_read_as_in_mmengine_but_keep_their_spaces():
         'coco_folder.check_images=false': False,
         'coco_folder.val_share=0.2': 0.2,
     }
-    assert list(parser.parse_args(['--cfg-options', *expected]).cfg_options.values()) == list(expected.values())
+    options = parse(['demo', '--cfg-options', *expected], '0').cfg_options
+    assert list(read_options(options).values()) == list(expected.values())
 
 
 @pytest.mark.parametrize('how', [['--resume'], ['--cfg-options', 'resume=True']], ids=['flag', 'config'])

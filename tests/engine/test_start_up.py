@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -128,11 +129,19 @@ def test_python_m_turns_the_collector_on_again():
 
 
 @pytest.mark.portable
-def test_python_m_answers_help_without_torch():
-    result = python('-X', 'importtime', '-m', 'mmbatch', '--help')
-    assert 'Train a detector.' in result.stdout
+@pytest.mark.parametrize(
+    ('line', 'answer'),
+    [
+        ('--help', 'Train a detector.'),
+        ('train --help', 'coco_folder'),
+        ('train x.py --cfg-options a=1 --epocs 3', 'mmbatch train: error: unrecognized arguments: --epocs 3'),
+    ],
+)
+def test_python_m_answers_without_torch(line, answer):
+    result = python('-X', 'importtime', '-m', 'mmbatch', *line.split())
+    assert answer in result.stdout + result.stderr
     assert 'mmbatch._launch' in result.stderr
-    assert 'torch' not in result.stderr
+    assert not re.search(r'\| +(torch|mmengine)', result.stderr)
 
 
 @pytest.mark.slow
@@ -147,7 +156,7 @@ def test_a_broken_install_is_told_in_one_line(monkeypatch):
     from mmbatch._launch import begin_command
 
     monkeypatch.setitem(sys.modules, 'mmengine.visualization', None)
-    monkeypatch.setattr(sys, 'argv', ['mmbatch', 'train'])
+    monkeypatch.setattr(sys, 'argv', ['mmbatch', 'train', 'config.py'])
     monkeypatch.setattr(gc, 'disable', lambda: None)
     with pytest.raises(SystemExit, match=r"mmengine can't be imported: .*visualization.*install\.md"):
         begin_command('0')
