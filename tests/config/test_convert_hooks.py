@@ -7,6 +7,7 @@ import pytest
 from mmcv.transforms import Compose
 from mmengine.config import Config
 from mmengine.hooks import EMAHook, Hook, LoggerHook
+from mmengine.model import BaseModel
 
 from mmbatch._utils import InputError
 from mmbatch.cli import main
@@ -33,11 +34,25 @@ class OwnPipeline(Hook):
         print(self.pipeline)
 
 
+class PrintsTheSteps(Hook):
+    def before_train(self, runner):
+        runner.logger.info(runner.train_dataloader.dataset.pipeline)  # here
+
+
+class Reporter:
+    def __init__(self, runner):
+        self.size = len(runner.train_dataloader.dataset)
+
+
+class UsesHelpers(Hook):
+    def before_train(self, runner):
+        from pprint import pprint
+
+        pprint(Reporter(runner).size)
+
+
 class Reads(Hook):
     def before_train(self, runner):
-        pipeline = runner.train_dataloader.dataset.pipeline
-        runner.logger.info(f'{len(pipeline.transforms)} steps: {pipeline}')
-        runner.logger.info(pipeline)
         self.hooks = []
         self.count(runner)
 
@@ -99,12 +114,17 @@ class EditsWhatItStored(Hook):
         self.data = runner.train_dataloader.dataset
 
 
+class AdaptingModel(BaseModel):
+    def adapt(self, trainer):
+        trainer.train_dataloader.dataset.pipeline.transforms.pop(2)  # here
+
+
 class HandsOnItsStoredRunner(Hook):
     def before_run(self, runner):
         self.trainer = runner
 
     def after_train_epoch(self, runner):
-        runner.model.adapt(self.trainer)  # here
+        runner.model.adapt(self.trainer)
 
 
 class EditsAnotherHook(Hook):
@@ -124,7 +144,7 @@ def shorten_any(*datasets):
 
 class CallsAHelperWithStars(Hook):
     def before_train(self, runner):
-        shorten_any(runner.train_dataloader.dataset)  # here
+        shorten_any(runner.train_dataloader.dataset)
 
 
 class Pops(Hook):
@@ -165,12 +185,12 @@ class GoesByTheSampler(Hook):
 
 
 def shorten(dataset):
-    dataset.pipeline = Compose(dataset.pipeline.transforms[:2])
+    dataset.pipeline = Compose(dataset.pipeline.transforms[:2])  # here
 
 
 class CallsAHelper(Hook):
     def before_train_epoch(self, runner):
-        shorten(runner.train_dataloader.dataset)  # here
+        shorten(runner.train_dataloader.dataset)
 
 
 class Inherits(Pops):
@@ -201,17 +221,20 @@ def place_of_the_change(owner):
 
 
 @pytest.mark.parametrize('to', ['workers', 'device'])
-@pytest.mark.parametrize('hook', [Documented, OwnPipeline, Reads, Logs, Saves, Shows])
-def test_a_hook_that_only_speaks_of_the_pipeline_or_reads_it_changes_nothing(hook, to):
+@pytest.mark.parametrize('hook', [Documented, OwnPipeline, Reads, Logs, Saves, Shows, UsesHelpers])
+def test_a_hook_that_leaves_the_steps_alone_changes_nothing(hook, to):
     said = fuse(with_hook(hook), to)
     assert 'may change' not in said
     assert ('fused RandomFlip' if to == 'workers' else 'moves RandomFlip') in said
 
 
-def test_a_hook_without_source_keeps_the_steps_stock_if_it_uses_its_runner():
+def test_a_hook_without_source_is_read_all_the_same():
     space = {'Hook': Hook}
     exec('class Logs(Hook):\n def before_train(self, runner): print("pipeline")', space)
-    exec('class Edits(Hook):\n def before_train(self, runner): runner.dataset.pipeline.pop()', space)
+    exec(
+        'class Edits(Hook):\n def before_train(self, runner): runner.train_loop.dataloader.dataset.pipeline.pop()',
+        space,
+    )
     assert 'fused RandomFlip' in fuse(with_hook(space['Logs']))
     assert 'Edits may change single steps' in fuse(with_hook(space['Edits']))
 
@@ -221,8 +244,11 @@ def test_a_hook_without_source_keeps_the_steps_stock_if_it_uses_its_runner():
     ('hook', 'owner'),
     [
         *((each, each) for each in (Pops, EditsThroughVariables, EditsWhatAMethodFinds, EditsTheConfig, HandsOn)),
-        *((each, each) for each in (GoesByTheSampler, CallsAHelper, CallsAHelperWithStars, GoesByKeys)),
-        *((each, each) for each in (EditsWhatItStored, HandsOnItsStoredRunner, EditsAnotherHook)),
+        *((each, each) for each in (GoesByTheSampler, GoesByKeys, EditsWhatItStored, EditsAnotherHook)),
+        (PrintsTheSteps, PrintsTheSteps),
+        (CallsAHelper, shorten),
+        (CallsAHelperWithStars, shorten),
+        (HandsOnItsStoredRunner, AdaptingModel),
         (Inherits, Pops),
     ],
 )

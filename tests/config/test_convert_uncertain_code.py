@@ -129,7 +129,7 @@ def test_a_hook_that_is_added_after_the_conversion_stops_the_run(hook, to, data)
     converted('--to', to)
     Path('later.py').write_text(f"_base_ = 'mine_fast.py'\ncustom_hooks = [dict(type={hook!r})]")
     runner = runner_of('later.py')
-    with pytest.raises(InputError, match=rf"{hook} may change .*_uncertain_code.py:\d+.* trusted_hooks = \['{hook}'\]"):
+    with pytest.raises(InputError, match=rf"{hook} may change .*configs.py:\d+.* trusted_hooks = \['{hook}'\]"):
         runner.train()
     assert not runner.model.seen
 
