@@ -62,7 +62,8 @@ def refuse_unknown_keys(results: dict[str, Any], warped: Collection[str]) -> Non
                 f"mmdet's keys: call this one '{key}'. If it needn't move, add it after the Fused."
             )
     for name, value in others.items():
-        if _is_target_type(type(value)) or ('box' in str(name) and name[:3] == 'gt_' and _looks_like_boxes(value)):
+        kind: Any = type(value)
+        if _is_target_type(kind) or ('box' in str(name) and name[:3] == 'gt_' and _looks_like_boxes(value)):
             raise TargetError(
                 f"has the key '{name}', which mmbatch.Fused would leave behind when it moves the image. Give its rows "
                 "to mmdet's keys, such as 'gt_bboxes', 'gt_bboxes_ignore' or 'proposals'. If it needn't move, add it "

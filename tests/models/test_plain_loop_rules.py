@@ -157,3 +157,8 @@ def test_the_manuals_mosaic_is_mostly_image():
     torch.manual_seed(0)
     images = [names['augment'](torch.zeros_like(image)) for image, _ in names['ragged'] * 10]
     assert (torch.stack(images) > 57).float().mean() < 0.2
+
+
+def test_dark_integers_are_not_taken_for_floats_out_of_one():
+    padded = by_sample([LETTERBOX])(torch.ones(3, 32, 64, dtype=torch.int16))
+    assert padded.max() == 114

@@ -62,11 +62,13 @@ def test_200_channels_pass_and_the_limit_for_moving_them_is_stated(channels_last
     torch.testing.assert_close(moved, expected, atol=1, rtol=0)
 
 
-@pytest.mark.parametrize('bend', [[], [step('GridSample', displacement=np.zeros((2, 2, 2)))]], ids=['straight', 'bent'])
+@pytest.mark.parametrize(
+    'remap', [[], [step('GridSample', displacement=np.zeros((2, 2, 2)))]], ids=['straight', 'remapped']
+)
 @pytest.mark.parametrize('masks', [None, 'bitmap'])
-def test_a_source_40000_wide(masks, bend):
+def test_a_source_40000_wide(masks, remap):
     ramp = torch.from_numpy(np.arange(40_000) // 200).to(torch.uint8).expand(3, 8, -1).contiguous()
     item = make_item((8, 40_000), [[1000, 0, 39_000, 8]], masks, image=ramp)
-    images, (sample,) = transform([item], step('Resize', scale=(200, 8)), *bend)
+    images, (sample,) = transform([item], step('Resize', scale=(200, 8)), *remap)
     assert images[0, 0, 0].tolist() == list(range(200)) and sample.gt_instances.bboxes.tolist() == [[5, 0, 195, 8]]
     assert masks is None or sample.gt_instances.masks.areas.tolist() == [190 * 8]

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from mmengine.dataset import default_collate, pseudo_collate
+from mmengine.dataset import Compose, default_collate, pseudo_collate
 from mmengine.registry import DefaultScope
 from mmengine.runner import Runner
 
@@ -23,7 +23,8 @@ from mmbatch import (
 )
 from mmbatch.config import build_preprocessor
 from mmbatch.lazy.backends import _host
-from mmbatch.structures import peek
+from mmbatch.lazy.plan import sources
+from mmbatch.structures import DeferringDict, Unseen, peek
 from tests.config.configs import fuse
 from tests.helpers import NORMALISE, assert_same, make_item, step
 from tests.transforms.fixed_draws import Fixed
@@ -208,3 +209,29 @@ def test_a_mosaic_past_the_limit_is_refused_before_a_part_is_enlarged(side):
     no_memory = mock.patch('mmbatch.transforms._worker_context.render_source', side_effect=MemoryError)
     with no_memory, pytest.raises(ValueError, match='from 1 to 32000 pixels'):
         Fused([step('CachedMosaic', img_scale=(side, side))])(dict(img=IMAGE))
+
+
+def read_only(size):
+    image = np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+    image.flags.writeable = False
+    return image
+
+
+def test_a_cached_image_is_not_copied_as_an_image_or_as_a_partner():
+    fused = Fused([step('CachedMosaic', img_scale=(200, 200)), step('YOLOXHSVRandomAug')])
+    images = [read_only((200, 200)) for _ in range(3)]
+    for image in images:
+        results = fused(DeferringDict(img=Unseen(image)))
+        used = list(sources(peek(results, 'img').image))
+        packed_collate([PackDetInputs(meta_keys=())(results)])
+        assert all(any(source.array is each for each in images) for source in used)
+        assert not any('pixels' in vars(source) for source in used)  # A tensor would be a copy.
+    assert len(set(used)) > 1
+
+
+@pytest.mark.parametrize('steps', [[], [Fused([])]])
+def test_a_stock_step_may_edit_a_cached_image(steps):
+    image = read_only((8, 8))
+    results = Compose(steps)(DeferringDict(img=Unseen(image)))
+    results['img'][:] = 0
+    assert image.any()
