@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 import os
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from .._utils import SHIPPED_CONFIGS, InputError, KeyPath, absolute_path, find_base, without
+from .._utils import SHIPPED_CONFIGS, InputError, KeyPath, absolute_path, find_base, remove_suffix, without
+from ._model_index import find_model, nearest_models
 from ._options import keep_options, settings_of_options
 from ._variables import check_variable, evaluate, is_variable
 
@@ -22,14 +24,50 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(SHIPPED_CONFIGS.glob('*.py'))}
 
 
+def full_name(name: str) -> str:
+    """Return ``package::path`` for a name in the model index of mmdet or mmyolo, and any other name as it is."""
+    if '::' in name or os.path.isfile(name) or name in shipped_configs():
+        return name
+    model = find_model(name)
+    return model.config if model else name
+
+
 def find_config(name: str) -> Path:
-    """Return the file meant by a path, by ``package::path`` or by the name of a shipped config."""
-    path = Path(find_base(name, '')[0])
+    """Return the file meant by a path, by ``package::path``, or by the name of a shipped config or a listed model."""
+    path = Path(find_base(full_name(name), '')[0])
     if path.is_file():
         return Path(absolute_path(path)) if '..' in path.parts else path  # mmengine would take '..' by its text.
     if name in shipped_configs():
         return shipped_configs()[name]
-    raise InputError(f'{name} is neither a file nor one of the shipped configs ({", ".join(shipped_configs())}).')
+    nearest = nearest_models(remove_suffix(path.name, '.py'))
+    raise InputError(
+        f'{name} is neither a file nor one of the shipped configs ({", ".join(shipped_configs())}), nor a model of an '
+        'installed mmdet or mmyolo.' + '\n    '.join([' The nearest are:', *nearest] if nearest else [])
+    )
+
+
+def _module_file(dotted: str) -> Path:
+    """Return the file of a module within a package, without importing it."""
+    package, *parts = dotted.split('.')
+    spec = find_spec(package)
+    folders = spec and spec.submodule_search_locations
+    return Path(next(iter(folders or ['.'])), *parts).with_suffix('.py')
+
+
+def config_files(path: Path) -> Iterator[Path]:
+    """Yield a config file and all that it inherits from. It must have loaded."""
+    yield path
+    if Config._is_lazy_import(str(path)):
+        bases = []
+        for module in Config._get_base_modules(ast.parse(path.read_bytes()).body):
+            dotted = module.lstrip('.')
+            levels = len(module) - len(dotted)
+            relative = '../' * (levels - 1) + dotted.replace('.', '/') + '.py'
+            bases.append(path.parent / relative if levels else _module_file(dotted))
+    else:
+        bases = [Path(find_base(base, str(path))[0]) for base in Config._get_base_files(str(path))]
+    for base in bases:
+        yield from config_files(base)
 
 
 def load_config(

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import copy
 import uuid
-from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from ..._utils import InputError, check_output, find_base
+from ..._utils import InputError, check_output
 from .._edits import Edit, apply_edits, settings_of
-from .._load import explain_stale, find_config
+from .._load import config_files, explain_stale, find_config, full_name
 from ._conversion import convert
 from ._result import DEFAULTS, Conversion, Options
 from ._text import config_text, inherit, inherit_file, stale_message
@@ -50,30 +47,6 @@ def _use_data(cfg: Config, data: dict[str, Any]) -> Conversion:
     return Conversion(edits, expand_coco_folder(trial).splitlines(), inputs=[('coco_folder',)])
 
 
-def _module_file(dotted: str) -> Path:
-    """Return the file of a module within a package, without importing it."""
-    package, *parts = dotted.split('.')
-    spec = find_spec(package)
-    folders = spec and spec.submodule_search_locations
-    return Path(next(iter(folders or ['.'])), *parts).with_suffix('.py')
-
-
-def config_files(path: Path) -> Iterator[Path]:
-    """Yield a config file and all that it inherits from. It must have loaded."""
-    yield path
-    if Config._is_lazy_import(str(path)):
-        bases = []
-        for module in Config._get_base_modules(ast.parse(path.read_bytes()).body):
-            dotted = module.lstrip('.')
-            levels = len(module) - len(dotted)
-            relative = '../' * (levels - 1) + dotted.replace('.', '/') + '.py'
-            bases.append(path.parent / relative if levels else _module_file(dotted))
-    else:
-        bases = [Path(find_base(base, str(path))[0]) for base in Config._get_base_files(str(path))]
-    for base in bases:
-        yield from config_files(base)
-
-
 def write_converted(
     name: str, output: Path, options: Options = DEFAULTS, data: dict[str, Any] | None = None, force: bool = False
 ) -> Conversion:
@@ -81,6 +54,7 @@ def write_converted(
 
     ``data`` has settings of ``coco_folder``. ``force`` replaces an existing file, unless the config is read from it.
     """
+    name = full_name(name)
     source = find_config(name)
     check_output(output, [source], force=force)
     output.parent.mkdir(parents=True, exist_ok=True)

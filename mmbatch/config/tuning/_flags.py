@@ -1,0 +1,124 @@
+"""Apply the four flags to a config.
+
+Each names a result, not a factor, so a config that already has it stays as it is.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mmengine.config import Config
+
+from ..._utils import InputError, absolute_path
+from .._edits import settings_of
+from .._load import config_files
+from .._model_index import published_weights
+from .._variables import options_of
+from ._parts import Changes
+from ._schedule import rank_count, set_epochs
+from ._size import set_size
+
+_FAR = 4  # A batch that is so many times the recipe's, or the reverse, may need another learning rate.
+
+
+class Tuning(NamedTuple):
+    """The values of the flags of these names. None leaves the config as it is."""
+
+    epochs: int | None = None
+    imgsz: int | None = None
+    batch: int | None = None
+    weights: str | None = None
+
+    @classmethod
+    def of(cls, args: Any) -> Tuning:
+        """Return those of the flags that parsed arguments have."""
+        return cls(*(getattr(args, name, None) for name in cls._fields))
+
+
+def tune(cfg: Config, tuning: Tuning, training: bool = True, given: Iterable[str] = ()) -> str:
+    """Apply the flags to ``cfg``, whose ``coco_folder`` has been expanded, and return what has changed.
+
+    Args:
+        training: Whether the config is to be trained. If not, only what a test reads is changed.
+        given: The dotted keys of settings that stay as they are, beside the options that ``cfg`` was read with.
+    """
+    if tuning == Tuning():
+        return ''
+    settings = settings_of(cfg)
+    given = [*given, *options_of(cfg)]
+    lines = []
+    for name in ('imgsz', 'batch', 'epochs', 'weights'):  # The length of an epoch depends on the batch.
+        value = getattr(tuning, name)
+        if value is None:
+            continue
+        changes = Changes(f'--{name} {value}', settings, given)
+        if name != 'weights' and value < 1:
+            raise InputError(f'--{name} must be at least 1, but is {value}.')
+        if name == 'imgsz':
+            set_size(changes, value, training)
+            changes.stop_if_in_doubt("the images' size")
+        elif name == 'batch':
+            _set_batch(changes, value)
+        elif name == 'epochs':
+            set_epochs(changes, value)
+            changes.stop_if_in_doubt("the run's length")
+        else:
+            _set_weights(changes, value, cfg.filename)
+        lines.append('\n    '.join([changes.flag, *(changes.lines or ['the config has that already'])]))
+
+    before = settings_of(cfg)
+    for key in {**before, **settings}:
+        if repr(before.get(key)) != repr(settings.get(key)):
+            cfg[key] = settings.get(key)
+    return '\n'.join(lines)
+
+
+def _set_batch(changes: Changes, batch: int) -> None:
+    settings = changes.settings
+    loader = settings.get('train_dataloader')
+    if not loader:
+        raise InputError(f'{changes.flag} needs a config with a train_dataloader.')
+    old = loader.get('batch_size', 1)
+    changes.require(('train_dataloader', 'batch_size'), batch)
+    changes.set(('train_dataloader', 'batch_size'), batch, 1)
+    for key in ('sampler', 'batch_sampler'):
+        if 'batch_size' in (loader.get(key) or ()):
+            changes.set(('train_dataloader', key, 'batch_size'), batch)
+    optimizer = (settings.get('optim_wrapper') or {}).get('optimizer') or {}
+    if 'batch_size_per_gpu' in optimizer:  # mmyolo scales the weight decay by it.
+        changes.set(('optim_wrapper', 'optimizer', 'batch_size_per_gpu'), batch)
+    if 'train_batch_size_per_gpu' in settings:
+        settings['train_batch_size_per_gpu'] = batch
+
+    scaling = settings.get('auto_scale_lr') or {}
+    base = scaling.get('base_batch_size')
+    ratios = [batch / old, *([batch * rank_count(settings) / base] if base else [])]
+    if batch != old and 'lr' in optimizer and not scaling.get('enable') and any(max(x, 1 / x) >= _FAR for x in ratios):
+        option = '' if base else ', given --cfg-options auto_scale_lr.base_batch_size=N for the total that it suits'
+        changes.say(
+            f"the batch is far from the recipe's, and the learning rate, {optimizer['lr']:g}, follows it only with "
+            f'--auto-scale-lr{option}'
+        )
+
+
+def _set_weights(changes: Changes, weights: str, filename: str | None) -> None:
+    if weights == 'pretrained':
+        weights = published_weights(list(config_files(Path(filename))) if filename else [])
+    elif '://' not in weights:
+        weights = os.path.expanduser(weights)
+        if not os.path.isfile(weights):
+            raise InputError(f'--weights takes a checkpoint, or the word pretrained, and {weights} is no file.')
+        weights = str(absolute_path(weights))
+    if 'load_from' in changes.settings:
+        changes.require(('load_from',), weights)
+    changes.set(('load_from',), weights)
+    if changes.settings.get('resume'):  # It would continue the checkpoint's own run.
+        changes.require(('resume',), False)
+        changes.set(('resume',), False)
+    # The checkpoint has a backbone, so fetching another would be in vain.
+    for key_path, initial in list(changes.in_model('init_cfg')):
+        if key_path[-2] == 'backbone' and isinstance(initial, dict) and initial.get('type') == 'Pretrained':
+            changes.set(key_path, None)
