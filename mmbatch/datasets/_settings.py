@@ -9,7 +9,7 @@ from typing import Any
 from .._utils import InputError
 from .labels import FORMATS, is_yaml
 
-_PATHS = ('root', 'yaml', 'names', 'train', 'val', 'test', 'images', 'train_images', 'val_images', 'test_images')
+_PATHS = ('root', 'yaml', 'names', 'texts', 'train', 'val', 'test', 'images', 'train_images', 'val_images', 'test_images')
 DATASET_OPTIONS = (
     'skip_missing',
     'skip_empty',
