@@ -141,7 +141,7 @@ def numbers_of(items):
 def mixed_numbers(cfg, fast, epochs=1):
     """For each batch from real workers, the numbers of the images in each of its samples."""
     if fast:
-        make_fast(cfg, Options('workers', no_cache=True))
+        make_fast(cfg, Options('workers'))
         assert 'mmbatch.Fused' in repr(cfg.train_dataloader.dataset)
     np.random.seed(0)
     torch.manual_seed(0)

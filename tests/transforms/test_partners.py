@@ -80,7 +80,7 @@ def test_a_small_set_gives_mosaics_of_four_different_images(folder, host, persis
 
 def decodes_a_sample(cfg):
     """After the first few batches, without workers. Also returns the report."""
-    report = fuse(cfg)
+    report = fuse(cfg, no_cache=True)
     with DefaultScope.overwrite_default_scope(cfg.default_scope):
         batches = iter(Runner.build_dataloader(dict(cfg.train_dataloader, num_workers=0), seed=0))
         for _ in range(30):

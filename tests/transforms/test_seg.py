@@ -11,6 +11,7 @@ from scipy.stats import ks_2samp
 
 from mmbatch import Fused, LoadSegAnnotations
 from mmbatch._utils import InputError
+from mmbatch.transforms import bytes_cached_in
 from tests.helpers import assert_same, step
 from tests.toolboxes import require
 from tests.transforms.comparisons import assert_same_results
@@ -122,6 +123,6 @@ def test_maps_load_as_in_stock_from_the_file_and_from_the_cache(mode, reduces, l
     loader = LoadSegAnnotations(cache=str(tmp_path))
     for _ in range(2):
         assert_same(loader(copy.deepcopy(results)), theirs)
-        assert len(list(tmp_path.glob('mmbatch-images/' + '?' * 32))) == 1
+        assert bytes_cached_in(str(tmp_path)) // (256 + 128) == 1  # One map, with its header.
     with pytest.raises(InputError, match='reduce_zero_label'):
         LoadSegAnnotations(not reduces)(results)
