@@ -11,8 +11,8 @@ import torch
 from mmengine.dataset import Compose, pseudo_collate
 from pycocotools import mask as run_length
 
-from .._utils import InputError, short_type_name, type_name
-from ..config import Detector, dataset_for_testing, loads_labels
+from .._utils import InputError, short_type_name, type_name, without
+from ..config import TEXT_STEPS, Detector, dataset_for_testing, loads_labels
 from ..datasets.metrics import encode_masks
 from ..lazy.targets import clip_boxes, seen, select_rows
 from ..ops import fit_masks
@@ -101,15 +101,26 @@ class Prediction(NamedTuple):
 
 
 class Predictor:
-    """Runs a detector on one image at a time, so that no result depends on how a neighbour pads the batch."""
+    """Runs a detector on one image at a time, so that no result depends on how a neighbour pads the batch.
 
-    def __init__(self, detector: Detector, device: torch.device, score_thr: float) -> None:
+    Args:
+        prompt: The phrases that an open-vocabulary model looks for. By default, the first phrase of each class.
+
+    Attributes:
+        classes: The name of each label.
+        phrases: The phrase of each label, which are none for a closed-set model.
+    """
+
+    def __init__(self, detector: Detector, device: torch.device, score_thr: float, prompt: Sequence[str] = ()) -> None:
         load, *rest = _test_steps(detector)
         self._load = Compose([load])
         self._rest = Compose(rest)
         self._model: Any = detector.model.to(device)
-        self._classes = detector.classes
+        self.classes = tuple(prompt) or detector.classes
+        self.phrases = tuple(prompt) or tuple(phrases[0] for phrases in detector.texts or ())
         self._score_thr = score_thr
+        if detector.texts is not None:
+            _prepare_for(self.phrases, self._model)
 
     @torch.no_grad()
     def __call__(self, path: str) -> Prediction:
@@ -117,8 +128,9 @@ class Predictor:
             raise CannotPredict(
                 "videos aren't read. Save its frames as images, as with ffmpeg -i VIDEO frames/%06d.jpg"
             )
-        # A grounding model is prompted with its classes.
-        results = dict(img_path=path, img_id=0, instances=[], text=self._classes, custom_entities=True)
+        results = dict(img_path=path, img_id=0, instances=[], text=self.phrases or self.classes, custom_entities=True)
+        if self.phrases:  # mmdet's models read text, and YOLO-World's steps read these.
+            results.update(texts=[[phrase] for phrase in self.phrases], is_detection=1)
         try:
             loaded = self._load(results)
         except OSError as error:
@@ -143,8 +155,27 @@ class Predictor:
         found = sample.pred_instances
         if isinstance(found.get('masks'), torch.Tensor):
             found.masks = fit_masks(found.masks, (height, width), name=path)
-        detections = Detections.of(found, self._classes, self._score_thr)
+        detections = Detections.of(found, self.classes, self._score_thr)
         return Prediction(image, (height, width), detections.inside((height, width)))
+
+
+def _prepare_for(phrases: tuple[str, ...], model: Any) -> None:
+    """Size a model for a prompt, and stop if it would leave out a phrase."""
+    if not phrases:
+        raise InputError('neither the checkpoint nor the config names the classes. Say what to look for with --prompt.')
+    if hasattr(model, 'num_test_classes'):
+        model.num_test_classes = len(phrases)
+    if not hasattr(model, 'get_tokens_positive_and_prompts'):
+        return
+    # mmdet scores a phrase without tokens as NaN, which outranks every detection.
+    tables = model.get_tokens_positive_and_prompts(phrases, True)[0]
+    tokens = [each for table in (tables if isinstance(tables, list) else [tables]) for each in table.values()]
+    if not all(tokens):
+        raise InputError(
+            f'the model would read no word of the phrase {phrases[tokens.index([])]!r}. It skips what is in brackets, '
+            f'and all after {model.language_model.max_tokens} tokens. To read a long prompt in parts, add '
+            '--cfg-options model.test_cfg.chunked_size=40'
+        )
 
 
 def _test_steps(detector: Detector) -> list[Any]:
@@ -155,4 +186,4 @@ def _test_steps(detector: Detector) -> list[Any]:
         raise InputError(f'{cfg.filename} has no test_dataloader with a pipeline, which says how to prepare an image.')
     if not short_type_name(steps[0]).startswith('Load'):
         raise InputError(f'the test pipeline must begin by loading the image, but begins with {type_name(steps[0])}.')
-    return steps
+    return [without(step, ['text_path']) if short_type_name(step) in TEXT_STEPS else step for step in steps]

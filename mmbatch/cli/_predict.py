@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os.path
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from rich.console import Console
 from rich.progress import track
 
 from .._utils import PICTURE_MARK, InputError, check_output, is_own_picture, save_picture, walk
-from ..config import read_config_file, value_at
+from ..config import read_config_file, require_text_encoder, value_at
 from ._arguments import read_detector
 from ._drawing import Font, picture_of
 
@@ -26,6 +27,7 @@ _LONGEST_JPEG_SIDE = 65_500
 _WRITER = 'mmbatch predict'
 # What the heads, and the kinds of NMS, call the least score that they keep.
 _THRESHOLDS = ('score_thr', 'conf_thr', 'filter_thr', 'score_threshold', 'min_score')
+_BETWEEN_PHRASES = re.compile(r'[,\uff0c]|\s\.(?!\S)')  # mmdet's own prompts are written 'bench . car .'
 
 
 class _OutputFolder:
@@ -69,14 +71,20 @@ def run(args: Namespace) -> int:
 
     if not 0 <= args.score_thr <= 1:
         raise InputError(f'--score-thr must be from 0 to 1, but is {args.score_thr:g}.')
+    prompt = _phrases(args.prompt)
     device = _device(args.device)
     output = _OutputFolder(args.output, args.images)
     stems = _stems_of_pictures(args.images)
     cfg = read_config_file(args.config, args.cfg_options)
+    if prompt:
+        require_text_encoder(cfg, '--prompt')
     _lower_thresholds(cfg, args)
     detector = read_detector(cfg, args.checkpoint)
-    predictor = Predictor(detector, device, args.score_thr)
-    font = Font(() if args.no_pictures or args.no_names else detector.classes)
+    predictor = Predictor(detector, device, args.score_thr, prompt)
+    font = Font(() if args.no_pictures or args.no_names else predictor.classes)
+    settings: dict[str, Any] = dict(classes=predictor.classes, score_thr=args.score_thr)
+    if predictor.phrases:
+        settings['prompt'] = predictor.phrases
 
     images: list[dict[str, Any]] = []
     unreadable: list[dict[str, str]] = []
@@ -96,7 +104,7 @@ def run(args: Namespace) -> int:
                 picture = picture_of(image, size, shown, with_names=not args.no_names, font=font.path)
                 entry['picture'] = output.save_picture(picture, stems[path])
     finally:  # What was found so far outlasts an interruption.
-        output.save_json(dict(classes=detector.classes, score_thr=args.score_thr, images=images, unreadable=unreadable))
+        output.save_json(dict(settings, images=images, unreadable=unreadable))
 
     count = sum(len(entry['detections']) for entry in images)
     print(f'{count} objects with a score of {args.score_thr:g} or more in {len(images)} images: {output.json}')
@@ -105,6 +113,16 @@ def run(args: Namespace) -> int:
     if unreadable:
         print(f'{len(unreadable)} files could not be read. They are listed under "unreadable".', file=sys.stderr)
     return 1 if unreadable else 0
+
+
+def _phrases(prompt: str | None) -> list[str]:
+    """Return the phrases of ``--prompt``, each once."""
+    if prompt is None:
+        return []
+    phrases = [' '.join(part.split()) for part in _BETWEEN_PHRASES.split(prompt)]
+    if not any(phrases):
+        raise InputError('--prompt has no phrase. Separate them by commas, as in --prompt "red cell, platelet".')
+    return list(dict.fromkeys(filter(None, phrases)))
 
 
 def _device(name: str | None) -> torch.device:

@@ -16,7 +16,7 @@ from .._utils import InputError, configs_in, datasets_in, innermost_datasets, re
 from ..engine import Misfit, Record, load_weights, read_checkpoint, weights_in
 from ..models import check_heads
 from ._build import toolbox_of
-from ._heads import set_class_count
+from ._heads import has_text_encoder, set_class_count
 from ._variables import options_of
 
 
@@ -28,6 +28,8 @@ class Detector(NamedTuple):
     model: nn.Module
     classes: tuple[str, ...]
     """The names of the classes, which are empty if neither the checkpoint nor the config names them."""
+    texts: tuple[tuple[str, ...], ...] | None
+    """The phrases of each class, or None if the model has no text encoder."""
     warnings: list[str]
 
 
@@ -63,7 +65,8 @@ def load_detector(cfg: Config, checkpoint: str) -> Detector:
     if not trained_classes:
         instead = 'those of the config are taken' if classes else 'they go by their numbers'
         warnings.append(f'{checkpoint} does not name its classes, so {instead}.')
-    return Detector(cfg, model, classes, warnings)
+    texts = tuple(tuple((record.texts or {}).get(name, [name])) for name in classes)
+    return Detector(cfg, model, classes, texts if has_text_encoder(cfg) else None, warnings)
 
 
 def _raise_limits_as_in_training(cfg: Config, most_objects: int) -> None:
@@ -101,7 +104,7 @@ def _fitted(cfg: Config, weights: OrderedDict[str, Tensor], class_count: int) ->
     except Misfit:
         if not class_count:
             raise
-    set_class_count(cfg.model, class_count)
+    set_class_count(cfg, class_count)
     model = build_model(cfg)
     return model, load_weights(model, weights).unused
 

@@ -15,6 +15,7 @@ from ._coco import CocoDataset
 from ._data_folder import DataFolder, NoSplit, Split
 from ._folder_dataset import CocoFolderDataset
 from ._settings import DATASET_OPTIONS, Settings
+from ._texts import class_texts
 from ._wrappers import MultiImageMixDataset
 
 __all__ = ['CocoDataset', 'CocoFolderDataset', 'MultiImageMixDataset']

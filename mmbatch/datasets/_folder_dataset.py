@@ -31,6 +31,7 @@ from ._label_frames import (
 from ._overview import overview, read_labels
 from ._report import LoadReport
 from ._split import part_of
+from ._texts import class_texts
 from .labels import (
     BOX_FORMATS,
     LabelSet,
@@ -79,6 +80,11 @@ class CocoFolderDataset(IndexedDataset):
         held_out: The images that a run validated on, one on a line. They then decide ``part``. Resuming and testing
             set it from the checkpoint.
         trained_contents: The digests of the images that the training split has too. Such images are left out.
+        with_texts: Give each sample the phrases of all classes as ``texts``, and ``is_detection=1``, as YOLO-World's
+            wrapper does. With ``return_classes``, ``text`` has the first phrase of each. By default they are the names.
+        texts_file: A JSON file with those phrases: a list for each class, in their order or by their names.
+        trained_texts: The phrases of a run, by class. They win over the file. Resuming and testing set them from the
+            checkpoint.
         pass_dataset: In training, put the dataset in ``results['dataset']``, as mmyolo's mixing steps expect.
         batch_shapes_cfg: As in mmyolo's datasets.
         images_setting: The setting that an error names if the images lie in another folder.
@@ -97,6 +103,8 @@ class CocoFolderDataset(IndexedDataset):
     _ranks_share_the_work = True
     part_names: Sequence[str] = ()
     """In ``test_mode``, the file names in ``part``."""
+    class_texts: list[list[str]] | None = None
+    """With ``with_texts``, the phrases of each class."""
     _source: LabelSource | None = None
     """The source of the labels, kept while the index is built, so that the files are listed once."""
     _pickles_early = False
@@ -123,6 +131,9 @@ class CocoFolderDataset(IndexedDataset):
         part: Sequence[float] | None = None,
         held_out: str | None = None,
         trained_contents: Sequence[str] = (),
+        with_texts: bool = False,
+        texts_file: str | None = None,
+        trained_texts: dict | None = None,
         pass_dataset: bool = False,
         batch_shapes_cfg: dict | None = None,
         images_setting: str = "data_prefix['img']",
@@ -152,6 +163,9 @@ class CocoFolderDataset(IndexedDataset):
         self.part = part
         self.held_out = held_out
         self.trained_contents = tuple(trained_contents)
+        self.with_texts = with_texts or texts_file is not None
+        self.texts_file = texts_file
+        self.trained_texts = dict(trained_texts or {})
         self.pass_dataset = pass_dataset
         self.batch_shapes_cfg = batch_shapes_cfg
         self.images_setting = images_setting
@@ -165,6 +179,14 @@ class CocoFolderDataset(IndexedDataset):
         if labels is not None:
             kwargs.setdefault('data_prefix', dict(img=''))
         super().__init__(metainfo=metainfo, cache=cache, **kwargs)
+
+    def get_data_info(self, idx: int) -> dict:
+        info = super().get_data_info(idx)
+        if self.class_texts:
+            info.update(texts=self.class_texts, is_detection=1)
+            if self.return_classes:
+                info['text'] = tuple(phrases[0] for phrases in self.class_texts)
+        return info
 
     def prepare_data(self, idx: int) -> Any:
         if not self.test_mode:
@@ -190,6 +212,7 @@ class CocoFolderDataset(IndexedDataset):
         if self._fully_initialized:
             return
         self._settle_settings()
+        texts = self._texts() if self.with_texts else None
         self._pickles_early = self.serialize_data and not self.batch_shapes_cfg and not self._is_users_subclass()
         self._source = self._its_source()
         try:
@@ -197,8 +220,16 @@ class CocoFolderDataset(IndexedDataset):
         finally:
             self._pickles_early = False
             self._source = None
+        self.class_texts = texts  # Only now, since the index doesn't depend on them.
         for level, message in self._messages:
             print_log(f'{self._name}: {message}', logger='current', level=level)
+
+    def _texts(self) -> list[list[str]]:
+        classes = self._metainfo['classes']
+        if not self.trained_texts:
+            return [list(phrases) for phrases in class_texts(classes, self.texts_file).values()]
+        print_log(f'{self._name}: the texts are those that the checkpoint was trained with', logger='current')
+        return [list(self.trained_texts.get(name, [name])) for name in classes]
 
     @property
     def _name(self) -> str:

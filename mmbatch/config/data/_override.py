@@ -10,6 +10,7 @@ from mmengine.registry import DATASETS
 
 from ..._utils import InputError, ancestry, datasets_in, dicts_in, resolve, short_type_name, wrapped_datasets
 from ...datasets import DATASET_OPTIONS
+from .._heads import TEXT_STEPS
 
 # What a dataset's config says that doesn't depend on which data it reads.
 _KEPT_ARGUMENTS = (
@@ -18,6 +19,8 @@ _KEPT_ARGUMENTS = (
     'serialize_data',
     'max_refetch',
     'return_classes',
+    'with_texts',
+    'texts_file',
     'batch_shapes_cfg',
     'pass_dataset',
     'cache',
@@ -35,7 +38,7 @@ _NOT_IN_DATA_FOLDERS = {
     'rotated boxes': lambda name, step: step.get('box_type') not in (None, 'hbox'),
     'proposals': lambda name, step: name == 'LoadProposals',
     'tracks': lambda name, step: name == 'LoadTrackAnnotations',
-    'texts for its own classes': lambda name, step: step.get('class_text_path'),
+    'texts for its own classes': lambda name, step: step.get('class_text_path') and not _gives_texts(step),
     'unlabelled images': lambda name, step: name == 'MultiBranch',
 }
 
@@ -53,11 +56,17 @@ def refuse_other_tasks(loader: dict, cfg: Config) -> None:
 
 
 def parent_of_dataset(loader: dict) -> dict:
-    """Return the loader or the wrapper whose 'dataset' reads files, or joins several datasets."""
+    """Return the loader or the wrapper whose 'dataset' reads files, gives texts to such a one, or joins several."""
     parent = loader
-    while ('dataset',) in wrapped_datasets(parent['dataset']):
+    while ('dataset',) in wrapped_datasets(parent['dataset']) and not _gives_texts(parent['dataset']):
         parent = parent['dataset']
     return parent
+
+
+def _gives_texts(dataset: dict) -> bool:
+    """Tell whether this is YOLO-World's wrapper, whose work ours then does. Around ours, it is there on purpose."""
+    is_wrapper = short_type_name(dataset) in ('MultiModalDataset', 'MultiModalMixedDataset')
+    return is_wrapper and short_type_name(dataset.get('dataset')) != 'CocoFolderDataset'
 
 
 def use_folder_datasets(cfg: Config, splits: Sequence[str] = ('train', 'val', 'test')) -> None:
@@ -69,6 +78,10 @@ def use_folder_datasets(cfg: Config, splits: Sequence[str] = ('train', 'val', 't
         parent = parent_of_dataset(cfg[f'{split}_dataloader'])
         parent['dataset'] = _our_dataset(parent['dataset'], cfg.get('default_scope'))
         _sample_one_dataset(cfg[f'{split}_dataloader'])
+        for step in dicts_in([parent['dataset'], cfg.get('custom_hooks') if split == 'train' else None]):
+            if short_type_name(step) in TEXT_STEPS:
+                step.pop('text_path', None)  # It has the texts of other classes.
+                parent['dataset']['with_texts'] = True
         if cfg.get(f'{split}_evaluator'):
             cfg[f'{split}_evaluator'] = _our_metric(cfg[f'{split}_evaluator'], trains_masks)
             if split == 'val':
@@ -78,12 +91,17 @@ def use_folder_datasets(cfg: Config, splits: Sequence[str] = ('train', 'val', 't
 def _our_dataset(outermost: dict, default_scope: str | None) -> dict[str, Any]:
     """Return a ``CocoFolderDataset`` without paths, with the pipeline of the first dataset that reads files."""
     ours: dict[str, Any] = dict(type='mmbatch.CocoFolderDataset')
+    wrapper = None
     for dataset in datasets_in(outermost):  # The first dataset that reads files comes right after its wrappers.
         if '_scope_' in dataset:
             ours['_scope_'] = dataset['_scope_']
+        if _gives_texts(dataset):
+            wrapper = dataset
         if not wrapped_datasets(dataset):
             break
     ours.update({key: dataset[key] for key in dataset if key in _KEPT_ARGUMENTS})
+    if wrapper:  # It runs its own pipeline in the place of its dataset's.
+        return dict(ours, pipeline=wrapper.get('pipeline', []), with_texts=True, pass_dataset=True)
     kind = resolve(DATASETS, dataset, ours.get('_scope_', default_scope))
     if any(name.startswith('mmyolo.') for name in ancestry(kind)):
         ours['pass_dataset'] = True  # Its datasets put themselves in their results.
@@ -105,6 +123,8 @@ def _our_metric(evaluator: Any, with_masks: bool) -> dict[str, Any]:
     for metric in dicts_in(evaluator):
         if short_type_name(metric) in ('CocoMetric', 'CocoFolderMetric'):
             return {**metric, 'type': 'mmbatch.CocoFolderMetric', 'ann_file': None}
+        if short_type_name(metric) == 'LVISMetric':
+            with_masks = 'segm' in metric.get('metric', ())
     return dict(type='mmbatch.CocoFolderMetric', metric=['bbox', 'segm'] if with_masks else 'bbox')
 
 

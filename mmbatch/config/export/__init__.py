@@ -2,6 +2,6 @@
 
 from __future__ import annotations
 
-from ._export import CONFIG_FILE, WEIGHTS_FILE, export
+from ._export import CONFIG_FILE, WEIGHTS_FILE, export, files_of
 
 __all__: list[str] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import tempfile
@@ -19,7 +20,7 @@ from .._edits import RUNNER_KEYS, imports_of, settings_of
 from ..convert import Code, assignment
 from ..data import use_folder_datasets
 from ._ours import NotStock, imports_mmbatch, our_name, refuse_ours
-from ._private import without_private
+from ._private import TEXTS_FILE, without_private
 from ._stock_parts import (
     StockPreprocessor,
     StockSteps,
@@ -150,6 +151,8 @@ def _plain_settings(detector: Detector) -> dict[str, Any]:
     written = classes_in_config(cfg, 'train') or classes_in_config(cfg, 'test')
     if (cfg.get('coco_folder') or {}).get('override') or (written and written != detector.classes):
         use_folder_datasets(cfg)
+        if 'num_test_classes' in cfg.model:
+            cfg.model.num_test_classes = len(detector.classes)
     settings = plain_copy(settings_of(cfg), _as_plain_data)
     return {key: settings[key] for key in RUNNER_KEYS if key in settings and key not in _OF_ONE_RUN}
 
@@ -182,8 +185,13 @@ def _with_steps(pipeline: list[dict[str, Any]], steps: list[dict[str, Any]]) -> 
     return [*first[:end], *steps, *first[end:], packer]
 
 
+def files_of(detector: Detector) -> list[str]:
+    """Return the names of the files that :func:`export` writes."""
+    return [CONFIG_FILE, WEIGHTS_FILE, *([TEXTS_FILE] if detector.texts else [])]
+
+
 def export(detector: Detector, folder: Path) -> list[str]:
-    """Write the two files, and only once the config has built a model that takes the weights. Return the notes."""
+    """Write the files, and only once the config has built a model that takes the weights. Return the notes."""
     if not detector.classes:
         raise InputError('neither the checkpoint nor the config names the classes. Give the test dataset a metainfo.')
     try:
@@ -196,11 +204,15 @@ def export(detector: Detector, folder: Path) -> list[str]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as drafts:
         # Plain data, so that torch loads it whether or not it insists on weights_only.
-        content = dict(meta=dict(dataset_meta=dict(classes=detector.classes)), state_dict=weights)
+        dataset_meta: dict[str, Any] = dict(classes=detector.classes)
+        if detector.texts:
+            dataset_meta['texts'] = dict(zip(detector.classes, detector.texts))
+            Path(drafts, TEXTS_FILE).write_text(json.dumps(detector.texts), encoding='ascii')
+        content = dict(meta=dict(dataset_meta=dataset_meta), state_dict=weights)
         with Path(drafts, WEIGHTS_FILE).open('wb') as file:
             torch.save(content, file)
         Path(drafts, CONFIG_FILE).write_text(text, encoding='utf-8')
-        for name in (WEIGHTS_FILE, CONFIG_FILE):
+        for name in reversed(files_of(detector)):
             shutil.move(str(Path(drafts, name)), folder / name)
     return stock.notes
 

@@ -14,6 +14,9 @@ from .._edits import dotted
 from ._ours import is_from_host
 
 PLACEHOLDER_ROOT = 'data/'
+TEXTS_FILE = 'texts.json'
+TEXTS_PATH = '{{fileDirname}}/' + TEXTS_FILE
+"""The exported texts, wherever the config is moved with them."""
 
 _PLAIN = re.compile(r'(?![/~]|\.\./)(?!.*:/)[^\\@]*')
 _PUBLISHED = re.compile(r'((torchvision|open-?mmlab|mmcls)://|https?://download\.openmmlab\.com/)[\w./-]+')
@@ -59,7 +62,7 @@ class _Cleaner:
     def clean(self, value: Any, key_path: KeyPath, owner: dict[str, Any]) -> Any:
         """Return the public form of ``value``. ``owner`` is the innermost part with a type around it."""
         key = str(key_path[-1]) if key_path else ''
-        if key in _ALWAYS_PUBLIC:
+        if key in _ALWAYS_PUBLIC or (key == 'class_text_path' and value == TEXTS_PATH):
             return value
         texts = [item for _, item in walk(value) if isinstance(item, str) and item]
         if key == 'vis_backends' and set(texts) - {'LocalVisBackend', 'mmdet'}:

@@ -13,7 +13,7 @@ from ..._utils import arguments_of, configs_in, lcm, resolve, scope_of, short_ty
 from ...registry import MODELS
 from ...transforms import Compose, Mixing
 from ._ours import NotStock, our_name
-from ._private import PLACEHOLDER_ROOT
+from ._private import PLACEHOLDER_ROOT, TEXTS_PATH
 
 _OF_OUR_LOADERS = ('transforms', 'scale', 'fit', 'exact', 'enlarge', 'cache', 'cache_size')
 _OF_OUR_TWINS = ('skip_key', 'partners', 'max_cached_mb')
@@ -225,7 +225,14 @@ def _coco_dataset(ours: dict[str, Any], split: str, classes: Sequence[str]) -> d
         stock['filter_cfg'] = dict(filter_empty_gt=bool(ours.get('skip_empty')))
     else:
         stock['test_mode'] = True
-    return {**stock, **{key: ours[key] for key in _KEPT if key in ours}}
+    stock.update({key: ours[key] for key in _KEPT if key in ours})
+    if not ours.get('with_texts') or ours.get('return_classes'):
+        return stock
+    pipeline = stock.pop('pipeline', [])
+    is_flagged = any('is_detection' in step.get('meta_keys', ()) for step in configs_in(pipeline))
+    wrapper = 'MultiModalMixedDataset' if is_flagged else 'MultiModalDataset'
+    # mmdet's init_detector builds the wrapper lazily, which doesn't pass that on.
+    return dict(type=wrapper, dataset=dict(stock, lazy_init=True), class_text_path=TEXTS_PATH, pipeline=pipeline)
 
 
 def _placeholders(split: str) -> dict[str, Any]:
