@@ -17,7 +17,7 @@ from mmengine.evaluator import DumpResults
 from mmengine.hooks import Hook
 from mmengine.runner import CheckpointLoader, Runner
 
-from .._utils import InputError, ancestry, innermost_datasets, remove_prefix
+from .._utils import InputError, ancestry, datasets_in, innermost_datasets, remove_prefix
 
 _KEY = 'mmbatch_data'
 _SHARE_IN_CONFIG = re.compile(r'\bpart=[(\[]\s*0,\s*(0\.\d+),?\s*[)\]]')
@@ -36,6 +36,8 @@ class Record(NamedTuple):
     """A fingerprint of each image of a ``CocoFolderDataset`` that it trained on, and never validated on."""
     most_objects: int = 0
     """The most objects in one training or validation image of a ``CocoFolderDataset``."""
+    texts: dict[str, tuple[str, ...]] | None = None
+    """The phrases with which an open-vocabulary model has learnt each class."""
     is_inferred: bool = False
     """Whether the checkpoint has no record, so that this one comes from mmengine's own entries."""
 
@@ -50,7 +52,9 @@ class Record(NamedTuple):
         if not isinstance(classes, (list, tuple)) or any(isinstance(each, dict) for each in classes):  # As mmpose's.
             classes = ()
         share = _SHARE_IN_CONFIG.search(str(meta.get('cfg')))
-        return cls(tuple(classes), float(share[1]) if share else None, is_inferred=True)
+        return cls(
+            tuple(classes), float(share[1]) if share else None, texts=dataset_meta.get('texts'), is_inferred=True
+        )
 
     def check_resumes_on(self, classes: Sequence[str], checkpoint: str) -> None:
         """Stop unless the run's classes are ``classes``, in any order."""
@@ -145,6 +149,7 @@ class RecordHook(Hook):
             val_images=tuple(name for each in by_share for name in each.part_names),
             trained_images=tuple(sorted(trained)),
             most_objects=max((len(sample['instances']) for _, sample in samples), default=0),
+            texts=_texts_of(runner.train_dataloader.dataset, self._classes),
         )
 
     def _check_resumed_classes(self, dataset: Any, record: Record) -> None:
@@ -244,6 +249,15 @@ def _classes_of(dataset: Any) -> tuple[str, ...]:
     names = _label_names(dataset)
     named = set(names)
     return (*names, *(name for name in _listed_classes(dataset) if name not in named))
+
+
+def _texts_of(dataset: Any, classes: Sequence[str]) -> dict[str, tuple[str, ...]] | None:
+    """Return the phrases of each class, if a ``CocoFolderDataset`` or YOLO-World's wrapper has them."""
+    for part in datasets_in(dataset):
+        texts = getattr(part, 'class_texts', None)
+        if texts and len(texts) == len(classes):
+            return dict(zip(classes, map(tuple, texts)))
+    return None
 
 
 def _label_names(dataset: Any) -> tuple[str, ...]:

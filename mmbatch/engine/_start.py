@@ -132,6 +132,8 @@ def _follow_record(runner: Runner, split: str, record: Record) -> None:
     for dataset in _folder_datasets(*loaders):
         if record.classes:
             dataset['metainfo'] = {**(dataset.get('metainfo') or {}), 'classes': record.classes}
+        if record.texts and dataset.get('with_texts'):
+            dataset.setdefault('trained_texts', record.texts)
         start, stop = dataset.get('part') or (None, None)
         is_by_share = stop == 1 and start != 0 if split == 'train' else start == 0
         if record.val_share and is_by_share:
