@@ -15,8 +15,8 @@ from .._utils import InputError, remove_prefix
 from ..config import Detector, check_steps, load_config, load_detector, remove_steps
 
 _PATH_KEY = re.compile(
-    r'coco_folder\.(root|yaml|names|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+|(\w+_)?(root|dir|file)'
-    r'|load_from|outfile_prefix|(classes_)?checkpoint|pretrained|cache)'
+    r'coco_folder\.(root|yaml|names|texts|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+'
+    r'|(\w+_)?(root|dir|file)|load_from|outfile_prefix|(classes_)?checkpoint|pretrained|cache)'
 )
 _SPACE = '\0'  # Stands for a space while mmengine parses. No argument of a command can contain it.
 
@@ -50,6 +50,12 @@ def _config_options(args: Namespace) -> dict[str, Any]:
     for key, value in data.items():
         if options.get(key, value) != value:
             raise InputError(f'--cfg-options {key}=... would be dropped: --data sets it. Leave out one of the two.')
+    if args.texts is not None:
+        if args.data is None:
+            raise InputError('--texts needs --data, whose classes it describes.')
+        if options.get('coco_folder.texts', args.texts) != args.texts:
+            raise InputError('--cfg-options coco_folder.texts=... would be dropped: --texts sets it.')
+        data['coco_folder.texts'] = args.texts
     return {**options, **data}
 
 
@@ -60,8 +66,9 @@ def folder_settings(args: Namespace) -> dict[str, Any]:
     if others:
         raise InputError(f'--cfg-options takes only settings of coco_folder here. Set {others[0]} in the config.')
     settings = {remove_prefix(key, 'coco_folder.'): value for key, value in options.items()}
-    if settings.get('root'):
-        settings['root'] = str(Path(settings['root']).expanduser().absolute())
+    for key in ('root', 'texts'):
+        if settings.get(key):
+            settings[key] = str(Path(settings[key]).expanduser().absolute())
     return settings
 
 

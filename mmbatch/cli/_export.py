@@ -11,7 +11,7 @@ from ._arguments import read_detector
 
 
 def run(args: Namespace) -> None:
-    from ..config.export import CONFIG_FILE, WEIGHTS_FILE, export
+    from ..config.export import CONFIG_FILE, TEXTS_FILE, WEIGHTS_FILE, export
 
     files = [args.output / CONFIG_FILE, args.output / WEIGHTS_FILE]
     cfg = read_config_file(args.config, args.cfg_options)
@@ -20,7 +20,11 @@ def run(args: Namespace) -> None:
         check_output(file, inputs, force=args.force)
 
     detector = read_detector(cfg, args.checkpoint)
+    if detector.texts:
+        files.append(args.output / TEXTS_FILE)
+        check_output(files[-1], inputs, force=args.force)
     notes = export(detector, args.output)
-    print(f'Wrote {files[0]} and {files[1]}, with {len(detector.classes)} classes. They load without mmbatch.')
+    names = f'{", ".join(map(str, files[:-1]))} and {files[-1]}'
+    print(f'Wrote {names}, with {len(detector.classes)} classes. They load without mmbatch.')
     for note in notes:
         print(note)

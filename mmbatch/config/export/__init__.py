@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
-from ._export import CONFIG_FILE, WEIGHTS_FILE, export, files_of
+from ._export import CONFIG_FILE, WEIGHTS_FILE, export
+from ._private import TEXTS_FILE
 
 __all__: list[str] = []

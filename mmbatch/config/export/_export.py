@@ -185,11 +185,6 @@ def _with_steps(pipeline: list[dict[str, Any]], steps: list[dict[str, Any]]) -> 
     return [*first[:end], *steps, *first[end:], packer]
 
 
-def files_of(detector: Detector) -> list[str]:
-    """Return the names of the files that :func:`export` writes."""
-    return [CONFIG_FILE, WEIGHTS_FILE, *([TEXTS_FILE] if detector.texts else [])]
-
-
 def export(detector: Detector, folder: Path) -> list[str]:
     """Write the files, and only once the config has built a model that takes the weights. Return the notes."""
     if not detector.classes:
@@ -212,7 +207,7 @@ def export(detector: Detector, folder: Path) -> list[str]:
         with Path(drafts, WEIGHTS_FILE).open('wb') as file:
             torch.save(content, file)
         Path(drafts, CONFIG_FILE).write_text(text, encoding='utf-8')
-        for name in reversed(files_of(detector)):
+        for name in (*([TEXTS_FILE] if detector.texts else []), WEIGHTS_FILE, CONFIG_FILE):
             shutil.move(str(Path(drafts, name)), folder / name)
     return stock.notes
 
