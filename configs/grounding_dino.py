@@ -1,5 +1,5 @@
 # Grounding DINO (Swin-T, bert-base-uncased) on COCO, prompted with the class names.
-# As mmdet's config, it needs: pip install 'transformers<5' fairscale
+# As mmdet's config, it needs: pip install 'transformers<4.47' fairscale
 _base_ = 'mmdet::grounding_dino/grounding_dino_swin-t_finetune_16xb2_1x_coco.py'
 
 custom_imports = dict(imports=['mmbatch', *_base_.get('custom_imports', {}).get('imports', [])])

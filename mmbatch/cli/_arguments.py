@@ -12,7 +12,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from .._utils import InputError, remove_prefix
-from ..config import Detector, check_steps, load_config, load_detector, remove_steps
+from ..config import Detector, Tuning, check_steps, is_variable, load_config, load_detector, remove_steps, tune
 
 _PATH_KEY = re.compile(
     r'coco_folder\.(root|yaml|names|texts|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+'
@@ -59,24 +59,32 @@ def _config_options(args: Namespace) -> dict[str, Any]:
     return {**options, **data}
 
 
-def folder_settings(args: Namespace) -> dict[str, Any]:
-    """Return the settings of ``coco_folder``, for a command that writes them into a file and takes no others."""
+def settings_to_write(args: Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the settings of ``coco_folder``, and the other options, for a command that writes them into a file.
+
+    It takes others only where ``--epochs`` or ``--imgsz`` may ask for them.
+    """
     options = _config_options(args)
-    others = [key for key in options if not key.startswith('coco_folder.')]
-    if others:
-        raise InputError(f'--cfg-options takes only settings of coco_folder here. Set {others[0]} in the config.')
-    settings = {remove_prefix(key, 'coco_folder.'): value for key, value in options.items()}
+    others = {key: value for key, value in options.items() if not key.startswith('coco_folder.')}
+    for key in others:
+        if is_variable(key) or not (args.epochs or args.imgsz):
+            raise InputError(f'--cfg-options takes only settings of coco_folder here. Set {key} in the config.')
+    settings = {remove_prefix(key, 'coco_folder.'): value for key, value in options.items() if key not in others}
     for key in ('root', 'texts'):
         if settings.get(key):
             settings[key] = str(Path(settings[key]).expanduser().absolute())
-    return settings
+    return settings, others
 
 
 def read_config(args: Namespace, checkpoint: str | None = None, training_only: bool = False) -> Config:
     """Return the config that the arguments describe: for training, or to test ``checkpoint``."""
+
+    def edit(cfg: Config) -> str:
+        remove_steps(cfg, args.without)
+        return tune(cfg, Tuning.of(args), training=checkpoint is None)
+
     cache = getattr(args, 'cache', None)
-    cfg = load_config(args.config, _config_options(args), checkpoint, print, cache, training_only)
-    remove_steps(cfg, args.without)
+    cfg = load_config(args.config, _config_options(args), checkpoint, print, cache, training_only, edit)
     if checkpoint is None:
         check_steps(cfg)
     return cfg

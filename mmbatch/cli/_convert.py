@@ -8,9 +8,9 @@ from pathlib import Path
 from mmengine.config import Config
 
 from .._utils import InputError
-from ..config import find_config
+from ..config import Tuning, find_config
 from ..config.convert import Options, make_fast, report, write_converted
-from ._arguments import folder_settings
+from ._arguments import settings_to_write
 
 
 def conversion_options(args: Namespace) -> Options:
@@ -49,7 +49,9 @@ def run(args: Namespace) -> None:
     output = args.output or folder / f'{source.stem}_fast.py'
     if output.suffix != '.py':
         raise InputError(f'--output must name a .py file, but is {output}.')
-    conversion = write_converted(args.config, output, conversion_options(args), folder_settings(args), args.force)
+    options = conversion_options(args)
+    data, others = settings_to_write(args)
+    conversion = write_converted(args.config, output, options, data, args.force, Tuning.of(args), others)
     print(report(conversion))
     if conversion.edits:
         print(f'\nWrote {output}. Train with it as with the original.')

@@ -10,6 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from .._utils import InputError
+from ..config import check_resumed_flags
 from ..engine import MissedSwitchHook, ReseedHook, newest_checkpoint, quick_start
 from ._checks import check_objects, preflight
 from ._convert import convert_if_fast
@@ -66,6 +67,7 @@ def _prepare(args: Namespace) -> Runner:
     cfg = configure(args)
     _apply_flags(cfg, args)
     _apply_resume(cfg, args.resume)
+    check_resumed_flags(cfg)
     report = convert_if_fast(cfg, args)
     runner = build_runner(cfg, ['train', 'val'])
     preflight(runner)

@@ -9,6 +9,7 @@ from ._heads import TEXT_STEPS, check_labels, has_text_encoder, require_text_enc
 from ._load import config_files, find_config, load_config, read_config_file, shipped_configs
 from ._options import check_steps, remove_steps
 from ._small_model import SMALL_RTMDET
-from .tuning import Tuning, tune
+from ._variables import is_variable
+from .tuning import Tuning, check_resumed_flags, tune
 
 __all__: list[str] = []

@@ -116,6 +116,18 @@ def differences(before: FlatSettings, after: FlatSettings) -> list[KeyPath]:
     return [key_path for key_path in {**before, **after} if repr(before.get(key_path)) != repr(after.get(key_path))]
 
 
+def edits_between(before: Any, after: Any, key_path: KeyPath = ()) -> list[Edit]:
+    """Return the smallest edits that turn some settings into others."""
+    if repr(before) == repr(after):
+        return []
+    if isinstance(before, dict) and isinstance(after, dict) and (before.keys() <= after.keys() or not key_path):
+        keys = {**before, **after}
+        return [edit for key in keys for edit in edits_between(before.get(key), after.get(key), (*key_path, key))]
+    if isinstance(before, list) and isinstance(after, list) and len(before) == len(after) and _has_dict(after):
+        return [edit for i, item in enumerate(after) for edit in edits_between(before[i], item, (*key_path, i))]
+    return [Edit(key_path, after)]
+
+
 def set_setting(cfg: Config, key_path: KeyPath, value: Any) -> None:
     value_at(cfg, key_path[:-1])[key_path[-1]] = value
 

@@ -77,14 +77,16 @@ def load_config(
     say: Callable[[str], Any] = str,
     cache: str | None = None,
     training_only: bool = False,
+    edit: Callable[[Config], str] | None = None,
 ) -> Config:
     """Read the config that :func:`find_config` finds, with ``options`` (dotted keys) on top, ready for a Runner.
 
     If it has a ``coco_folder``, ``say`` is told what was found there. ``checkpoint`` is the one to test on it.
     Its parsed annotation files are kept in the folder ``cache``. With ``training_only``, it needs no
-    other split.
+    other split. ``edit`` changes the config before the folder is looked at, and ``say`` is told what it returns.
     """
     cfg, followers = _read_and_check(name, options or {})
+    changed = edit(cfg) if edit else ''
     if 'coco_folder' in cfg:
         from .data import expand_coco_folder
 
@@ -92,6 +94,8 @@ def load_config(
         found = expand_coco_folder(cfg, checkpoint, cache, training_only)
         keep_options(cfg, asked)
         say(found)
+    if changed:
+        say(changed)
     return cfg
 
 

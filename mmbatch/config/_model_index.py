@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import mmengine
 
-from .._utils import InputError, remove_prefix
+from .._utils import InputError, remove_prefix, remove_suffix
 
 _PACKAGES = ('mmdet', 'mmyolo')
+_LEAST_LIKENESS = 0.6
 
 
 class Model(NamedTuple):
@@ -60,9 +61,8 @@ def nearest_models(name: str, count: int = 5) -> list[str]:
         return -max(likeness), len(candidate)
 
     distances = {each: distance(each) for each in {model.names[0] for model in listed_models()}}
-    return [each for each in sorted(distances, key=lambda each: (distances[each], each)) if distances[each][0] < -0.6][
-        :count
-    ]
+    near = [each for each in sorted(distances) if -distances[each][0] > _LEAST_LIKENESS]
+    return sorted(near, key=distances.__getitem__)[:count]
 
 
 def _letters(name: str) -> str:
@@ -72,14 +72,14 @@ def _letters(name: str) -> str:
 def published_weights(config_files: Sequence[Path]) -> str:
     """Return the address of the weights of the first listed model among a config and those that it inherits from.
 
-    The files' names count, since a run saves its config under the name that it had.
+    The files' names count, since a run saves its config under the name that it had, and ``convert`` adds ``_fast``.
     """
     for file in config_files:
-        model = find_model(file.stem)
-        if model and model.weights:
-            return model.weights
-        if model or '.mim' in file.parts:  # What this one inherits from is another model.
-            break
+        model = find_model(remove_suffix(file.stem, '_fast'))
+        if model and '://' in (model.weights or ''):
+            return str(model.weights)
+        if model or ('.mim' in file.parts and '_base_' not in file.parts):
+            break  # What it inherits from is another model.
     name = config_files[0].name if config_files else 'the config'
     raise InputError(
         f'--weights pretrained: the model indices of {" and ".join(_PACKAGES)} list no weights for {name}. Give a '

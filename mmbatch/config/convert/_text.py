@@ -12,6 +12,7 @@ from typing import Any
 from ..._utils import InputError, KeyPath, remove_prefix, remove_suffix, zip_strict
 from .._edits import value_at
 from .._load import WRITTEN_BY_CONVERT
+from ..tuning import Tuning
 from ._result import Conversion, Options
 
 _WIDTH = 120
@@ -139,8 +140,8 @@ def _read(key_path: KeyPath, settings: dict[str, Any], prefix: str) -> tuple[str
     return f'{code}.get({_literal(key)})', parent.get(key)
 
 
-def stale_message(base: str, options: Options) -> str:
-    flags = ' '.join(['--force', *options.flags()])
+def stale_message(base: str, options: Options, tuning: Tuning) -> str:
+    flags = ' '.join(['--force', *options.flags(), *tuning.flags()])
     return f'The recipe in the base config, {base}, has changed. Run mmbatch convert {flags} on it.'
 
 

@@ -11,7 +11,6 @@ from ..._utils import InputError, dicts_in, short_type_name
 from ...datasets import DataFolder, NoSplit, Settings, Split
 from ...engine import FOLDER_RUNNER, prepare_test, prepare_training, read_record, without_saving_config
 from ...registry import RUNNERS
-from .._heads import follow_class_count
 from ._limits import check_limits, raise_limits
 from ._override import (
     parent_of_dataset,
@@ -20,6 +19,7 @@ from ._override import (
     step_that_fails_on_empty_images,
     use_folder_datasets,
 )
+from ._texts import follow_classes
 
 
 def expand_coco_folder(
@@ -85,7 +85,7 @@ def expand_coco_folder(
         if any('segm' in (metric.get('metric') or ()) for metric in dicts_in(cfg.get(f'{split}_evaluator'))):
             dataset['with_masks'] = True
 
-    lines += follow_class_count(cfg, len(classes))
+    lines += follow_classes(cfg, classes, settings.texts, checkpoint)
     lines += raise_limits(cfg, folder.most_objects())
     return '\n    '.join(lines)
 

@@ -6,6 +6,8 @@ Each names a result, not a factor, so a config that already has it stays as it i
 from __future__ import annotations
 
 import os
+import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple
 from mmengine.config import Config
 
 from ..._utils import InputError, absolute_path
+from ...engine import read_checkpoint
 from .._edits import settings_of
 from .._load import config_files
 from .._model_index import published_weights
@@ -21,6 +24,7 @@ from ._parts import Changes
 from ._schedule import rank_count, set_epochs
 from ._size import set_size
 
+_APPLIED = 'fine_tuning_flags'  # The setting that says which flags have changed a config.
 _FAR = 4  # A batch that is so many times the recipe's, or the reverse, may need another learning rate.
 
 
@@ -37,9 +41,13 @@ class Tuning(NamedTuple):
         """Return those of the flags that parsed arguments have."""
         return cls(*(getattr(args, name, None) for name in cls._fields))
 
+    def flags(self) -> list[str]:
+        """Return the flags as they are typed."""
+        return [f'--{name} {shlex.quote(str(value))}' for name, value in self._asdict().items() if value is not None]
+
 
 def tune(cfg: Config, tuning: Tuning, training: bool = True, given: Iterable[str] = ()) -> str:
-    """Apply the flags to ``cfg``, whose ``coco_folder`` has been expanded, and return what has changed.
+    """Apply the flags to ``cfg``, and return what has changed.
 
     Args:
         training: Whether the config is to be trained. If not, only what a test reads is changed.
@@ -58,7 +66,7 @@ def tune(cfg: Config, tuning: Tuning, training: bool = True, given: Iterable[str
         if name != 'weights' and value < 1:
             raise InputError(f'--{name} must be at least 1, but is {value}.')
         if name == 'imgsz':
-            set_size(changes, value, training)
+            set_size(changes, value, training, cfg)
             changes.stop_if_in_doubt("the images' size")
         elif name == 'batch':
             _set_batch(changes, value)
@@ -67,13 +75,34 @@ def tune(cfg: Config, tuning: Tuning, training: bool = True, given: Iterable[str
             changes.stop_if_in_doubt("the run's length")
         else:
             _set_weights(changes, value, cfg.filename)
-        lines.append('\n    '.join([changes.flag, *(changes.lines or ['the config has that already'])]))
+        if not changes.any_made:
+            changes.say('the config has that already')
+        elif name != 'weights' and training:
+            flags = {**dict(re.findall(r'(--\w+) (\d+)', settings.get(_APPLIED, ''))), f'--{name}': value}
+            settings[_APPLIED] = ' '.join(f'{flag} {flags[flag]}' for flag in sorted(flags))
+        lines.append('\n    '.join([changes.flag, *changes.lines]))
 
     before = settings_of(cfg)
     for key in {**before, **settings}:
         if repr(before.get(key)) != repr(settings.get(key)):
             cfg[key] = settings.get(key)
     return '\n'.join(lines)
+
+
+def check_resumed_flags(cfg: Config) -> None:
+    """Stop if ``cfg`` resumes a run that had other flags. The checkpoint would bring back a part of its schedule."""
+    if not cfg.get('resume') or not cfg.get('load_from'):
+        return
+    content = read_checkpoint(cfg.load_from)
+    meta = (content.get('meta') if isinstance(content, dict) else None) or {}
+    found = re.search(rf"^{_APPLIED} = '(.*)'", str(meta.get('cfg')), re.MULTILINE)
+    flags = [found[1] if found else '', cfg.get(_APPLIED, '')]
+    if flags[0] != flags[1]:
+        then, now = (each or 'none of --batch, --epochs and --imgsz' for each in flags)
+        raise InputError(
+            f'{cfg.load_from} is from a run with {then}, and this one has {now}. To resume, give the flags of that '
+            f'run. To train on with others, replace --resume by --weights {cfg.load_from}.'
+        )
 
 
 def _set_batch(changes: Changes, batch: int) -> None:
@@ -95,7 +124,7 @@ def _set_batch(changes: Changes, batch: int) -> None:
 
     scaling = settings.get('auto_scale_lr') or {}
     base = scaling.get('base_batch_size')
-    ratios = [batch / old, *([batch * rank_count(settings) / base] if base else [])]
+    ratios = [batch / old, *([batch * rank_count() / base] if base else [])]
     if batch != old and 'lr' in optimizer and not scaling.get('enable') and any(max(x, 1 / x) >= _FAR for x in ratios):
         option = '' if base else ', given --cfg-options auto_scale_lr.base_batch_size=N for the total that it suits'
         changes.say(

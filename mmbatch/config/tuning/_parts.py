@@ -7,12 +7,15 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from mmengine.registry import Registry
+from mmengine.registry import MODELS, TASK_UTILS, TRANSFORMS, Registry
 
 from ..._utils import InputError, KeyPath, ancestry, arguments_of, resolve, short_type_name, type_name, walk, walk_dicts
 from .._edits import dotted, is_within, scope_at, value_at
 
 _HOSTS = ('mmbatch', 'mmcv', 'mmdet', 'mmengine', 'mmpose', 'mmpretrain', 'mmseg', 'mmyolo', 'yolo_world')
+_PIPELINES = re.compile(r'.*pipeline.*|(.*_)?transforms?|batch_augments|batch_shapes_cfg')
+TRAINING = ('train_dataloader', 'custom_hooks', 'default_hooks', 'model', 'data_preprocessor')
+"""The top-level keys under which the steps of training stand."""
 
 
 class Part:
@@ -58,6 +61,10 @@ def _defaults(kind: Any) -> dict[str, Any]:
     return defaults
 
 
+def is_in_a_pipeline(key_path: KeyPath) -> bool:
+    return any(_PIPELINES.fullmatch(str(key)) for key in key_path)
+
+
 def largest_number(value: Any) -> float:
     """Return the largest magnitude in a number or in nested lists of them. Dicts are parts of their own."""
     if isinstance(value, (list, tuple)):
@@ -72,15 +79,21 @@ class Changes:
         self.flag = flag
         self.settings = settings
         self.lines: dict[str, None] = {}
-        self._given = given
+        self.given = given
+        self.any_made = False
         self._doubts: list[str] = []
 
-    def parts(self, keys: Collection[str], *registries: Registry) -> Iterator[Part]:
-        """Yield the parts under these top-level keys."""
-        for key in keys:
-            for key_path, config in walk_dicts(self.settings.get(key), (key,)):
-                if 'type' in config:
-                    yield Part(self.settings, key_path, *registries)
+    def parts(self, keys: Collection[str], registry: Registry) -> list[Part]:
+        """Return the parts that these top-level keys list, such as the hooks, without the parts within them."""
+        return [Part(self.settings, key_path, registry) for key_path in self._typed(keys) if len(key_path) <= 2]
+
+    def steps(self, *keys: str) -> list[Part]:
+        """Return the steps, batch augments and batch shapes under these top-level keys."""
+        key_paths = filter(is_in_a_pipeline, self._typed(keys))
+        return [Part(self.settings, key_path, TRANSFORMS, MODELS, TASK_UTILS) for key_path in key_paths]
+
+    def _typed(self, keys: Collection[str]) -> list[KeyPath]:
+        return [path for key in keys for path, part in walk_dicts(self.settings.get(key), (key,)) if 'type' in part]
 
     def in_model(self, pattern: str) -> Iterator[tuple[KeyPath, Any]]:
         """Yield the model's settings whose keys match ``pattern``, outside its preprocessor."""
@@ -89,7 +102,7 @@ class Changes:
                 yield key_path, value
 
     def is_given(self, key_path: KeyPath) -> bool:
-        return is_within(key_path, self._given)
+        return is_within(key_path, self.given)
 
     def set(self, key_path: KeyPath, value: Any, default: Any = None) -> None:
         """Change a setting, and add a line about it. ``default`` is what counts while it is absent."""
@@ -98,11 +111,13 @@ class Changes:
         old = parent.get(key, default)
         if old == value:
             return
-        name = f'{short_type_name(parent)}.{key}' if 'type' in parent else dotted(key_path)
+        is_part = 'type' in parent and (key_path[0] not in ('model', 'train_cfg') or is_in_a_pipeline(key_path))
+        name = f'{short_type_name(parent)}.{key}' if is_part else dotted(key_path)
         if self.is_given(key_path):
             self.say(f'{name}: stays {_shown(old)}, by --cfg-options')
         else:
             parent[key] = value
+            self.any_made = True
             self.say(f'{name}: {_shown(old)} -> {_shown(value)}')
 
     def set_argument(self, part: Part, key: str, value: Any) -> None:
@@ -135,4 +150,6 @@ class Changes:
 def _shown(value: Any) -> str:
     if isinstance(value, list) and len(value) > 3:
         return f'[{value[0]}, ..., {value[-1]}]'
+    if isinstance(value, dict):
+        return type_name(value)
     return f'{value:g}' if isinstance(value, float) else str(value)

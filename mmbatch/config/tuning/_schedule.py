@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import io
+import logging
 import math
 import os
 import re
+from contextlib import redirect_stdout
 from typing import Any
 
-from mmengine.config import ConfigDict
-from mmengine.registry import HOOKS, MODELS, PARAM_SCHEDULERS, TRANSFORMS, DefaultScope
-from mmengine.runner import Runner
+from mmengine.config import Config
+from mmengine.registry import HOOKS, PARAM_SCHEDULERS, DefaultScope
 
-from ..._utils import InputError, KeyPath, datasets_in, plain_copy, walk_dicts
+from ..._utils import InputError, KeyPath, datasets_in, plain_copy
+from .._build import build_loader, loader_settings
 from .._edits import value_at
-from ._parts import Changes, Part, largest_number
+from ._parts import TRAINING, Changes, Part, largest_number
 
 _WARM_UP_SHARE = 10  # A warm-up takes at most one in so many iterations.
 _SCHEDULERS = (
@@ -25,31 +28,44 @@ _DURATIONS = ('T_max', 'step_size', 'total_steps', 'periods')
 _EPOCHS = ('switch_epoch', 'stop_epoch', 'begin_epoch', 'max_epochs', 'total_epochs')
 _ITERATIONS = ('begin_iter',)
 _MAY_BE_A_TIME = re.compile(r'(.*_)?(epochs?|iters?|iterations?|milestones?|schedule|warmup)(_.*)?')
-_NO_TIME = re.compile(r'priority|interval|max_iters|max_keep_ckpts')
-_WORLD_SIZES = ('WORLD_SIZE', 'SLURM_NTASKS', 'OMPI_COMM_WORLD_SIZE')
+_NO_TIME = ('priority', 'interval')
+_WORLD_SIZES = ('WORLD_SIZE', 'SLURM_STEP_NUM_TASKS', 'OMPI_COMM_WORLD_SIZE')
 
 
-def rank_count(settings: dict[str, Any]) -> int:
-    """Return the number of ranks that the run will have. They needn't have joined yet."""
-    names = _WORLD_SIZES if settings.get('launcher') not in (None, 'none') else _WORLD_SIZES[:1]
-    return next((int(os.environ[name]) for name in names if name in os.environ), 1)
+def rank_count() -> int:
+    """Return the number of ranks that a launcher has started. They needn't have joined yet."""
+    return next((int(os.environ[name]) for name in _WORLD_SIZES if name in os.environ), 1)
 
 
-def epoch_length(settings: dict[str, Any]) -> int:
-    """Return the number of iterations in an epoch, which takes reading the training labels."""
-    loader = plain_copy(settings['train_dataloader'])
-    loader.update(num_workers=0, persistent_workers=False, pin_memory=False)
-    for key in ('prefetch_factor', 'collate_fn'):
-        loader.pop(key, None)
+def epoch_length(cfg: Config) -> int | None:
+    """Return the number of iterations in an epoch, or None if the training set's files are absent. It edits ``cfg``."""
+    if 'coco_folder' in cfg:
+        from ..data import expand_coco_folder
+
+        cfg.update(val_dataloader=None, test_dataloader=None)
+        expand_coco_folder(cfg)
+    loader = loader_settings(cfg)
+    loader.pop('collate_fn', None)
     for dataset in datasets_in(loader['dataset']):
         if 'pipeline' in dataset:
             dataset['pipeline'] = []
-    with DefaultScope.overwrite_default_scope(settings.get('default_scope')):
-        return math.ceil(len(Runner.build_dataloader(ConfigDict(loader), seed=0)) / rank_count(settings))
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # The run reads the same files, and reports on them.
+    try:
+        with DefaultScope.overwrite_default_scope(cfg.get('default_scope')), redirect_stdout(io.StringIO()):
+            batches = len(build_loader(Config(dict(train_dataloader=loader))))
+    except FileNotFoundError:
+        return None
+    finally:
+        logging.disable(level)
+    return math.ceil(batches / rank_count())
 
 
 class Schedule:
-    """Moves the points of a run in proportion, so that it takes ``epochs`` epochs of ``epoch_length`` iterations."""
+    """Moves the points of a run in proportion, so that it takes ``epochs`` epochs of ``epoch_length`` iterations.
+
+    ``epoch_length`` is 0 if it is unknown.
+    """
 
     def __init__(self, changes: Changes, epochs: int, epoch_length: int) -> None:
         loop = changes.settings['train_cfg']
@@ -67,17 +83,14 @@ class Schedule:
         self._move_loop()
         self._move_schedulers()
         for hook in changes.parts(['default_hooks', 'custom_hooks'], HOOKS):
-            if len(hook.key_path) == 2:
-                self._move_hook(hook)
-        for key in ('train_dataloader', 'custom_hooks', 'model', 'data_preprocessor'):
-            for key_path, config in walk_dicts(changes.settings.get(key), (key,)):
-                if 'type' in config and re.search('pipeline|transforms|batch_augments', str(key_path)):
-                    self._move_step(Part(changes.settings, key_path, TRANSFORMS, MODELS))
+            self._move_hook(hook)
+        for step in changes.steps(*TRAINING):
+            self._move_step(step)
         for key_path, value in changes.in_model(r'.*(epochs?|warmup_iters)'):
             if key_path[-1] == 'initial_epoch':  # YOLOv6 and PP-YOLOE begin with another assigner.
                 self._move(key_path, value, by_epoch=True)
             elif key_path[-1] == 'warmup_iters':
-                changes.set(key_path, min(value, max(self._longest_warm_up, 1)))
+                changes.set(key_path, min(value, max(self._longest_warm_up, 1)) if self._epoch_length else value)
             else:
                 self._doubt(key_path, value)
         if self._key in changes.settings:
@@ -127,13 +140,13 @@ class Schedule:
         for scheduler in schedulers:
             if not scheduler.is_stock or not scheduler.is_a(_SCHEDULERS):
                 for name, value in scheduler.arguments.items():
-                    if name in scheduler.config or (name not in ('end', 'last_step') and largest_number(value) > 1):
-                        if largest_number(value) >= 1:
-                            self._doubt((*scheduler.key_path, name), value)
+                    is_mmengines_default = name in ('end', 'last_step') and name not in scheduler.config
+                    if largest_number(value) >= 1 and not is_mmengines_default:
+                        self._doubt((*scheduler.key_path, name), value)
             elif scheduler not in warm_ups:
                 self._move_scheduler(scheduler, ends)
         # A single iteration of warm-up would leave the rate at its start for good.
-        for each in reversed(warm_ups if self._longest_warm_up < 2 else []):
+        for each in reversed(warm_ups if self._epoch_length and self._longest_warm_up < 2 else []):
             if not self._changes.is_given((*each.key_path, 'end')):
                 self._changes.say(f'{each.name}: removed, as the run is too short for a warm-up')
                 parent = value_at(self._changes.settings, each.key_path[:-1])
@@ -151,20 +164,30 @@ class Schedule:
             return arguments.get('factor', 1 / 3) < 1
         return scheduler.is_a('QuadraticWarmup.*')
 
-    def _shorten(self, warm_up: Part) -> float:
-        """Let a warm-up take at most its share of the run, and return where it then ends, in its former unit."""
-        unit = self._epoch_length if _counts_epochs(warm_up) else 1
+    def _shorten(self, warm_up: Part) -> float | None:
+        """Let a warm-up take at most its share of the run. Return where it then ends in its former unit, if known."""
+        changes = self._changes
+        by_epoch = _counts_epochs(warm_up)
         end = warm_up.arguments['end']
-        if end * unit <= self._longest_warm_up or self._changes.is_given((*warm_up.key_path, 'end')):
+        if changes.is_given((*warm_up.key_path, 'end')):
+            return end
+        if not self._epoch_length:
+            share = self._epochs / _WARM_UP_SHARE
+            changes.set_argument(warm_up, 'end', min(end, share) if by_epoch else share)
+            changes.set_argument(warm_up, 'by_epoch', True)
+            changes.set((*warm_up.key_path, 'convert_to_iter_based'), True, False)
+            return warm_up.config['end'] if by_epoch else None
+        unit = self._epoch_length if by_epoch else 1
+        if int(end * unit) <= self._longest_warm_up:
             return end
         if self._longest_warm_up < 2:
             return 0
-        self._changes.set_argument(warm_up, 'by_epoch', False)
-        self._changes.set_argument(warm_up, 'end', self._longest_warm_up)
-        warm_up.config.pop('convert_to_iter_based', None)
-        return self._longest_warm_up if unit == 1 else math.ceil(self._longest_warm_up / unit * 1e4) / 1e4
+        changes.set_argument(warm_up, 'end', self._longest_warm_up)
+        changes.set_argument(warm_up, 'by_epoch', False)
+        changes.set((*warm_up.key_path, 'convert_to_iter_based'), False, False)
+        return math.ceil(self._longest_warm_up / unit * 1e4) / 1e4 if by_epoch else self._longest_warm_up
 
-    def _move_scheduler(self, scheduler: Part, warm_up_ends: dict[tuple[bool, float], float]) -> None:
+    def _move_scheduler(self, scheduler: Part, warm_up_ends: dict[tuple[bool, float], float | None]) -> None:
         config = scheduler.config
         by_epoch = _counts_epochs(scheduler)
         old_begin = config.get('begin', 0)
@@ -209,9 +232,8 @@ class Schedule:
             if not largest_number(value):
                 continue
             if not is_known:
-                if not _NO_TIME.fullmatch(name) or name == 'max_iters':
-                    if largest_number(value) > 1 or _MAY_BE_A_TIME.fullmatch(name):
-                        self._doubt(key_path, value)
+                if _MAY_BE_A_TIME.fullmatch(name) or (largest_number(value) > 1 and name not in _NO_TIME):
+                    self._doubt(key_path, value)
             elif name in _EPOCHS + _ITERATIONS:
                 self._move(key_path, value, by_epoch=name in _EPOCHS)
             elif name == 'num_last_epochs' and self._by_epoch:
@@ -248,8 +270,14 @@ def set_epochs(changes: Changes, epochs: int) -> None:
     loop = changes.settings.get('train_cfg') or {}
     if not changes.settings.get('train_dataloader') or not (loop.get('max_epochs') or loop.get('max_iters')):
         raise InputError(f'{changes.flag} needs a config with a train_dataloader, and a length in its train_cfg.')
-    length = epoch_length(changes.settings)
-    if not length:
-        raise InputError('the training set gives no batch. Check its ann_file, and the classes in its metainfo.')
-    changes.say(f'{epochs * length} iterations, {length} an epoch')
-    Schedule(changes, epochs, length).move()
+    length = epoch_length(Config(plain_copy(changes.settings)))
+    if length:
+        changes.say(f'{epochs * length} iterations, {length} an epoch')
+    elif loop.get('max_epochs'):
+        changes.say('the training set is not here to be counted, so the warm-up goes by epochs')
+    else:
+        raise InputError(
+            f'{changes.flag} has to count the training set, as this config goes by iterations, and its files are not '
+            'here. Give --data, or mend the paths in train_dataloader.dataset.'
+        )
+    Schedule(changes, epochs, length or 0).move()

@@ -7,11 +7,12 @@ import re
 from fractions import Fraction
 from typing import Any
 
-from mmengine.registry import MODELS, TASK_UTILS, TRANSFORMS
+from mmengine.config import Config
 
-from ..._utils import InputError, KeyPath, dicts_in, short_type_name, walk, walk_dicts
-from .._edits import RUNNER_KEYS
-from ._parts import Changes, Part, largest_number
+from ..._utils import InputError, KeyPath, dicts_in, short_type_name, walk
+from .._edits import RUNNER_KEYS, FlatSettings, differences, run_settings
+from .._variables import evaluate_again
+from ._parts import TRAINING, Changes, Part, is_in_a_pipeline, largest_number
 
 # The arguments that are lengths in pixels, by the names of the stock classes and of their twins.
 _LENGTHS = {
@@ -19,7 +20,7 @@ _LENGTHS = {
     r'RandomChoiceResize': ('scales',),
     r'ResizeShortestEdge': ('scale', 'max_size'),
     r'FixShapeResize': ('width', 'height'),
-    r'(Cached)?(Mosaic9?|MixUp)|YOLOXMixUp': ('img_scale',),
+    r'(Cached|MultiModal)?(Mosaic9?|MixUp)|YOLOX(MultiModal)?MixUp': ('img_scale',),
     r'(Seg)?RandomCrop': ('crop_size',),
     r'RandomCenterCropPad': ('crop_size', 'border'),
     r'(YOLOv5)?RandomAffine': ('border',),
@@ -36,12 +37,17 @@ _NO_LENGTH = re.compile(
     r'(batch|block|cache|kernel|min_bbox|pairwise)_size|.*(divisor|_val|_value)|mean|std|max_refetch'
 )
 _LEAST_LENGTH = 16  # In a step of the user's own, any argument from here up may be a length, whatever its name.
-_SIZE_VARIABLES = ('img_scale', 'image_size', 'img_scales')
+_SIZE_IN_A_MODEL = re.compile(r'(img|image|input|tile)_(size|scale|shape)|centers')
+_SIZE_ELSEWHERE = re.compile(r'((img|image|input|crop|target)_)?(size|scale|shape)s?|imgsz')
+_SIZE_VARIABLES = ('img_scale', 'image_size')
 _EVALUATION = ('val_dataloader', 'test_dataloader')
 
 
-def set_size(changes: Changes, size: int, training: bool) -> None:
-    """Make ``size`` the longer side in evaluation. Without ``training``, only what a test reads is changed."""
+def set_size(changes: Changes, size: int, training: bool, cfg: Config) -> None:
+    """Make ``size`` the longer side in evaluation. Without ``training``, only what a test reads is changed.
+
+    ``cfg`` has the settings as they were before.
+    """
     settings = changes.settings
     loaders = _EVALUATION if training else _EVALUATION[1:]
     found = {key: _evaluation_size(changes, key) for key in loaders if settings.get(key)}
@@ -53,36 +59,43 @@ def set_size(changes: Changes, size: int, training: bool) -> None:
         size = math.ceil(size / stride) * stride
         changes.say(f"the size is {size}, the next multiple of the model's stride, {stride}")
     ratio = Fraction(size, old)
+    formulas = _formulas(cfg, ratio, stride) if ratio != 1 else {}
 
     for key, (key_path, length) in found.items():
         if length != size:
             changes.require(key_path, None)
-            _scale_steps(changes, key, Fraction(size, length), stride)
+            _scale(changes, key, Fraction(size, length), stride, formulas)
     if ratio == 1:
         return
-    for key in ('train_dataloader', 'custom_hooks', 'default_hooks', 'model', 'data_preprocessor') if training else ():
-        _scale_steps(changes, key, ratio, stride)
-    if not training:
-        _scale_steps(changes, 'model', ratio, stride)
-    _scale_model(changes, ratio, training)
+    for key in TRAINING if training else ('model', 'data_preprocessor'):
+        _scale(changes, key, ratio, stride, formulas)
+    _scale_model(changes, ratio, formulas)
 
-    # No run reads these, but for --tta. Other tools do: mmdeploy takes test_pipeline.
-    silent = Changes(changes.flag, settings, ())
+    # Only --tta reads one of these. Other tools do too: mmdeploy takes test_pipeline.
+    unreported = Changes(changes.flag, settings, changes.given)
     for key in settings:
         if key in _SIZE_VARIABLES:
             settings[key] = _scaled(settings[key], ratio, stride)
         elif key not in RUNNER_KEYS or key == 'tta_pipeline':
-            _scale_steps(silent, key, ratio, stride)
+            _scale(unreported, key, ratio, stride, formulas)
 
 
-def _steps(changes: Changes, key: str) -> list[Part]:
-    """Return the steps, batch augments and batch shapes under a top-level key."""
-    places = re.compile(r'.*(pipeline|transform|batch_augments|batch_shapes_cfg).*')
-    return [
-        Part(changes.settings, key_path, TRANSFORMS, MODELS, TASK_UTILS)
-        for key_path, config in walk_dicts(changes.settings.get(key), (key,))
-        if 'type' in config and any(places.fullmatch(str(each)) for each in key_path)
-    ]
+def _formulas(cfg: Config, ratio: Fraction, stride: int) -> FlatSettings:
+    """Return the settings that the config's files compute from a variable such as ``img_scale``, for the new size."""
+    old = {name: cfg[name] for name in _SIZE_VARIABLES if name in cfg}
+    if not old:
+        return {}
+    try:
+        before = run_settings(evaluate_again(cfg, **old))
+        after = run_settings(
+            evaluate_again(cfg, **{name: _scaled(value, ratio, stride) for name, value in old.items()})
+        )
+    except Exception:  # A config is a program, and may raise anything. A converted one refuses another size.
+        return {}
+    edited = differences(before, run_settings(cfg))
+    return {
+        key: after[key] for key in differences(before, after) if key in before and key in after and key not in edited
+    }
 
 
 def _lengths(step: Part) -> list[str]:
@@ -96,11 +109,11 @@ def _lengths(step: Part) -> list[str]:
 
 def _evaluation_size(changes: Changes, loader: str) -> tuple[KeyPath, int]:
     """Return the longer side to which a loader's last resize brings its images, after the setting that says so."""
-    for step in reversed(_steps(changes, loader)):
+    for step in reversed(changes.steps(loader)):
         if _lengths(step) and (step.is_a(_SETS_THE_SIZE) or hasattr(step.kind, 'lengths')):
             name = max(_lengths(step), key=lambda name: largest_number(step.arguments[name]))
             return (*step.key_path, name), int(largest_number(step.arguments[name]))
-    steps = ', '.join(step.name for step in _steps(changes, loader))
+    steps = ', '.join(step.name for step in changes.steps(loader))
     raise InputError(
         f'{changes.flag} is the size in evaluation, but no known step of {loader} resizes to one: {steps}. Leave out '
         "the flag, and set the sizes in the config. A step of your own can name its sizes: lengths = ('scale',)."
@@ -130,14 +143,26 @@ def _scaled(value: Any, ratio: Fraction, unit: int) -> Any:
     return math.ceil(value * ratio / unit) * unit if value % unit == 0 else math.ceil(value * ratio)
 
 
-def _scale_steps(changes: Changes, key: str, ratio: Fraction, stride: int) -> None:
-    for step in _steps(changes, key):
+def _scale(changes: Changes, key: str, ratio: Fraction, stride: int, formulas: FlatSettings) -> None:
+    """Scale the lengths under a top-level key."""
+    unknown = {}
+    for step in changes.steps(key):
         lengths = _lengths(step)
         for name, value in step.arguments.items():
             if name in lengths:
                 changes.set_argument(step, name, _scaled(value, ratio, _unit(step, name, stride)))
             elif _may_be_a_length(step, name):
-                changes.doubt((*step.key_path, name), value)
+                unknown[(*step.key_path, name)] = value
+    for key_path, value in walk(changes.settings.get(key), (key,)):
+        names = _SIZE_IN_A_MODEL if key == 'model' else _SIZE_ELSEWHERE
+        is_a_size = names.fullmatch(str(key_path[-1])) and largest_number(value) >= _LEAST_LENGTH
+        if is_a_size and not is_in_a_pipeline(key_path) and 'roi_head' not in key_path:
+            unknown[key_path] = value
+    for key_path, value in unknown.items():
+        if key_path in formulas:
+            changes.set(key_path, formulas[key_path])
+        else:
+            changes.doubt(key_path, value)
 
 
 def _unit(step: Part, name: str, stride: int) -> int:
@@ -145,7 +170,9 @@ def _unit(step: Part, name: str, stride: int) -> int:
         return stride // 2
     # What keeps an image's proportions gives it any size, and is followed by padding.
     is_padded_later = step.arguments.get('keep_ratio') and step.is_a('(Random|RandomChoice|FixScale)?Resize')
-    return 1 if name == 'max_shift_px' or (is_padded_later and not step.is_a('LetterResize')) else stride
+    if is_padded_later and not step.is_a('LetterResize'):
+        return 1
+    return 1 if name == 'max_shift_px' or step.arguments.get('fit') == 'edges' else stride
 
 
 def _may_be_a_length(step: Part, name: str) -> bool:
@@ -157,11 +184,14 @@ def _may_be_a_length(step: Part, name: str) -> bool:
     return not step.is_stock and largest >= _LEAST_LENGTH and not step.inherits(name)
 
 
-def _scale_model(changes: Changes, ratio: Fraction, training: bool) -> None:
-    # YOLOv5's and YOLOv7's objectness loss is a mean over the cells, so their recipes weigh it by the image's area.
-    for key_path, head in changes.in_model('bbox_head') if training else ():
+def _scale_model(changes: Changes, ratio: Fraction, formulas: FlatSettings) -> None:
+    """Set what else in the model follows from the size."""
+    followers = {key: value for key, value in formulas.items() if key[0] == 'model' and not is_in_a_pipeline(key)}
+    # YOLOv5's and YOLOv7's objectness loss is a mean over the cells, so their recipes weigh it by the image's area. A
+    # saved or a converted config has lost that formula.
+    for key_path, head in changes.in_model('bbox_head'):
         if re.fullmatch(r'YOLOv(5|5Ins|7)Head', short_type_name(head)) and 'loss_weight' in head.get('loss_obj', ()):
-            changes.set((*key_path, 'loss_obj', 'loss_weight'), head['loss_obj']['loss_weight'] * float(ratio**2))
-    for key_path, value in changes.in_model(r'(img|image|input|tile)_(size|scale|shape)|centers'):
-        if largest_number(value) and not {'roi_head', 'train_cfg'} & set(key_path):
-            changes.doubt(key_path, value)
+            weight = head['loss_obj']['loss_weight'] * float(ratio**2)
+            followers.setdefault((*key_path, 'loss_obj', 'loss_weight'), weight)
+    for key_path, value in followers.items():
+        changes.set(key_path, value)
