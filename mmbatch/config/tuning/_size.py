@@ -168,11 +168,11 @@ def _scale(changes: Changes, key: str, ratio: Fraction, stride: int, formulas: F
 def _unit(step: Part, name: str, stride: int) -> int:
     if name == 'border':  # It is cut from both sides of a mosaic.
         return stride // 2
-    # What keeps an image's proportions gives it any size, and is followed by padding.
-    is_padded_later = step.arguments.get('keep_ratio') and step.is_a('(Random|RandomChoice|FixScale)?Resize')
-    if is_padded_later and not step.is_a('LetterResize'):
-        return 1
-    return 1 if name == 'max_shift_px' or step.arguments.get('fit') == 'edges' else stride
+    # A long and a short edge only bound the size, and padding follows. A square's side may become that of the batch.
+    resizes = step.is_a('(Random|RandomChoice|FixScale)?Resize') and not step.is_a('LetterResize')
+    keeps_ratio = (resizes and step.arguments.get('keep_ratio')) or step.arguments.get('fit') == 'edges'
+    is_square = len({each for _, each in walk(step.arguments[name]) if isinstance(each, int)}) == 1
+    return 1 if name == 'max_shift_px' or (keeps_ratio and not is_square) else stride
 
 
 def _may_be_a_length(step: Part, name: str) -> bool:
