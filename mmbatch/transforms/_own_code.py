@@ -114,7 +114,7 @@ def _is_users(module: str, kind: Any) -> bool:
     return package == kind.__module__.partition('.')[0] or not origin.startswith((*_LIBRARIES, 'built-in', 'frozen'))
 
 
-def _subclasses(base: type) -> list[type]:
+def _subclasses(base: Any) -> list[type]:
     return [each for direct in base.__subclasses__() for each in (direct, *_subclasses(direct))]
 
 
