@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,7 @@ class Cell:
     classes: np.ndarray | None  # The semantic map.
     boxes: np.ndarray  # (N, 4, 2) corners
     labels: list[str]
+    numbers: np.ndarray  # (N,), of the classes
     ignored: np.ndarray  # (M, 4, 2) corners
     keypoints: np.ndarray  # (P, 2), the visible ones
 
@@ -78,6 +80,7 @@ def read_cells(
             else _on_canvas(as_array(semantic.sem_seg)[0], sample, size, _IGNORED_CLASS),
             boxes=_corners(truth),
             labels=_labels(truth, names),
+            numbers=_class_numbers(truth, names, classes),
             ignored=_corners(sample.get('ignored_instances', {})),
             keypoints=_keypoints(truth),
         )
@@ -158,6 +161,15 @@ def _labels(truth: Any, names: Sequence[str]) -> list[str]:
     return [str(names[label] if 0 <= label < len(names) else label) for label in labels]
 
 
+def _class_numbers(truth: Any, names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    """Return the number of each instance's class. Labels that index shuffled prompts go by their text."""
+    labels = as_array(truth.get('labels', [])).astype(int)
+    if names is classes:
+        return labels
+    places = {str(name): number for number, name in enumerate(classes)}
+    return np.array([places.get(name, zlib.crc32(ascii(name).encode())) for name in _labels(truth, names)], np.int64)
+
+
 def _corners(group: Any) -> np.ndarray:
     boxes = as_array(group.get('bboxes', []))
     return box_corners(boxes) if len(boxes) else np.empty((0, 4, 2))
@@ -169,6 +181,12 @@ def _keypoints(truth: Any) -> np.ndarray:
     return points[visible.reshape(points.shape[:2]) > 0, :2]
 
 
+def _colours(cell: Cell, instances: np.ndarray) -> np.ndarray:
+    """Return the colours of these instances' classes, as ``predict`` has them. Without labels, each has its own."""
+    is_labelled = instances.max(initial=-1) < len(cell.numbers)
+    return hues(cell.numbers[instances] if is_labelled else instances)
+
+
 def _painted(cell: Cell) -> np.ndarray:
     """Return the image with its maps and masks tinted, and its padding striped."""
     picture = cell.image.copy()
@@ -176,7 +194,7 @@ def _painted(cell: Cell) -> np.ndarray:
         known = cell.classes != _IGNORED_CLASS
         picture[known] += (hues(cell.classes[known]) - picture[known]) * 0.25
     covered = cell.regions >= 0
-    picture[covered] += (hues(cell.regions[covered]) - picture[covered]) * 0.45
+    picture[covered] += (_colours(cell, cell.regions[covered]) - picture[covered]) * 0.45
     rows, columns = np.indices(cell.padding.shape)
     stripe = max(max(cell.padding.shape) // 100, 1)
     picture[cell.padding & ((rows + columns) // stripe % 4 == 0)] = _PADDING_COLOUR
@@ -185,7 +203,7 @@ def _painted(cell: Cell) -> np.ndarray:
 
 def _draw_cell(axes: Axes, cell: Cell, font: Font, with_names: bool) -> None:
     height, width = cell.image.shape[:2]
-    colours = hues(np.arange(len(cell.boxes)))
+    colours = _colours(cell, np.arange(len(cell.boxes)))
     axes.imshow(_painted(cell), extent=(0, width, height, 0))
     axes.add_collection(PolyCollection(list(cell.boxes), facecolors='none', edgecolors=colours, linewidths=1))
     axes.add_collection(PolyCollection(list(cell.ignored), facecolors='none', edgecolors='white', linestyles='--'))

@@ -9,6 +9,7 @@ from PIL import Image
 
 from mmbatch import BatchPreprocessor, packed_collate
 from mmbatch.cli import main
+from mmbatch.cli._drawing import hues
 from mmbatch.cli._preview_sheet import read_cells, render_sheet
 from mmbatch.config import load_config
 from tests.cli.trained import record_texts
@@ -53,6 +54,20 @@ def test_a_stock_preprocessor_and_names_that_look_like_formulas(monkeypatch):
     assert r'$\nonsense_$' not in written
     render_sheet([cell], [])
     assert r'$\nonsense_$' in written
+
+
+@pytest.mark.parametrize(('texts', 'labels'), [({}, [1, 0, 1]), (dict(texts=['b', 'a']), [0, 1, 0])])
+def test_boxes_and_masks_take_the_colour_of_their_class(texts, labels):
+    boxes = [[4 + 14 * place, 8, 14 + 14 * place, 24] for place in range(3)]
+    sample = make_item(boxes=boxes, masks='bitmap', image=torch.zeros(3, 32, 48, dtype=torch.uint8), meta=texts)
+    sample['data_samples'].gt_instances.labels = torch.tensor(labels)
+    preprocessor = DetDataPreprocessor()
+    (cell,) = read_cells(preprocessor(pseudo_collate([sample]), True), preprocessor, ['a', 'b'])
+    assert cell.numbers.tolist() == [1, 0, 1]
+    sheet = np.asarray(render_sheet([cell], [], with_names=False))
+    shown = {tuple(colour) for colour in sheet[len(sheet) // 2].tolist()}
+    tints = map(tuple, (hues(np.arange(3)) * 0.45 * 255).astype(int).tolist())
+    assert [tint in shown for tint in tints] == [True, True, False]
 
 
 def test_the_command_follows_the_seed_and_the_epoch(small_options, tmp_path, capsys):
