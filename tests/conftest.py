@@ -71,10 +71,11 @@ def files_apart():
 
 @pytest.fixture(scope='module', autouse=True)
 def plain_logs():
-    """Skip yapf and the report of the environment, which take most of a small run. test_saved_config.py has both."""
+    """Skip yapf, the report of the environment and the curves: most of a small run. test_saved_config.py has them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, True), raising=False)
         patch.setattr('mmengine.runner.runner.collect_env', dict)
+        patch.setattr('mmbatch.engine._results._draw_curves', lambda rows, path: None)
         yield
 
 

@@ -14,6 +14,7 @@ from mmengine.runner import Runner
 from .._utils import InputError, check_output, configs_in, innermost_datasets, type_name, walk
 from ..config import toolbox_of
 from ..engine import quick_start, read_record
+from ._console import progress_bar, without_dumps
 from ._runner import build_runner, configure
 
 _SPLITS = ('train', 'val', 'test')
@@ -114,11 +115,11 @@ def _prepare(args: Namespace) -> Runner:
 
 
 def run(args: Namespace) -> None:
-    with quick_start() as hook:
+    with quick_start() as hook, without_dumps():
         from ._drawing import legible_names
 
         runner = _prepare(args)
         runner.register_hook(hook)
         draws = any(getattr(each, 'draw', False) for each in runner.hooks)
-        with legible_names(runner.visualizer) if draws else nullcontext():
+        with legible_names(runner.visualizer) if draws else nullcontext(), progress_bar(runner):
             runner.test()

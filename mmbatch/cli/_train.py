@@ -2,35 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from argparse import Namespace
 
 from mmengine.config import Config
 from mmengine.device import get_device
-from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
 from .._utils import InputError
 from ..config import check_resumed_flags
-from ..engine import MissedSwitchHook, ReseedHook, newest_checkpoint, quick_start
+from ..engine import MissedSwitchHook, ReseedHook, ResultsHook, newest_checkpoint, quick_start
 from ._checks import check_objects, preflight
+from ._console import FILE_ONLY, progress_bar, without_dumps
 from ._convert import convert_if_fast
 from ._runner import build_runner, configure
 
-
-class _ReportHook(Hook):
-    """Logs what ``--fast`` did, and a warning, right before the first iteration, where no pages of log bury them."""
-
-    priority = 'LOWEST'
-
-    def __init__(self, report: str | None, warning: str | None) -> None:
-        self._report = report
-        self._warning = warning
-
-    def before_train(self, runner: Runner) -> None:
-        if self._report:
-            runner.logger.info(f'Converted by --fast:\n{self._report}')
-        if self._warning:
-            runner.logger.warning(self._warning)
+_RANK_VARIABLES = ('RANK', 'SLURM_PROCID', 'OMPI_COMM_WORLD_RANK')  # The ranks have not joined yet.
 
 
 def _apply_flags(cfg: Config, args: Namespace) -> None:
@@ -69,16 +56,28 @@ def _prepare(args: Namespace) -> Runner:
     _apply_resume(cfg, args.resume)
     check_resumed_flags(cfg)
     report = convert_if_fast(cfg, args)
+    report = report and f'Converted by --fast:\n{report}'
+    if report and all(os.environ.get(name, '0') == '0' for name in _RANK_VARIABLES):
+        print(report, flush=True)
     runner = build_runner(cfg, ['train', 'val'])
+    if report:
+        runner.logger.info(report, extra=FILE_ONLY)
     preflight(runner)
     runner.register_hook(MissedSwitchHook())
     runner.register_hook(ReseedHook())
-    runner.register_hook(_ReportHook(report, check_objects(runner.train_dataloader.dataset)))
+    if warning := check_objects(runner.train_dataloader.dataset):
+        runner.logger.warning(warning)
     return runner
 
 
 def run(args: Namespace) -> None:
-    with quick_start() as hook:
+    with quick_start() as hook, without_dumps():
         runner = _prepare(args)
         runner.register_hook(hook)
-        runner.train()
+        results = next(each for each in runner.hooks if isinstance(each, ResultsHook))
+        try:
+            with progress_bar(runner):
+                runner.train()
+        finally:
+            results.draw(runner)
+        runner.logger.info(results.summary())

@@ -74,7 +74,7 @@ def read_checkpoint(checkpoint: str) -> Any:
         newest = max(folder.glob('*.pth'), key=lambda file: file.stat().st_mtime, default='epoch_12.pth')
         raise InputError(f'{path} is no checkpoint. Name the file itself, such as {newest}.')
     try:
-        return CheckpointLoader.load_checkpoint(checkpoint, 'cpu')
+        return CheckpointLoader.load_checkpoint(checkpoint, 'cpu', logger='silent')
     except URLError:
         raise
     except Exception as error:  # Before torch 2.6, the errors are of every kind, and don't name the file.

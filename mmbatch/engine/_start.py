@@ -75,7 +75,9 @@ def prepare_training(runner: Runner) -> None:
         checkpoint = find_latest_checkpoint(runner.work_dir)
     resumed = checkpoint if cfg.get('resume') else None
 
-    runner.register_hook(WorkFolderHook(runner, _config_to_save(cfg), resumed))
+    work_folder = WorkFolderHook(runner, _config_to_save(cfg), resumed)
+    for hook in (work_folder, *work_folder.hooks_for_results()):
+        runner.register_hook(hook)
     runner.register_hook(RecordHook('resume' if resumed else 'train', checkpoint))
     if checkpoint:
         runner.register_hook(WeightsHook(checkpoint, fine_tuning=not resumed))

@@ -1,6 +1,6 @@
-"""Keep a work folder in order, and find the checkpoint to resume.
+"""Keep a work folder in order, and find its checkpoints and its config.
 
-The newest run's checkpoints and config lie at its top, and those of earlier runs beside their logs.
+The newest run's checkpoints, results and config lie at its top, and those of earlier runs beside their logs.
 """
 
 from __future__ import annotations
@@ -18,13 +18,15 @@ from mmengine.config import Config
 from mmengine.dist import barrier, is_main_process
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.logging import print_log
-from mmengine.runner import CheckpointLoader, Runner
+from mmengine.runner import Runner
 
-from .._utils import InputError
+from .._utils import InputError, dicts_in
 from ._record import read_checkpoint
+from ._results import MAIN_METRICS, BestCheckpointHook, ResultsHook, result_files
 
 _POINTER = 'last_checkpoint'
 _STOCK_NAME = r'(?:epoch|iter)_(\d+)\.pth'
+_PUBLISHED = re.compile(r'-[0-9a-f]{8}(?=\.pth$)')
 _EXPERIMENT = re.compile(r'(.*?)_?(\d{8}_\d{6})')
 
 
@@ -68,6 +70,7 @@ class WorkFolderHook(Hook):
         saver = next((hook for hook in runner.hooks if isinstance(hook, CheckpointHook)), None)
         out_dir = getattr(saver, 'out_dir', None)
         self._cfg = cfg
+        self._saver = saver if saver is not None and (saver.interval > 0 or saver.save_last) else None
         self._work_dir = Path(runner.work_dir)
         self._folder = _checkpoint_folder(runner.work_dir, out_dir)
         self._template = getattr(saver, 'filename_tmpl', None)
@@ -82,6 +85,14 @@ class WorkFolderHook(Hook):
                 f'an earlier run of {self._work_dir} has its checkpoints in {out_dir}, where they cannot be moved '
                 'aside. Choose another --work-dir, or add --resume.'
             )
+
+    def hooks_for_results(self) -> list[Hook]:
+        """Return the hooks that write the run's results. A config's own ``save_best`` holds, even if it is None."""
+        hooks: list[Hook] = [ResultsHook(continues=self._resumed_step is not None)]
+        settings = dicts_in([self._cfg.get('default_hooks'), self._cfg.get('custom_hooks')])
+        if self._saver and not self._is_remote and not any('save_best' in hook for hook in settings):
+            hooks.append(BestCheckpointHook(self._folder, self._saver.by_epoch))
+        return hooks
 
     def before_train(self, runner: Runner) -> None:
         """Forget the kept and best checkpoints of another run, which a resumed run would go on to delete."""
@@ -106,7 +117,7 @@ class WorkFolderHook(Hook):
 
     def _step(self, path: Path) -> int | None:
         """Return the epoch or the iteration in the name of any checkpoint, be it a best or a published one."""
-        name = re.sub(r'-[0-9a-f]{8}(?=\.pth$)', '', path.name)
+        name = _PUBLISHED.sub('', path.name)
         starts = [match.end() for match in re.finditer('_', name)] if name.startswith('best_') else []
         for start, template in itertools.product([0, *starts], (self._template, None)):
             step = _step_of(name[start:], template)
@@ -129,7 +140,8 @@ class WorkFolderHook(Hook):
         if not checkpoints:
             configs = [path for path in configs if not _is_input(path, self._cfg)]
 
-        files = checkpoints + configs
+        results = result_files(self._work_dir) if checkpoints or self._resumed_step is None else []
+        files = checkpoints + configs + results
         names = (timestamp if number == 1 else f'{timestamp}_{number}' for number in itertools.count(1))
         name = next(name for name in names if not any((path.parent / name / path.name).exists() for path in files))
         for path in files:
@@ -212,7 +224,7 @@ def _is_whole(path: Path) -> bool:
 
 def _saved_at(path: Path) -> str:
     """Return the time that is stored in a checkpoint. A copy keeps that, and loses the file's own time."""
-    return CheckpointLoader.load_checkpoint(str(path), 'cpu').get('meta', {}).get('time', '')
+    return read_checkpoint(str(path)).get('meta', {}).get('time', '')
 
 
 def _numbered_checkpoints(folder: Path, template: str | None) -> list[Path]:
@@ -243,3 +255,38 @@ def newest_checkpoint(cfg: Config) -> str | None:
         return str(named)
     is_elsewhere = not numbered and Path(last).is_file() and _is_whole(Path(last))
     return last if is_elsewhere else None
+
+
+def _best_checkpoint(folder: Path) -> str | None:
+    """Return the best checkpoint in ``folder``. Of several, it is the newest of those that go by mAP."""
+    paths = [path for path in sorted(folder.glob('best_*[0-9].pth')) if not _PUBLISHED.search(path.name)]
+    paths = list(filter(_is_whole, paths))
+    groups = ([path for path in paths if f'_{metric}_' in path.name] for metric in MAIN_METRICS)
+    paths = next(filter(None, groups), paths)
+    if len(paths) > 1:
+        paths.sort(key=lambda path: (_saved_at(path), len(path.name)))
+    return str(paths[-1]) if paths else None
+
+
+def find_run(folder: Path, checkpoint: str | None = None) -> tuple[str, str]:
+    """Return the config and the checkpoint of the run in a work folder: ``checkpoint``, its best, or else its last."""
+    checkpoint = checkpoint or _best_checkpoint(folder)
+    if checkpoint is None:
+        last = newest_checkpoint(Config(dict(work_dir=str(folder))))
+        if last is None:
+            runs = sorted({str(path.parent) for path in folder.glob('*/*.pth')})
+            hint = f'These folders have some: {", ".join(runs[:5])}' if runs else 'Give the work folder of a run.'
+            raise InputError(f'{folder} has no checkpoint, such as epoch_12.pth. {hint}')
+        checkpoint = _best_checkpoint(Path(last).parent) or last  # With an out_dir, they lie elsewhere.
+
+    # A run's config lies beside its log if its place at the top was taken, or if a later run has moved it.
+    is_file = Path(checkpoint).is_file()
+    stem, timestamp = _run_that_saved([Path(checkpoint)] if is_file else [], folder / 'config')
+    for place in (folder / timestamp, folder):
+        saved = [path for path in sorted(place.glob('*')) if _is_saved_config(path)]
+        configs = [path for path in saved if path.stem == stem]
+        configs = configs or [path for path in saved if not path.stem.endswith('_test')]
+        if len(configs) == 1:
+            return str(configs[0]), checkpoint
+    problem = f'several configs ({", ".join(path.name for path in configs)})' if configs else 'no config of a run'
+    raise InputError(f'{folder} has {problem}. In its place, give the config and then {checkpoint}')

@@ -64,4 +64,4 @@ def test_the_trial_leaves_no_trace_and_the_report_comes_last(tmp_path, monkeypat
     assert main(['train', config, '--keep', 'CachedMosaic']) == 0
     said = capsys.readouterr().out
     assert len(runners) == 1 and 'no object' not in said.replace('leaves no object', '')
-    assert said.index('creating index') < said.index('Converted by --fast') < said.index('Epoch(train)')
+    assert said.index('Converted by --fast') < said.index('creating index') < said.index('Epoch(train)')

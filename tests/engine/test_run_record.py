@@ -88,12 +88,13 @@ def test_a_new_run_moves_the_earlier_one_beside_its_log():
     (log_folder,) = WORK.glob('2*')
     earlier = contents(WORK)
     del earlier['last_checkpoint']
-    assert len(earlier) == 4
+    assert len(earlier) == 6
     (WORK / 'pretrained.pth').write_text('mine')
 
     assert train('--data', one_class('green'), config=write_config(Path('other.py'))) == 0
     assert earlier.items() <= contents(log_folder).items()
-    assert sorted(contents(WORK)) == ['epoch_1.pth', 'last_checkpoint', 'other.py', 'pretrained.pth']
+    results = {'best_coco_bbox_mAP_epoch_1.pth', 'classes.csv', 'results.csv'}
+    assert set(contents(WORK)) == {'epoch_1.pth', 'last_checkpoint', 'other.py', 'pretrained.pth', *results}
     assert load(SAVED[1])['meta']['dataset_meta']['classes'] == ('green',)
 
 
@@ -152,7 +153,8 @@ def test_resuming_from_an_earlier_epoch_keeps_the_later_ones():
     earlier = contents(WORK)
     assert train('--resume', SAVED[1], train_cfg__max_epochs=2) == 0
     assert holds(WORK, {name: earlier[name] for name in ('epoch_2.pth', 'epoch_3.pth', 'mine.py')})
-    assert sorted(contents(WORK)) == ['epoch_1.pth', 'epoch_2.pth', 'last_checkpoint', 'mine.py']
+    results = {'best_coco_bbox_mAP_epoch_2.pth', 'classes.csv', 'results.csv'}
+    assert set(contents(WORK)) == {'epoch_1.pth', 'epoch_2.pth', 'last_checkpoint', 'mine.py', *results}
     assert not Config.fromfile(SAVED[0]).resume
 
 

@@ -59,6 +59,9 @@ def test_multi_scale_mixing_ema_and_a_rank_without_boxes(tmp_path):
     launch(config, 1)
     launch(config, 2, '--resume', str(tmp_path / 'epoch_1.pth'))
 
+    rows = (tmp_path / 'results.csv').read_text().splitlines()[1:]
+    assert [row.split(',')[:2] for row in rows] == [['1', '3'], ['2', '6']]
+
     first, second = ([*map(json.loads, (tmp_path / f'rank{rank}.jsonl').read_text().splitlines())] for rank in (0, 1))
     assert [step['iteration'] for step in first] == [0, 1, 2, 3, 4, 5, 3, 4, 5]
     for key in ('size', 'keys', 'weights'):

@@ -27,6 +27,7 @@ from ._evaluation import (
     PYCOCOTOOLS,
     Evaluation,
     Library,
+    class_figures,
     class_metrics,
     fast_library,
     joined,
@@ -78,6 +79,7 @@ class CocoMetric(evaluation.CocoMetric):
             self.proposal_nums = [*smaller, max_detections]
         self.max_detections = max_detections
         self.fast = fast
+        self.class_figures: list[tuple[str, dict[str, Any]]] = []  # Of the last evaluation, for the work folder.
         self._evaluations: dict[Library, Evaluation] = {}
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
@@ -101,6 +103,7 @@ class CocoMetric(evaluation.CocoMetric):
         return {**sample, 'pred_instances': {**dict(predictions.items()), 'masks': masks}}
 
     def compute_metrics(self, results: list) -> dict[str, float]:
+        self.class_figures = []
         truths = [truth for truth, _ in results]
         predictions = [prediction for _, prediction in results]
         if self._coco_api is None:
@@ -127,9 +130,11 @@ class CocoMetric(evaluation.CocoMetric):
                 metrics.update(proposal_metrics(curves, self.metric_items))
                 continue
             curves = evaluation.curves(metric, predictions, self.iou_thrs, *self._limits(evaluation.most_of_a_class))
+            classes = [self._coco_api.cats[key]['name'] for key in self.cat_ids]
+            figures = list(zip(classes, class_figures(curves)))
+            self.class_figures += [(str(name), {'metric': metric, **row}) for name, row in figures]
             if self.classwise:
-                classes = [self._coco_api.cats[key]['name'] for key in self.cat_ids]
-                metrics.update(class_metrics(curves, classes))
+                metrics.update(class_metrics(figures))
             metrics.update(overall_metrics(curves, self.metric_items, metric))
         return metrics
 

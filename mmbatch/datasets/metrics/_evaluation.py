@@ -235,21 +235,26 @@ def overall_metrics(curves: Curves, names: Sequence[str] | None, metric: str) ->
     return {f'{metric}_{name}': float(round(stats[name], 3)) for name in (_PRECISIONS if names is None else names)}
 
 
-def class_metrics(curves: Curves, classes: Sequence[str]) -> dict[str, float]:
-    metrics = {}
-    table = [['category', *_PRECISIONS]]
+def class_figures(curves: Curves) -> list[dict[str, float]]:
+    """Return mAP, mAP_50 and the like for each class."""
     every = slice(None)
     at_50 = curves.iou_thresholds == 0.5
     at_75 = curves.iou_thresholds == 0.75
     # The IoU thresholds and the area of each of _PRECISIONS.
     selections = ((every, 0), (at_50, 0), (at_75, 0), (every, 1), (every, 2), (every, 3))
-    for label, name in enumerate(classes):
+    figures = []
+    for label in range(curves.precision.shape[2]):
         precision = curves.precision[:, :, label, :, -1]
         row = [_mean(precision[thresholds][:, :, area]) for thresholds, area in selections]
-        metrics[f'{name}_precision'] = row[0]
-        table.append([f'{name}', *(f'{value}' for value in row)])
+        figures.append(dict(zip(_PRECISIONS, row)))
+    return figures
+
+
+def class_metrics(figures: Sequence[tuple[str, dict[str, float]]]) -> dict[str, float]:
+    """Log the table of each class's name and figures, and return the metrics that ``classwise`` adds."""
+    table = [['category', *_PRECISIONS], *([f'{name}', *map(str, row.values())] for name, row in figures)]
     print_log('\n' + AsciiTable(table).table, 'current')
-    return metrics
+    return {f'{name}_precision': row['mAP'] for name, row in figures}
 
 
 def _mean(precision: np.ndarray) -> float:
