@@ -30,8 +30,8 @@ def require_text_encoder(cfg: Config, option: str) -> None:
     if not has_text_encoder(cfg):
         raise InputError(
             f'{option} needs an open-vocabulary model, such as YOLO-World, Grounding DINO or GLIP. The '
-            f'{type_name(cfg.get("model"))} of {cfg.filename} has no text encoder, so it finds only the classes that it '
-            f'was trained on. Leave out {option}.'
+            f'{type_name(cfg.get("model"))} of {cfg.filename} has no text encoder, so it finds only the classes that '
+            f'it was trained on. Leave out {option}.'
         )
 
 
