@@ -20,7 +20,7 @@ from .._edits import RUNNER_KEYS, imports_of, settings_of
 from ..convert import Code, assignment
 from ..data import use_folder_datasets
 from ._ours import NotStock, imports_mmbatch, our_name, refuse_ours
-from ._private import TEXTS_FILE, without_private
+from ._private import TEXTS_FILE, TEXTS_PATH, without_private
 from ._stock_parts import (
     StockPreprocessor,
     StockSteps,
@@ -217,6 +217,9 @@ def _text_of(settings: dict[str, Any]) -> str:
     dataset = dataset_for_testing(settings)
     if 'test_pipeline' in settings and dataset['pipeline'] == settings['test_pipeline']:
         dataset['pipeline'] = Code('test_pipeline')
+    for part in dicts_in(settings):
+        if part.get('class_text_path') == TEXTS_PATH:  # Any other text is written so that mmengine fills in nothing.
+            part['class_text_path'] = Code(f'"{TEXTS_PATH}"')
     return ''.join(f'{assignment(key, value)}\n' for key, value in settings.items())
 
 
