@@ -9,7 +9,19 @@ from typing import Any
 from .._utils import InputError
 from .labels import FORMATS, is_yaml
 
-_PATHS = ('root', 'yaml', 'names', 'texts', 'train', 'val', 'test', 'images', 'train_images', 'val_images', 'test_images')
+_PATHS = (
+    'root',
+    'yaml',
+    'names',
+    'texts',
+    'train',
+    'val',
+    'test',
+    'images',
+    'train_images',
+    'val_images',
+    'test_images',
+)
 DATASET_OPTIONS = (
     'skip_missing',
     'skip_empty',
@@ -38,6 +50,7 @@ class Settings:
     test_images: Any = None
     yaml: Any = None
     names: Any = None
+    texts: Any = None
     format: str | None = None
     voc_origin: int | None = None
     kpt_shape: Any = None
