@@ -1,4 +1,4 @@
-"""One set of labels, written as COCO, YOLO and VOC."""
+"""One set of labels, written as COCO, YOLO, VOC and LabelMe."""
 
 import itertools
 import json
@@ -59,6 +59,19 @@ def voc_text(size, objects, classes=CLASSES, difficult=()):
     return '\n'.join([*lines, '</annotation>'])
 
 
+def shape(label, points, kind='rectangle', **fields):
+    return {**dict(label=label, points=points, group_id=None, shape_type=kind, flags={}), **fields}
+
+
+def labelme_text(size, shapes, **fields):
+    content = dict(version='5.4.1', flags={}, shapes=list(shapes), imagePath='D:\\photos\\a.png', imageData=None)
+    return json.dumps({**content, 'imageHeight': size[0], 'imageWidth': size[1], **fields}, ensure_ascii=False)
+
+
+def _labelme_rectangles(size, objects):
+    return labelme_text(size, [shape(CLASSES[label], [box[2:], box[:2]]) for label, *box in objects])
+
+
 def write_paired(root, images, labels, files=None, lists=None, entry='{stem}', folders=('train', 'val')):
     """The paths within ``root`` are templates of ``split`` and ``stem``. The suffix of ``labels`` is their format.
 
@@ -72,7 +85,8 @@ def write_paired(root, images, labels, files=None, lists=None, entry='{stem}', f
         for number, (size, objects) in enumerate(IMAGES[split]):
             fields = dict(split=folder, stem=f'{split}{number}')
             write_image(root / images.format(**fields), size, seed=size)
-            text = (voc_text if labels.endswith('.xml') else yolo_text)(size, objects)
+            writers = {'.xml': voc_text, '.txt': yolo_text, '.json': _labelme_rectangles}
+            text = writers[Path(labels).suffix](size, objects)
             write(root / labels.format(**fields), text)
             entries.append(entry.format(**fields) + '\n')
         if lists:

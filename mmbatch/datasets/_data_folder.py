@@ -22,6 +22,7 @@ from .labels import (
     NoLabels,
     PairedSource,
     find_data_yaml,
+    image_file,
     is_yaml,
     some,
     what_is_there,
@@ -53,6 +54,10 @@ class _Found(NamedTuple):
     @property
     def has_images(self) -> bool:
         return isinstance(self.source, CocoSource) or bool(self.source.image_files)
+
+    @property
+    def is_labelme(self) -> bool:
+        return isinstance(self.source, PairedSource) and self.source.is_labelme
 
     @property
     def places(self) -> set[str]:
@@ -191,7 +196,7 @@ class DataFolder:
 
     def _image_files(self, found: _Found, split: str) -> list[str]:
         if isinstance(found.source, PairedSource):
-            return found.source.image_files
+            return list(map(image_file, found.source.image_files))
         folder = absolute_path(os.path.join(self._root, self._coco_folder(found, split)))
         return list(map(absolute_path, image_paths(folder, self._overview(found).file_names)))
 
@@ -265,6 +270,8 @@ class DataFolder:
     def _search_training(self) -> _Found | None:
         labelled = (found for found in self._candidates('train') if found.has_label_files)
         first = next(labelled, None)
+        if first and first.is_labelme:  # Labels that were made from LabelMe's come before them.
+            return next((found for found in labelled if not found.is_labelme and self._can_be_read(found)), first)
         if first and isinstance(first.source, PairedSource) and not first.source.has_usual_layout:
             # Beside a COCO file, files with the images' names in some other folder may be captions.
             lone = (found for found in labelled if isinstance(found.source, CocoSource))

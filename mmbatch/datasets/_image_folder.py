@@ -18,6 +18,7 @@ from .labels import (
     SPLITS,
     LabelledImage,
     files_under,
+    image_file,
     in_own_copy,
     is_split,
     names_in,
@@ -142,7 +143,7 @@ class ImageFolder:
     def _locate(self, file_names: Sequence[str]) -> tuple[list[str], list[str]]:
         """The path of each image, and those of the paths that were found in a subfolder."""
         if self.names_are_exact:
-            return [os.path.join(self.folder, name) for name in file_names], []
+            return self._named_paths(file_names), []
         paths = self._named_paths(file_names)
         if not is_repeatable(self.reader):  # A user's loader or back end may find images where there is no file.
             return paths, []
@@ -150,8 +151,10 @@ class ImageFolder:
         return [moved.get(path, path) for path in paths], list(moved.values())
 
     def _named_paths(self, file_names: Sequence[str]) -> list[str]:
+        if self.names_are_exact:
+            return [image_file(os.path.join(self.folder, name)) for name in file_names]
         paths = image_paths(self.folder, file_names)
-        is_absolute = not self.names_are_exact and all(map(os.path.isabs, file_names))
+        is_absolute = all(map(os.path.isabs, file_names))
         return _in_own_data_folder(self.ann_file, paths) if is_absolute else paths
 
     def usable(self, images: Sequence[LabelledImage], report: LoadReport, trust_sizes: bool) -> list[UsableImage]:

@@ -8,7 +8,17 @@ from typing import Any
 from .._utils import InputError
 from ._label_frames import Placement
 from ._report import LoadReport
-from .labels import BadOutline, LabelledImage, LabelledObject, Outline, corners, read_outline, scaled, traced
+from .labels import (
+    BadOutline,
+    LabelledImage,
+    LabelledObject,
+    Outline,
+    corners,
+    is_rotated_rectangle,
+    read_outline,
+    scaled,
+    traced,
+)
 
 
 @dataclass
@@ -30,6 +40,7 @@ class InstanceMaker:
         turn = placement.turn
         height, width = turn.size
         instances = []
+        self.report.other_shapes.update(image.left_out)
         for item in image.objects:
             segmentation = item.segmentation()
             has_polygon = isinstance(segmentation, list) and any(segmentation)
@@ -41,6 +52,7 @@ class InstanceMaker:
                 continue
 
             outline = self._outline(segmentation, item, image, turn.stored_size)
+            self._count_unused(item, outline)
             cause = self._cause_to_ignore(item, has_outline=outline is not None)
             instance: dict[str, Any] = {
                 'bbox': box,
@@ -67,6 +79,13 @@ class InstanceMaker:
             else:
                 self.report.used[item.class_name] += 1
         return instances
+
+    def _count_unused(self, item: LabelledObject, outline: Outline | None) -> None:
+        if item.unread:
+            self.report.unread[item.unread] += 1
+        if not self.with_masks:
+            polygon = outline[0] if isinstance(outline, list) and len(outline) == 1 else []
+            self.report.rotated += bool(item.corners) or is_rotated_rectangle(polygon)
 
     def _outline(
         self, segmentation: Any, item: LabelledObject, image: LabelledImage, labelled_size: tuple[int, int]

@@ -10,9 +10,8 @@ from .._utils import InputError, zip_strict
 from ._image_check import Readable
 from ._image_folder import UsableImage
 from ._orientation import Orientation
-from .labels import LabelledImage, setting, some
+from .labels import UPRIGHT, LabelledImage, setting, some
 
-UPRIGHT = 'upright'
 _STORED = 'stored'
 LABEL_STUDIO = 'label-studio'
 """The upright frame, but with polygons scaled to the size that Label Studio states, which is the stored one."""
@@ -88,8 +87,11 @@ def _frames_by_evidence(rotated: Sequence[UsableImage], ann_file: str) -> list[s
     }
 
     frames: list[str | None] = []
-    for own, fit in zip_strict(stated, fitting):
-        if own == UPRIGHT:  # The tool knew of the rotation, unless a script has filled in the size.
+    for image, own, fit in zip_strict(rotated, stated, fitting):
+        shown = own or (UPRIGHT if image.entry.shown == UPRIGHT else None)
+        if image.entry.shown and shown and fit in (None, shown):
+            frames.append(shown)
+        elif own == UPRIGHT:  # The tool knew of the rotation, unless a script has filled in the size.
             frames.append(UPRIGHT if fit != _STORED or usual[UPRIGHT] == UPRIGHT else None)
         elif own == _STORED:  # That is no proof: Label Studio states it of upright labels.
             frames.append(fit or usual[_STORED])

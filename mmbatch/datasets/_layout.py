@@ -13,6 +13,7 @@ from .labels import (
     files_under,
     images_under,
     is_image,
+    is_labelme_file,
     is_run_output,
     is_split,
     is_yaml,
@@ -95,7 +96,8 @@ def _has_images(path: str) -> bool:
 def find_coco_file(root: str, split: str) -> tuple[str, str] | None:
     """The path of a split's COCO file within ``root``, and the name of its layout."""
     for pattern, layout in _COCO_LAYOUTS.items():
-        if file := _only_match(root, pattern, split):
+        file = _only_match(root, pattern, split)
+        if file and not is_labelme_file(os.path.join(root, file)):  # A photo may be named train.jpg.
             return file, f'{layout} layout'
     return None
 
@@ -111,7 +113,9 @@ def find_lone_json(root: str) -> str | None:
     # Another split's file must be found as such, or else its images would be lost without a word.
     known = {file for split in ('val', 'test') for pattern in _COCO_LAYOUTS for file in _matches(root, pattern, split)}
     others = [file for file in files if file not in known]
-    return others[0] if len(others) == 1 and not splits_named_by(others[0]) - {'train'} else None
+    if len(others) != 1 or splits_named_by(others[0]) - {'train'} or is_labelme_file(os.path.join(root, others[0])):
+        return None
+    return others[0]
 
 
 def split_places(root: str, split: str) -> Iterator[str]:
@@ -149,11 +153,16 @@ def has_traces_of(root: str, split: str, others: list[str]) -> bool:
 def unsplit_places(root: str) -> Iterator[str]:
     """The places that may have all of a folder's images. None has images in a subfolder named for a split."""
     for place in (*filter(None, (_only_match(root, each, 'train') for each in _UNSPLIT_LAYOUTS)), '.'):
-        images = images_under(os.path.join(root, place))
+        files = files_under(os.path.join(root, place))
+        images = list(filter(is_image, files)) or [file for file in files if _may_hold_an_image(file)]
         folders = {os.path.dirname(image) for image in images}
         named = {folder for folder in folders if splits_named_by(within(root, folder))}
         if all(is_own_picture(image) for image in images if os.path.dirname(image) in named):
             yield place
+
+
+def _may_hold_an_image(path: str) -> bool:
+    return path.lower().endswith('.json') and is_labelme_file(path)
 
 
 def find_training_folder(root: str) -> str | None:

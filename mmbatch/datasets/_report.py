@@ -56,6 +56,12 @@ class LoadReport:
     """Evaluated images that are left out, since the training split has the same bytes."""
     unlabelled_copies: list[str] = field(default_factory=list)
     """Images without objects that are left out, since one with objects has the same bytes."""
+    other_shapes: Counter[str] = field(default_factory=Counter)
+    """How many labels of each kind are no objects, such as lines."""
+    unread: Counter[str] = field(default_factory=Counter)
+    """How many objects have each thing that is not read, such as keypoints."""
+    rotated: int = 0
+    """How many rotated rectangles lose their angle."""
     label_warnings: list[str] = field(default_factory=list)
     """Warnings about how the labels are read."""
 
@@ -134,4 +140,8 @@ class LoadReport:
         for kind, entries in left_out.items():
             if entries:
                 unused.append(f'left out: {len(entries)} {kind}')
+        unused += [f'left out: {count} {kind}' for kind, count in sorted(self.other_shapes.items())]
+        unused += [f'left out: the {what} of {count} objects' for what, count in sorted(self.unread.items())]
+        if self.rotated:
+            unused.append(f'left out: the angle of {self.rotated} rotated rectangles, which get their upright box')
         return '\n    '.join([totals, by_class, '; '.join(unused) or 'nothing is ignored or left out'])

@@ -1,4 +1,4 @@
-"""YOLO's and VOC's labels give what the same labels give as COCO, in every layout."""
+"""YOLO's, VOC's and LabelMe's labels give what the same labels give as COCO, in every layout."""
 
 import json
 from pathlib import Path
@@ -31,6 +31,8 @@ LAYOUTS = {
         ('{split}/images/{stem}.png', '{split}/labels/{stem}.txt'),
         dict(files={'data.yaml': ROBOFLOW_YAML, 'README.roboflow.txt': 'Hello'}, folders=ROBOFLOW_FOLDERS),
     ),
+    'LabelMe': (('{split}/{stem}.png', '{split}/{stem}.json'), {}),
+    'LabelMe with a folder for its output': (('images/{split}/{stem}.png', 'annotations/{split}/{stem}.json'), {}),
     'lists of files': (
         ('images/{stem}.png', 'labels/{stem}.txt'),
         dict(
@@ -114,7 +116,7 @@ def scores_in(root):
     return metric.evaluate(len(dataset))
 
 
-@pytest.mark.parametrize('layout', ['ultralytics', 'the devkit'])
+@pytest.mark.parametrize('layout', ['ultralytics', 'the devkit', 'LabelMe'])
 def test_the_map_is_that_of_coco(layout, as_coco, tmp_path):
     scores = scores_in(laid_out(layout, tmp_path))
     assert scores == scores_in(as_coco)

@@ -449,7 +449,7 @@ def test_what_ultralytics_drew_is_no_data_in_a_flat_folder(run, tmp_path):
 
 class JsonReader(Reader):
     title = 'some JSON'
-    suffix = '.json'
+    suffix = '.boxes'
 
     def read_file(self, path):
         boxes = json.loads(Path(path).read_text())
@@ -462,10 +462,9 @@ class JsonReader(Reader):
 )
 def test_a_new_format_needs_only_a_reader_and_a_line_in_the_table(image, label, tmp_path, monkeypatch):
     monkeypatch.setitem(FORMATS, 'json', JsonReader)
-    lay_out(tmp_path, f'{image}a.png', {f'{label}a.json': '[[1, 1, 5, 5], [2, 2, 6, 6]]'})
+    lay_out(tmp_path, f'{image}a.png', {f'{label}a.boxes': '[[1, 1, 5, 5], [2, 2, 6, 6]]'})
     assert read(tmp_path) == read(tmp_path, format='json') == {f'{image}a.png': 2}
 
 
-def test_a_coco_file_is_still_found_beside_a_format_of_json_files(tmp_path, monkeypatch):
-    monkeypatch.setitem(FORMATS, 'json', JsonReader)
+def test_a_coco_file_is_still_found_beside_a_format_of_json_files(tmp_path):
     assert read(lay_out(tmp_path, 'images/a.png', {'annotations/all.json': coco('a.png')})) == {'images/a.png': 1}

@@ -23,9 +23,19 @@ from ._files import (
 )
 from ._json import error_for_no_list
 from ._messages import setting, some
-from ._outlines import BadOutline, Outline, bounds, corners, pixels_of, read_outline, scaled, traced
-from ._records import LabelledImage, LabelledObject, LabelSet
+from ._outlines import (
+    BadOutline,
+    Outline,
+    bounds,
+    corners,
+    is_rotated_rectangle,
+    pixels_of,
+    read_outline,
+    scaled,
+    traced,
+)
+from ._records import UPRIGHT, LabelledImage, LabelledObject, LabelSet
 from ._sources import CocoSource, LabelSource, NoLabels, PairedSource, source_of
-from .formats import FORMATS
+from .formats import FORMATS, image_file, is_labelme_file
 
 __all__: list[str] = []

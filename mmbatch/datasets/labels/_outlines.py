@@ -15,6 +15,7 @@ Outline = Union[List[List[float]], Dict[str, Any]]
 """Polygons as x, y, x, y, ..., or a run-length code."""
 
 _ROUNDING = 0.51  # Some exporters round the corners of a box to whole pixels.
+_LEAST_TILT = 1  # in pixels along a side
 _MALFORMED = 'is neither polygons of finite numbers, [[x, y, x, y, ...]], nor a run-length code'
 
 
@@ -33,6 +34,16 @@ def corners(box: list[float], degrees: float = 0) -> list[float]:
         point = centre + (complex(x, y) - centre) * rotation
         polygon += [round(point.real, 6), round(point.imag, 6)]
     return polygon
+
+
+def is_rotated_rectangle(polygon: list[float]) -> bool:
+    """Whether a polygon is a rectangle that is not upright, allowing for corners that were rounded to pixels."""
+    if len(polygon) != 8:
+        return False
+    a, b, c, d = map(complex, polygon[::2], polygon[1::2])
+    slack = 4 * _ROUNDING
+    is_rectangle = abs(a + c - b - d) <= slack and abs(abs(a - c) - abs(b - d)) <= slack
+    return is_rectangle and any(min(abs(side.real), abs(side.imag)) > _LEAST_TILT for side in (b - a, c - b))
 
 
 def bounds(polygon: list[float]) -> list[float]:

@@ -30,6 +30,7 @@ from ._files import (
     within,
 )
 from ._messages import some
+from .formats import FORMATS
 
 _IMAGE_FOLDERS = ('images', 'jpegimages', 'image', 'imgs', 'img')
 _LABEL_FOLDERS = ('labels', 'annotations', 'label', 'annotation', 'annots', 'xmls', 'xml')  # The likeliest first.
@@ -165,13 +166,15 @@ class _Tree:
         self.suffixes = tuple(suffixes)
         self._names = lru_cache(maxsize=None)(_names_if_readable)
         self._kinds = lru_cache(maxsize=None)(_subfolders_of_a_kind)
+        self.labels = lru_cache(maxsize=None)(self._labels)
         self.taken_labels = lru_cache(maxsize=None)(self._taken_labels)
 
     def images(self, folder: str) -> list[str]:
         return list(filter(is_image, self._names(folder)))
 
-    def labels(self, folder: str, suffix: str) -> list[str]:
-        return [name for name in self._names(folder) if name.lower().endswith(suffix)]
+    def _labels(self, folder: str, suffix: str) -> list[str]:
+        reader = next(each for each in FORMATS.values() if each.suffix == suffix)
+        return reader.own_files(folder, [name for name in self._names(folder) if name.lower().endswith(suffix)])
 
     def label_folders(self, image_folder: str) -> list[tuple[int, str]]:
         """The rank and path of each counterpart that is named for labels, and last of the images' own folder."""

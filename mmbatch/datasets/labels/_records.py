@@ -10,12 +10,15 @@ from ._outlines import area_of, scaled
 
 Id = Union[int, str]
 
+UPRIGHT = 'upright'
+AS_STATED = 'as stated'
+
 _MARSHAL_WITHOUT_REFERENCES = 2
 _DECIMALS = 2  # Fractions are written with about six digits, so what lies beyond this is their rounding.
 
 
 class LabelledObject(NamedTuple):
-    position: int  # in a COCO file's list of annotations, or else its line in label_file
+    position: int  # in a JSON file's list of annotations or shapes, or else its line in label_file
     class_name: str
     box: list[float]  # x1, y1, x2, y2
     label_file: str | None = None
@@ -27,6 +30,7 @@ class LabelledObject(NamedTuple):
     packed_segmentation: bytes | None = None
     area: float | None = None
     box_format: str | None = None  # that its four numbers were taken to have, where the file doesn't say
+    unread: str | None = None  # what else its label has, such as 'keypoints'
 
     def segmentation(self) -> Any:
         """The segmentation as it is written, since only a run with masks may find fault with it."""
@@ -54,6 +58,8 @@ class LabelledObject(NamedTuple):
     def __str__(self) -> str:
         if self.label_file is None:
             return annotation_name(self.position, self.id)
+        if self.label_file.lower().endswith('.json'):
+            return f'shapes[{self.position}] of {os.path.basename(self.label_file)}'
         return f'line {self.position} of {os.path.basename(self.label_file)}'
 
 
@@ -62,6 +68,10 @@ class LabelledImage(NamedTuple):
     file_name: str
     size: tuple[int, int] | None  # (h, w) as the labels state it
     objects: list[LabelledObject]
+    left_out: tuple[str, ...] = ()
+    """For each label that is no object, the name of its kind, such as ``'lines'``."""
+    shown: str | None = None
+    """How the tool showed a photo with an EXIF rotation: ``AS_STATED`` by ``size``, or also known to be ``UPRIGHT``."""
 
 
 class LabelSet(NamedTuple):
@@ -80,15 +90,15 @@ class LabelSet(NamedTuple):
 
     def to_bytes(self) -> bytes:
         """Serialise the labels, for this process alone. Pickling named tuples would take twice as long."""
-        images = [(*image[:-1], list(map(tuple, image.objects))) for image in self.images]
+        images = [(*image[:3], list(map(tuple, image.objects)), *image[4:]) for image in self.images]
         return packed((images, *self[1:]))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> LabelSet:
         plain_images, *others = unpacked(content)
         images = [
-            LabelledImage(identifier, file_name, size, list(map(LabelledObject._make, objects)))
-            for identifier, file_name, size, objects in plain_images
+            LabelledImage(identifier, file_name, size, list(map(LabelledObject._make, objects)), *rest)
+            for identifier, file_name, size, objects, *rest in plain_images
         ]
         return cls(images, *others)
 

@@ -11,13 +11,14 @@ from typing import Any, Union
 from ..._utils import InputError, absolute_path, digest_of, digest_of_file, fingerprint_of
 from ._class_names import NameFiles
 from ._data_yaml import DataYaml, is_yaml
-from ._files import what_is_there, within
-from ._messages import BadLine, some
+from ._files import files_under, is_image, what_is_there, within
+from ._messages import some
 from ._pairs import Pairs, list_images, pair
 from ._records import Id, LabelledImage, LabelledObject, LabelSet
-from .formats import FORMATS, Reader, ReaderOptions, read_coco_file
+from .formats import FORMATS, LabelFile, LabelMeReader, Reader, ReaderOptions, has_image, has_objects, read_coco_file
 
 _FAULTS_SHOWN = 5
+_LABELME = 'labelme'
 
 
 class NoLabels(InputError):
@@ -49,7 +50,8 @@ class PairedSource:
     Attributes:
         path: A folder of images, a list of them, or a ``data.yaml``. With ``images``, a folder is that of the labels.
         root: The folder from which the images are named, and to which the paths below are relative.
-        format: A key of ``FORMATS``. By default, that in which most images have a file.
+        format: A key of ``FORMATS``. By default, that in which most images have a file, but LabelMe's only if
+            there is no other.
         split: Which one of a ``data.yaml`` to read.
         names: The file that names the classes. By default it is found.
         images: The folder of the images.
@@ -98,9 +100,21 @@ class PairedSource:
         lists = [os.path.join(self.root, file) for file in self.without]
         if left_out := {image for file in lists for image in list_images(file, self.root, folder)}:
             images = [image for image in images if image not in left_out]
-        formats = self._formats()
-        pairs = pair(images, [FORMATS[name].suffix for name in formats], self.root, own_folders)
-        return {name: pairs[FORMATS[name].suffix] for name in formats}
+
+        def paired(images: list[str], formats: list[str]) -> dict[str, Pairs]:
+            pairs = pair(images, [FORMATS[name].suffix for name in formats], self.root, own_folders) if formats else {}
+            return {name: pairs[FORMATS[name].suffix] for name in formats}
+
+        # LabelMe's files often stay beside the labels that were made from them, and those have the classes' order.
+        found = paired(images, [name for name in self._formats() if name != _LABELME])
+        if self.format not in (None, _LABELME):
+            return found
+        labelled = {image for pairs in found.values() for image, file in pairs.labels.items() if file}
+        rest = paired([image for image in images if image not in labelled], [_LABELME])[_LABELME]
+        if labelled:
+            strays = {image: file for image, file in rest.labels.items() if file and has_objects(file)}
+            return {**found, _LABELME: Pairs(dict(strays), [], [], is_usual=False)}
+        return {**found, _LABELME: _with_embedded_images(rest, own_folders[1:] if own_folders else places)}
 
     def _formats(self) -> list[str]:
         """The formats that the labels may have. Of two with equally many files, the earlier is read."""
@@ -111,7 +125,9 @@ class PairedSource:
 
     @cached_property
     def _listing(self) -> tuple[str, Pairs]:
-        return max(self._pairs_by_format.items(), key=lambda listing: sum(map(bool, listing[1].labels.values())))
+        counts = {name: sum(map(bool, pairs.labels.values())) for name, pairs in self._pairs_by_format.items()}
+        name = max(counts, key=lambda name: min(counts[name], 1) if name == _LABELME else counts[name])
+        return name, self._pairs_by_format[name]
 
     @cached_property
     def reader(self) -> Reader:
@@ -123,7 +139,12 @@ class PairedSource:
         return FORMATS[self._listing[0]](folders, options)
 
     @property
+    def is_labelme(self) -> bool:
+        return self._listing[0] == _LABELME
+
+    @property
     def image_files(self) -> list[str]:
+        """The paths of the images. One that lies only within a LabelMe file has that file's."""
         return list(self._listing[1].labels)
 
     @property
@@ -168,9 +189,9 @@ class PairedSource:
         for image, label_file in pairs.labels.items():
             name = within(self.root, image)
             try:
-                size, objects = self.reader.read_file(label_file) if label_file else (None, [])
-                images.append(LabelledImage(name, name, size, objects))
-            except BadLine as fault:
+                labels = self.reader.read_file(label_file) if label_file else LabelFile(None, [])
+                images.append(LabelledImage(name, name, *labels))
+            except InputError as fault:
                 faults.append(str(fault))
         if faults:
             count = f'{len(faults)} label files have faults:\n' if len(faults) > 1 else ''
@@ -183,7 +204,13 @@ class PairedSource:
         format_name = self._listing[0]
         chosen = self._listing[1].labels
         labelled = [item for pairs in self._pairs_by_format.values() for item in pairs.labels.items() if item[1]]
-        strays = [within(self.root, str(file)) for image, file in labelled if not chosen[image]]
+        strays = [within(self.root, str(file)) for image, file in labelled if not chosen.get(image)]
+        if strays and strays[-1].lower().endswith(LabelMeReader.suffix):
+            raise InputError(
+                f'{len(self.label_files)} images have {self.reader.title} labels, but {len(strays)} others have only a '
+                f'file in another format: {some(strays)}. Convert those, or choose the format to read with '
+                f'--cfg-options coco_folder.format={_LABELME} or coco_folder.format={format_name}.'
+            )
         if strays:
             raise InputError(
                 f'most labels are {self.reader.title}, but {len(strays)} images have only a file in another '
@@ -212,7 +239,9 @@ class PairedSource:
             return f'{self.path} gives {self.split}: {entries}, which does not exist. {what_is_there(self.root)} {fix}'
         where = some(self.places)
         if self.label_files:
-            return f'the {len(self.label_files)} label files of {where} have not one object, so it has no labels. {fix}'
+            shapes = ' (lines and points are none)' if self.is_labelme else ''
+            fault = f'have not one object{shapes}'
+            return f'the {len(self.label_files)} label files of {where} {fault}, so it has no labels. {fix}'
         if not self.image_files:
             return f'{where} has no images. {what_is_there(self.root)} {fix}'
         image = within(self.root, self.image_files[0])
@@ -240,6 +269,32 @@ LabelSource = Union[CocoSource, PairedSource]
 def source_of(root: str | None, file: str, labels: dict[str, Any] | None) -> LabelSource:
     """The source of a dataset, given its ``data_root``, its ``ann_file`` joined to that, and its ``labels``."""
     return CocoSource(file) if labels is None else PairedSource(file, root or '.', **labels)
+
+
+def _with_embedded_images(pairs: Pairs, places: Sequence[str]) -> Pairs:
+    """Add the LabelMe files in the folders among ``places`` that have no image file, but hold the image."""
+    stems = set()
+    names_by_folder: dict[str, list[str]] = {}
+    used = set(pairs.labels.values())
+    for path in (path for place in places for path in files_under(absolute_path(place))):
+        folder, name = os.path.split(path)
+        if is_image(name):
+            stems.update((name, os.path.splitext(name)[0]))
+        elif name.lower().endswith(LabelMeReader.suffix) and path not in used:
+            names_by_folder.setdefault(folder, []).append(name)
+    stems.update(os.path.splitext(os.path.basename(file))[0] for file in used if file)
+
+    labels = dict(pairs.labels)
+    orphans = set(pairs.orphans)
+    for folder, names in names_by_folder.items():
+        for name in LabelMeReader.own_files(folder, names):
+            path = os.path.join(folder, name)
+            if os.path.splitext(name)[0] not in stems and has_image(path):  # One with an image's name is a backup.
+                labels[path] = path
+            else:
+                orphans.add(path)
+    is_usual = pairs.is_usual or len(labels) > len(pairs.labels)
+    return pairs._replace(labels=labels, orphans=sorted(orphans.difference(labels)), is_usual=is_usual)
 
 
 def _category_ids(tables: Iterable[dict[int, str]]) -> dict[str, Id]:

@@ -115,6 +115,7 @@ def _object(entry: dict, position: int, class_name: str) -> LabelledObject:
     # CVAT, which writes the attributes, has no crowds. It marks the masks of its brush so.
     is_brush_mask = is_crowd and isinstance(attributes, dict) and isinstance(unpacked(outline), dict)
     box_format = None if rotated or entry.get('bbox_mode') is not None else 'xywh'
+    keypoints = entry.get('keypoints')
     return LabelledObject(
         position,
         class_name,
@@ -127,6 +128,7 @@ def _object(entry: dict, position: int, class_name: str) -> LabelledObject:
         packed_segmentation=outline,
         area=area,
         box_format=box_format,
+        unread='keypoints' if isinstance(keypoints, list) and any(keypoints) else None,
     )
 
 

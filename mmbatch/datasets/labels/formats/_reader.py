@@ -26,6 +26,9 @@ class LabelFile(NamedTuple):
     size: tuple[int, int] | None
     """The (h, w) of the image, if the file states it."""
     objects: list[LabelledObject]
+    left_out: tuple[str, ...] = ()
+    shown: str | None = None
+    """This and ``left_out`` are those of :class:`LabelledImage`."""
 
 
 class Reader(ABC):
@@ -49,9 +52,14 @@ class Reader(ABC):
             folder: find_names(folder, options.name_files, self.has_class_numbers) for folder in label_folders
         }
 
+    @classmethod
+    def own_files(cls, folder: str, names: Sequence[str]) -> list[str]:
+        """Those of a folder's files with the format's suffix that are in the format."""
+        return list(names)
+
     @abstractmethod
     def read_file(self, path: str) -> LabelFile:
-        """Read one image's file, and raise ``BadLine`` at a fault in it.
+        """Read one image's file, and raise ``InputError`` at a fault in it.
 
         Each object needs its ``position`` in the file, its ``class_name``, its ``box`` in pixels from 0, and ``path``
         as its ``label_file``. An outline is ``packed_segmentation=packed(polygons)``.

@@ -105,6 +105,7 @@ class _VocFile:
                     corners=rotated,
                     ignored_as='difficult' if self._is_difficult(element) else None,
                     packed_segmentation=_polygons(element),
+                    unread='keypoints' if element.find('keypoints') is not None else None,
                 )
             )
         return objects

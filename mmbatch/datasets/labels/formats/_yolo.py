@@ -94,11 +94,13 @@ def _keypoint_numbers_of(shape: Any) -> int:
 
 def _read_rows(path: str, names: ClassNames | None, keypoint_numbers: int, rows: str | None) -> list[LabelledObject]:
     """Read a file's objects. Without ``names``, a class is named by its number. ``rows`` says what a long row is."""
+    further = 'keypoints' if keypoint_numbers else 'further columns'
     objects = []
     for line, text in read_lines(path):
         try:
             class_number, *coordinates = _numbers(text)
             class_name = _class_name(class_number, names)
+            has_more = any(coordinates[_BOX:])
             if rows == 'boxes':
                 coordinates = coordinates[:_BOX]
             elif keypoint_numbers and rows is None:
@@ -109,7 +111,8 @@ def _read_rows(path: str, names: ClassNames | None, keypoint_numbers: int, rows:
         if polygon:
             objects.append(LabelledObject(line, class_name, box, path, packed_segmentation=packed([polygon])))
         else:
-            objects.append(LabelledObject(line, class_name, box, path, box_format='cxcywh'))
+            unread = further if has_more else None
+            objects.append(LabelledObject(line, class_name, box, path, box_format='cxcywh', unread=unread))
     return objects
 
 
