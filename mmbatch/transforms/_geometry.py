@@ -12,7 +12,7 @@ from ..lazy.plan import Projection
 from ..lazy.targets import LOSSLESS, LazySample
 from ..registry import MODELS
 from ..structures import round_up
-from ._base import ANY_SIZE, GEOMETRY, Context, MaxResolution, Nested, Transform, Twin, refuse_single_fill
+from ._base import ANY_SIZE, GEOMETRY, Context, Data, MaxResolution, Nested, Transform, Twin, refuse_single_fill
 
 _DIRECTIONS = (None, 'horizontal', 'vertical', 'diagonal')  # Bit 0 mirrors x, and bit 1 mirrors y.
 
@@ -84,7 +84,10 @@ class Pad(Transform):
     """
 
     replaces = Twin(
-        ('mmdet.Pad', 'mmcv.Pad'), GEOMETRY, writes=('pad_shape',), omits=('pad_fixed_size', 'pad_size_divisor')
+        ('mmdet.Pad', 'mmcv.Pad'),
+        GEOMETRY & ~Data.KEYPOINTS,  # Padding at the right and the bottom moves none.
+        writes=('pad_shape',),
+        omits=('pad_fixed_size', 'pad_size_divisor'),
     )
 
     training_only = False

@@ -57,8 +57,10 @@ def reduced(size: Size, divisor: int) -> Size:
     return -(-height // divisor), -(-width // divisor)
 
 
-def scaled_instances(instances: Iterable[dict], original: Size, size: Size, with_mask: bool, path: str) -> list[dict]:
-    """Return copies of the instances of an image that was resized from ``original``. Masks follow ``with_mask``."""
+def scaled_instances(
+    instances: Iterable[dict], original: Size, size: Size, with_mask: bool, path: str, with_keypoints: bool = False
+) -> list[dict]:
+    """Return copies of the instances of an image that was resized from ``original``. Only what is loaded follows."""
     y_scale = size[0] / original[0]
     x_scale = size[1] / original[1]
 
@@ -84,6 +86,9 @@ def scaled_instances(instances: Iterable[dict], original: Size, size: Size, with
     for instance in copies:
         if 'bbox' in instance:
             instance['bbox'] = scaled_points(instance['bbox'])
+        if with_keypoints and 'keypoints' in instance:
+            points = np.reshape(instance['keypoints'], (-1, 3)) * (x_scale, y_scale, 1)
+            instance['keypoints'] = points.ravel().tolist()
         if with_mask and 'mask' in instance:
             instance['mask'] = scaled_mask(instance['mask'])
     return copies
@@ -135,6 +140,7 @@ class LoadShrunkImage:
         if scale is not None:
             for step in self.steps.transforms:
                 _require_shrinkable(step)
+        self._with_keypoints = any(getattr(step, 'with_keypoints', False) for step in self.steps.transforms)
         self._with_mask = any(getattr(step, 'with_mask', True) for step in self.steps.transforms)
 
     def __repr__(self) -> str:
@@ -168,16 +174,20 @@ class LoadShrunkImage:
         path = results['img_path']
         if 'proposals' in results:
             raise InputError(f"{_NAME} can't shrink the proposals of {path}. Use LoadImageFromFile.")
-        instances = scaled_instances(results.get('instances', ()), original, size, self._with_mask, path)
+        y_scale = size[0] / original[0]
+        x_scale = size[1] / original[1]
+        instances = results.get('instances', ())
+        instances = scaled_instances(instances, original, size, self._with_mask, path, self._with_keypoints)
         resized = dict(instances=instances, height=size[0], width=size[1])
+        if self._with_keypoints and 'keypoints' in results:  # mmpose's datasets have an array for all the people.
+            resized['keypoints'] = results['keypoints'] * np.array([x_scale, y_scale], np.float32)
+            resized['bbox'] = results['bbox'] * np.array([x_scale, y_scale] * 2, np.float32)
         given = {key: results[key] for key in resized if key in results}
         results.update({key: resized[key] for key in given})
         done = self.steps(results)
         if done is None:
             return None
 
-        y_scale = size[0] / original[0]
-        x_scale = size[1] / original[1]
         later = done.get('scale_factor', (1, 1))
         matrix = np.array([[x_scale, 0, 0], [0, y_scale, 0], [0, 0, 1]], np.float32)
         if done.get('homography_matrix') is not None:
@@ -267,9 +277,8 @@ def _variant(max_resolution: MaxResolution, original: Size) -> bytes:
 
 
 def _require_shrinkable(step: object) -> None:
-    other_boxes = getattr(step, 'box_type', None) not in (None, 'hbox')
-    if other_boxes or getattr(step, 'with_seg', False) or getattr(step, 'with_keypoints', False):
-        raise ValueError(f'{_NAME} can shrink upright boxes and masks, but not all that {step!r} loads.')
+    if getattr(step, 'box_type', None) not in (None, 'hbox') or getattr(step, 'with_seg', False):
+        raise ValueError(f'{_NAME} can shrink upright boxes, masks and keypoints, but not all that {step!r} loads.')
 
 
 def is_cacheable_resize(name: str, keep_ratio: bool) -> bool:

@@ -33,7 +33,7 @@ from ..structures import (
 
 _LARGEST_BATCH = 256  # Beyond it, some images of a batch go to fresh memory.
 _USUAL = ('gt_bboxes', 'gt_bboxes_labels', 'gt_ignore_flags')
-_RARE = ('gt_keypoints', 'gt_keypoints_visible', 'gt_seg_map', 'gt_panoptic_seg', 'proposals')
+_RARE = ('gt_keypoints_visible', 'gt_seg_map', 'gt_panoptic_seg', 'proposals')
 _FROZEN = {str, int, float, np.float64, bool, type(None)}
 
 
@@ -50,11 +50,12 @@ class PackDetInputs:
         self._pack = TRANSFORMS.build({'type': packer, **kwargs})
         package = type(self._pack).__module__.partition('.')[0]
         self._is_stock = package in ('mmdet', 'mmyolo') and type(self._pack).__name__ == 'PackDetInputs'
+        self._packs_keypoints = package == 'mmyolo'
         self._pool = Pool(patience=_LARGEST_BATCH)
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
         values = as_deferred(results)
-        if self._is_stock and _is_usual(values, self._pack.meta_keys):
+        if self._is_stock and _is_usual(values, self._pack.meta_keys, self._packs_keypoints):
             packed = {'data_samples': _usual_sample(values, self._pack.meta_keys)}
         else:
             packed = self._pack({key: results[key] for key in results if key != 'img'})
@@ -74,8 +75,8 @@ class PackDetInputs:
         return f'mmbatch.{self._pack!r}'
 
 
-def _is_usual(results: dict[str, Any], meta_keys: Sequence[str]) -> bool:
-    """Whether ``results`` has boxes, labels and perhaps masks, in equal numbers, and all its metainfo."""
+def _is_usual(results: dict[str, Any], meta_keys: Sequence[str], packs_keypoints: bool) -> bool:
+    """Whether ``results`` has boxes, labels and perhaps masks or keypoints, in equal numbers, and all its metainfo."""
     keys = results.keys()
     if not keys >= {*_USUAL, *meta_keys} or not keys.isdisjoint(_RARE) or 'img' in meta_keys:
         return False
@@ -84,6 +85,10 @@ def _is_usual(results: dict[str, Any], meta_keys: Sequence[str]) -> bool:
     flags = results['gt_ignore_flags']
     if not (is_box_type(boxes) and isinstance(labels, np.ndarray) and isinstance(flags, np.ndarray)):
         return False
+    if 'gt_keypoints' in keys:
+        visible = getattr(results['gt_keypoints'], 'keypoints_visible', None)  # mmyolo's structure has it.
+        if not packs_keypoints or visible is None or len(visible) != len(flags):
+            return False
     return flags.dtype == bool and boxes.tensor.shape[0] == len(labels) == len(flags) == len(
         results.get('gt_masks', flags)
     )
@@ -95,7 +100,7 @@ def _usual_sample(results: dict[str, Any], meta_keys: Sequence[str]) -> BaseData
 
     flags = results['gt_ignore_flags']
     boxes = results['gt_bboxes']
-    columns = boxes.tensor.numpy(), results['gt_bboxes_labels'], results.get('gt_masks')
+    columns = boxes.tensor.numpy(), results['gt_bboxes_labels'], results.get('gt_masks'), results.get('gt_keypoints')
     objects = _group(type(boxes), *columns, (~flags).nonzero()[0])
     ignored = _group(type(boxes), *columns, flags.nonzero()[0])
     meta = {key: results[key] for key in meta_keys}
@@ -105,13 +110,18 @@ def _usual_sample(results: dict[str, Any], meta_keys: Sequence[str]) -> BaseData
     return detection_sample(DetDataSample, objects, ignored, meta)
 
 
-def _group(box_type: type, boxes: np.ndarray, labels: np.ndarray, masks: Any, rows: np.ndarray) -> InstanceData:
+def _group(
+    box_type: type, boxes: np.ndarray, labels: np.ndarray, masks: Any, points: Any, rows: np.ndarray
+) -> InstanceData:
     fields = {
         'bboxes': boxes_of(box_type, torch.from_numpy(boxes.take(rows, 0))),
         'labels': torch.from_numpy(labels.take(rows, 0)),
     }
     if masks is not None:
         fields['masks'] = masks if len(rows) == len(masks) > 0 else masks[rows]
+    if points is not None:
+        for name in ('keypoints', 'keypoints_visible'):
+            fields[name] = torch.from_numpy(getattr(points, name).numpy().take(rows, 0))
     return new_element(InstanceData, fields, {})
 
 

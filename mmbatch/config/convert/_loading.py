@@ -89,9 +89,7 @@ def plain_step(step: Any, scope: str | None, kinds: Sequence[str], options: Opti
 
 
 def _can_shrink(targets: dict[str, Any]) -> bool:
-    if targets.get('with_seg') or targets.get('with_keypoints'):
-        return False
-    return targets.get('box_type') in (None, 'hbox')
+    return not targets.get('with_seg') and targets.get('box_type') in (None, 'hbox')
 
 
 def _only_warp_pixels(steps: Sequence[Any]) -> bool:
