@@ -50,7 +50,7 @@ __all__ += transforms.__all__
 _NEED_MMDET = {'Dataset': '.datasets', 'Metric': '.datasets.metrics', 'Runner': '.config.data'}
 """By the end of their names, the classes that are imported only when they are asked for."""
 
-_utils.patch_hosts()
+_utils.patch_at_import()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""What all other folders use: errors, versions, files, memory, walking a config, and the patches to the hosts."""
+"""What all other folders use: errors, versions, files, memory, walking a config, and patches to libraries."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from ._configs import (
 from ._digests import digest_of, digest_of_file, fingerprint_of, pickled
 from ._errors import InputError, MissingOptions, TargetError, pip_install
 from ._files import PICTURE_MARK, absolute_path, check_output, is_own_picture, save_picture
-from ._import_patches import SHIPPED_CONFIGS, find_base, patch_hosts
+from ._import_patches import SHIPPED_CONFIGS, find_base, patch_at_import
 from ._later_patches import add_run_listener, escape_unencodable_text, follow_loaders, follow_runs, pin_as_a_whole
 from ._memory import Block, Pool, TensorPickler, as_tensor, is_plain_data, lease, send, send_all, view
 from ._shapes import CLASSES, write_shapes, write_yolo_shapes

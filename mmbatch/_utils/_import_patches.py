@@ -24,7 +24,7 @@ SHIPPED_CONFIGS = _PACKAGE / 'configs' if (_PACKAGE / 'configs').is_dir() else _
 _stock_lookup = Config._get_cfg_path
 
 
-def patch_hosts() -> None:
+def patch_at_import() -> None:
     """Apply those of the four patches that the installed versions need."""
     _mmcv_ops.install()
     Config._get_cfg_path = staticmethod(find_base)

@@ -1,4 +1,4 @@
-"""Draw scenes of coloured shapes, and write sets of them with COCO's or YOLO's labels."""
+"""Draw images of coloured shapes, and write sets of them with COCO's or YOLO's labels."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Shape(NamedTuple):
         return np.concatenate([self.polygon.min(axis=0), self.polygon.max(axis=0)])
 
 
-def draw_scene(
+def draw_shapes(
     rng: np.random.Generator,
     size: tuple[int, int] = (128, 128),
     objects: tuple[int, int] = (2, 5),
@@ -42,7 +42,7 @@ def draw_scene(
 
     Args:
         size: (h, w) of the image.
-        objects: The fewest and the most shapes to try to place. A crowded scene holds fewer.
+        objects: The fewest and the most shapes to try to place. A crowded image holds fewer.
         object_size: The least and the greatest diameter, in pixels, of the circle through a shape's corners.
     """
     height, width = size
@@ -70,27 +70,27 @@ def draw_scene(
     return image, shapes
 
 
-def _written_scenes(
-    folder: Path, split: str, count: int, seed: int, scene: dict[str, Any]
+def _written_images(
+    folder: Path, split: str, count: int, seed: int, options: dict[str, Any]
 ) -> Iterator[tuple[Path, tuple[int, ...], list[Shape]]]:
-    """Draw scenes into ``folder``, and yield the file, the (h, w) and the shapes of each."""
+    """Draw images into ``folder``, and yield the file, the (h, w) and the shapes of each."""
     rng = np.random.default_rng(seed)
     folder.mkdir(parents=True, exist_ok=True)
     for number in range(1, count + 1):
-        image, shapes = draw_scene(rng, **scene)
+        image, shapes = draw_shapes(rng, **options)
         file = folder / f'{split}_{number:04}.png'
         cv2.imencode('.png', image)[1].tofile(file)
         yield file, image.shape[:2], shapes
 
 
-def write_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any) -> Path:
-    """Write ``count`` scenes to ``root/images``, and return ``root/<split>.json``, which has their boxes and polygons.
+def write_shapes(root: Path, split: str, count: int, seed: int = 0, **options: Any) -> Path:
+    """Write ``count`` images to ``root/images``, and return ``root/<split>.json``, which has their boxes and polygons.
 
-    ``scene`` goes to :func:`draw_scene`. Give each split a seed of its own.
+    ``options`` go to :func:`draw_shapes`. Give each split a seed of its own.
     """
     images: list[dict] = []
     annotations: list[dict] = []
-    for file, (height, width), shapes in _written_scenes(root / 'images', split, count, seed, scene):
+    for file, (height, width), shapes in _written_images(root / 'images', split, count, seed, options):
         image_id = len(images) + 1
         images.append(dict(id=image_id, file_name=file.name, height=height, width=width))
         for shape in shapes:
@@ -112,12 +112,12 @@ def write_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any
     return path
 
 
-def write_yolo_shapes(root: Path, split: str, count: int, seed: int = 0, **scene: Any) -> Path:
-    """Write the scenes of :func:`write_shapes` in ultralytics' layout, with polygons. Return the labels' folder."""
+def write_yolo_shapes(root: Path, split: str, count: int, seed: int = 0, **options: Any) -> Path:
+    """Write the images of :func:`write_shapes` in ultralytics' layout, with polygons. Return the labels' folder."""
     labels = root / 'labels' / split
     labels.mkdir(parents=True, exist_ok=True)
     (root / 'data.yaml').write_text(f'train: images/train\nval: images/val\nnames: [{", ".join(CLASSES)}]\n')
-    for image, (height, width), shapes in _written_scenes(root / 'images' / split, split, count, seed, scene):
+    for image, (height, width), shapes in _written_images(root / 'images' / split, split, count, seed, options):
         with (labels / f'{image.stem}.txt').open('w') as file:
             for shape in shapes:
                 fractions = shape.polygon / (width, height)

@@ -1,4 +1,8 @@
-"""The collates for a Runner: ``packed_collate`` for every detector, and ``flat_collate`` for mmyolo and YOLO-World."""
+"""The collates for a Runner: ``packed_collate`` for every detector, and ``flat_collate`` for mmyolo and YOLO-World.
+
+A collate takes its samples apart with :func:`read_samples`, gets shared memory from :func:`allocate`, and renders into
+that with :func:`write_images`. Reading ``item['inputs']`` would render the image elsewhere first, and cost a copy.
+"""
 
 from __future__ import annotations
 

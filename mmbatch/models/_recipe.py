@@ -106,7 +106,7 @@ class SampleOptions(NamedTuple):
     """What all the samples of a batch share."""
 
     move_targets: bool
-    """This is off in a detector's evaluation: metrics compare predictions in the original frame with the targets."""
+    """Whether the targets follow the image. In a detector's evaluation they stay in the frame that metrics use."""
     blank: Colour = (0.0,)
     seg_fill: float = 255
     flip_indices: Sequence[int] | None = None
@@ -139,7 +139,10 @@ class _DataSampleInput(SampleInput):
 
 
 def from_data_sample(image: Tensor, sample: BaseDataElement, index: int, options: SampleOptions) -> LazySample:
-    """Neither the ``(C, H, W)`` image nor the sample is edited, now or later."""
+    """Return the lazy sample of an image and its data sample.
+
+    Neither the ``(C, H, W)`` image nor the sample is edited, now or later.
+    """
     source = SourceImage(image)
     return LazySample(source, source.channels, image.dtype, _DataSampleInput(source.size, sample, index, options), {})
 
@@ -179,7 +182,7 @@ def _data_fields(sample: BaseDataElement, annotations: Annotations) -> dict[str,
 
 
 def _warped_proposals(sample_input: _DataSampleInput, matrix: np.ndarray | None, size: Size) -> dict[str, Any]:
-    """Proposals are an input of the model, so they follow the image in evaluation too."""
+    """Warp the proposals alone. Proposals are an input of the model, so they follow the image in evaluation too."""
     proposals = sample_input.get('proposals')
     if matrix is None or not isinstance(proposals, InstanceData):
         return {}

@@ -45,7 +45,10 @@ def _disagreement(hook: Any, epoch: int, boundary: int) -> str:
 
 
 def _check_skipping(hook: Any, stages: Iterable[Stage], epochs: int) -> None:
-    """mmdet's ``YOLOXModeSwitchHook`` can't turn off the steps that are in a ``Stage``, which has to end with it."""
+    """Refuse a ``Stage`` that ends in another epoch than the mosaic should.
+
+    mmdet's ``YOLOXModeSwitchHook`` can't turn off the steps that are in a ``Stage``, which has to end with it.
+    """
     epoch = epochs - hook.num_last_epochs - 1
     skipped = {key.rpartition('.')[2] for key in hook.skip_type_keys}
     ends = {stage.end for stage in stages if stage.end is not None and _type_names(stage.transforms) & skipped}
@@ -66,7 +69,10 @@ def _fused_in(steps: Any) -> Iterator[Any]:
 
 
 def _check_wrapper(wrapper: Any, hooks: Sequence[Any]) -> None:
-    """mmdet's ``MultiImageMixDataset`` turns off whole steps by name, and can't look into a ``Fused``."""
+    """Refuse ``skip_type_keys`` that name a fused step.
+
+    mmdet's ``MultiImageMixDataset`` turns off whole steps by name, and can't look into a ``Fused``.
+    """
     switches = [hook for hook in hooks if _is_a(hook, 'mmdet.YOLOXModeSwitchHook')]
     for keys in [wrapper._skip_type_keys or (), *(hook.skip_type_keys for hook in switches)]:
         running = [step for step, kind in zip(wrapper.pipeline, wrapper.pipeline_types) if kind not in keys]
@@ -145,7 +151,7 @@ def check_run(runner: Any, by_epoch: bool) -> None:
 
 
 def _check_repeats(switch: _Switch, first_steps: Sequence[Any], stages: Iterable[Stage]) -> None:
-    """A hook must not bring back a step that has moved into a ``Stage`` which goes on running."""
+    """Refuse a hook that brings back a step which has moved into a ``Stage`` that goes on running."""
     running = [stage for stage in stages if stage.end is None or stage.end > switch.epoch]
     staged = _type_names(twin for stage in running for twin in stage.transforms)
     added = _type_names(switch.steps) - _type_names(first_steps)

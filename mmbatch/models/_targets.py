@@ -127,7 +127,10 @@ class Emitter:
         return samples
 
     def samples(self, lazy_samples: Sequence[LazySample], canvas: Size, pad: bool, bits: bool) -> list[BaseDataElement]:
-        """``pad`` allows padding masks and maps. With ``bits``, bitmap masks stay cropped for ``upload`` to finish."""
+        """Return the samples that the head gets.
+
+        ``pad`` allows padding masks and maps. With ``bits``, bitmap masks stay cropped for ``upload`` to finish.
+        """
         unwritten: list[_Unwritten] = []
         samples = []
         for lazy_sample in lazy_samples:

@@ -71,7 +71,7 @@ def bounds(mask):
     return [left, top, left + width, top + height]
 
 
-def picture(size, *objects):
+def image_with(size, *objects):
     """Return an image, and the masks of its objects. Each object is a list of rectangles."""
     masks = np.zeros((len(objects), *size), bool)
     for mask, rectangles in zip_strict(masks, objects):
@@ -106,7 +106,7 @@ def test_rectangles_of_any_size_come_back_exactly(seed, overlap, with_masks):
         box = np.array([*corner, *np.minimum(corner + rng.choice([4, 9, 20, 45, 130], 2), (180, 160))])
         if all((box[:2] > other[2:]).any() or (box[2:] < other[:2]).any() for other in boxes):
             boxes.append(box)
-    image, masks = picture((160, 180), *[[box] for box in boxes])
+    image, masks = image_with((160, 180), *[[box] for box in boxes])
     assert_found(detect(image, overlap=overlap, masks=with_masks), masks)
 
 
@@ -123,7 +123,7 @@ def test_a_disc_on_a_corner_of_four_tiles(radius, overlap, with_masks):
 @pytest.mark.parametrize('length', [100, 180])
 def test_a_u_keeps_its_hollow_and_what_lies_in_it(length, overlap):
     u = [(10, 8, 20, 56), (10, 8, length, 16), (10, 48, length, 56)]
-    image, masks = picture((64, 192), u, [(30, 22, 90, 42)])
+    image, masks = image_with((64, 192), u, [(30, 22, 90, 42)])
     assert_found(detect(image, overlap=overlap, masks=True), masks)
     assert_found(detect(image.T.copy(), overlap=overlap, masks=True), masks.transpose(0, 2, 1).copy())
 
@@ -143,7 +143,7 @@ def test_slanted_neighbours_with_nearly_one_box_stay_apart():
 
 @pytest.mark.parametrize(('size', 'shapes'), [(20, [1]), (65, [3, 1])])
 def test_small_images_and_bounded_chunks(size, shapes):
-    image, masks = picture((size, size), [(5, 6, size, size)])
+    image, masks = image_with((size, size), [(5, 6, size, size)])
     model = TiledDetector(Blobs, 64, chunk_size=3, masks=True)
     assert_found(model.val_step(batch(image))[0].pred_instances, masks)
     assert model.shapes == [(count, 3, 64, 64) for count in shapes]
@@ -160,7 +160,7 @@ class Stretching(Blobs):
 
 @pytest.mark.parametrize('size', [(30, 50), (32, 128)])
 def test_padding_misleads_no_detector(size):
-    image, masks = picture(size, [(8, 12, 32, 28)])
+    image, masks = image_with(size, [(8, 12, 32, 28)])
     model = TiledDetector(Stretching, 64, whole_image=True, masks=True)
     assert_found(model.test_step(batch(image))[0].pred_instances, masks)
 
@@ -183,7 +183,7 @@ OBJECTS = [(8, 12, 32, 28)], [(40, 40, 120, 72)], [(140, 84, 152, 100)]
     ],
 )
 def test_resized_tiles_and_other_preprocessors(options):
-    image, masks = picture((112, 160), *OBJECTS)
+    image, masks = image_with((112, 160), *OBJECTS)
     found = detect(image, masks=True, **options)
     assert_found(found, masks)
     assert found.label_names == ['blob'] * 3
@@ -195,7 +195,7 @@ def test_the_whole_image_finds_what_no_tile_can():
         boxes = sample.pred_instances.bboxes
         sample.pred_instances = sample.pred_instances[(boxes[:, :2] > 0).all(1) & (boxes[:, 2:] < 64).all(1)]
 
-    image, masks = picture((192, 256), [(20, 40, 200, 160)], [(213, 13, 231, 27)])
+    image, masks = image_with((192, 256), [(20, 40, 200, 160)], [(213, 13, 231, 27)])
     assert_found(detect(image, edit=only_uncut), masks[1:])
     found = detect(image, edit=only_uncut, whole_image=True, masks=True)
     assert_found(InstanceData(bboxes=found.bboxes), masks)
@@ -212,7 +212,7 @@ def test_resizing_in_blocks_equals_one_resize(monkeypatch):
 
 
 def test_results_are_in_the_original_frame_unless_asked_otherwise():
-    image, masks = picture((112, 160), *OBJECTS)
+    image, masks = image_with((112, 160), *OBJECTS)
     letterboxed = np.pad(image.repeat(2, axis=1), [(6, 2), (10, 0)])
     meta = dict(ori_shape=(112, 160), scale_factor=(2.0, 1.0), pad_param=np.array([6, 2, 10, 0]))
     assert_found(detect(letterboxed, meta=meta, masks=True), masks)
@@ -258,7 +258,7 @@ def test_no_copy_of_the_image_is_made(monkeypatch):
 
 
 def test_limits_on_the_result():
-    image, _ = picture((64, 64), *[[(x, 5, x + 4, 9)] for x in range(2, 60, 6)])
+    image, _ = image_with((64, 64), *[[(x, 5, x + 4, 9)] for x in range(2, 60, 6)])
 
     def scores(**options):
         torch.manual_seed(0)
@@ -269,7 +269,7 @@ def test_limits_on_the_result():
 
 
 def test_boxes_come_from_the_masks_where_a_detector_gives_none():
-    image, masks = picture((112, 160), *OBJECTS)
+    image, masks = image_with((112, 160), *OBJECTS)
     assert_found(detect(image, masks=True, edit=lambda sample: sample.pred_instances.bboxes.zero_()), masks)
 
 

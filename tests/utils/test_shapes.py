@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmbatch._utils._shapes import draw_scene
+from mmbatch._utils._shapes import draw_shapes
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 999), height=st.integers(40, 150), width=st.integers(40, 150))
 def test_boxes_hold_the_drawn_shapes(seed, height, width):
-    image, shapes = draw_scene(np.random.default_rng(seed), (height, width), (1, 4), (16, 40))
+    image, shapes = draw_shapes(np.random.default_rng(seed), (height, width), (1, 4), (16, 40))
     assert image.shape == (height, width, 3)
     assert 1 <= len(shapes) <= 4
     bright = image.min(axis=2) >= 110
@@ -26,4 +26,4 @@ def test_boxes_hold_the_drawn_shapes(seed, height, width):
 
 def test_shapes_larger_than_the_image_are_refused():
     with pytest.raises(ValueError, match='do not fit'):
-        draw_scene(np.random.default_rng(0), (32, 64))
+        draw_shapes(np.random.default_rng(0), (32, 64))

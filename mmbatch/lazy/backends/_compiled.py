@@ -48,7 +48,10 @@ class Kernels:
     def scale(
         self, source: np.ndarray, is_planar: bool, out: np.ndarray, box: Box, across: Axis, down: Axis, hsv: Any = None
     ) -> None:
-        """``source`` is ``(3, H, W)`` or ``(H, W, 3)``. The step ``across`` is at most ``max_step``."""
+        """Scale a source into ``box`` of ``out``.
+
+        ``source`` is ``(3, H, W)`` or ``(H, W, 3)``. The step ``across`` is at most ``max_step``.
+        """
         height, width = self._size(source, is_planar)
         plane_bytes = height * width if is_planar else 0
         self._require(abs(across[0]) <= self.max_step)
@@ -58,9 +61,10 @@ class Kernels:
     def warp(
         self, source: np.ndarray, out: np.ndarray, box: Box, rows: Sequence[Sequence[float]], hsv: Any = None
     ) -> None:
-        """``source`` is ``(H, W, 3)``. Each row ``a, b, c`` stands for ``a * x + b * y + c`` of a pixel of the box.
+        """Warp an ``(H, W, 3)`` source into ``box`` of ``out``.
 
-        The first two give its position in the source. It is written only if none of the others is negative.
+        Each row ``a, b, c`` stands for ``a * x + b * y + c`` of a pixel of the box. The first two give its position in
+        the source. It is written only if none of the others is negative.
         """
         if 1 in source.shape[:2]:  # The kernel reads pairs of neighbours.
             source = np.pad(source, [(0, int(side == 1)) for side in source.shape], 'edge')
@@ -147,7 +151,10 @@ def load_kernels() -> None:
 
 @functools.lru_cache(maxsize=None)
 def _load(choice: str) -> Kernels | None:
-    """Whatever is wrong with llvmlite, OpenCV does the work."""
+    """Return the kernels, or None if they are turned off or fail to load.
+
+    Whatever is wrong with llvmlite, OpenCV does the work.
+    """
     if choice == '0':
         return None
     try:

@@ -90,7 +90,7 @@ def _with_opencv(lazy_image: LazyImage, ops: Sequence[RenderOp], like: SourceIma
 
 
 def _part(lazy_image: LazyImage, like: SourceImage) -> np.ndarray:
-    """The parts of a blend are often finished images, which needn't be copied first."""
+    """Render one part of a blend. The parts of a blend are often finished images, which needn't be copied first."""
     ops = compile_image(lazy_image)
     image = _view(ops)
     return _with_opencv(lazy_image, ops, like) if image is None else image

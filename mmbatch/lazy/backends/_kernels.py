@@ -37,7 +37,7 @@ from ._vectors import (
 
 MAX_SIDE = 32_000
 MAX_STEP = 1.99
-"""Of ``scale``, in source pixels from one output pixel to the next. Eight of those then lie within one lane."""
+"""The most source pixels between two output pixels of ``scale``. Eight output pixels then read from one lane."""
 
 _CHANNELS = range(3)
 _ROW_BYTES = 4 * MAX_SIDE + 704  # With room to run on. No multiple of a page, or all rows would share a cache line.
@@ -194,7 +194,10 @@ def _source_column(x: Value, step: Value, offset: Value, source_width: Value) ->
 
 
 def _split_channels(code: Code, interleaved: Array, width: Value, planes: Sequence[Array], later: Array) -> None:
-    """Each lane takes 16 pixels, which lie in three loads. The same pixels of a ``later`` row are fetched meanwhile."""
+    """Copy an interleaved row to ``planes``.
+
+    Each lane takes 16 pixels, which lie in three loads. The same pixels of a ``later`` row are fetched meanwhile.
+    """
     count = code.count_of(U8)
     for x in code.range(0, width, count):
         pixels = interleaved.at(3 * x)
@@ -419,7 +422,7 @@ def warp(
 def fill(
     code: Code, out: Value, plane_bytes: Value, row_bytes: Value, width: Value, height: Value, colour: Value
 ) -> None:
-    """``colour`` has a byte for each channel, blue in the lowest."""
+    """Fill ``out`` with one colour. ``colour`` has a byte for each channel, blue in the lowest."""
     image = _Image(out, plane_bytes, row_bytes)
     for channel in code.range(0, 3):
         for y in code.range(0, height):

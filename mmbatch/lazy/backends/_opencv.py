@@ -173,7 +173,7 @@ class Raster:
 
 
 class _RemappedRaster(Raster):
-    """The same pixels, each at the point ``(x, y)`` that a grid sends it to."""
+    """A raster whose pixels are each at the point ``(x, y)`` that a grid sends it to."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
         super().__init__((x.shape[0], x.shape[1]))

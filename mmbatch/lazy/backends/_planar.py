@@ -58,7 +58,7 @@ class KernelProgram:
 
 
 def _kernels_can_run(ops: Sequence[RenderOp]) -> bool:
-    """The kernels know affine paints and, in upright regions, fills, mixes, BGR tables and gains in HSV."""
+    """Whether each op is an affine paint or, in an upright region, a fill, a mix, a BGR table or gains in HSV."""
     for op in ops:
         if isinstance(op, Paint):
             source = op.source

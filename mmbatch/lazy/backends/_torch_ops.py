@@ -72,7 +72,7 @@ def _interferes(earlier: RenderOp, later: RenderOp) -> bool:
 
 
 def _top_layer(op: RenderOp) -> int:
-    """A mix also reads the layer above its own."""
+    """Return the highest layer that an op uses. A mix also reads the layer above its own."""
     return op.layer + 1 if isinstance(op, Mix) else op.layer
 
 

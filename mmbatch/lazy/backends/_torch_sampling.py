@@ -21,7 +21,7 @@ def offset_of(image: Tensor) -> int:
 
 
 def gatherable(image: Tensor) -> Tensor:
-    """Few operations know uint16, and moving its bits needs none that do."""
+    """View a uint16 image as int16. Few operations know uint16, and moving its bits needs none that do."""
     return image.view(torch.int16) if image.dtype == UINT16 else image
 
 

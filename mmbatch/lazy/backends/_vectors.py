@@ -46,7 +46,7 @@ def supported_instruction_sets() -> list[str]:
 
 
 class Type(NamedTuple):
-    """That of one number."""
+    """The type of one number."""
 
     llvm: str
     size: int
@@ -176,7 +176,10 @@ class Array(NamedTuple):
         return self.address.code.emit(f'load {spelling}, {self._pointer(index, spelling)}, align 1', self.dtype, count)
 
     def store(self, index: Value | int, value: Value, streaming: bool = False) -> None:
-        """With ``streaming``, write past the processor's caches, at an address that the vector's size divides."""
+        """Write ``value`` from ``index`` on.
+
+        With ``streaming``, write past the processor's caches, at an address that the vector's size divides.
+        """
         value = value.astype(self.dtype)
         pointer = self._pointer(index, _spelling(self.dtype, value.count))
         manner = f'align {value.count * self.dtype.size}, !nontemporal !{{i32 1}}' if streaming else 'align 1'

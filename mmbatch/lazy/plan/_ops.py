@@ -194,7 +194,7 @@ class _Compiler:
         self._outline = outline
 
     def visit(self, node: LazyImage, view: _View, layer: int, ground: Colour | None) -> None:
-        """``ground`` is the colour that the view is known to have so far."""
+        """Add the ops of a node. ``ground`` is the colour that the view is known to have so far."""
         matrix, _, region = view
         if isinstance(node, Warped):
             self._visit_warp(node, view, layer, ground)

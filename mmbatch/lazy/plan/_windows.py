@@ -97,7 +97,7 @@ def _through(mask: np.ndarray, over: Tensor, under: Tensor) -> Tensor:
 
 
 class PerPixel(Computed):
-    """Has one child, and a function that gives any part of it the colours that it gives the whole."""
+    """A computed node of one child, whose function gives any part of it the colours that it gives the whole."""
 
 
 def narrowed(image: LazyImage, box: Box) -> LazyImage:

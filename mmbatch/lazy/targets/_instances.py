@@ -81,7 +81,7 @@ class Instances:
     columns: dict[str, Any]
     forms: dict[str, Form]
     fit: BoxFit = _NO_MASKS
-    """This has rows only in a group with masks."""
+    """How each box stands to its mask. It has rows only in a group with masks."""
 
     @classmethod
     def of(cls, fields: Mapping[str, Any], size: Size) -> Instances:

@@ -53,7 +53,10 @@ def _compile(image: LazyImage, warps: Sequence[Warp]) -> list[RenderOp]:
 
 
 def _projected(crops: Sequence[MaskCrop], paint: Paint) -> list[MaskCrop]:
-    """``paint`` would render the image. Its matrix leads from the output to the source."""
+    """Warp the crops as their image is warped.
+
+    ``paint`` would render the image. Its matrix leads from the output to the source.
+    """
     region = paint.region
     source_from_output = Projection(paint.matrix, paint.source.size)
     output_from_source = Projection(source_from_output.inverse, (region.bottom, region.right))
@@ -156,7 +159,10 @@ def _translation(x: float, y: float) -> np.ndarray:
 
 
 def _remapped(crops: Sequence[MaskCrop], size: Size, warps: Sequence[Warp]) -> list[MaskCrop]:
-    """A grid may send a crop anywhere, so each is rendered on the whole canvas."""
+    """Take the crops through warps that include a grid.
+
+    A grid may send a crop anywhere, so each is rendered on the whole canvas.
+    """
     raster = Raster(warps[-1].size)  # It keeps where the grids send each pixel.
     warped = []
     for crop in crops:

@@ -63,7 +63,7 @@ def _cut(rings: list[np.ndarray], axis: int, limit: float, keep_above: bool) -> 
 
 
 def _arc(points: np.ndarray, axis: int, limit: float) -> _Arc:
-    """Only the first and the last of ``points`` lie outside. Pull them in to the cut."""
+    """Return the arc of ``points``. Only the first and the last lie outside, and are pulled in to the cut."""
     start = _crossing(points[0].tolist(), points[1].tolist(), axis, limit)
     end = _crossing(points[-1].tolist(), points[-2].tolist(), axis, limit)
     points = points.copy()
@@ -80,7 +80,10 @@ def _crossing(outer: list[float], inner: list[float], axis: int, limit: float) -
 
 
 def _closed(arcs: list[_Arc]) -> list[np.ndarray]:
-    """Along the cut, the shape lies between the first end and the first start, the second and the second, and so on."""
+    """Join arcs into rings.
+
+    Along the cut, the shape lies between the first end and the first start, the second and the second, and so on.
+    """
     if len(arcs) < 2:
         return [arc.points for arc in arcs]
     by_end = sorted(range(len(arcs)), key=lambda index: arcs[index].end)

@@ -56,7 +56,7 @@ class SampleInput:
 
     @property
     def targets(self) -> Targets:
-        """Copied on first use, so that a recipe without warps pays nothing for them, and refuses none."""
+        """The targets, copied on first use, so that a recipe without warps pays nothing for them, and refuses none."""
         if self._targets is None:
             try:
                 self._targets = Targets.of(self.annotations(), self.size)

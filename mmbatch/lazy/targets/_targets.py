@@ -254,7 +254,10 @@ def _cat_prompts(parts: Sequence[Mapping[str, Any]]) -> tuple[dict[str, Any], li
 
 
 def _are_synonyms(texts: Any) -> bool:
-    """YOLO-World has a list of names for each class, until ``RandomLoadText`` picks one."""
+    """Whether each entry is a list of names.
+
+    YOLO-World has a list of names for each class, until ``RandomLoadText`` picks one.
+    """
     return isinstance(texts, (list, tuple)) and not any(isinstance(entry, str) for entry in texts[:1])
 
 
