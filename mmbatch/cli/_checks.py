@@ -30,7 +30,7 @@ _LISTED = "dict(type='flat_collate', use_ms_training=True)"
 _PSEUDO = "dict(type='pseudo_collate')"
 _PACKED = "dict(type='packed_collate')"
 
-# What the hosts' preprocessors take in training. In evaluation all of them take samples.
+# What the toolboxes' preprocessors take in training. In evaluation all of them take samples.
 _TAKES = {
     'DetDataPreprocessor': _PSEUDO,
     'YOLOv5DetDataPreprocessor': _STACKED,

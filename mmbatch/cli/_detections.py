@@ -30,7 +30,7 @@ class Detections(NamedTuple):
     labels: list[int]
     names: list[str]
     masks: list[dict] | None
-    """In COCO's run-length encoding."""
+    """Each object's mask, in COCO's run-length encoding."""
     keypoints: np.ndarray | None
     """``(N, K, 3)`` as x, y and score."""
 

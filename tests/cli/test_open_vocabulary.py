@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from mmengine.config import Config
@@ -99,6 +100,23 @@ def test_the_texts_travel_with_the_run(world):
     training_set = DATASETS.build(cfg.train_dataloader.dataset)
     assert training_set.class_texts == TEXTS
     assert training_set[0]['data_samples'].is_detection == 1
+
+
+def test_a_converted_config_keeps_the_texts(world):
+    assert main(['convert', 'world.py', '--data', 'data', '--texts', 'texts.json', '-o', 'fast.py']) == 0
+    assert main(['preview', 'fast.py', '-o', 'preview.jpg']) == 0
+    assert main(['train', 'fast.py', '--epochs', '1', '--work-dir', 'run']) == 0
+    assert shown(world.BATCHES) == {'crimson', 'cherry', 'lime', 'grass'}
+
+
+def test_a_phrase_that_the_model_would_skip_is_refused(world, monkeypatch, capsys):
+    run = train()
+    detector = world.YOLOWorldDetector
+    tokens = {1: [1], 2: []}  # As Grounding DINO gives them, where the second phrase lies past its limit.
+    monkeypatch.setattr(detector, 'get_tokens_positive_and_prompts', lambda *_: [tokens], raising=False)
+    monkeypatch.setattr(detector, 'language_model', SimpleNamespace(max_tokens=256), raising=False)
+    assert main(['predict', *run, 'data/images', '--prompt', 'red, blue']) != 0
+    assert "would read no word of the phrase 'blue'" in capsys.readouterr().err
 
 
 def test_the_names_are_the_texts_and_a_test_may_have_other_classes(world):

@@ -52,7 +52,7 @@ def refuse_ours(value: Any, scope: str | None) -> None:
 
 def _kind_of(config: dict[str, Any], scope: str | None) -> Any:
     """Return the class or function that ``config`` names, in whichever registry it is."""
-    # The hosts have no registry of functions of their own, and mmengine warns if one is looked for.
+    # The toolboxes have no registry of functions of their own, and mmengine warns if one is looked for.
     function = FUNCTIONS.module_dict.get(type_name(config))
     return next(filter(None, (resolve(registry, config, scope) for registry in _REGISTRIES)), function)
 
