@@ -80,12 +80,13 @@ def _cells(cfg: Config, epoch: int, seed: int, count: int) -> tuple[list[Cell], 
     if warning:
         print(f'Warning: {warning}')
     classes = getattr(loader.dataset, 'metainfo', {}).get('classes') or ()
+    skeleton = getattr(loader.dataset, 'metainfo', {}).get('skeleton_links') or ()  # mmpose's datasets have it.
     hub = MessageHub.get_current_instance()
     cells: list[Cell] = []
     for iteration, indices in enumerate(loader.batch_sampler or (), epoch * len(loader)):
         hub.update_info_dict({'seed': seed, 'epoch': epoch, 'iter': iteration})
         batch = loader.collate_fn([loader.dataset[index] for index in indices])
-        cells += read_cells(preprocessor(batch, True), preprocessor, classes, toolbox)
+        cells += read_cells(preprocessor(batch, True), preprocessor, classes, toolbox, skeleton)
         if len(cells) >= count:
             break
     return cells[:count], list(map(str, classes))

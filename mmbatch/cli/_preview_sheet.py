@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from mmengine.structures import BaseDataElement, InstanceData
 from PIL import Image
@@ -46,12 +46,17 @@ class Cell:
     numbers: np.ndarray  # (N,), of the classes
     ignored: np.ndarray  # (M, 4, 2) corners
     keypoints: np.ndarray  # (P, 2), the visible ones
+    limbs: np.ndarray  # (L, 2, 2), the ends of the skeleton's links between visible keypoints
 
 
 def read_cells(
-    data: Mapping[str, Any], preprocessor: nn.Module, classes: Sequence[str], toolbox: str | None = None
+    data: Mapping[str, Any],
+    preprocessor: nn.Module,
+    classes: Sequence[str],
+    toolbox: str | None = None,
+    skeleton: Sequence[Sequence[int]] = (),
 ) -> Iterator[Cell]:
-    """Yield a cell for each image in a preprocessor's output."""
+    """Yield a cell for each image in a preprocessor's output. ``skeleton`` has the pairs of keypoints to link."""
     inputs = data['inputs']
     samples = data['data_samples']
     if not isinstance(inputs, Tensor) or inputs.ndim != 4 or samples is None:
@@ -69,6 +74,7 @@ def read_cells(
         prompts = sample.get('texts') or sample.get('text') or ()
         names = classes if isinstance(prompts, str) else prompts or classes
         semantic = sample.get('gt_sem_seg')
+        keypoints, limbs = _keypoints_and_limbs(truth, skeleton)
         yield Cell(
             image=_denormalised(image, preprocessor),
             name=Path(sample.get('img_path', '')).name,
@@ -82,7 +88,8 @@ def read_cells(
             labels=_labels(truth, names),
             numbers=_class_numbers(truth, names, classes),
             ignored=_corners(sample.get('ignored_instances', {})),
-            keypoints=_keypoints(truth),
+            keypoints=keypoints,
+            limbs=limbs,
         )
 
 
@@ -175,10 +182,12 @@ def _corners(group: Any) -> np.ndarray:
     return box_corners(boxes) if len(boxes) else np.empty((0, 4, 2))
 
 
-def _keypoints(truth: Any) -> np.ndarray:
+def _keypoints_and_limbs(truth: Any, skeleton: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
     points = as_array(truth.get('keypoints', np.empty((0, 0, 2))))
     visible = as_array(truth.get('keypoints_visible', points[..., 2:3].min(axis=-1, initial=1)))
-    return points[visible.reshape(points.shape[:2]) > 0, :2]
+    visible = visible.reshape(points.shape[:2]) > 0
+    links = np.array([link for link in skeleton if max(link) < points.shape[1]], int).reshape(-1, 2)
+    return points[visible, :2], points[:, links, :2][visible[:, links].all(axis=2)]
 
 
 def _colours(cell: Cell, instances: np.ndarray) -> np.ndarray:
@@ -207,7 +216,8 @@ def _draw_cell(axes: Axes, cell: Cell, font: Font, with_names: bool) -> None:
     axes.imshow(_painted(cell), extent=(0, width, height, 0))
     axes.add_collection(PolyCollection(list(cell.boxes), facecolors='none', edgecolors=colours, linewidths=1))
     axes.add_collection(PolyCollection(list(cell.ignored), facecolors='none', edgecolors='white', linestyles='--'))
-    axes.scatter(cell.keypoints[:, 0], cell.keypoints[:, 1], s=8, c='white', edgecolors='black', linewidths=0.5)
+    axes.add_collection(LineCollection(list(cell.limbs), colors='yellow', linewidths=1))
+    axes.scatter(*cell.keypoints.T, s=8, c='white', edgecolors='black', linewidths=0.5, zorder=3)
     for (left, top), label, colour in zip(cell.boxes[:, 0], cell.labels if with_names else (), colours):
         plate = {'facecolor': 'black', 'edgecolor': 'none', 'alpha': 0.6, 'pad': 0.5}
         axes.text(left, top, font.legible(label), color=(colour + 1) / 2, size=6, va='top', bbox=plate, clip_on=True)

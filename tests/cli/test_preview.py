@@ -42,6 +42,17 @@ def test_a_cell_shows_what_the_model_gets(output, masks, padding_mask):
     assert (cell.keypoints.tolist(), cell.labels, cell.prompts) == ([[12, 20]], ['a $x$'], 'a $x$, b')
 
 
+@pytest.mark.parametrize('output', ['samples', 'flat'])
+def test_the_skeleton_links_visible_keypoints(output):
+    points = dict(keypoints=torch.tensor([[[6.0, 10], [0, 0], [9, 12]]]), keypoints_visible=torch.tensor([[1, 0, 1]]))
+    preprocessor = BatchPreprocessor(output=output)
+    data = preprocessor(packed_collate([make_item(boxes=[BOX], **points)]), True)
+    (cell,) = read_cells(data, preprocessor, [], skeleton=[(0, 1), (2, 0)])
+    (bare,) = read_cells(data, preprocessor, [])
+    assert cell.limbs.tolist() == [[[9, 12], [6, 10]]]
+    assert render_sheet([cell], []).tobytes() != render_sheet([bare], []).tobytes()
+
+
 def test_a_stock_preprocessor_and_names_that_look_like_formulas(monkeypatch):
     written = record_texts(monkeypatch)
     preprocessor = DetDataPreprocessor(**dict(NORMALISE, bgr_to_rgb=False))
