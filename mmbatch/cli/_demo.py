@@ -83,7 +83,7 @@ def run(args: Namespace) -> None:
     runner.register_hook(_Progress())
     print(f'Training a narrow RTMDet on {args.images} images of shapes, which are in {data}', flush=True)
     with warnings.catch_warnings():
-        warnings.filterwarnings('ignore', module='mmdet|torch')  # deprecations inside the hosts
+        warnings.filterwarnings('ignore', module='mmdet|torch')  # deprecations inside mmdet and torch
         runner.train()
         _save_sheet(runner, picture)
 

@@ -1,4 +1,4 @@
-"""``mmbatch draw``: write labelled scenes of the demo's small shapes, to try tiling or the walk-through on."""
+"""``mmbatch draw``: write labelled images of the demo's small shapes, to try tiling or the walk-through on."""
 
 from __future__ import annotations
 
@@ -20,4 +20,4 @@ def run(args: Namespace) -> None:
     write = _WRITERS[args.format]
     for seed, split in enumerate(['train', 'val'], start=2):  # The demo has the seeds 0 and 1.
         path = write(args.folder, split, args.images, seed, size=(args.size,) * 2, objects=(shapes, shapes))
-        print(f'{path}: {args.images} scenes of {args.size}x{args.size}, with {shapes} shapes each')
+        print(f'{path}: {args.images} images of {args.size}x{args.size}, with {shapes} shapes each')

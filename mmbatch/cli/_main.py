@@ -71,7 +71,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         with importing_named_modules(os.getcwd()):
             return command.run(args) or 0
     except URLError as error:
-        message = f'a download failed ({error.reason}). Point load_from or init_cfg at a local file, or set it to None.'
+        message = (
+            f'a download failed ({error.reason}). Give --weights a local file, or set load_from or init_cfg to None.'
+        )
     except MissingOptions as error:
         join = subprocess.list2cmdline if os.name == 'nt' else shlex.join
         message = f'{error.problem}\n    {join(["mmbatch", *argv, *error.arguments])}'

@@ -80,7 +80,7 @@ def _add_data(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--data',
         metavar='PATH',
-        help='use this folder of COCO, YOLO or VOC labels, or this data.yaml, and size the heads for its classes',
+        help='a folder of COCO, YOLO, VOC or LabelMe labels, or a data.yaml. The heads are sized for its classes',
     )
     parser.add_argument('--texts', metavar='FILE', help="with --data: phrases for the classes, in YOLO-World's JSON")
     _add_options(parser)
@@ -255,8 +255,8 @@ def _draw(parser: ArgumentParser) -> None:
     parser.add_argument(
         '--format', choices=['coco', 'yolo'], default='coco', help='of the labels (default: %(default)s)'
     )
-    parser.add_argument('--size', type=int, default=2048, help='the side of each scene (default: %(default)s)')
-    parser.add_argument('--images', type=int, default=4, help='scenes in each split (default: %(default)s)')
+    parser.add_argument('--size', type=int, default=2048, help='the side of each image (default: %(default)s)')
+    parser.add_argument('--images', type=int, default=4, help='images in each split (default: %(default)s)')
 
 
 def _convert(parser: ArgumentParser) -> None:
@@ -306,7 +306,7 @@ COMMANDS = {
     'predict': (_predict, 'Find objects in images and folders, and write pictures and JSON.'),
     'export': (_export, 'Write a stock config and the weights alone, which load without mmbatch.'),
     'preview': (_preview, 'Save a contact sheet of the training images and targets that the model gets.'),
-    'draw': (_draw, 'Write labelled scenes of small shapes, to try things on.'),
+    'draw': (_draw, 'Write labelled images of small shapes, to try things on.'),
     'convert': (_convert, 'Write a config that inherits from yours and trains it with mmbatch.'),
     'profile': (_profile, 'Time each stage of your run, stock beside converted.'),
     'bench': (_bench, 'Time mmbatch beside its peers.'),

@@ -80,4 +80,4 @@ def run(args: Namespace) -> None:
                 runner.train()
         finally:
             results.draw(runner)
-        runner.logger.info(results.summary())
+        runner.logger.info(results.summary(runner))

@@ -17,7 +17,7 @@ from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import IterBasedTrainLoop, Runner
 
-from .._utils import InputError, is_own_picture, remove_suffix, save_picture
+from .._utils import InputError, is_own_picture, remove_prefix, remove_suffix, save_picture
 from ._record import read_checkpoint
 
 Row = Dict[str, Any]
@@ -33,6 +33,7 @@ _OF_A_CLASS = '_precision'  # How CocoMetric's classwise ends the name of a clas
 _SECONDS_BETWEEN_DRAWINGS = 30  # A drawing takes a few tenths of a second.
 _MOST_PASSES = 1000  # An iteration-based run with more passes over its data has a row for several.
 _MOST_CURVES = 8
+_MOST_DOTS = 60
 _IS_TEXT = re.compile(r'(?!(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*\W*\d+$)[^\W\d]', re.I)
 
 
@@ -110,21 +111,24 @@ class ResultsHook(Hook):
         overall = {name: value for name, value in scalars.items() if not name.endswith(_OF_A_CLASS)}
         row.update({f'val/{name}': _cell(value) for name, value in overall.items()})
         for name, figures in _class_figures(runner, scalars):
-            cells = {key: value if isinstance(value, str) else _cell(value) for key, value in figures.items()}
+            # A class has no figure for a size of which it has no object.
+            cells = {key: each if isinstance(each, str) else _cell(each) for key, each in figures.items()}
+            cells = {key: '' if cell == 'nan' else cell for key, cell in cells.items()}
             self._class_rows.append({'epoch': row['epoch'], 'iter': row['iter'], 'class': _as_text(name), **cells})
         self._save(runner, with_classes=True)
 
     def after_train(self, runner: Runner) -> None:
         self.draw(runner)
 
-    def summary(self) -> str:
+    def summary(self, runner: Runner) -> str:
         """Return the best figure of the run, and where its results are."""
         lines = ['Training has ended.']
         if name := _main_metric(_columns(self._rows)):
             rows = [row for row in reversed(self._rows) if not math.isnan(_number(row.get(name)))]
             for best in sorted(rows, key=lambda row: -_number(row[name]))[:1]:
                 lines[0] += f' The best {name.rpartition("/")[2]} was {best[name]}, in epoch {best["epoch"]}.'
-        return '\n    '.join([*lines, *(str(path) for path in self._paths.values() if path.exists())])
+        files = [*Path(runner.work_dir).glob('best_*.pth'), *filter(Path.exists, self._paths.values())]
+        return '\n    '.join([*lines, *map(str, files)])
 
     def _add_row(self, runner: Runner, iteration: int) -> None:
         is_by_iteration = isinstance(runner.train_loop, IterBasedTrainLoop)
@@ -203,7 +207,7 @@ def _read_table(path: Path, last_iteration: int) -> list[Row]:
         return []
     with path.open(encoding='utf-8-sig', errors='replace', newline='') as file:
         rows = [row for row in csv.DictReader(file) if _number(row['iter']) <= last_iteration]
-    return [{key: cell for key, cell in row.items() if key and cell} for row in rows]
+    return [{key: cell for key, cell in row.items() if key} for row in rows]
 
 
 def _write_table(path: Path, rows: list[Row], encoding: str) -> None:
@@ -233,8 +237,9 @@ def _draw_curves(rows: list[Row], path: Path) -> None:
     figure.subplots_adjust(left=0.05, right=0.99, bottom=0.13, top=0.92, wspace=0.2)
     for axes, (title, names) in zip(figure.subplots(1, len(panels)), panels.items()):
         for name in names[:_MOST_CURVES]:
-            points = [(_number(row.get('epoch')), _number(row[name])) for row in rows if name in row]
-            axes.plot(*zip(*points), marker='.' if len(points) < 60 else '', label=name.rpartition('/')[2])
+            points = [(_number(row.get('epoch')), _number(row[name])) for row in rows if row.get(name, '') != '']
+            label = name.rpartition('/')[2] if title == 'validation' else remove_prefix(name, 'train/')
+            axes.plot(*zip(*points), marker='.' if len(points) < _MOST_DOTS else '', label=label)
         axes.set(title=title, xlabel='epoch', xlim=(0, _number(rows[-1].get('epoch')) * 1.03 or 1))
         axes.set_ylim(bottom=min(axes.dataLim.y0, 0))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -77,7 +77,7 @@ def _start_worker() -> None:
 
 @functools.lru_cache(maxsize=None)
 def _watch_forks() -> None:
-    """This can't be undone, but the handler does nothing outside :func:`quick_start`."""
+    """Have each forked child call ``_start_worker``. This can't be undone, but is idle outside ``quick_start``."""
     if hasattr(os, 'register_at_fork'):
         os.register_at_fork(after_in_child=_start_worker)
 

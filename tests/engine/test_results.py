@@ -90,6 +90,7 @@ def test_each_class_has_its_own_figures():
     Path('data/val.json').write_text(json.dumps(content))
     assert train() == 0
     assert column('mAP_50', WORK / 'classes.csv') == ['1', '0']
+    assert column('mAP_l', WORK / 'classes.csv') == ['', '']
     assert column('val/coco/bbox_mAP') == ['0.5']
 
 
@@ -139,6 +140,24 @@ def test_a_users_table_stays():
     assert train() == 0
     assert (WORK / 'results.csv').read_text() == 'epoch,time\n'
     assert len(list(WORK.glob('*/results.csv'))) == 1
+
+
+def test_a_locked_table_does_not_end_the_run(monkeypatch):
+    write = _results._write_table
+
+    def locked_at_first(path, rows, encoding):
+        if len(rows) == 1:
+            raise PermissionError(path)
+        write(path, rows, encoding)
+
+    monkeypatch.setattr(_results, '_write_table', locked_at_first)
+    assert train(scores=[0.1, 0.2]) == 0
+    assert column('val/coco/bbox_mAP') == ['0.1', '0.2']
+
+
+def test_a_diverged_run_without_validation_has_curves():
+    _draw_curves([{'epoch': 1, 'train/loss': 'inf'}, {'epoch': 2, 'train/loss': 'nan'}], Path('curves.png'))
+    assert is_own_picture('curves.png')
 
 
 def test_names_stay_text():
