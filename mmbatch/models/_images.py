@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -136,4 +137,13 @@ class ImageWriter:
         if channels_last:
             out = out.permute(0, 3, 1, 2)
         render([sample.image for sample in samples], normalization, out, renderer)
+        return out
+
+    def resized(self, images: Tensor, size: Size) -> Tensor:
+        """Return a contiguous CPU batch of float32 at ``size``: torch's bilinear result, several times sooner."""
+        if images.shape[2:] == size:
+            return images
+        out = self._pool.empty((*images.shape[:2], *size), images.dtype)
+        for plane, target in zip(images.flatten(0, 1).numpy(), out.flatten(0, 1).numpy()):
+            cv2.resize(plane, size[::-1], target)
         return out

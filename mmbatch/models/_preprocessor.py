@@ -12,7 +12,7 @@ from mmengine.model import BaseDataPreprocessor
 from mmengine.structures import BaseDataElement
 from torch import Tensor, nn
 
-from .._utils import never_compiled, send
+from .._utils import never_compiled, qualified_name, send
 from ..collate import SampleTable, read_batch
 from ..lazy.backends import RENDERERS, Normalization
 from ..lazy.targets import LazySample
@@ -23,6 +23,7 @@ from ._images import ImageWriter, require_choice
 from ._recipe import Clock, Recipe, SampleOptions, from_data_sample
 from ._targets import Emitter, upload
 
+_RESIZERS = ('mmdet.BatchSyncRandomResize', 'mmyolo.YOLOXBatchSyncRandomResize')
 _ROWS = ('keypoints', 'keypoints_visible')
 _OF_EACH_IMAGE = ('texts', 'is_detection')
 _KNOWN = {'bboxes_labels', 'masks', *_ROWS, *_OF_EACH_IMAGE}
@@ -112,7 +113,7 @@ class BatchPreprocessor(BaseDataPreprocessor):
                 sample.set_metainfo({'pad_shape': fixed})
         if training:
             for augment in self.batch_augments or ():
-                inputs, targets = augment(inputs, targets)
+                inputs, targets = self._augmented(augment, inputs, targets)
         if inputs.shape[-2:] != canvas:
             if lazy_samples[0].padding.mask:
                 raise ValueError(
@@ -122,6 +123,14 @@ class BatchPreprocessor(BaseDataPreprocessor):
             for meta in targets['img_metas'] if isinstance(targets, dict) else ():
                 meta['batch_input_shape'] = tuple(inputs.shape[-2:])
         return {'inputs': inputs, 'data_samples': targets}
+
+    def _augmented(self, augment: nn.Module, inputs: Tensor, targets: Any) -> tuple[Tensor, Any]:
+        """Run a batch augment. On the CPU, YOLOX's would take as long over the pixels as its whole recipe does."""
+        is_plain = inputs.device.type == 'cpu' and inputs.dtype == torch.float32 and inputs.is_contiguous()
+        if not is_plain or inputs.requires_grad or qualified_name(type(augment)) not in _RESIZERS:
+            return augment(inputs, targets)
+        no_images, targets = augment(inputs[:0], targets)  # It picks the size and scales the targets all the same.
+        return self._images.resized(inputs, (no_images.shape[2], no_images.shape[3])), targets
 
     def _read(self, data: Any, training: bool) -> tuple[list[Tensor], Sequence[Any] | None, _Finish]:
         """Return the images, the samples, and what makes the head's targets of their lazy samples.

@@ -114,7 +114,7 @@ def test_keypoints_are_no_polygon_whichever_file_names_the_classes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ('row', 'is_doubted'),
+    ('row', 'is_refused'),
     [
         ('0 0.5 0.5 0.4 0.4  0.35 0.4  0 0  0.65 0.6', True),
         ('0 0.5 0.5 0.4 0.4  0.35 0.4 1  0.65 0.6 1', True),
@@ -123,8 +123,8 @@ def test_keypoints_are_no_polygon_whichever_file_names_the_classes(tmp_path):
         ('0 0.1 0.1  0.9 0.2  0.8 0.9  0.1 0.8', False),
     ],
 )
-def test_polygons_that_look_like_keypoints_are_refused(row, is_doubted, tmp_path):
-    if is_doubted:
+def test_polygons_that_look_like_keypoints_are_refused(row, is_refused, tmp_path):
+    if is_refused:
         with pytest.raises(InputError, match=r'a box followed by other numbers: line 1 of a\.txt'):
             instances_of(tmp_path, {'a.txt': row})
     else:

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mmdet.models import DetDataPreprocessor
 from mmengine.dataset import pseudo_collate
+from mmengine.logging import MessageHub
 from mmengine.registry import MODELS, DefaultScope
 from mmengine.structures import InstanceData, PixelData
 
@@ -257,3 +258,18 @@ def test_proposals_follow_the_image_in_evaluation():
     proposals = InstanceData(bboxes=torch.tensor([[1.0, 2, 8, 9]]), scores=torch.tensor([0.5]))
     _, (sample,) = transform([make_item(data=dict(proposals=proposals))], step('Resize', scale=96), training=False)
     assert (sample.proposals.bboxes.tolist(), sample.proposals.scores.tolist()) == ([[2, 6, 16, 27]], [0.5])
+
+
+def test_a_batch_resize_on_the_cpu_gives_stocks_batch():
+    augments = [dict(type='mmdet.BatchSyncRandomResize', random_size_range=(96, 96), interval=1)]
+    image = torch.randint(256, (3, 64, 64), dtype=torch.uint8)
+    MessageHub.get_current_instance().update_info('iter', 0)
+    results = []
+    for preprocessor in (DetDataPreprocessor(batch_augments=augments), BatchPreprocessor(batch_augments=augments)):
+        for _ in range(2):  # The first batch keeps its size.
+            batch = preprocessor(pseudo_collate([make_item((64, 64), [[4, 8, 40, 50]], image=image)]), True)
+        results.append((batch['inputs'], batch['data_samples'][0]))
+    (stock_inputs, stock_sample), (inputs, sample) = results
+    torch.testing.assert_close(inputs, stock_inputs, atol=0.01, rtol=0)
+    assert sample.batch_input_shape == stock_sample.batch_input_shape == (96, 96)
+    assert sample.gt_instances.bboxes.tolist() == [[6, 12, 60, 75]]

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 from mmcv.transforms import LoadAnnotations
-from mmengine.registry import TRANSFORMS, DefaultScope
+from mmengine.logging import MessageHub
+from mmengine.registry import MODELS, TRANSFORMS, DefaultScope
 from mmengine.runner import set_random_seed
 from scipy.stats import ks_2samp
 
@@ -171,3 +172,21 @@ def test_the_loader_shrinks_the_keypoints_of_instances(data):
     loader = LoadShrunkImage([LoadAnnotations(with_bbox=False, with_label=False, with_keypoints=True)], (100, 100))
     loaded = loader(dict(img_path=f'{data["data_root"]}/0.jpg', instances=[dict(keypoints=[40, 80, 2])]))
     assert loaded['gt_keypoints'].tolist() == [[[10, 20, 2]]]
+
+
+@pytest.mark.parametrize('side', [32, 64, 96])
+def test_the_batch_resize_gives_stocks_pixels_and_keypoints(side, stock):
+    people = dict(keypoints=torch.rand(1, 17, 2) * 64, keypoints_visible=torch.ones(1, 17))
+    targets = dict(people, bboxes_labels=torch.tensor([[0.0, 0, 4, 8, 40, 50]]))
+    batch = dict(inputs=torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8), data_samples=targets)
+    augments = [dict(type='mmyolo.YOLOXBatchSyncRandomResize', random_size_range=(side, side), interval=1)]
+    MessageHub.get_current_instance().update_info('iter', 0)
+    results = []
+    for kind in (dict(type='mmyolo.YOLOv5DetDataPreprocessor'), dict(type='mmbatch.BatchPreprocessor', output='flat')):
+        preprocessor = MODELS.build(dict(kind, batch_augments=augments))
+        preprocessor(copy.deepcopy(batch), True)  # The first batch keeps its size.
+        results.append(preprocessor(copy.deepcopy(batch), True))
+    theirs, ours = results
+    assert ours['inputs'].shape == (2, 3, side, side)
+    torch.testing.assert_close(ours['inputs'], theirs['inputs'], atol=0.01, rtol=0)
+    assert torch.equal(ours['data_samples']['keypoints'], theirs['data_samples']['keypoints'])
