@@ -114,7 +114,7 @@ def survey_tuning(path: Path, options: Options) -> str | None:
         except InputError as error:
             flag = str(error).split()[0]
             settings = sorted(set(re.findall(r'^ +\S*?(\w+)=', str(error), re.MULTILINE)))
-            return f'stops at {flag}: {", ".join(settings) or "evaluation has no fixed size"}'
+            return f'stops at {flag}: {", ".join(settings) or "no known step sets the size in evaluation"}'
         apply_edits(cfg, convert(cfg, options).edits)
         once = settings_of(cfg)
         tune(cfg, TUNING)

@@ -42,7 +42,7 @@ def find_config(name: str) -> Path:
     nearest = nearest_models(remove_suffix(path.name, '.py'))
     raise InputError(
         f'{name} is neither a file nor one of the shipped configs ({", ".join(shipped_configs())}), nor a model of an '
-        'installed mmdet or mmyolo.' + '\n    '.join([' The nearest are:', *nearest] if nearest else [])
+        'installed mmdet or mmyolo.' + (f' The nearest are {", ".join(nearest)}.' if nearest else '')
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -46,9 +46,9 @@ def listed_models() -> tuple[Model, ...]:
 
 
 def find_model(name: str) -> Model | None:
-    """Return the model of that name. Some entries point to the wrong config, so a config's own name counts first."""
+    """Return the model of that name. An entry's own name counts before that of its file, which others may share."""
     matches = [model for model in listed_models() if name.lower() in map(str.lower, model.names)]
-    return min(matches, key=lambda model: (model.names[1] != name, model.names[0] != name), default=None)
+    return min(matches, key=lambda model: (model.names[0] != name, model.names[1] != name), default=None)
 
 
 def nearest_models(name: str, count: int = 5) -> list[str]:
@@ -69,19 +69,25 @@ def _letters(name: str) -> str:
     return re.sub(r'[^a-z0-9]', '', name.lower())
 
 
-def published_weights(config_files: Sequence[Path]) -> str:
-    """Return the address of the weights of the first listed model among a config and those that it inherits from.
+def names_in_index(config_files: Iterable[Path]) -> list[str]:
+    """Return the names under which a config may be listed, given its file and those that it inherits from.
 
-    The files' names count, since a run saves its config under the name that it had, and ``convert`` adds ``_fast``.
+    A run saves its config under the name that it had, and ``convert`` adds ``_fast``.
     """
+    names = []
     for file in config_files:
-        model = find_model(remove_suffix(file.stem, '_fast'))
-        if model and '://' in (model.weights or ''):
-            return str(model.weights)
-        if model or ('.mim' in file.parts and '_base_' not in file.parts):
-            break  # What it inherits from is another model.
-    name = config_files[0].name if config_files else 'the config'
+        names.append(remove_suffix(file.stem, '_fast'))
+        if '.mim' in file.parts and '_base_' not in file.parts:
+            break  # What a package's own config inherits from is another model.
+    return names
+
+
+def published_weights(names: Sequence[str]) -> str:
+    """Return the address of the weights of the first of these models that is listed."""
+    model = next(filter(None, map(find_model, names)), None)
+    if model and model.weights and '://' in model.weights:
+        return model.weights
     raise InputError(
-        f'--weights pretrained: the model indices of {" and ".join(_PACKAGES)} list no weights for {name}. Give a '
-        'file or a URL instead.'
+        f'--weights pretrained: the model indices of {" and ".join(_PACKAGES)} list no weights for '
+        f'{names[0] if names else "the config"}. Give a file or a URL instead.'
     )

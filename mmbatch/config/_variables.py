@@ -78,6 +78,11 @@ def options_of(cfg: Config) -> Mapping[str, Any]:
     return vars(cfg).get('_evaluated_with', ({}, {}))[1]
 
 
+def variables_of(cfg: Config) -> Mapping[str, Any]:
+    """Return the variables that ``cfg`` was read with."""
+    return vars(cfg).get('_evaluated_with', ({}, {}))[0]
+
+
 def is_variable(key: str) -> bool:
     """Tell whether a dotted key begins with a name that no run reads."""
     return key.partition('.')[0] not in (*RUNNER_KEYS, TRUSTED_HOOKS)

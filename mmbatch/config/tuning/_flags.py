@@ -18,13 +18,14 @@ from ..._utils import InputError, absolute_path
 from ...engine import read_checkpoint
 from .._edits import settings_of
 from .._load import config_files
-from .._model_index import published_weights
-from .._variables import options_of
+from .._model_index import names_in_index, published_weights
+from .._variables import options_of, variables_of
 from ._parts import Changes
 from ._schedule import rank_count, set_epochs
-from ._size import set_size
+from ._size import SIZE_VARIABLES, set_size
 
 _APPLIED = 'fine_tuning_flags'  # The setting that says which flags have changed a config.
+_VARIABLES = dict(epochs=('max_epochs', 'max_iters'), imgsz=SIZE_VARIABLES, batch=('train_batch_size_per_gpu',))
 _FAR = 4  # A batch that is so many times the recipe's, or the reverse, may need another learning rate.
 
 
@@ -65,14 +66,16 @@ def tune(cfg: Config, tuning: Tuning, training: bool = True, given: Iterable[str
         changes = Changes(f'--{name} {value}', settings, given)
         if name != 'weights' and value < 1:
             raise InputError(f'--{name} must be at least 1, but is {value}.')
+        for variable in variables_of(cfg).keys() & set(_VARIABLES.get(name, ())):
+            raise InputError(f'{changes.flag} and --cfg-options both set {variable}. Leave out one of the two.')
         if name == 'imgsz':
             set_size(changes, value, training, cfg)
-            changes.stop_if_in_doubt("the images' size")
+            changes.refuse_unknown("the images' size")
         elif name == 'batch':
             _set_batch(changes, value)
         elif name == 'epochs':
             set_epochs(changes, value)
-            changes.stop_if_in_doubt("the run's length")
+            changes.refuse_unknown("the run's length")
         else:
             _set_weights(changes, value, cfg.filename)
         if not changes.any_made:
@@ -95,7 +98,7 @@ def check_resumed_flags(cfg: Config) -> None:
         return
     content = read_checkpoint(cfg.load_from)
     meta = (content.get('meta') if isinstance(content, dict) else None) or {}
-    found = re.search(rf"^{_APPLIED} = '(.*)'", str(meta.get('cfg')), re.MULTILINE)
+    found = re.search(rf"^{_APPLIED} ?= ?'(.*)'", str(meta.get('cfg')), re.MULTILINE)
     flags = [found[1] if found else '', cfg.get(_APPLIED, '')]
     if flags[0] != flags[1]:
         then, now = (each or 'none of --batch, --epochs and --imgsz' for each in flags)
@@ -135,7 +138,7 @@ def _set_batch(changes: Changes, batch: int) -> None:
 
 def _set_weights(changes: Changes, weights: str, filename: str | None) -> None:
     if weights == 'pretrained':
-        weights = published_weights(list(config_files(Path(filename))) if filename else [])
+        weights = published_weights(names_in_index(config_files(Path(filename))) if filename else [])
     elif '://' not in weights:
         weights = os.path.expanduser(weights)
         if not os.path.isfile(weights):

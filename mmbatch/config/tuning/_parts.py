@@ -81,7 +81,7 @@ class Changes:
         self.lines: dict[str, None] = {}
         self.given = given
         self.any_made = False
-        self._doubts: list[str] = []
+        self._unknown: list[str] = []
 
     def parts(self, keys: Collection[str], registry: Registry) -> list[Part]:
         """Return the parts that these top-level keys list, such as the hooks, without the parts within them."""
@@ -131,19 +131,19 @@ class Changes:
     def say(self, line: str) -> None:
         self.lines[line] = None
 
-    def doubt(self, key_path: KeyPath, value: Any) -> None:
+    def note_unknown(self, key_path: KeyPath, value: Any) -> None:
         """Note a setting that may have to follow the flag, by a rule that isn't known."""
         if not self.is_given(key_path):
             parent = value_at(self.settings, key_path[:-1])
             owner = f'  (of {type_name(parent)})' if 'type' in parent else ''
-            self._doubts.append(f'{dotted(key_path)}={str(value).replace(", ", ",")}{owner}')
+            self._unknown.append(f'{dotted(key_path)}={str(value).replace(", ", ",")}{owner}')
 
-    def stop_if_in_doubt(self, subject: str) -> None:
-        if self._doubts:
+    def refuse_unknown(self, subject: str) -> None:
+        if self._unknown:
             raise InputError(
                 f'{self.flag} cannot tell whether these settings depend on {subject}, or how. Add each to '
                 '--cfg-options with the value that it should have, be it the same. They are now:\n    '
-                + '\n    '.join(self._doubts)
+                + '\n    '.join(self._unknown)
             )
 
 

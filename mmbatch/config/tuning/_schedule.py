@@ -29,6 +29,7 @@ _EPOCHS = ('switch_epoch', 'stop_epoch', 'begin_epoch', 'max_epochs', 'total_epo
 _ITERATIONS = ('begin_iter',)
 _MAY_BE_A_TIME = re.compile(r'(.*_)?(epochs?|iters?|iterations?|milestones?|schedule|warmup)(_.*)?')
 _NO_TIME = ('priority', 'interval')
+_EMA_MOMENTUM = 0.0002  # mmengine's default.
 _WORLD_SIZES = ('WORLD_SIZE', 'SLURM_STEP_NUM_TASKS', 'OMPI_COMM_WORLD_SIZE')
 
 
@@ -92,7 +93,7 @@ class Schedule:
             elif key_path[-1] == 'warmup_iters':
                 changes.set(key_path, min(value, max(self._longest_warm_up, 1)) if self._epoch_length else value)
             else:
-                self._doubt(key_path, value)
+                self._note_unknown(key_path, value)
         if self._key in changes.settings:
             changes.settings[self._key] = self._new
 
@@ -109,13 +110,13 @@ class Schedule:
 
     def _move(self, key_path: KeyPath, value: Any, by_epoch: bool) -> None:
         if by_epoch != self._by_epoch:  # The length of the old run is unknown in that unit.
-            self._doubt(key_path, value)
+            self._note_unknown(key_path, value)
         elif value:
             self._changes.set(key_path, self._point(value), value)
 
-    def _doubt(self, key_path: KeyPath, value: Any) -> None:
+    def _note_unknown(self, key_path: KeyPath, value: Any) -> None:
         if self._old != self._new and largest_number(value):
-            self._changes.doubt(key_path, value)
+            self._changes.note_unknown(key_path, value)
 
     def _move_loop(self) -> None:
         changes = self._changes
@@ -131,7 +132,7 @@ class Schedule:
             changes.set(('train_cfg', 'dynamic_intervals'), intervals)
         for key, value in loop.items():
             if key != self._key and _MAY_BE_A_TIME.fullmatch(key):
-                self._doubt(('train_cfg', key), value)
+                self._note_unknown(('train_cfg', key), value)
 
     def _move_schedulers(self) -> None:
         schedulers = list(self._changes.parts(['param_scheduler'], PARAM_SCHEDULERS))
@@ -141,8 +142,8 @@ class Schedule:
             if not scheduler.is_stock or not scheduler.is_a(_SCHEDULERS):
                 for name, value in scheduler.arguments.items():
                     is_mmengines_default = name in ('end', 'last_step') and name not in scheduler.config
-                    if largest_number(value) >= 1 and not is_mmengines_default:
-                        self._doubt((*scheduler.key_path, name), value)
+                    if (largest_number(value) > 1 or name in ('begin', 'end')) and not is_mmengines_default:
+                        self._note_unknown((*scheduler.key_path, name), value)
             elif scheduler not in warm_ups:
                 self._move_scheduler(scheduler, ends)
         # A single iteration of warm-up would leave the rate at its start for good.
@@ -198,7 +199,7 @@ class Schedule:
             if begin is not None:
                 self._changes.set_argument(scheduler, 'begin', begin)
             for name in ('end', 'milestones', *_DURATIONS, *(['begin'] if begin is None else [])):
-                self._doubt((*scheduler.key_path, name), config.get(name))
+                self._note_unknown((*scheduler.key_path, name), config.get(name))
             return
 
         begin = min(self._point(old_begin), self._new - 1) if begin is None else begin
@@ -233,7 +234,7 @@ class Schedule:
                 continue
             if not is_known:
                 if _MAY_BE_A_TIME.fullmatch(name) or (largest_number(value) > 1 and name not in _NO_TIME):
-                    self._doubt(key_path, value)
+                    self._note_unknown(key_path, value)
             elif name in _EPOCHS + _ITERATIONS:
                 self._move(key_path, value, by_epoch=name in _EPOCHS)
             elif name == 'num_last_epochs' and self._by_epoch:
@@ -248,7 +249,11 @@ class Schedule:
                         hook, name, self._interval(value) if name == 'interval' else self._point(value)
                     )
             elif _MAY_BE_A_TIME.fullmatch(name) and largest_number(value) >= 1:
-                self._doubt(key_path, value)
+                self._note_unknown(key_path, value)
+        if hook.is_a('EMAHook') and arguments.get('ema_type') == 'ExponentialMovingAverage' and self._longest_warm_up:
+            # Unlike mmdet's average, this one has no warm-up, and would stay near the weights that it began with.
+            momentum = arguments.get('momentum', _EMA_MOMENTUM)
+            changes.set((*hook.key_path, 'momentum'), max(momentum, 1 / (self._longest_warm_up + 1)), momentum)
         if hook.is_a('YOLOX(Pose)?ModeSwitchHook') and self._by_epoch:
             # It switches one epoch earlier than its argument says.
             switch = self._point(self._old - 1 - arguments.get('num_last_epochs', 15))
@@ -259,7 +264,7 @@ class Schedule:
             if step.is_a('Stage') and name in ('begin', 'end'):
                 self._move((*step.key_path, name), value, step.arguments['by_epoch'])
             elif not step.is_stock and not step.inherits(name) and _MAY_BE_A_TIME.fullmatch(name):
-                self._doubt((*step.key_path, name), value)
+                self._note_unknown((*step.key_path, name), value)
 
 
 def _counts_epochs(scheduler: Part) -> bool:

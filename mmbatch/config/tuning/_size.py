@@ -39,7 +39,7 @@ _NO_LENGTH = re.compile(
 _LEAST_LENGTH = 16  # In a step of the user's own, any argument from here up may be a length, whatever its name.
 _SIZE_IN_A_MODEL = re.compile(r'(img|image|input|tile)_(size|scale|shape)|centers')
 _SIZE_ELSEWHERE = re.compile(r'((img|image|input|crop|target)_)?(size|scale|shape)s?|imgsz')
-_SIZE_VARIABLES = ('img_scale', 'image_size')
+SIZE_VARIABLES = ('img_scale', 'image_size')
 _EVALUATION = ('val_dataloader', 'test_dataloader')
 
 
@@ -74,7 +74,7 @@ def set_size(changes: Changes, size: int, training: bool, cfg: Config) -> None:
     # Only --tta reads one of these. Other tools do too: mmdeploy takes test_pipeline.
     unreported = Changes(changes.flag, settings, changes.given)
     for key in settings:
-        if key in _SIZE_VARIABLES:
+        if key in SIZE_VARIABLES:
             settings[key] = _scaled(settings[key], ratio, stride)
         elif key not in RUNNER_KEYS or key == 'tta_pipeline':
             _scale(unreported, key, ratio, stride, formulas)
@@ -82,7 +82,7 @@ def set_size(changes: Changes, size: int, training: bool, cfg: Config) -> None:
 
 def _formulas(cfg: Config, ratio: Fraction, stride: int) -> FlatSettings:
     """Return the settings that the config's files compute from a variable such as ``img_scale``, for the new size."""
-    old = {name: cfg[name] for name in _SIZE_VARIABLES if name in cfg}
+    old = {name: cfg[name] for name in SIZE_VARIABLES if name in cfg}
     if not old:
         return {}
     try:
@@ -124,7 +124,8 @@ def _stride(settings: dict[str, Any]) -> int:
     """Return the number that the sides of the model's input must be multiples of."""
     stride = 32
     model = settings.get('model') or {}
-    has_extra_levels = any('num_outs' in part for part in dicts_in(model))  # These take a map of any size.
+    # The levels that such a neck adds take a map of any size.
+    has_extra_levels = any('num_outs' in part or 'level_strides' in part for part in dicts_in(model))
     for key_path, value in walk([model, settings.get('data_preprocessor')]):
         key = key_path[-1] if key_path else None
         if key == 'pad_size_divisor' or (key in ('strides', 'featmap_strides') and not has_extra_levels):
@@ -140,7 +141,7 @@ def _scaled(value: Any, ratio: Fraction, unit: int) -> Any:
         return value * ratio if isinstance(value, float) else value
     if value <= 0:
         return value and -_scaled(-value, ratio, unit)
-    return math.ceil(value * ratio / unit) * unit if value % unit == 0 else math.ceil(value * ratio)
+    return math.ceil(value * ratio / unit) * unit if value % unit == 0 else max(round(value * ratio), 1)
 
 
 def _scale(changes: Changes, key: str, ratio: Fraction, stride: int, formulas: FlatSettings) -> None:
@@ -162,17 +163,19 @@ def _scale(changes: Changes, key: str, ratio: Fraction, stride: int, formulas: F
         if key_path in formulas:
             changes.set(key_path, formulas[key_path])
         else:
-            changes.doubt(key_path, value)
+            changes.note_unknown(key_path, value)
 
 
 def _unit(step: Part, name: str, stride: int) -> int:
+    """Return the number that an argument's lengths must stay multiples of."""
     if name == 'border':  # It is cut from both sides of a mosaic.
         return stride // 2
     # A long and a short edge only bound the size, and padding follows. A square's side may become that of the batch.
     resizes = step.is_a('(Random|RandomChoice|FixScale)?Resize') and not step.is_a('LetterResize')
     keeps_ratio = (resizes and step.arguments.get('keep_ratio')) or step.arguments.get('fit') == 'edges'
-    is_square = len({each for _, each in walk(step.arguments[name]) if isinstance(each, int)}) == 1
-    return 1 if name == 'max_shift_px' or (keeps_ratio and not is_square) else stride
+    lengths = {each for _, each in walk(step.arguments[name]) if isinstance(each, int)}
+    is_free = name == 'max_shift_px' or any(each % stride for each in lengths) or (keeps_ratio and len(lengths) > 1)
+    return 1 if is_free else stride
 
 
 def _may_be_a_length(step: Part, name: str) -> bool:
@@ -193,5 +196,9 @@ def _scale_model(changes: Changes, ratio: Fraction, formulas: FlatSettings) -> N
         if re.fullmatch(r'YOLOv(5|5Ins|7)Head', short_type_name(head)) and 'loss_weight' in head.get('loss_obj', ()):
             weight = head['loss_obj']['loss_weight'] * float(ratio**2)
             followers.setdefault((*key_path, 'loss_obj', 'loss_weight'), weight)
+    # SSD's last strides are the image's size over that of a map.
+    for key_path, anchors in changes.in_model('anchor_generator'):
+        if short_type_name(anchors).endswith('SSDAnchorGenerator') and (*key_path, 'strides') not in followers:
+            changes.note_unknown((*key_path, 'strides'), anchors.get('strides'))
     for key_path, value in followers.items():
         changes.set(key_path, value)
