@@ -13,7 +13,9 @@ from PIL import Image
 from pycocotools import mask as run_length
 
 from mmbatch._utils import InputError
+from mmbatch.cli import main
 from mmbatch.config.data import expand_coco_folder
+from tests import stand_in
 from tests.datasets.test_label_frames import STORING
 from tests.labels import labelme_text, shape, voc_text, write, write_image
 
@@ -115,6 +117,13 @@ def test_a_group_joins_the_parts_that_have_one_label(tmp_path):
     outlines = [each['mask'] for each in dataset.get_data_info(0)['instances']]
     areas = [run_length.area(run_length.merge(run_length.frPyObjects(each, *SIZE))) for each in outlines]
     assert areas == pytest.approx([425, 200, 200, 200], rel=0.06)
+
+
+def test_labels_that_look_the_same_are_one_class(tmp_path):
+    photo(tmp_path, shapes=[dict(CAT, label=label) for label in ('caf\xe9 cup', 'cafe\u0301\xa0cup', ' caf\xe9  cup ')])
+    assert built(tmp_path).metainfo['classes'] == ('caf\xe9 cup',)
+    write(tmp_path / 'classes.txt', '__ignore__\ndog\ncaf\xe9\xa0cup\n')
+    assert built(tmp_path)[0]['gt_bboxes_labels'].tolist() == [1, 1, 1]
 
 
 def test_difficult_objects_are_ignored(tmp_path):
@@ -271,3 +280,17 @@ def test_a_fault_names_the_file_and_the_shape(faulty, words, tmp_path):
     write(tmp_path / 'classes.txt', 'cat\n')
     with pytest.raises(InputError, match=rf'a\.json, shapes\[1\]: {words}'):
         built(photo(tmp_path, shapes=[CAT, faulty]))
+
+
+def test_the_commands_train_and_test_on_a_folder_that_has_only_json(tmp_path):
+    shapes = [shape(colour, [box[:2], box[2:]]) for colour, box in stand_in.RED_AND_GREEN]
+    for number in range(5):
+        stand_in.paint(tmp_path / 'photo.png', shade=number)
+        content = base64.b64encode((tmp_path / 'photo.png').read_bytes()).decode()
+        write(tmp_path / 'photos' / f'{number}.json', labelme_text((100, 100), shapes, imageData=content))
+    stand_in.write_config(config := tmp_path / 'config.py')
+    run = tmp_path / 'run'
+    data = ['--data', str(tmp_path / 'photos'), '--cfg-options', 'coco_folder.val_share=0.2']
+    assert main(['train', str(config), '--work-dir', str(run), *data]) == 0
+    assert main(['test', str(run)]) == 0
+    assert stand_in.figures_in(run)['coco/bbox_mAP'] == 1

@@ -273,7 +273,7 @@ def source_of(root: str | None, file: str, labels: dict[str, Any] | None) -> Lab
 
 def _with_embedded_images(pairs: Pairs, places: Sequence[str]) -> Pairs:
     """Add the LabelMe files in the folders among ``places`` that have no image file, but hold the image."""
-    stems = set()
+    stems: set[str] = set()
     names_by_folder: dict[str, list[str]] = {}
     used = set(pairs.labels.values())
     for path in (path for place in places for path in files_under(absolute_path(place))):

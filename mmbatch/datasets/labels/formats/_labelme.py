@@ -8,6 +8,7 @@ import json
 import math
 import os
 import re
+import unicodedata
 import uuid
 from collections import defaultdict
 from collections.abc import Sequence
@@ -74,6 +75,7 @@ class LabelMeReader(Reader):
     def read_file(self, path: str) -> LabelFile:
         content = _read(path)
         names = self.names_for(path)
+        listed = {_plain(name): name for name in names.by_number.values()} if names else {}
         groups: dict[tuple[str, Any], list[_Part]] = defaultdict(list)
         groups_with_points = set()
         left_out = []
@@ -91,14 +93,17 @@ class LabelMeReader(Reader):
                     left_out.append('shapes that enclose nothing')
                 elif not label:
                     raise _BadShape('it has no label.')
-                elif names and label not in names.by_number.values():
+                elif names and label not in listed:
                     raise _BadShape(f'the class {label!r} is not in {names.file}. Correct one of the two.')
                 else:
                     # Across labels, one group_id links separate objects, such as a rider and a horse.
                     groups[label, (position,) if group is None else group].append(part)
             except _BadShape as fault:
                 raise InputError(f'{path}, shapes[{position}]: {fault}') from None
-        objects = [_object(label, parts, path, group in groups_with_points) for (label, group), parts in groups.items()]
+        objects = [
+            _object(listed.get(label, label), parts, path, group in groups_with_points)
+            for (label, group), parts in groups.items()
+        ]
         return LabelFile(_size(path, content), objects, tuple(left_out), _shown(content))
 
 
@@ -200,7 +205,12 @@ def _fields(shape: Any) -> tuple[str, str, np.ndarray]:
     if not np.isfinite(points).all():
         raise _BadShape(f'its points must be [[x, y], ...] in finite numbers, but are {str(shape["points"])[:80]}.')
     label = shape.get('label')
-    return '' if label is None else str(label).strip(), str(shape.get('shape_type') or 'polygon').lower(), points
+    return '' if label is None else _plain(label), _plain(shape.get('shape_type') or 'polygon').lower(), points
+
+
+def _plain(typed: Any) -> str:
+    """Labels are typed by hand. Those that differ only in their spaces or in how accents are encoded are one."""
+    return ' '.join(unicodedata.normalize('NFC', str(typed)).split())
 
 
 def _part(shape: dict[str, Any], position: int, kind: str, points: np.ndarray) -> _Part:
