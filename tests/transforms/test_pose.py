@@ -14,7 +14,7 @@ from mmengine.runner import set_random_seed
 from scipy.stats import ks_2samp
 
 from mmbatch._utils import configs_in, short_type_name
-from mmbatch.config import build_loader, load_config
+from mmbatch.config import build_loader, build_preprocessor, load_config
 from mmbatch.config.convert import Options, make_fast
 from mmbatch.transforms import LoadShrunkImage, PackDetInputs
 from tests.narrow import shrunk
@@ -117,6 +117,18 @@ def test_the_nose_is_at_the_centre_of_its_square_to_a_fraction_of_a_pixel(fast):
     for image, people in samples(fast, 2, IMAGES):
         rows, columns = np.nonzero(image.max(axis=0) > 170)
         assert people.keypoints[0, 0].tolist() == pytest.approx([columns.mean() + 0.5, rows.mean() + 0.5], abs=0.7)
+
+
+@pytest.mark.parametrize('epoch', [0, 299])
+def test_sides_swap_in_the_preprocessor_too(epoch, stock):
+    cfg = copy.deepcopy(stock)
+    make_fast(cfg, Options('device'))
+    cfg.train_dataloader.update(batch_size=IMAGES, num_workers=0, persistent_workers=False)
+    MessageHub.get_current_instance().update_info_dict(dict(iter=0, epoch=epoch, seed=0))
+    with DefaultScope.overwrite_default_scope('mmyolo'):
+        people = build_preprocessor(cfg)(next(iter(build_loader(cfg))), True)['data_samples']
+    assert (people['keypoints'][:, 1, 0] > people['keypoints'][:, 2, 0]).all()
+    assert people['keypoints_visible'][:, LEFT[-1]].any() and people['keypoints_visible'][:, RIGHT[-1]].any()
 
 
 def statistics(pairs):

@@ -282,4 +282,7 @@ def packer_twin(pipeline: Pipeline, moved: Any, options: Options) -> dict[str, A
     keys = twin.get('meta_keys', parameters['meta_keys'].default)
     if written_later.intersection(keys):
         twin['meta_keys'] = tuple(key for key in keys if key not in written_later)
+    has_keypoints = any(step.get('with_keypoints') for step in configs_in(pipeline.steps))
+    if moved and has_keypoints and 'flip_indices' not in keys:  # A mirror swaps left and right by them.
+        twin['meta_keys'] = (*twin.get('meta_keys', keys), 'flip_indices')
     return twin
