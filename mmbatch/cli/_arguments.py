@@ -12,7 +12,7 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from .._utils import InputError, remove_prefix
-from ..config import Detector, Tuning, check_steps, is_variable, load_config, load_detector, remove_steps, tune
+from ..config import Detector, Tuning, check_steps, is_variable, load_config, load_detector, removing_steps, tune
 
 _PATH_KEY = re.compile(
     r'coco_folder\.(root|yaml|names|texts|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+'
@@ -80,8 +80,8 @@ def read_config(args: Namespace, checkpoint: str | None = None, training_only: b
     """Return the config that the arguments describe: for training, or to test ``checkpoint``."""
 
     def edit(cfg: Config) -> str:
-        remove_steps(cfg, args.without)
-        return tune(cfg, Tuning.of(args), training=checkpoint is None)
+        with removing_steps(cfg, args.without):
+            return tune(cfg, Tuning.of(args), training=checkpoint is None)
 
     cache = getattr(args, 'cache', None)
     cfg = load_config(args.config, _config_options(args), checkpoint, print, cache, training_only, edit)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -80,14 +81,26 @@ def _steps_named(cfg: Config, name: str) -> list[tuple[list, Any]]:
     ]
 
 
-def remove_steps(cfg: Config, names: Sequence[str]) -> None:
-    """Remove the named steps from the training pipelines, be they a dataset's, a hook's or a partner's."""
+@contextmanager
+def removing_steps(cfg: Config, names: Sequence[str]) -> Iterator[None]:
+    """Remove the named steps from the training pipelines, be they a dataset's, a hook's or a partner's.
+
+    Until the context ends, empty dicts stand in for them, so that the others have the keys that ``--cfg-options`` takes.
+    """
     for name in dict.fromkeys(names):
         found = _steps_named(cfg, name)
         if not found:
             raise InputError(f'--without names {name}, but {cfg.filename} trains with no such step.')
         for steps, step in found:
-            steps[:] = [each for each in steps if each is not step]
+            steps[:] = [{} if each is step else each for each in steps]
+    yield
+    for steps in list(_training_pipelines(cfg)) if names else ():
+        steps[:] = [each for each in steps if each != {}]
+
+
+def remove_steps(cfg: Config, names: Sequence[str]) -> None:
+    with removing_steps(cfg, names):
+        pass
 
 
 def check_steps(cfg: Config) -> None:

@@ -21,11 +21,13 @@ PAGE = Path(__file__).parents[2] / 'docs' / 'your-data.md'
 def test_the_walk_through_runs_as_written(tmp_path, monkeypatch):
     pytest.importorskip('mmyolo')
     monkeypatch.chdir(tmp_path)
-    walk = PAGE.read_text('utf-8').partition('\n## A real run')[0]
+    walk = PAGE.read_text('utf-8').partition('\n## The four flags')[0]
     commands, script = (''.join(re.findall(rf'^```{kind}\n(.*?)^```', walk, re.M | re.S)) for kind in ('sh', 'py'))
     for line in commands.replace('\\\n', ' ').splitlines():
         _, command, first, *rest = shlex.split(line)
-        assert main([command, first, *rest, *(narrowed(first) if command == 'train' else ())]) == 0, line
+        assert main([command, first, *rest, *(narrowed(first.replace('-', '_')) if command == 'train' else ())]) == 0, (
+            line
+        )
     results = json.loads(Path('runs/rtmdet/results.bbox.json').read_text())
     assert results and all(Path('my photos', entry['image_id']).is_file() for entry in results)
     assert len(list(Path('predictions/pictures').iterdir())) == 4

@@ -255,6 +255,23 @@ def test_what_may_depend_on_a_flag_stops_it_until_it_is_given(more, option, reci
     assert Config.fromfile('mine_fast.py').train_cfg.max_epochs == 5
 
 
+def test_a_removed_step_stops_nothing_and_shifts_no_key(recipe, capsys):
+    recipe("train_pipeline[3:3] = [dict(type='CutOut', n_holes=1, cutout_shape=(8, 8)), dict(type='Patchwork')]")
+    command = ['train', 'mine.py', '--imgsz', '64', '--epochs', '1', '--without', 'CutOut']
+    assert main(command) == 1
+    option = capsys.readouterr().err.splitlines()[-1].split()[0]
+    assert main([*command, '--cfg-options', option]) == 0
+    steps = Config.fromfile('work_dirs/mine/mine.py').train_dataloader.dataset.pipeline
+    assert steps[3] == dict(type='Patchwork', patch=32) and len(steps) == 6
+
+
+def test_another_batch_fits_the_warm_up_again(recipe):
+    cfg = load_config(recipe())
+    tune(cfg, Tuning(epochs=30, batch=1))
+    tune(cfg, Tuning(batch=4))
+    assert cfg.param_scheduler[0].end == 3
+
+
 def test_a_declaration_or_a_formula_tells_what_follows_the_size(recipe):
     cfg = load_config(
         recipe(

@@ -58,6 +58,9 @@ def tune(cfg: Config, tuning: Tuning, training: bool = True, given: Iterable[str
         return ''
     settings = settings_of(cfg)
     given = [*given, *options_of(cfg)]
+    if tuning.batch and not tuning.epochs and '--epochs' in settings.get(_APPLIED, ''):
+        # The warm-up was fitted to the number of iterations that the former batch gave.
+        tuning = tuning._replace(epochs=(settings.get('train_cfg') or {}).get('max_epochs'))
     lines = []
     for name in ('imgsz', 'batch', 'epochs', 'weights'):  # The length of an epoch depends on the batch.
         value = getattr(tuning, name)
