@@ -85,7 +85,7 @@ def _steps_named(cfg: Config, name: str) -> list[tuple[list, Any]]:
 def removing_steps(cfg: Config, names: Sequence[str]) -> Iterator[None]:
     """Remove the named steps from the training pipelines, be they a dataset's, a hook's or a partner's.
 
-    Until the context ends, empty dicts stand in for them, so that the others have the keys that ``--cfg-options`` takes.
+    Until the context ends, empty dicts stand in for them, so that the others keep their keys for ``--cfg-options``.
     """
     for name in dict.fromkeys(names):
         found = _steps_named(cfg, name)

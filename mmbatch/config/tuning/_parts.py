@@ -25,7 +25,7 @@ class Part:
         self.key_path = key_path
         self.config = value_at(settings, key_path)
         scope = scope_at(settings, key_path)
-        self.kind = next(filter(None, (resolve(registry, self.config, scope) for registry in registries)), None)
+        self.kind: Any = next(filter(None, (resolve(registry, self.config, scope) for registry in registries)), None)
         lineage = [name.partition('.') for name in ancestry(self.kind)]
         self.is_stock = not lineage or lineage[0][0] in _HOSTS
         # An unregistered name, as within an Albu step, stands for itself.
