@@ -31,7 +31,7 @@ from ._mixing import Mixing
 from ._results import from_results
 from ._worker_context import WorkerContext
 
-_HOSTS = ('mmengine', 'mmdet', 'mmyolo', 'yolo_world', 'mmbatch', 'torch')
+_STOCK_PACKAGES = ('mmengine', 'mmdet', 'mmyolo', 'yolo_world', 'mmbatch', 'torch')
 _SAMPLERS = ('DefaultSampler', 'InfiniteSampler')
 _BATCH_SAMPLERS = ('BatchSampler', 'AspectRatioBatchSampler')
 _WRAPPERS = ('ConcatDataset', 'MultiImageMixDataset', 'RepeatDataset')
@@ -45,9 +45,9 @@ Load = Callable[[int], Optional[Dict[str, Any]]]
 
 
 def _stock_name(definition: Any) -> str | None:
-    """Return the name of a class, or of the class that defines a method, if it is one of the hosts'."""
+    """Return the name of a class, or of the class that defines a method, if it is from a stock package."""
     package = (getattr(definition, '__module__', None) or '').partition('.')[0]
-    return definition.__qualname__.partition('.')[0] if package in _HOSTS else None
+    return definition.__qualname__.partition('.')[0] if package in _STOCK_PACKAGES else None
 
 
 def samples_evenly(sampler: Any, shuffle: bool) -> bool:

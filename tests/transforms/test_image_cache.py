@@ -14,6 +14,7 @@ import pytest
 
 from mmbatch import LoadShrunkImage
 from mmbatch.transforms import _image_cache, _image_pack, _image_stores, bytes_cached_in
+from tests.transforms.forking import in_children
 
 pytestmark = pytest.mark.quick
 
@@ -63,15 +64,6 @@ def epoch(root, scale=(80, 80), **settings):
         np.testing.assert_equal(ours, expected)
         ours['img'][:] = 0  # Later steps work in place.
     return len(decoded)
-
-
-def in_children(*jobs):
-    children = [FORK.Process(target=job) for job in jobs]
-    for child in children:
-        child.start()
-    for child in children:
-        child.join()
-    return [child.exitcode for child in children]
 
 
 def test_a_later_run_decodes_only_for_other_settings(root):

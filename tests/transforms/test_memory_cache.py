@@ -33,6 +33,7 @@ from mmbatch.transforms._image_stores import memory_store
 from tests.helpers import assert_same
 from tests.narrow import shrunk
 from tests.stand_in import run_capped
+from tests.transforms.forking import in_children
 
 if sys.platform != 'linux':
     pytest.skip('only Linux shares the cache in memory', allow_module_level=True)
@@ -112,15 +113,6 @@ class Images:
         epoch(self.load if index % 2 else built_here, [self.paths[index]])
         assert self.load._reader.store is built_here._reader.store
         return self.load._reader.store.address.inode
-
-
-def in_children(*jobs):
-    children = [FORK.Process(target=job) for job in jobs]
-    for child in children:
-        child.start()
-    for child in children:
-        child.join()
-    return [child.exitcode for child in children]
 
 
 @pytest.fixture

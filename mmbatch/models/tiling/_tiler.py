@@ -125,7 +125,7 @@ class Tiler:
                 f'misplaced. {_REMEDY}'
             )
 
-        # Halving a scene may be meant, to save time. So may any one view of test-time augmentation, which has 'flip'.
+        # Halving an image may be meant, to save time. So may any one view of test-time augmentation, which has 'flip'.
         is_one_tile_now = self._fits_a_tile(size) and not self._fits_a_tile(original) and 'flip' not in sample
         if is_one_tile_now or max(sample.get('scale_factor', (1,))) < 0.49:
             raise InputError(
