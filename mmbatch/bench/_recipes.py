@@ -28,7 +28,19 @@ from ..lazy.backends import load_kernels
 from ..structures import as_array
 from ._data import copied, data_options, image_folder, read_labels, settle
 from ._harness import Report, active_kernels, batches, conversion_milliseconds, in_turns, isolated
-from ._stock import FAST, NO_CACHE, ON_DEVICE, PATHS, chosen, converted, preload, recipe_config, training_parts
+from ._stock import (
+    FAST,
+    NO_CACHE,
+    ON_DEVICE,
+    PATHS,
+    POSE,
+    POSE_LABELS,
+    converted,
+    preload,
+    recipe_config,
+    training_parts,
+    with_pose,
+)
 
 _JIT = 'MMBATCH_JIT'
 _IN_DETAIL = ('YOLOv8-s', 'RTMDet', 'Faster-R-CNN')  # These also run on other kernels, and on a large set.
@@ -197,7 +209,7 @@ def _processor_cache_bytes() -> int:
 
 def _compare(name: str, data: dict[str, Any], large: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
     set_random_seed(0)
-    cfg = recipe_config(name, data)
+    cfg = recipe_config(name, {**data, 'ann_file': POSE_LABELS} if name == POSE else data)
     sides = sides_of(cfg)
     if name in _IN_DETAIL:
         for kernels, jit in _other_kernels().items():
@@ -227,7 +239,7 @@ def _compare_variants(name: str, data: dict[str, Any], seconds: float) -> list[d
 
 
 def recipes(args: Namespace) -> Iterator[Report]:
-    names = chosen(args.recipes)
+    names = with_pose(args.recipes, args.data)
     large_bytes = _TIMES_THE_PROCESSORS_CACHE * _processor_cache_bytes()
     rows = []
     with tempfile.TemporaryDirectory() as folder:

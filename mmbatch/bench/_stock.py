@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
@@ -40,6 +42,11 @@ STOCK = {
     'Copy-Paste': 'mmdet::simple_copy_paste/mask-rcnn_r50_fpn_rpn-2conv_4conv1fc_syncbn-all_32xb2-ssj-scp-90k_coco.py',
 }
 
+POSE = 'YOLOX-Pose'
+"""A recipe that only the suite ``recipes`` runs, as it needs mmpose and labels of its own."""
+POSE_LABELS = 'person_keypoints.json'
+_POSE_CONFIG = 'mmyolo::yolox/pose/yolox-pose_s_8xb32-300e-rtmdet-hyp_coco.py'
+
 FAST = '--fast'
 NO_CACHE = '--fast --no-cache'
 ON_DEVICE = '--to device'
@@ -54,9 +61,28 @@ def chosen(asked: list[str] | None, default: tuple[str, ...] = tuple(STOCK)) -> 
     return asked or [name for name in default if find_spec(STOCK[name].partition('::')[0])]
 
 
+def with_pose(asked: list[str] | None, folder: Path | None) -> list[str]:
+    """Return what :func:`chosen` does, and ``POSE`` if it is asked for, or by default if it can run on ``folder``."""
+    can_run = folder and (folder / POSE_LABELS).exists() and find_spec('mmpose') and find_spec('mmyolo')
+    if asked and POSE in asked and not can_run:
+        raise InputError(f'{POSE} needs mmyolo, mmpose, and --data with a {POSE_LABELS}.')
+    if not can_run or (asked and POSE not in asked):
+        return chosen(asked)
+    # xtcocotools has no wheel for numpy 2. mmyolo decides at its first import whether mmpose is there.
+    if 'xtcocotools' not in sys.modules and not find_spec('xtcocotools'):
+        for part in ('', '.coco', '.cocoeval', '.mask'):
+            sys.modules[f'xtcocotools{part}'] = import_module(f'pycocotools{part}')
+    others = [name for name in asked or () if name != POSE]
+    return [*(chosen(others) if others or not asked else ()), POSE]
+
+
+def _config_of(name: str) -> str:
+    return _POSE_CONFIG if name == POSE else STOCK.get(name, name)
+
+
 def preload(names: list[str]) -> None:
     """Import and compile what these recipes need, so that the processes that are forked for them don't each do so."""
-    for package in {STOCK[name].partition('::')[0] for name in names}:
+    for package in {_config_of(name).partition('::')[0] for name in names}:
         import_module(f'{package}.datasets')
         import_module(f'{package}.models')
     for module in ('mmbatch.datasets', 'torch._dynamo'):
@@ -70,13 +96,13 @@ def recipe_config(
     """Return one of ``STOCK``, or any config, on ``data``.
 
     Args:
-        name: A key of ``STOCK``, or a config.
+        name: A key of ``STOCK``, ``POSE``, or a config.
         data: The arguments of its training set.
         options: With these it is converted, as ``--fast`` does it.
         albu: Keep mmyolo's ``Albu`` step, which needs albumentations.
         rebalanced: Put the training set in a ``ClassBalancedDataset``.
     """
-    cfg = load_config(STOCK.get(name, name))
+    cfg = load_config(_config_of(name))
     for dataset in innermost_datasets(cfg.train_dataloader.dataset):
         dataset.update(data)
     for _, part in walk([cfg.train_dataloader, cfg.get('custom_hooks')]):
