@@ -12,7 +12,17 @@ from typing import Any
 from mmengine.config import Config, DictAction
 
 from .._utils import InputError, remove_prefix
-from ..config import Detector, Tuning, check_steps, is_variable, load_config, load_detector, removing_steps, tune
+from ..config import (
+    Detector,
+    Tuning,
+    check_steps,
+    full_name,
+    is_variable,
+    load_config,
+    load_detector,
+    removing_steps,
+    tune,
+)
 
 _PATH_KEY = re.compile(
     r'coco_folder\.(root|yaml|names|texts|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+'
@@ -88,6 +98,12 @@ def read_config(args: Namespace, checkpoint: str | None = None, training_only: b
     if checkpoint is None:
         check_steps(cfg)
     return cfg
+
+
+def work_dir_of(args: Namespace, cfg: Config) -> str:
+    """Return the config's work folder. By default it has the name that was typed, which may not be the file's."""
+    is_from_an_index = full_name(args.config) != args.config
+    return cfg.get('work_dir') or str(Path('work_dirs', args.config if is_from_an_index else Path(cfg.filename).stem))
 
 
 def read_detector(cfg: Config, checkpoint: str) -> Detector:

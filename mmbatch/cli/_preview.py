@@ -20,7 +20,7 @@ from .._utils import PICTURE_MARK, InputError, check_output, configs_in, save_pi
 from ..config import build_loader, build_preprocessor, loader_settings, settings_of, toolbox_of
 from ..config.convert import hooks_of, turn_off_image_cache
 from ..models import check_run
-from ._arguments import read_config
+from ._arguments import read_config, work_dir_of
 from ._checks import check_objects
 from ._convert import convert_if_fast
 from ._preview_sheet import Cell, read_cells, render_sheet
@@ -99,7 +99,7 @@ def run(args: Namespace) -> None:
     for key in ('model', 'train_dataloader'):
         if not cfg.get(key):
             raise InputError(f'{args.config} sets no {key}, so there is nothing to show.')
-    output = args.output or Path(cfg.get('work_dir') or Path('work_dirs', Path(cfg.filename).stem), 'preview.png')
+    output = args.output or Path(work_dir_of(args, cfg), 'preview.png')
     if output.suffix.lower() not in ('.png', '.jpg', '.jpeg'):
         raise InputError(f'{output} must end in .png or .jpg.')
     check_output(output, mark=PICTURE_MARK)

@@ -217,7 +217,8 @@ def _draw_cell(axes: Axes, cell: Cell, font: Font, with_names: bool) -> None:
     axes.add_collection(PolyCollection(list(cell.boxes), facecolors='none', edgecolors=colours, linewidths=1))
     axes.add_collection(PolyCollection(list(cell.ignored), facecolors='none', edgecolors='white', linestyles='--'))
     axes.add_collection(LineCollection(list(cell.limbs), colors='yellow', linewidths=1))
-    axes.scatter(*cell.keypoints.T, s=8, c='white', edgecolors='black', linewidths=0.5, zorder=3)
+    x, y = cell.keypoints.T
+    axes.scatter(x, y, s=8, c='white', edgecolors='black', linewidths=0.5, zorder=3)
     for (left, top), label, colour in zip(cell.boxes[:, 0], cell.labels if with_names else (), colours):
         plate = {'facecolor': 'black', 'edgecolor': 'none', 'alpha': 0.6, 'pad': 0.5}
         axes.text(left, top, font.legible(label), color=(colour + 1) / 2, size=6, va='top', bbox=plate, clip_on=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 
 from mmengine.config import Config
 from mmengine.model import is_model_wrapper
@@ -16,7 +15,7 @@ from .._utils import InputError
 from ..config.convert import use_our_metric
 from ..engine import FOLDER_RUNNER, prepare_cpu_ranks, prepare_test, prepare_training, without_saving_config
 from ..ops import fit_predicted_masks
-from ._arguments import read_config
+from ._arguments import read_config, work_dir_of
 from ._checks import check_collate
 
 
@@ -33,7 +32,7 @@ def configure(args: Namespace, checkpoint: str | None = None) -> Config:
     cfg = read_config(args, checkpoint)
     use_our_metric(cfg)
     cfg.launcher = _launcher(args)
-    cfg.work_dir = args.work_dir or cfg.get('work_dir') or str(Path('work_dirs', Path(cfg.filename).stem))
+    cfg.work_dir = args.work_dir or work_dir_of(args, cfg)
     return cfg
 
 

@@ -34,6 +34,12 @@ def test_a_folder_keeps_its_name(name, shapes_folder, tmp_path, monkeypatch, con
     assert cfg.train_dataloader.dataset.data_root == cfg.work_dir == cfg.load_from == name
 
 
+def test_the_work_folder_has_the_name_that_was_typed(configured):
+    cfg = configured('train', 'mask-rcnn_r50_fpn_mstrain-poly_3x_coco')
+    assert os.path.basename(cfg.work_dir) == 'mask-rcnn_r50_fpn_mstrain-poly_3x_coco'
+    assert 'mstrain' not in os.path.basename(cfg.filename)
+
+
 def test_other_values_are_read_as_in_mmengine_but_keep_their_spaces():
     expected = {
         'a.classes=(traffic light, car )': ('traffic light', 'car'),
