@@ -22,6 +22,7 @@ from ..config import (
     load_detector,
     removing_steps,
     tune,
+    tune_for_checkpoint,
 )
 
 _PATH_KEY = re.compile(
@@ -91,7 +92,7 @@ def read_config(args: Namespace, checkpoint: str | None = None, training_only: b
 
     def edit(cfg: Config) -> str:
         with removing_steps(cfg, args.without):
-            return tune(cfg, Tuning.of(args), training=checkpoint is None)
+            return tune_for_checkpoint(cfg, checkpoint, args.imgsz) if checkpoint else tune(cfg, Tuning.of(args))
 
     cache = getattr(args, 'cache', None)
     cfg = load_config(args.config, _config_options(args), checkpoint, print, cache, training_only, edit)

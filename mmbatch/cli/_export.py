@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import Namespace
 
 from .._utils import InputError, check_output
-from ..config import find_config, read_config_file
+from ..config import find_config, read_config_file, tune_for_checkpoint
 from ..config.convert import config_files
 from ._arguments import read_detector
 
@@ -29,6 +29,8 @@ def run(args: Namespace) -> None:
     for file in files:
         check_output(file, inputs, force=args.force)
 
+    if changed := tune_for_checkpoint(cfg, args.checkpoint, training=True):
+        print(changed)
     detector = read_detector(cfg, args.checkpoint)
     if detector.texts:
         files.append(args.output / TEXTS_FILE)

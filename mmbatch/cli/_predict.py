@@ -19,7 +19,7 @@ from rich.console import Console
 from rich.progress import track
 
 from .._utils import PICTURE_MARK, InputError, check_output, is_own_picture, save_picture, walk
-from ..config import Tuning, read_config_file, require_text_encoder, tune, value_at
+from ..config import read_config_file, require_text_encoder, tune_for_checkpoint, value_at
 from ._arguments import read_detector
 from ._drawing import Font, picture_of
 
@@ -78,8 +78,8 @@ def run(args: Namespace) -> int:
     cfg = read_config_file(args.config, args.cfg_options)
     if prompt:
         require_text_encoder(cfg, '--prompt')
-    if args.imgsz:
-        print(tune(cfg, Tuning(imgsz=args.imgsz), training=False))
+    if changed := tune_for_checkpoint(cfg, args.checkpoint, args.imgsz):
+        print(changed)
     _lower_thresholds(cfg, args)
     detector = read_detector(cfg, args.checkpoint)
     predictor = Predictor(detector, device, args.score_thr, prompt)

@@ -11,7 +11,7 @@ from mmengine.runner import Runner
 
 from .._utils import InputError
 from ..config import check_resumed_flags
-from ..engine import MissedSwitchHook, ReseedHook, ResultsHook, newest_checkpoint, quick_start
+from ..engine import MissedSwitchHook, ReseedHook, ResultsHook, newest_checkpoint, quick_start, read_checkpoint
 from ._checks import check_objects, preflight
 from ._console import FILE_ONLY, progress_bar, without_dumps
 from ._convert import convert_if_fast
@@ -35,13 +35,19 @@ def _apply_flags(cfg: Config, args: Namespace) -> None:
 
 
 def _apply_resume(cfg: Config, asked: str | None) -> None:
-    if asked in (None, 'auto'):
+    if asked is None or asked == 'auto':
         config_asks = cfg.get('resume') and not cfg.get('load_from')
         if not asked and not config_asks:
             return
         checkpoint = newest_checkpoint(cfg)
     else:
         checkpoint = asked
+        is_best = os.path.basename(asked).startswith('best_')
+        if is_best and cfg.get('param_scheduler') and 'param_schedulers' not in read_checkpoint(asked):
+            raise InputError(
+                f'{asked} lacks the state of the schedulers, so the learning rate would start over in the middle of '
+                f'the run. Resume from the last checkpoint with --resume alone, or start anew with --weights {asked}.'
+            )
     # With nothing to resume, as on the first start of a job that is restarted on failure, load_from still holds.
     if checkpoint:
         cfg.resume = True

@@ -10,6 +10,6 @@ from ._load import config_files, find_config, full_name, load_config, read_confi
 from ._options import check_steps, remove_steps, removing_steps
 from ._small_model import SMALL_RTMDET
 from ._variables import is_variable
-from .tuning import Tuning, check_resumed_flags, tune
+from .tuning import Tuning, check_resumed_flags, tune, tune_for_checkpoint
 
 __all__: list[str] = []

@@ -26,7 +26,7 @@ from ..models import check_heads, check_hooks, set_clocks
 from ..transforms import mark_even_datasets
 from ._record import Record, RecordHook, read_record, reads_prompts
 from ._weights import WeightsHook
-from ._work_folder import WorkFolderHook, save_test_config
+from ._work_folder import WorkFolderHook, first_weights, save_test_config
 
 FOLDER_RUNNER = 'mmbatch.CocoFolderRunner'
 
@@ -75,7 +75,10 @@ def prepare_training(runner: Runner) -> None:
         checkpoint = find_latest_checkpoint(runner.work_dir)
     resumed = checkpoint if cfg.get('resume') else None
 
-    work_folder = WorkFolderHook(runner, _config_to_save(cfg), resumed)
+    saved = _config_to_save(cfg)
+    if resumed:
+        saved.load_from = first_weights(runner.work_dir, resumed)
+    work_folder = WorkFolderHook(runner, saved, resumed)
     for hook in (work_folder, *work_folder.hooks_for_results()):
         runner.register_hook(hook)
     runner.register_hook(RecordHook('resume' if resumed else 'train', checkpoint))

@@ -141,7 +141,19 @@ class WorkFolderHook(Hook):
             configs = [path for path in configs if not _is_input(path, self._cfg)]
 
         results = result_files(self._work_dir) if checkpoints or self._resumed_step is None else []
-        files = checkpoints + configs + results
+        # Where the run has a config beside its log, another of that name must not pass for that of its checkpoints.
+        others = [path for path in configs if (self._work_dir / timestamp / path.name).exists()]
+        self._move([path for path in others if not _is_input(path, self._cfg)], timestamp)
+        name = self._move([path for path in checkpoints + configs + results if path not in others], timestamp)
+        if checkpoints:
+            runner.logger.info(f'{len(checkpoints)} earlier checkpoints have moved to {self._folder / name}.')
+            pointer = self._work_dir / _POINTER
+            pointer.unlink(missing_ok=True)
+            if self._resumed_step is not None:
+                pointer.write_text(str(self._resumed))
+
+    def _move(self, files: list[Path], timestamp: str) -> str:
+        """Move each file into a subfolder named for ``timestamp`` in which none is in the way. Return its name."""
         names = (timestamp if number == 1 else f'{timestamp}_{number}' for number in itertools.count(1))
         name = next(name for name in names if not any((path.parent / name / path.name).exists() for path in files))
         for path in files:
@@ -151,14 +163,14 @@ class WorkFolderHook(Hook):
                 self._cfg.load_from = str(target)
             if _is_input(path, self._cfg):
                 shutil.copy2(path, target)
-            else:
+                continue
+            try:
                 path.rename(target)
-        if checkpoints:
-            runner.logger.info(f'{len(checkpoints)} earlier checkpoints have moved to {self._folder / name}.')
-            pointer = self._work_dir / _POINTER
-            pointer.unlink(missing_ok=True)
-            if self._resumed_step is not None:
-                pointer.write_text(str(self._resumed))
+            except PermissionError:  # On Windows, a spreadsheet program locks the file that it shows.
+                if path not in result_files(self._work_dir):
+                    raise
+                shutil.copy2(path, target)
+        return name
 
     def _save_config(self, runner: Runner) -> None:
         path = _config_path(runner, self._cfg)
@@ -290,3 +302,14 @@ def find_run(folder: Path, checkpoint: str | None = None) -> tuple[str, str]:
             return str(configs[0]), checkpoint
     problem = f'several configs ({", ".join(path.name for path in configs)})' if configs else 'no config of a run'
     raise InputError(f'{folder} has {problem}. In its place, give the config and then {checkpoint}')
+
+
+def first_weights(work_dir: str, checkpoint: str) -> str | None:
+    """Return the ``load_from`` with which the run of ``checkpoint`` began, if its saved config is there to tell."""
+    for folder in (Path(checkpoint).parent, Path(work_dir)):
+        try:
+            cfg = Config.fromfile(find_run(folder, checkpoint)[0], import_custom_modules=False)
+        except Exception:  # A config is a program, and may raise anything.
+            continue
+        return None if cfg.get('resume') else cfg.get('load_from')
+    return None

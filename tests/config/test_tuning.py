@@ -4,6 +4,7 @@ import functools
 import re
 import shutil
 import threading
+import time
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
@@ -201,6 +202,45 @@ def test_a_converted_config_has_the_flags_or_takes_them(when, to, recipe, runner
     assert runners[0].rates == pytest.approx(RATES)
     assert trained_sizes(runners[0])[-20:] == [64] * 16 + [32] * 4
     assert evaluated_sizes(runners[0]) == {64}
+
+
+def test_the_original_config_follows_the_size_of_a_checkpoint(recipe, runners, capsys):
+    assert main(['train', recipe(), '--epochs', '1', '--imgsz', '64']) == 0
+    pair = ['mine.py', 'work_dirs/mine/epoch_1.pth']
+    own = ['--cfg-options', 'test_dataloader.dataset.pipeline.1.scale=(32,32)']
+    for more, size in (([], 64), (['--imgsz', '96'], 96), (own, 32)):
+        assert main(['test', *pair, *more]) == 0
+        assert evaluated_sizes(runners[-1]) == {size}
+    capsys.readouterr()
+    assert main(['predict', *pair, 'data/images/val0.png']) == 0
+    assert 'trained with --imgsz 64\n    Resize.scale: (128, 128) -> (64, 64)' in capsys.readouterr().out
+    assert main(['export', *pair, '-o', 'out']) == 0
+    assert Config.fromfile('out/config.py').test_pipeline[1].scale == (64, 64)
+
+
+def test_moved_checkpoints_lie_beside_the_config_of_their_size(recipe):
+    saved = 'work_dirs/mine/mine.py'
+    for config, size in ((recipe(), 64), (saved, 96), (saved, 32), ('mine.py', 160)):
+        assert main(['train', config, '--epochs', '1', '--imgsz', str(size)]) == 0
+        time.sleep(1 - time.time() % 1)  # A log folder is named by the second.
+    sizes = []
+    for checkpoint in sorted(Path('work_dirs/mine').glob('*/epoch_1.pth')):
+        sizes.append(Config.fromfile(checkpoint.with_name('mine.py')).test_pipeline[1].scale[0])
+    assert sizes == [64, 96, 32]
+
+
+def test_a_run_from_weights_in_its_own_folder_resumes_and_remembers_them(recipe, capsys):
+    assert main(['train', recipe(), '--epochs', '3']) == 0
+    first = Path('work_dirs/mine/epoch_3.pth').read_bytes()
+    command = ['train', 'mine.py', '--epochs', '2', '--weights', 'work_dirs/mine/epoch_3.pth']
+    assert main(command) == 0
+    for _ in range(2):
+        assert main([*command, '--resume', 'work_dirs/mine/epoch_1.pth']) == 0
+        assert Path(Config.fromfile('work_dirs/mine/mine.py').load_from).read_bytes() == first
+
+    (best,) = Path('work_dirs/mine').glob('best_*.pth')
+    assert main([*command, '--resume', str(best)]) == 1
+    assert 'the learning rate would start over' in capsys.readouterr().err
 
 
 def test_a_lazy_config_takes_the_flags(recipe, runners):

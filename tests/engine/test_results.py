@@ -155,6 +155,20 @@ def test_a_locked_table_does_not_end_the_run(monkeypatch):
     assert column('val/coco/bbox_mAP') == ['0.1', '0.2']
 
 
+def test_an_earlier_runs_locked_table_is_copied_aside(monkeypatch):
+    assert train(scores=[0.1]) == 0
+    rename = Path.rename
+
+    def locked(path, target):
+        if path.name == 'results.csv':
+            raise PermissionError(path)
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, 'rename', locked)
+    assert train(scores=[0.2]) == 0
+    assert [column('val/coco/bbox_mAP', path) for path in WORK.glob('*/results.csv')] == [['0.1']]
+
+
 def test_a_diverged_run_without_validation_has_curves():
     _draw_curves([{'epoch': 1, 'train/loss': 'inf'}, {'epoch': 2, 'train/loss': 'nan'}], Path('curves.png'))
     assert is_own_picture('curves.png')

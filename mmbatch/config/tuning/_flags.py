@@ -5,6 +5,7 @@ Each names a result, not a factor, so a config that already has it stays as it i
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shlex
@@ -26,6 +27,7 @@ from ._size import SIZE_VARIABLES, set_size
 
 _APPLIED = 'fine_tuning_flags'  # The setting that says which flags have changed a config.
 _VARIABLES = dict(epochs=('max_epochs', 'max_iters'), imgsz=SIZE_VARIABLES, batch=('train_batch_size_per_gpu',))
+_OF_A_TEST = re.compile(r'test_dataloader\..*(pipeline|batch_shapes_cfg)')  # Options that may set its size.
 _FAR = 4  # A batch that is so many times the recipe's, or the reverse, may need another learning rate.
 
 
@@ -84,7 +86,7 @@ def tune(cfg: Config, tuning: Tuning, training: bool = True, given: Iterable[str
         if not changes.any_made:
             changes.say('the config has that already')
         elif name != 'weights' and training:
-            flags = {**dict(re.findall(r'(--\w+) (\d+)', settings.get(_APPLIED, ''))), f'--{name}': value}
+            flags = {**_values(settings.get(_APPLIED, '')), f'--{name}': value}
             settings[_APPLIED] = ' '.join(f'{flag} {flags[flag]}' for flag in sorted(flags))
         lines.append('\n    '.join([changes.flag, *changes.lines]))
 
@@ -95,14 +97,39 @@ def tune(cfg: Config, tuning: Tuning, training: bool = True, given: Iterable[str
     return '\n'.join(lines)
 
 
+def tune_for_checkpoint(cfg: Config, checkpoint: str, imgsz: int | None = None, training: bool = False) -> str:
+    """Apply ``imgsz`` to ``cfg``, or else the ``--imgsz`` that ``checkpoint`` was trained with. Return what changed."""
+    is_sized = any(key in SIZE_VARIABLES for key in variables_of(cfg)) or any(map(_OF_A_TEST.match, options_of(cfg)))
+    if imgsz or is_sized:
+        return tune(cfg, Tuning(imgsz=imgsz), training)
+    trained = _values(_flags_of_run(checkpoint)).get('--imgsz')
+    if trained in (None, _values(cfg.get(_APPLIED, '')).get('--imgsz')):
+        return ''
+    try:
+        return f'{checkpoint} was trained with {tune(cfg, Tuning(imgsz=trained), training)}'
+    except InputError as error:
+        raise InputError(
+            f'{checkpoint} was trained with --imgsz {trained}. Give its work folder in place of the config, or mend '
+            f'this: {error}'
+        ) from error
+
+
+def _values(flags: str) -> dict[str, int]:
+    return {flag: int(value) for flag, value in re.findall(r'(--\w+) (\d+)', flags)}
+
+
+def _flags_of_run(checkpoint: str) -> str:
+    content = read_checkpoint(checkpoint)
+    meta = (content.get('meta') if isinstance(content, dict) else None) or {}
+    found = re.search(rf"^{_APPLIED} ?= ?'(.*)'", str(meta.get('cfg')), re.MULTILINE)
+    return found[1] if found else ''
+
+
 def check_resumed_flags(cfg: Config) -> None:
     """Stop if ``cfg`` resumes a run that had other flags. The checkpoint would bring back a part of its schedule."""
     if not cfg.get('resume') or not cfg.get('load_from'):
         return
-    content = read_checkpoint(cfg.load_from)
-    meta = (content.get('meta') if isinstance(content, dict) else None) or {}
-    found = re.search(rf"^{_APPLIED} ?= ?'(.*)'", str(meta.get('cfg')), re.MULTILINE)
-    flags = [found[1] if found else '', cfg.get(_APPLIED, '')]
+    flags = [_flags_of_run(cfg.load_from), cfg.get(_APPLIED, '')]
     if flags[0] != flags[1]:
         then, now = (each or 'none of --batch, --epochs and --imgsz' for each in flags)
         raise InputError(
@@ -139,14 +166,20 @@ def _set_batch(changes: Changes, batch: int) -> None:
         )
 
 
+def _weights_file(path: Path) -> Path:
+    """Return ``path``, or the place beside a log to which a run that started from it has moved it."""
+    files = [path] if path.is_file() else sorted(path.parent.glob(f'{"[0-9]" * 8}_*/{glob.escape(path.name)}'))
+    if len(files) != 1:
+        hint = f' Earlier runs have one of that name: {", ".join(map(str, files))}' if files else ''
+        raise InputError(f'--weights takes a checkpoint, or the word pretrained, and {path} is no file.{hint}')
+    return files[0]
+
+
 def _set_weights(changes: Changes, weights: str, filename: str | None) -> None:
     if weights == 'pretrained':
         weights = published_weights(names_in_index(config_files(Path(filename))) if filename else [])
     elif '://' not in weights:
-        weights = os.path.expanduser(weights)
-        if not os.path.isfile(weights):
-            raise InputError(f'--weights takes a checkpoint, or the word pretrained, and {weights} is no file.')
-        weights = str(absolute_path(weights))
+        weights = str(absolute_path(_weights_file(Path(os.path.expanduser(weights)))))
     if 'load_from' in changes.settings:
         changes.require(('load_from',), weights)
     changes.set(('load_from',), weights)
