@@ -422,7 +422,7 @@ def test_a_run_starts_from_a_file_or_from_the_published_weights(recipe, monkeypa
                 assert learnt.any() and torch.equal(runners[-1].model.bbox_head.conv_cls.weight, learnt)
         finally:
             server.shutdown()
-    assert Config.fromfile('work_dirs/mine/mine.py').load_from == url
+    assert Config.fromfile('work_dirs/m/mine.py').load_from == url
 
 
 @MODELS.register_module(force=True)

@@ -102,7 +102,10 @@ def tune_for_checkpoint(cfg: Config, checkpoint: str, imgsz: int | None = None, 
     is_sized = any(key in SIZE_VARIABLES for key in variables_of(cfg)) or any(map(_OF_A_TEST.match, options_of(cfg)))
     if imgsz or is_sized:
         return tune(cfg, Tuning(imgsz=imgsz), training)
-    trained = _values(_flags_of_run(checkpoint)).get('--imgsz')
+    try:
+        trained = _values(_flags_of_run(checkpoint)).get('--imgsz')
+    except InputError:  # Loading the weights reports that, after any fault of the config.
+        return ''
     if trained in (None, _values(cfg.get(_APPLIED, '')).get('--imgsz')):
         return ''
     try:
