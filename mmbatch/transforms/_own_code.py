@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dis
 import inspect
+import site
 import sys
 import sysconfig
 from collections.abc import Collection, Iterator
@@ -37,7 +38,7 @@ _STEPS = ('pipeline', 'update_skip_type_keys', *_IN_MODELS_AND_HOOKS)
 _TO_TRAINING = ('train_dataloader', 'train_loop', '_train_loop', *_IN_MODELS_AND_HOOKS)
 TO_VALIDATION = ('val_dataloader', 'val_loop', '_val_loop')
 _HOSTS = ('mmbatch', 'mmcv', 'mmdet', 'mmengine', 'mmpose', 'mmpretrain', 'mmseg', 'mmyolo')
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ('stdlib', 'purelib', 'platlib'))
+_LIBRARIES = (sysconfig.get_path('stdlib'), *site.getsitepackages(), site.getusersitepackages())
 _KNOWN = {
     # Stock classes that put a whole pipeline in place, or turn steps off by name, which the converter allows for.
     'mmdet.MultiImageMixDataset',
