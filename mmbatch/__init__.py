@@ -8,7 +8,7 @@ from typing import Any
 
 from ._launch import begin_if_module_run
 
-__version__ = '0.3.0'
+__version__ = '0.4.0'
 begin_if_module_run(__version__)
 
 from . import _utils, transforms

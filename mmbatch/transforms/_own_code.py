@@ -14,6 +14,7 @@ import sysconfig
 from collections.abc import Collection, Iterator
 from importlib import import_module
 from importlib.util import find_spec
+from os.path import normcase
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ _STEPS = ('pipeline', 'update_skip_type_keys', *_IN_MODELS_AND_HOOKS)
 _TO_TRAINING = ('train_dataloader', 'train_loop', '_train_loop', *_IN_MODELS_AND_HOOKS)
 TO_VALIDATION = ('val_dataloader', 'val_loop', '_val_loop')
 _HOSTS = ('mmbatch', 'mmcv', 'mmdet', 'mmengine', 'mmpose', 'mmpretrain', 'mmseg', 'mmyolo')
-_LIBRARIES = (sysconfig.get_path('stdlib'), *site.getsitepackages(), site.getusersitepackages())
+_LIBRARIES = tuple(map(normcase, [sysconfig.get_path('stdlib'), *site.getsitepackages(), site.getusersitepackages()]))
 _KNOWN = {
     # Stock classes that put a whole pipeline in place, or turn steps off by name, which the converter allows for.
     'mmdet.MultiImageMixDataset',
@@ -111,7 +112,7 @@ def _is_users(module: str, kind: Any) -> bool:
     if not package or package in _HOSTS:
         return False
     spec = getattr(sys.modules[package], '__spec__', None) if package in sys.modules else find_spec(package)
-    origin = getattr(spec, 'origin', None) or ''
+    origin = normcase(getattr(spec, 'origin', None) or '')
     return package == kind.__module__.partition('.')[0] or not origin.startswith((*_LIBRARIES, 'built-in', 'frozen'))
 
 

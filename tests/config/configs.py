@@ -15,6 +15,34 @@ PACK, FLIP = dict(type='PackDetInputs'), dict(type='RandomFlip', prob=0.5)
 RESIZE, HSV = dict(type='Resize', scale=(64, 48)), dict(type='YOLOXHSVRandomAug')
 MOSAIC, CACHED = dict(type='Mosaic'), dict(type='CachedMosaic')
 NO_TWIN = dict(type='RandomShift')
+FAMILIES = [
+    'mmdet::atss/atss_r50_fpn_1x_coco.py',
+    'mmdet::cascade_rcnn/cascade-mask-rcnn_r50_fpn_1x_coco.py',
+    'mmdet::centernet/centernet-update_r50_fpn_8xb8-amp-lsj-200e_coco.py',
+    'mmdet::conditional_detr/conditional-detr_r50_8xb2-50e_coco.py',
+    'mmdet::detr/detr_r50_8xb2-150e_coco.py',
+    'mmdet::dino/dino-4scale_r50_8xb2-12e_coco.py',
+    'mmdet::faster_rcnn/faster-rcnn_r50_fpn_ms-3x_coco.py',
+    'mmdet::fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py',
+    'mmdet::gfl/gfl_r50_fpn_ms-2x_coco.py',
+    'mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py',
+    'mmdet::retinanet/retinanet_r50_fpn_1x_coco.py',
+    'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py',
+    'mmdet::rtmdet/rtmdet-ins_tiny_8xb32-300e_coco.py',
+    'mmdet::solov2/solov2_r50_fpn_ms-3x_coco.py',
+    'mmdet::sparse_rcnn/sparse-rcnn_r50_fpn_1x_coco.py',
+    'mmdet::ssd/ssdlite_mobilenetv2-scratch_8xb24-600e_coco.py',
+    'mmdet::yolo/yolov3_mobilenetv2_8xb24-320-300e_coco.py',
+    'mmdet::yolox/yolox_nano_8xb8-300e_coco.py',
+    'mmyolo::ppyoloe/ppyoloe_plus_s_fast_8xb8-80e_coco.py',
+    'mmyolo::rtmdet/rtmdet_tiny_syncbn_fast_8xb32-300e_coco.py',
+    'mmyolo::yolov5/yolov5_n-v61_syncbn_fast_8xb16-300e_coco.py',
+    'mmyolo::yolov5/ins_seg/yolov5_ins_n-v61_syncbn_fast_8xb16-300e_coco_instance.py',
+    'mmyolo::yolov6/yolov6_n_syncbn_fast_8xb32-400e_coco.py',
+    'mmyolo::yolov7/yolov7_tiny_syncbn_fast_8x16b-300e_coco.py',
+    'mmyolo::yolov8/yolov8_n_syncbn_fast_8xb16-500e_coco.py',
+    'mmyolo::yolox/yolox_nano_fast_8xb8-300e_coco.py',
+]
 
 
 def coco(*steps, load=LOAD, pack=PACK):

@@ -23,7 +23,7 @@ from mmbatch.cli._runner import build_runner
 from mmbatch.config import Tuning, _model_index, find_config, load_config, remove_steps, settings_of, tune
 from mmbatch.config._edits import differences, run_settings
 from mmbatch.config.convert import make_fast
-from tests.config.test_convert_training import FAMILIES
+from tests.config.configs import FAMILIES
 from tests.stand_in import figures_in, write_coco, write_config
 
 RTMDET = 'rtmdet_tiny_8xb32-300e_coco'

@@ -23,7 +23,6 @@ from mmbatch._utils import zip_strict
 from mmbatch.cli import main
 from mmbatch.config import SMALL_RTMDET, find_config, load_config
 from mmbatch.models.tiling import TiledDetector, _tiler
-from mmbatch.models.tiling import _tiler as _tile_views
 from tests.helpers import make_item, step
 from tests.narrow import NARROW
 
@@ -204,11 +203,9 @@ def test_the_whole_image_finds_what_no_tile_can():
 
 def test_resizing_in_blocks_equals_one_resize(monkeypatch):
     image = torch.rand(2, 150, 211) * 255
-    monkeypatch.setattr(_tile_views, '_BLOCK', 40)
+    monkeypatch.setattr(_tiler, '_BLOCK', 40)
     expected = torch.nn.functional.interpolate(image[None], (31, 45), mode='bilinear')[0]
-    torch.testing.assert_close(
-        _tile_views.view(image, (0, 0, 211, 150), (31, 45), (31, 45), 0), expected, atol=8, rtol=0
-    )
+    torch.testing.assert_close(_tiler._view(image, (0, 0, 211, 150), (31, 45), (31, 45), 0), expected, atol=8, rtol=0)
 
 
 def test_results_are_in_the_original_frame_unless_asked_otherwise():
@@ -250,7 +247,7 @@ def test_masks_cost_little_until_the_end(monkeypatch):
 
 
 def test_no_copy_of_the_image_is_made(monkeypatch):
-    monkeypatch.setattr(_tile_views, '_BLOCK', 256)
+    monkeypatch.setattr(_tiler, '_BLOCK', 256)
     image = np.zeros((900, 900), np.int16)  # The renderer turns what it reads of this type into float.
     with torch.profiler.profile(profile_memory=True) as profile:
         detect(image, 200, chunk_size=1, whole_image=True)
