@@ -7,6 +7,7 @@ from xml.sax.saxutils import escape
 
 import cv2
 import numpy as np
+from PIL import Image
 
 CLASSES = ('007', 'a <b> & 细胞', 'no')  # In the order that VOC's sorted names have.
 # For each image its (h, w), and its objects as label, x1, y1, x2, y2.
@@ -22,6 +23,17 @@ IMAGES = {
     ],
 }
 _SEEDS = itertools.count()
+
+# What makes the stored pixels of an upright image, for each EXIF orientation.
+STORING = {
+    2: Image.FLIP_LEFT_RIGHT,
+    3: Image.ROTATE_180,
+    4: Image.FLIP_TOP_BOTTOM,
+    5: Image.TRANSPOSE,
+    6: Image.ROTATE_90,
+    7: Image.TRANSVERSE,
+    8: Image.ROTATE_270,
+}
 
 
 def write(path, content):

@@ -12,6 +12,7 @@ from PIL import Image
 
 from mmbatch._utils import InputError
 from mmbatch.datasets import CocoFolderDataset
+from tests.labels import STORING
 
 pytestmark = pytest.mark.portable
 
@@ -19,16 +20,6 @@ UPRIGHT_SIZE = (64, 48)
 BOX = [4, 6, 10, 12]  # It would fit into the image on its side, too.
 LOW_BOX = [4, 44, 10, 12]
 LABEL_STUDIO = dict(contributor='Label Studio')
-# What makes the stored pixels of an upright image, for each EXIF orientation.
-STORING = {
-    2: Image.FLIP_LEFT_RIGHT,
-    3: Image.ROTATE_180,
-    4: Image.FLIP_TOP_BOTTOM,
-    5: Image.TRANSPOSE,
-    6: Image.ROTATE_90,
-    7: Image.TRANSVERSE,
-    8: Image.ROTATE_270,
-}
 
 
 @pytest.fixture

@@ -16,8 +16,7 @@ from mmbatch._utils import InputError
 from mmbatch.cli import main
 from mmbatch.config.data import expand_coco_folder
 from tests import stand_in
-from tests.datasets.test_label_frames import STORING
-from tests.labels import labelme_text, shape, voc_text, write, write_image
+from tests.labels import STORING, labelme_text, shape, voc_text, write, write_image
 
 pytestmark = pytest.mark.portable
 
