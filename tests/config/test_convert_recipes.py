@@ -1,5 +1,7 @@
 """What ``--to device`` moves, what stays, and what the report says about it."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 from mmdet.datasets.transforms import Resize
@@ -183,7 +185,11 @@ def test_a_preprocessor_with_its_own_work_gets_the_flat_collate_alone():
         (config(coco(FLIP), dict(type=OwnPreprocessor)), 'OwnPreprocessor has behaviour of its own'),
         (config(coco(FLIP), dict(type='Misspelt')), 'Misspelt is not registered'),
         (config(coco(FLIP), dict(type='DetDataPreprocessor', to_rgb=True)), 'the argument to_rgb'),
-        (config(coco(FLIP), dict(type='mmyolo.YOLOv5DetDataPreprocessor')), 'the collate function pseudo_collate'),
+        pytest.param(
+            config(coco(FLIP), dict(type='mmyolo.YOLOv5DetDataPreprocessor')),
+            'the collate function pseudo_collate',
+            marks=pytest.mark.skipif(not find_spec('mmyolo'), reason='needs mmyolo'),
+        ),
         (config(coco(FLIP), model=dict(type='Detectron2Wrapper')), 'no data_preprocessor'),
         (
             config(
