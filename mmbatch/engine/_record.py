@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os.path
@@ -17,7 +18,7 @@ from mmengine.evaluator import DumpResults
 from mmengine.hooks import Hook
 from mmengine.runner import CheckpointLoader, Runner
 
-from .._utils import InputError, ancestry, datasets_in, innermost_datasets, remove_prefix
+from .._utils import InputError, Stamp, ancestry, datasets_in, innermost_datasets, is_settled, remove_prefix, stamp_of
 
 _KEY = 'mmbatch_data'
 _SHARE_IN_CONFIG = re.compile(r'\bpart=[(\[]\s*0,\s*(0\.\d+),?\s*[)\]]')
@@ -82,6 +83,15 @@ def read_checkpoint(checkpoint: str) -> Any:
 
 
 def read_record(checkpoint: str) -> Record:
+    """Return a checkpoint's record. A command asks several times, so an unchanged file is loaded once."""
+    stamp = stamp_of(checkpoint)
+    if stamp and is_settled(stamp):
+        return _record_of_file(checkpoint, stamp)
+    return Record.of(read_checkpoint(checkpoint))
+
+
+@functools.lru_cache(maxsize=1)
+def _record_of_file(checkpoint: str, stamp: Stamp) -> Record:
     return Record.of(read_checkpoint(checkpoint))
 
 
