@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 from mmbatch import Fused, GeometricTransform, GridSample
 from tests.helpers import make_item, step, transform
@@ -52,6 +54,46 @@ def test_a_box_covers_all_that_a_folding_grid_shows(masks):
     grid[..., 0] = -grid[..., 0].abs()  # The left half, and its mirror image.
     _, (sample,) = transform([make_item(boxes=[[10, 4, 16, 9], [30, 4, 40, 9]], masks=masks)], GridSample(grid))
     assert sample.gt_instances.bboxes.tolist() == [[10, 4, 38, 9]]
+
+
+@settings(max_examples=60)
+@given(
+    cells=st.tuples(st.integers(2, 7), st.integers(2, 7)),
+    corner=st.tuples(st.integers(0, 150), st.integers(0, 110)),
+    reach=st.sampled_from([3, 10, 40]),  # The last folds the image.
+    masks=st.sampled_from([None, 'bitmap']),
+    renderer=st.sampled_from(['cpu', 'torch']),
+    seed=st.integers(0, 2**16),
+)
+def test_targets_stay_on_their_pixels_under_a_coarse_displacement(cells, corner, reach, masks, renderer, seed):
+    left, top = corner
+    image = torch.zeros(3, 160, 200, dtype=torch.uint8)
+    image[:, top : top + 50, left : left + 50] = 255
+    item = make_item((160, 200), [[left, top, left + 50, top + 50]], masks, image=image)
+    field = np.random.default_rng(seed).uniform(-reach, reach, (*cells, 2))
+    images, (sample,) = transform([item], GridSample(displacement=field, border_val=0), renderer=renderer)
+    shown = images[0, 0].numpy()
+    assume((shown > 250).sum() > 100)
+    (box,) = sample.gt_instances.bboxes.tolist()
+    # Where the field stretches the square, its edge is blurred over several pixels.
+    bright, faint = (bounds_of(shown > level) for level in (250, 5))
+    assert (np.subtract(bright, box) * (1, 1, -1, -1) > -1).all()
+    assert (np.subtract(box, faint) * (1, 1, -1, -1) > -2).all()
+    if masks:
+        (mask,) = sample.gt_instances.masks.to_ndarray()
+        assert mask[shown > 250].mean() > 0.99 and mask[shown < 5].mean() < 0.01
+
+
+def bounds_of(pixels):
+    rows, columns = pixels.nonzero()
+    return columns.min(), rows.min(), columns.max() + 1, rows.max() + 1
+
+
+def test_a_keypoint_beyond_the_outermost_cells_gets_their_displacement():
+    keypoints = dict(keypoints=torch.tensor([[[10.0, 6], [44, 28]]]), keypoints_visible=torch.ones(1, 2))
+    field = [[(4, 0), (0, 4)], [(0, -4), (2, 1)]]
+    _, (sample,) = transform([make_item(boxes=[[4, 2, 46, 30]], **keypoints)], GridSample(displacement=field))
+    np.testing.assert_allclose(sample.gt_instances.keypoints[0], [[6, 6], [42, 27]], atol=0.03)
 
 
 def test_polygons_cannot_follow_a_folding_grid():

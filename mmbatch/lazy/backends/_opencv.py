@@ -160,7 +160,7 @@ class Raster:
         key = op.grid, op.region, op.matrix
         if key not in self._remaps:
             x, y = _project(np.array(op.matrix), *self._positions())
-            field = op.grid.displacement
+            field = op.grid.fine_displacement  # OpenCV rounds each place to a 32nd of a cell.
             height, width = op.grid.size
             cells = x * (field.shape[1] / width) - 0.5, y * (field.shape[0] / height) - 0.5
             shift = cv2.remap(field, *cells, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Tuple
 
+import cv2
 import numpy as np
 
 from ...structures import Size
@@ -20,6 +21,7 @@ IDENTITY: Matrix = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), AFFINE
 _SEEDS = 24  # Starting points for the search for a point in a grid, along each axis.
 _MOST_ROUNDS = 30
 _NOWHERE = -1e4
+_WIDEST_CELL = 5  # Pixels.
 _AT_ONCE = 2048  # Points. Each is compared with every seed.
 
 
@@ -117,7 +119,8 @@ class Projection:
 class Grid:
     """Makes an image of ``size`` in which the point ``q`` shows the input at ``q * scale + displacement(q)``.
 
-    ``displacement`` is float32 ``(h, w, 2)``, in input pixels. It spans the output, and may be coarser than it.
+    ``displacement`` is float32 ``(h, w, 2)``, in input pixels. It spans the output, and may be coarser than it. It is
+    bilinear between the centres of its cells, and constant from the outermost centres to the edge.
     """
 
     upright = False
@@ -127,16 +130,29 @@ class Grid:
         self.displacement = displacement
         self.size = size
         self.scale = np.array([input_size[1] / size[1], input_size[0] / size[0]])
-        self._cell = np.array([size[1] / displacement.shape[1], size[0] / displacement.shape[0]])
+
+    @cached_property
+    def fine_displacement(self) -> np.ndarray:
+        """The same field on cells of a few pixels, so that its constant margin has cells too."""
+        cells = np.array(self.displacement.shape[:2])
+        parts = np.ceil(self.size / cells / _WIDEST_CELL).astype(int) | 1  # An odd number keeps each centre a centre.
+        return cv2.resize(self.displacement, (cells * parts)[::-1].tolist()) if parts.max() > 1 else self.displacement
+
+    def _sources_of(self, field: np.ndarray) -> np.ndarray:
+        """Return ``(h, w, 2)``: the point of the input that the centre of each cell of ``field`` shows."""
+        height, width = field.shape[:2]
+        sources = field.copy()
+        sources[..., 0] += (np.arange(width) + 0.5) * (self.size[1] / width) * self.scale[0]
+        sources[..., 1] += (np.arange(height)[:, None] + 0.5) * (self.size[0] / height) * self.scale[1]
+        return sources
 
     @cached_property
     def _sources(self) -> np.ndarray:
-        """``(h, w, 2)``: the point of the input that the centre of each cell shows."""
-        height, width = self.displacement.shape[:2]
-        sources = self.displacement.copy()
-        sources[..., 0] += (np.arange(width) + 0.5) * self._cell[0] * self.scale[0]
-        sources[..., 1] += (np.arange(height)[:, None] + 0.5) * self._cell[1] * self.scale[1]
-        return sources
+        return self._sources_of(self.fine_displacement)
+
+    @cached_property
+    def _pixel_sources(self) -> np.ndarray:
+        return self._sources_of(cv2.resize(self.displacement, self.size[::-1]))
 
     @cached_property
     def _areas(self) -> np.ndarray:
@@ -195,7 +211,7 @@ class Grid:
             pending = pending[unsolved]
             if not len(pending):
                 break
-        found = (cells + 0.5) * self._cell
+        found = (cells + 0.5) * (self.size[1] / width, self.size[0] / height)
         found[pending] = _NOWHERE
         return found
 
@@ -221,10 +237,10 @@ class Grid:
         return warped
 
     def _search(self, box: np.ndarray) -> np.ndarray:
-        """Return the bounds of the cells that show ``box``. Slower and coarser than following its outline."""
-        x = self._sources[..., 0]
-        y = self._sources[..., 1]
+        """Return the bounds of the pixels that show ``box``. Slower and coarser than following its outline."""
+        x = self._pixel_sources[..., 0]
+        y = self._pixel_sources[..., 1]
         rows, columns = np.nonzero((x >= box[0]) & (x <= box[2]) & (y >= box[1]) & (y <= box[3]))
         if not len(rows):
             return np.full(4, _NOWHERE)
-        return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]) * np.tile(self._cell, 2)
+        return np.array([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], np.float64)
