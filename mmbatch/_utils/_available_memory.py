@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -32,6 +33,8 @@ def available_memory() -> int:
 
     Where that can't be told, as on other systems, it is 0.
     """
+    if sys.platform != 'linux':  # Wine shows Linux's /proc too.
+        return 0
     try:
         machine = _counters(_PROC / 'meminfo')['MemAvailable:'] * 1024
     except (OSError, KeyError):

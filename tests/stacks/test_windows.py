@@ -1,5 +1,6 @@
 """What differs on Windows: spawned workers, drives, open files and cp1252. ``make test-windows`` runs it under Wine."""
 
+import pickle
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ from mmengine.config import Config
 from mmbatch._utils import write_shapes
 from mmbatch.cli import main
 from mmbatch.config import SMALL_RTMDET, find_config
-from mmbatch.transforms import LoadShrunkImage, bytes_cached_in
+from mmbatch.transforms import LoadShrunkImage, bytes_cached_in, room_in_memory
 
 pytestmark = [pytest.mark.portable, pytest.mark.skipif(sys.platform != 'win32', reason='needs Windows')]
 
@@ -44,6 +45,13 @@ def test_a_config_on_another_drive_is_converted(tmp_path):
         pytest.skip('needs the temporary folder on another drive')
     assert main(['convert', str(source), '--to', 'workers', '-o', str(tmp_path / 'fast.py')]) == 0
     assert Config.fromfile(tmp_path / 'fast.py').train_dataloader.collate_fn.type == 'packed_collate'
+
+
+def test_images_are_decoded_each_time_where_linux_would_keep_them_in_memory(tmp_path):
+    cv2.imencode('.png', np.full((8, 8, 3), 7, np.uint8))[1].tofile(tmp_path / 'a.png')
+    load = pickle.loads(pickle.dumps(LoadShrunkImage([], cache=True)))
+    assert (load(dict(img_path=tmp_path / 'a.png'))['img'] == 7).all()
+    assert room_in_memory() == 0
 
 
 def test_the_cache_goes_on_growing_while_it_is_mapped(tmp_path):

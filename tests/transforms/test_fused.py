@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 from unittest import mock
 
 import cv2
@@ -202,6 +203,7 @@ def draws_of_two_epochs(seed, start_method):
     ]
 
 
+@pytest.mark.skipif(sys.platform == 'win32', reason='compares with forked workers')
 @pytest.mark.parametrize('start_method', ['fork', pytest.param('spawn', marks=pytest.mark.slow)])
 def test_draws_differ_between_workers_and_epochs_and_repeat_with_the_seed(start_method):
     draws = draws_of_two_epochs(0, start_method)
