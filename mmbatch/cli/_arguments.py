@@ -24,6 +24,7 @@ from ..config import (
     tune,
     tune_for_checkpoint,
 )
+from ._checks import check_preprocessor
 
 _PATH_KEY = re.compile(
     r'coco_folder\.(root|yaml|names|texts|train|val|test|\w*(?<!check_)images)|(.*\.)?(data_prefix\.\w+'
@@ -98,6 +99,7 @@ def read_config(args: Namespace, checkpoint: str | None = None, training_only: b
     cfg = load_config(args.config, _config_options(args), checkpoint, print, cache, training_only, edit)
     if checkpoint is None:
         check_steps(cfg)
+    check_preprocessor(cfg)
     return cfg
 
 

@@ -14,12 +14,22 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.config import Config
-from mmengine.registry import DATASETS, FUNCTIONS
+from mmengine.registry import DATASETS, FUNCTIONS, MODELS
 from mmengine.runner import Runner
 from torch import nn
 
-from .._utils import InputError, datasets_in, innermost_datasets, type_name, wrapped_datasets
+from .._utils import (
+    InputError,
+    datasets_in,
+    innermost_datasets,
+    remove_prefix,
+    resolve,
+    short_type_name,
+    type_name,
+    wrapped_datasets,
+)
 from ..config import toolbox_of
+from ..transforms import Transform
 
 _TRIAL_SAMPLES = 64
 _CHECK_THE_CLASSES = 'The classes in its metainfo must be spelt as the categories in its ann_file, capitals included.'
@@ -53,8 +63,27 @@ def _collate_name(loader: dict, key: str) -> str:
             registry.get(dataset)
     if FUNCTIONS.get(name) is None:
         fix = "Add 'mmbatch.aliases' to custom_imports." if name in _FLAT else 'Check its spelling and custom_imports.'
+        if FUNCTIONS.get(bare := remove_prefix(name, 'mmbatch.')):
+            fix = f'Write type={bare!r}.'
         raise InputError(f'{key} names {name!r}, which is not registered. {fix}')
     return name.rpartition('.')[2]
+
+
+def check_preprocessor(cfg: Config) -> None:
+    """Raise if mmbatch's transforms stand where a data preprocessor can't run them."""
+    preprocessor = (cfg.get('model') or {}).get('data_preprocessor') or {}
+    if preprocessor.get('transforms') and short_type_name(preprocessor) in _TAKES:
+        raise InputError(
+            f'{short_type_name(preprocessor)} takes no transforms. Set model.data_preprocessor.type to '
+            "'mmbatch.BatchPreprocessor'."
+        )
+    for step in preprocessor.get('batch_augments') or ():
+        kind = resolve(MODELS, step, cfg.get('default_scope'))
+        if isinstance(kind, type) and issubclass(kind, Transform):
+            raise InputError(
+                f'{type_name(step)} cannot run in batch_augments. List it in the transforms of '
+                'mmbatch.BatchPreprocessor.'
+            )
 
 
 def check_collate(cfg: Config, model: nn.Module, split: str) -> None:

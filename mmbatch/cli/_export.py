@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from argparse import Namespace
 
+from mmengine.utils.dl_utils.misc import mmcv_full_available
+
 from .._utils import InputError, check_output
 from ..config import find_config, read_config_file, tune_for_checkpoint
 from ..config.convert import config_files
@@ -38,5 +40,7 @@ def run(args: Namespace) -> None:
     notes = export(detector, args.output)
     names = f'{", ".join(map(str, files[:-1]))} and {files[-1]}'
     print(f'Wrote {names}, with {len(detector.classes)} classes. They load without mmbatch.')
+    if not mmcv_full_available():
+        print('That takes a compiled mmcv, which is not installed here. With mmcv-lite, import mmbatch before mmdet.')
     for note in notes:
         print(note)

@@ -23,6 +23,7 @@ from ..config import shipped_configs
 from ..engine import find_run
 from ._arguments import read_options
 from ._parser import parse
+from ._unregistered import explain_unregistered
 
 _INSTALL = {
     **dict.fromkeys(['mmcv', 'mmdet'], "pip install '.[lite]' in mmbatch's checkout"),
@@ -72,13 +73,20 @@ def main(argv: Sequence[str] | None = None) -> int:
             return command.run(args) or 0
     except URLError as error:
         message = (
-            f'a download failed ({error.reason}). Give --weights a local file, or set load_from or init_cfg to None.'
+            f'a download failed ({error.reason}). Give --weights a local file, or start from scratch with '
+            '--cfg-options load_from=None model.backbone.init_cfg=None'
         )
+    except KeyError as error:
+        if (explanation := explain_unregistered(error)) is None:
+            raise
+        message = explanation
     except MissingOptions as error:
         join = subprocess.list2cmdline if os.name == 'nt' else shlex.join
         message = f'{error.problem}\n    {join(["mmbatch", *argv, *error.arguments])}'
     except (InputError, OSError, pickle.UnpicklingError) as error:
         message = str(error)
+        if getattr(args, 'data', True) is None and str(getattr(error, 'filename', '')).startswith('data/'):
+            message += '. To use labels of your own, give --data FOLDER.'
     except ModuleNotFoundError as error:
         if error.name not in _INSTALL:
             raise
