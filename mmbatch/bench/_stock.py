@@ -61,6 +61,16 @@ def chosen(asked: list[str] | None, default: tuple[str, ...] = tuple(STOCK)) -> 
     return asked or [name for name in default if find_spec(STOCK[name].partition('::')[0])]
 
 
+def stand_in_for_xtcocotools() -> None:
+    """Let pycocotools serve mmpose's datasets, since xtcocotools has no wheel for numpy 2.
+
+    This must come before mmyolo's first import, which decides once whether mmpose is there.
+    """
+    if find_spec('mmpose') and 'xtcocotools' not in sys.modules and not find_spec('xtcocotools'):
+        for part in ('', '.coco', '.cocoeval', '.mask'):
+            sys.modules[f'xtcocotools{part}'] = import_module(f'pycocotools{part}')
+
+
 def with_pose(asked: list[str] | None, folder: Path | None) -> list[str]:
     """Return what :func:`chosen` does, and ``POSE`` if it is asked for, or by default if it can run on ``folder``."""
     can_run = folder and (folder / POSE_LABELS).exists() and find_spec('mmpose') and find_spec('mmyolo')
@@ -68,10 +78,7 @@ def with_pose(asked: list[str] | None, folder: Path | None) -> list[str]:
         raise InputError(f'{POSE} needs mmyolo, mmpose, and --data with a {POSE_LABELS}.')
     if not can_run or (asked and POSE not in asked):
         return chosen(asked)
-    # xtcocotools has no wheel for numpy 2. mmyolo decides at its first import whether mmpose is there.
-    if 'xtcocotools' not in sys.modules and not find_spec('xtcocotools'):
-        for part in ('', '.coco', '.cocoeval', '.mask'):
-            sys.modules[f'xtcocotools{part}'] = import_module(f'pycocotools{part}')
+    stand_in_for_xtcocotools()
     others = [name for name in asked or () if name != POSE]
     return [*(chosen(others) if others or not asked else ()), POSE]
 

@@ -24,7 +24,7 @@ from ..config.convert import Options
 from ..structures import Size
 from ._data import data_options, image_folder, settle
 from ._harness import Report, batches, in_turns, isolated
-from ._stock import FAST, PATHS, converted, training_parts
+from ._stock import FAST, PATHS, converted, stand_in_for_xtcocotools, training_parts
 
 _IMAGES = 16
 _REGIONS = 14
@@ -162,6 +162,7 @@ def toolboxes(args: Namespace) -> Iterator[Report]:
                 rows += isolated(functools.partial(_segmentation, name, scratch / name, args.seconds))
             note = f'CPU time, on {_IMAGES} of {args.data or "the drawn JPEGs"}, resized, with maps of random regions.'
             yield Report('mmseg: file to model input, on one thread', rows, note)
+        stand_in_for_xtcocotools()
         if _is_usable('mmpose'):
             note = f'CPU time of the training thread, with one worker and batches of {_POSE_BATCH}.'
             yield Report('RTMPose: ms an image', _pose(photos, scratch, args.seconds), note)
