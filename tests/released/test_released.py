@@ -1,7 +1,7 @@
 """The configs and checkpoints that each release stored still resume. A release's folders never change.
 
 In each, ``tiny_fast.py`` is what ``convert`` made of ``tiny.py``, and training with it saved the other two files.
-``0.1.0`` and ``0.3.0-device`` run their recipe on the device. ``0.3.0-val-share`` was trained with ``SPLIT``.
+``0.1.0`` and ``0.3.0-device`` run their recipe on the device. Those named ``val-share`` were trained with ``SPLIT``.
 """
 
 import shutil
@@ -39,19 +39,20 @@ def resume(release, config, *flags):
             torch.testing.assert_close(after['state_dict'][name], weights, atol=0.01, rtol=0)
 
 
-@pytest.mark.parametrize('release', ['0.1.0', '0.2.0', '0.3.0', '0.3.0-device'])
+@pytest.mark.parametrize('release', ['0.1.0', '0.2.0', '0.3.0', '0.3.0-device', '0.4.0'])
 @pytest.mark.parametrize('config', ['tiny_fast.py', 'saved.py'])
 def test_its_checkpoint_resumes_with_a_config_that_it_wrote(release, config):
     assert main(['draw', 'scenes', '--size', '64']) == 0
     resume(release, config)
 
 
+@pytest.mark.parametrize('release', ['0.3.0-val-share', '0.4.0-val-share'])
 @pytest.mark.parametrize(('config', 'flags'), [('tiny_fast.py', SPLIT), ('saved.py', [])], ids=['flags', 'saved'])
-def test_a_run_with_a_share_for_validation_resumes_on_its_own_split(config, flags):
+def test_a_run_with_a_share_for_validation_resumes_on_its_own_split(release, config, flags):
     assert main(['draw', 'scenes', '--size', '64', '--images', '10']) == 0
     for path in ['scenes/val.json', *Path('scenes/images').glob('val_*')]:
         Path(path).unlink()
-    resume('0.3.0-val-share', config, *flags)
+    resume(release, config, *flags)
 
     with DefaultScope.overwrite_default_scope('mmdet'):
         dataset = DATASETS.build(load_config(f'run/{config}').val_dataloader.dataset)
