@@ -152,13 +152,14 @@ def flat_collate(
 
     Args:
         data_batch: Dicts of ``inputs``, a ``(C, H, W)`` tensor, and ``data_samples``.
-        use_ms_training: Return the images as a list, so that their sizes may differ.
+        use_ms_training: Return the images as a list, so that their sizes may differ. For a GPU, the training thread
+            then joins them, which ``packed_collate`` spares it.
         _scope_: Ignored. mmengine adds it to configs that are inherited from a package.
 
     Returns:
         ``inputs``, and ``data_samples``: a dict of ``bboxes_labels``, float32 ``[image, label, x1, y1, x2, y2]`` rows,
         and, where the samples have them, ``masks``, ``keypoints``, ``keypoints_visible``, ``texts``, ``is_detection``
-        and the other fields of ``gt_instances``.
+        and the other fields of ``gt_instances``. The texts are not padded: ``PadTexts`` does that.
     """
     images, rest = read_samples(data_batch)
     samples = rest.pop('data_samples', [None] * len(images))

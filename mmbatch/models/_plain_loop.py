@@ -161,7 +161,12 @@ def _as_one_sample(target: Any) -> dict[str, list[Any]]:
 class BatchTransforms(nn.Module):
     """Run a recipe of batch transforms on what ``typed_collate`` gives, in one resample on the images' device.
 
-    The random transforms run only in training mode. The targets follow the images in both modes.
+    The random transforms run only in training mode. The targets follow the images in both modes. ``canvas_size`` and
+    the masks get the size of the whole batch, padding included.
+
+    The first batch that shows a plain field decides whether it has a row for each instance. ``labels``, ``area``,
+    ``iscrowd``, ``category_id`` and ``*_labels`` always do. After mixing, other fields describe only the image that
+    they came with. The transforms decide on clipping, whatever the ``clamping_mode``.
 
     Args:
         transforms: Configs or instances of ``mmbatch.transforms``.

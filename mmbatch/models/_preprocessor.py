@@ -37,9 +37,12 @@ class BatchPreprocessor(BaseDataPreprocessor):
     It takes the output of ``packed_collate``, ``flat_collate`` and ``pseudo_collate``. The arguments up to
     ``batch_augments`` are ``DetDataPreprocessor``'s, and ``mean`` and ``std`` may have any number of channels.
 
+    Its output lies in memory that is used again once nothing refers to it, so ``clone()`` a part that you keep long.
+
     Args:
         transforms: Batch transforms, which run before normalisation. The random ones run in training only.
         output: ``'samples'`` for mmdet's heads, or ``'flat'`` for mmyolo's and YOLO-World's in training.
+            That is the dict of ``flat_collate``, with ``img_metas``.
         channels_last: Return the images in ``torch.channels_last`` memory format.
         dtype: Of the images returned: ``'float32'``, ``'float16'`` or ``'bfloat16'``.
         renderer: ``'auto'`` picks by device. The others force one.

@@ -16,7 +16,7 @@ def pad_images(images: Sequence[Tensor], block_size: int | None = None) -> tuple
     """Pad ``(C, H_i, W_i)`` images with zeros, below and to the right, and stack them.
 
     The common size is the largest height and width, each rounded up to a multiple of ``block_size``. It stays
-    dynamic in ONNX and under ``torch.compile``.
+    dynamic in ONNX and under ``torch.compile``. The number of images is fixed in an export.
 
     Returns:
         The ``(B, C, H, W)`` images, and a bool ``(B, H, W)`` mask that is True on all padding.

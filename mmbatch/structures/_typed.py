@@ -92,7 +92,11 @@ class TypedBatch:
 
     ``data[offsets[i]:offsets[i + 1]]`` are the rows of sample ``i``. An image or a video is one row, so their
     ``data`` is a stack. ``batch[i]`` is a sample of the original type, and a view if that type is a tensor.
-    A slice, a list of indices or a bool mask over the samples gives a chunk, which is a copy.
+    A slice, a list of indices or a bool mask over the samples gives a chunk, which is a copy. ``batch[index] = chunk``
+    replaces a sample or a chunk, with any number of rows.
+
+    Masks of different sizes have no ``data``, so read their samples. A row of polygons is its ``(x, y)`` points, with
+    NaN after each part.
 
     Attributes:
         kind: The type of the samples.

@@ -35,7 +35,7 @@ class CopyPaste(Mixing):
         paste_by_box: Must be False.
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
-        **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
+        **cache: ``partners`` and ``max_cached_mb``, as for ``CachedMosaic``.
     """
 
     replaces = Twin(('mmdet.CopyPaste',), MIXED_DATA, keeps_size=True)

@@ -101,6 +101,9 @@ class LoadShrunkImage:
     Afterwards ``img``, ``img_shape`` and the targets have the new size. ``ori_shape`` is the file's, and
     ``scale_factor`` and ``homography_matrix`` lead from there to the new size.
 
+    A lossless JPEG, like any other format, is decoded whole. ``DetInferencer`` needs ``LoadImageFromFile`` in the test
+    pipeline.
+
     Args:
         transforms: Steps that take the shrunk image for the original. ``LoadAnnotations`` belongs here, and then makes
             masks at the small size. So does a stock ``Resize`` in evaluation, since it overwrites ``scale_factor``.

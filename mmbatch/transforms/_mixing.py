@@ -55,13 +55,7 @@ class Mixing(Transform):
     In a ``Fused`` they are a sample of the dataset, if that is where the original takes its own. Otherwise they come
     from the batch and from a cache of earlier images.
 
-    Args:
-        partners: ``'input'`` takes images as they entered the ``Fused`` or the preprocessor, and ``'step'`` as they
-            reach this transform. ``'cache'`` picks the one that its original means. ``'dataset'`` loads each partner
-            just as the original does.
-        pre_transform: The stock steps that load a partner. Unless ``partners='dataset'``, they must be the steps
-            before this one, or only those that load.
-        max_cached_mb: The most pixels that are kept for a preprocessor's cache, or as a sample of the dataset.
+    :class:`CachedMosaic` describes the arguments.
     """
 
     from_dataset = False
@@ -174,7 +168,16 @@ class CachedMosaic(Mixing):
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         prob: The probability of mixing an image.
-        **cache: ``partners``, ``pre_transform`` and ``max_cached_mb``, as all mixing transforms take them.
+        **cache: The three settings below, which all mixing transforms take.
+
+    Keyword Args:
+        partners: ``'input'`` takes images as they entered the ``Fused`` or the preprocessor, and ``'step'`` as they
+            reach this transform. In a ``MultiImageMixDataset``, both take recent images. ``'cache'``, the default,
+            picks the one that its original means. ``'dataset'``, in a ``Fused``, loads each as the original does.
+        pre_transform: The stock steps that load a partner. Unless ``partners='dataset'``, they must be the steps
+            before this one, or only those that load.
+        max_cached_mb: The most pixels that are kept for a preprocessor's cache, or as a sample of the dataset. If
+            that leaves a worker too few images, it loads the missing partners.
     """
 
     replaces = Twin(('mmdet.CachedMosaic',), MIXED_DATA)
@@ -254,7 +257,7 @@ class CachedMixUp(Mixing):
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         prob: The probability of mixing an image.
-        **cache: ``partners``, ``pre_transform`` and ``max_cached_mb``, as all mixing transforms take them.
+        **cache: ``partners``, ``pre_transform`` and ``max_cached_mb``, as for ``CachedMosaic``.
     """
 
     replaces = Twin(('mmdet.CachedMixUp',), _MIXUP_DATA)

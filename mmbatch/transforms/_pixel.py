@@ -21,7 +21,8 @@ _CHANGE_FORMAT = ('FromFloat', 'Normalize', 'ToFloat', 'ToRGB')  # albumentation
 class PixelTransform(Transform):
     """The base for a colour change, a blur or any transform that moves nothing: implement :meth:`apply`.
 
-    What comes before it is rendered first, and what comes after goes on from its result. It runs in training only.
+    What comes before it is rendered first, and what comes after goes on from its result. In a preprocessor it runs in
+    training only, and a ``Fused`` runs it in any pipeline.
 
     Args:
         prob: The probability of applying it to an image.

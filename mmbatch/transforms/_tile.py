@@ -34,7 +34,8 @@ def _refuse_batch_augments(transform: Transform, samples: object) -> None:
 class Tile(Transform):
     """Cut each image into overlapping tiles of equal size, and make those the batch.
 
-    It runs in training only. ``mmbatch.TiledDetector`` tiles for evaluation.
+    It runs in training only. ``mmbatch.TiledDetector`` tiles for evaluation. Boxes are clipped, and fitted to what is
+    left of their masks. ``ignored_instances`` always stay.
 
     Args:
         tile_size: One number, or ``(height, width)``.

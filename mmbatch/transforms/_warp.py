@@ -24,7 +24,7 @@ _ELASTIC_CELLS = 16  # How many cells of an elastic field lie between two of its
 class GeometricTransform(Transform):
     """The base for a transform of your own: implement :meth:`draw`, and every target and renderer follows.
 
-    It runs in training only.
+    In a preprocessor it runs in training only. A ``Fused`` runs it in any pipeline.
 
     Args:
         prob: The probability of applying it to an image.

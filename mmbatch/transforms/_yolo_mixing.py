@@ -40,7 +40,7 @@ class YOLOMosaic(_FromMMYOLO, CachedMosaic):
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         max_refetch: Has no effect.
-        **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
+        **cache: ``partners`` and ``max_cached_mb``, as for ``CachedMosaic``.
     """
 
     replaces = Twin(('mmyolo.Mosaic', 'yolo_world.MultiModalMosaic'), _LEFT_BEHIND)
@@ -79,7 +79,7 @@ class YOLOMosaic9(_FromMMYOLO, CachedMosaic):
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         max_refetch: Has no effect.
-        **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
+        **cache: ``partners`` and ``max_cached_mb``, as for ``CachedMosaic``.
     """
 
     replaces = Twin(('mmyolo.Mosaic9', 'yolo_world.MultiModalMosaic9'), _LEFT_BEHIND | Data.KEYPOINTS)
@@ -125,7 +125,7 @@ class YOLOv5MixUp(_FromMMYOLO):
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         max_refetch: Has no effect.
-        **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
+        **cache: ``partners`` and ``max_cached_mb``, as for ``CachedMosaic``.
     """
 
     replaces = Twin(
@@ -178,7 +178,7 @@ class YOLOXMixUp(_FromMMYOLO, CachedMixUp):
         max_cached_images: How many earlier images can be partners.
         random_pop: Make room in the cache at random, and not by age.
         max_refetch: Has no effect.
-        **cache: ``partners`` and ``max_cached_mb``, as all mixing transforms take them.
+        **cache: ``partners`` and ``max_cached_mb``, as for ``CachedMosaic``.
     """
 
     replaces = Twin(('mmyolo.YOLOXMixUp', 'yolo_world.YOLOXMultiModalMixUp'), _LEFT_BEHIND | Data.OTHER_PIXELS)

@@ -46,6 +46,9 @@ def limit_for(objects: int) -> int:
 class CocoMetric(evaluation.CocoMetric):
     """mmdet's metric, with its arguments, names and result files. Its results differ only where mmdet's are wrong.
 
+    For ``segm``, an object without an outline needn't be found. With ``classwise`` and several metrics,
+    ``NAME_precision`` is that of the last.
+
     Args:
         max_detections: How many detections of a class count in an image, for mAP and for the largest of
             ``proposal_nums``. By default mAP is taken at 100, unless an image has more objects of one class.

@@ -27,20 +27,26 @@ class TiledDetector(nn.Module):
     """A detector that predicts tile by tile, and merges what it finds. It trains as it always did.
 
     The result is an instance of the detector's own class too, with the same attributes and ``state_dict``. So
-    checkpoints pass between the two in both directions, and hooks find ``bbox_head`` where they expect it.
+    checkpoints pass between the two in both directions, and hooks find ``bbox_head`` where they expect it. Any data
+    preprocessor will do.
+
+    Predictions come on the CPU, by falling score. Fields other than boxes, masks and keypoints are those of an
+    object's best detection.
 
     Args:
-        detector: The detector's type, or its config. Keywords not listed here are added to that config.
+        detector: The detector's type, or its config. Keywords not listed here are added to that config. mmdet's
+            ``init_detector`` reads ``model.backbone``, so it needs the type.
         tile_size: One number, or ``(height, width)``, in pixels of the image.
         overlap: Of neighbouring tiles: a share of the tile below 1, or whole pixels. One value, or ``(height, width)``.
-        input_size: Resize each tile to this, ``(height, width)``.
+        input_size: Resize each tile to this, ``(height, width)``. It must suit the model's stride.
         chunk_size: How many tiles the detector gets at a time.
         whole_image: Also run on the whole image, shrunk to fit the input, to find objects larger than a tile.
         match_thr: How far two detections must agree, on what both of their tiles show, to be one object.
         score_thr: Drop detections with a lower score before merging.
         max_per_img: Keep only so many objects, the best. The detector's own limit applies to each tile.
         rle_masks: Return masks as a list in COCO's run-length encoding, and not as an ``(N, H, W)`` tensor.
-        pad_val: Fills the input around a smaller image, before normalisation.
+            ``CocoMetric`` reads those, and mmdet's visualiser doesn't.
+        pad_val: Fills the input around a smaller image, before normalisation. The detector takes it for image.
     """
 
     data_preprocessor: nn.Module
