@@ -30,9 +30,9 @@ test: $(BIN)/mmbatch
 quick: $(BIN)/mmbatch
 	$(call PYTEST,$(VENV)) -q $(QUICK)
 
-# Two slow tests that CI runs too: the manual's walk-through, and the wheel.
+# The slow tests that CI runs too: the manual's commands, and the wheel.
 end-to-end: $(BIN)/mmbatch
-	$(call PYTEST,$(VENV)) -m slow tests/cli/test_walk_through.py tests/stacks/test_wheel.py
+	$(call PYTEST,$(VENV)) -m slow tests/test_docs.py tests/stacks/test_wheel.py
 
 gpu: $(BIN)/mmbatch
 	$(BIN)/python tools/check_gpu.py

@@ -27,10 +27,12 @@ RPN_AND_HEADS = [
     'roi_head.mask_head.conv_out_channels',
 ]
 YOLO = dict.fromkeys(['backbone.widen_factor', 'neck.widen_factor', 'bbox_head.head_module.widen_factor'], 0.125)
+RCNN = {**RESNET, 'neck.in_channels': [16, 32, 64, 128], **dict.fromkeys(RPN_AND_HEADS, 8)}
 MODEL_OPTIONS = {
     'rtmdet': CSP,
     'yolox': CSP,
-    'mask_rcnn': {**RESNET, 'neck.in_channels': [16, 32, 64, 128], **dict.fromkeys(RPN_AND_HEADS, 8)},
+    'mask_rcnn': RCNN,
+    'faster_rcnn': {key: value for key, value in RCNN.items() if 'mask' not in key},
     'detr': {**RESNET, 'neck.in_channels': [128], 'encoder.num_layers': 1, 'decoder.num_layers': 1},
     'yolov': YOLO,
 }

@@ -4,7 +4,7 @@ import pytest
 from mmengine.registry import DATASETS, DefaultScope
 
 from mmbatch.config import load_config
-from tests.narrow import MODEL_OPTIONS
+from tests.narrow import MODEL_OPTIONS, YOLO
 
 RTMDET = 'mmdet::rtmdet/rtmdet_tiny_8xb32-300e_coco.py'
 MASK_RCNN = 'mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py'
@@ -32,8 +32,10 @@ def model_options(name, detections):
     """Those of a narrow model that finds so many objects in any image."""
     family = next(family for family in MODEL_OPTIONS if family in name)
     options = {f'model.{key}': value for key, value in MODEL_OPTIONS[family].items()}
-    limits = 'model.test_cfg.rcnn' if family == 'mask_rcnn' else 'model.test_cfg'
+    limits = 'model.test_cfg.rcnn' if family.endswith('rcnn') else 'model.test_cfg'
     options.update({f'{limits}.score_thr': 0, f'{limits}.max_per_img': detections})
+    if name.startswith('mmyolo::rtmdet'):  # Its parts are narrowed by one factor each, as YOLO's are.
+        return {f'model.{key}': value for key, value in {**YOLO, 'backbone.init_cfg': None}.items()}
     options.update({'model.bbox_head.exp_on_reg': True} if family == 'rtmdet' else {})
     return options
 

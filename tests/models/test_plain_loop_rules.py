@@ -8,7 +8,7 @@ import torch
 
 from mmbatch import BatchPreprocessor, BatchTransforms, Labels, SampleTransforms, typed_collate
 from tests.helpers import step
-from tests.manual import BLOCK
+from tests.manual import ROOT, examples
 
 tv = pytest.importorskip('torchvision.tv_tensors')
 
@@ -150,10 +150,9 @@ def test_labels_follow_keypoints_that_have_no_boxes(make):
 
 
 def test_the_manuals_mosaic_is_mostly_image():
-    page = (Path(__file__).parents[2] / 'docs/pytorch.md').read_text('utf-8')
-    dataset, example = (code for _, code in BLOCK.findall(page)[:2])
+    dataset, example = examples(ROOT / 'docs/pytorch.md')[:2]
     names = {}
-    exec(dataset + example[: example.index('loader = ')], names)
+    exec(dataset + example[: example.index('image, target = ')], names)
     torch.manual_seed(0)
     images = [names['augment'](torch.zeros_like(image)) for image, _ in names['ragged'] * 10]
     assert (torch.stack(images) > 57).float().mean() < 0.2

@@ -2,7 +2,6 @@ import copy
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -18,7 +17,7 @@ from torch.utils.data import DataLoader
 
 from mmbatch import BatchTransforms, Labels, SampleTransforms, padded_collate, typed_collate
 from tests.helpers import assert_same
-from tests.manual import BLOCK
+from tests.manual import ROOT, examples
 from tests.transforms.painted import IN_A_PIPELINE, SEEDS, SIZES, SLANTED, check, painted
 
 tv = pytest.importorskip('torchvision.tv_tensors')
@@ -199,10 +198,7 @@ def test_wrong_arguments():
 
 
 def test_the_manuals_example_needs_neither_mmdet_nor_mmcv():
-    root = Path(__file__).parents[2]
-    dataset, example = (code for _, code in BLOCK.findall((root / 'docs/pytorch.md').read_text('utf-8'))[:2])
+    dataset, example = examples(ROOT / 'docs/pytorch.md')[:2]
     assert 'SampleTransforms' in example
     blocked = 'import sys; sys.modules.update(mmdet=None, mmcv=None)\n'
-    subprocess.run(
-        [sys.executable, '-c', blocked + dataset + example.replace('num_workers=1, ', '')], check=True, cwd=root
-    )
+    subprocess.run([sys.executable, '-c', blocked + dataset + example], check=True, cwd=ROOT)
