@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from argparse import ArgumentParser
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -161,12 +162,19 @@ def test_the_open_vocabulary_commands_run(tmp_path, monkeypatch, shell):
     assert json.loads(Path('found/detections.json').read_text())['classes'] == ['disc', 'box']
 
 
+def known_flags():
+    sources = [path.read_text('utf-8') for path in (ROOT / 'tools').glob('*.py')]
+    for add_arguments, _ in _parser.COMMANDS.values():
+        parser = ArgumentParser()
+        add_arguments(parser)
+        sources.append(parser.format_help())
+    return re.findall(r'--[a-z-]+', ' '.join(sources))
+
+
 @pytest.mark.parametrize('name', PAGES)
 def test_the_flags_targets_and_suites_that_a_page_names_exist(name):
     text = TEXTS[name]
-    parser = Path(_parser.__file__).read_text('utf-8')
-    for flag in re.findall(r'`(--[a-z-]+)', text):
-        assert flag in parser or flag == '--no-deps', flag
+    assert set(re.findall(r'`(--[a-z-]+)', text)) <= {*known_flags(), '--no-deps'}  # That one is pip's.
     targets = re.findall(r'[\w-]+', ' '.join(re.findall(r'^\.PHONY: (.+)', (ROOT / 'Makefile').read_text(), re.M)))
     assert set(re.findall(r'(?:^|`)make ([a-z-]+)', text, re.MULTILINE)) <= set(targets)
     for line in re.findall(r'`(mmbatch bench [a-z][^`]*)`', text):
