@@ -22,6 +22,7 @@ import mmbatch  # noqa: F401  (mmdet.models can't be imported on mmcv-lite befor
 from mmbatch._utils import write_shapes, zip_strict
 from mmbatch.config import SMALL_RTMDET
 from tests.toolboxes import stand_in_for_xtcocotools
+from tests.versions import FORMAT_CODE
 
 STARTS = itertools.count()
 
@@ -73,7 +74,7 @@ def files_apart():
 def plain_logs():
     """Skip yapf, the report of the environment and the curves: most of a small run. test_saved_config.py has them."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, True), raising=False)
+        patch.setattr(FORMAT_CODE, lambda text, **_: (text, True))
         patch.setattr('mmengine.runner.runner.collect_env', dict)
         patch.setattr('mmbatch.engine._results._draw_curves', lambda rows, path: None)
         yield

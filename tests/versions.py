@@ -1,4 +1,6 @@
-"""What the tests do without on older stacks."""
+"""What the tests do otherwise on other stacks."""
+
+from importlib.metadata import distributions
 
 import cv2
 import numpy as np
@@ -21,3 +23,8 @@ def ks_pvalues(one, other):
     """Compare two samples of rows, column by column. Python 3.8's scipy takes only one column at a time."""
     columns = zip_strict(np.transpose(one), np.transpose(other))
     return np.array([ks_2samp(mine, theirs, method='asymp').pvalue for mine, theirs in columns])
+
+
+IS_ONEDL = any(each.metadata['Name'] in ('onedl-mmengine', 'onedl_mmengine') for each in distributions())
+FORMAT_CODE = 'yapf.yapflib.yapf_api.FormatCode' if IS_ONEDL else 'mmengine.config.config.FormatCode'
+"""Where mmengine finds the function that formats a config."""

@@ -71,11 +71,13 @@ class FastResumeHook(Hook):
         loop = runner.train_loop
         if type(loop).run is not IterBasedTrainLoop.run or loop.iter == 0:
             return
+        if getattr(loop, 'fast_forward_on_resume', False):  # With this, the OneDL fork's loop skips nothing.
+            return
         loader = loop.dataloader
         if not isinstance(loader, DataLoader) or isinstance(loader.dataset, IterableDataset):
             return
         if loop.iter >= loop.max_iters:  # No batch will be used.
-            loop.dataloader_iterator = itertools.repeat(None)
+            loop.dataloader_iterator = _NoBatches()
             return
         _reseed_run(loader, loop.iter)
         _skip(loop.dataloader_iterator, loop.iter)
@@ -102,6 +104,16 @@ def _reseed_run(loader: DataLoader, iteration: int) -> None:
     loader.worker_init_fn = functools.partial(_start_worker, loader.worker_init_fn, iteration)
 
 
+class _NoBatches:
+    """Stands in for the iterator of a run that has ended, so that skipping loads nothing."""
+
+    def __next__(self) -> None:
+        pass
+
+    def skip_iter(self, count: int) -> None:
+        """The OneDL fork skips by this."""
+
+
 class _FirstBatch:
     """Keeps the loop from skipping too: it sees iteration 0 until it asks for the batch to train on."""
 
@@ -120,6 +132,8 @@ class _FirstBatch:
 def _skip(batches: Any, count: int) -> None:
     """Advance mmengine's iterator, which starts a finite loader anew for each pass, and give it new workers."""
     loader = batches._dataloader
+    if batches._iterator is None:  # The OneDL fork starts it only at the first batch.
+        batches._iterator = iter(loader)
     started = batches._iterator
     sent_to_workers = getattr(started, '_send_idx', 0)
     if count < sent_to_workers:  # So early, loading them is quick, and the workers draw what they would have drawn.

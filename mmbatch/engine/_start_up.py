@@ -11,6 +11,7 @@ import functools
 import gc
 import os
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -102,7 +103,9 @@ def quick_start() -> Iterator[Hook]:
     _pauses.append(pause)
     try:
         pause.pause()
-        with patch.object(config_module, 'FormatCode', _formatting_once(config_module.FormatCode)):
+        # mmengine imports the function once, and the OneDL fork each time that it formats.
+        owner = config_module if hasattr(config_module, 'FormatCode') else import_module('yapf.yapflib.yapf_api')
+        with patch.object(owner, 'FormatCode', _formatting_once(owner.FormatCode)):
             yield pause
     finally:
         pause.resume()

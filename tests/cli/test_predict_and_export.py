@@ -128,6 +128,7 @@ def test_the_export_trains_and_serves_the_inferencer(
     cfg = Config.fromfile(config)
     cfg.merge_from_dict({**brief_workers, 'train_dataloader.num_workers': 0, 'val_dataloader.num_workers': 0})
     cfg.merge_from_dict({'work_dir': str(tmp_path), 'load_from': weights, 'train_cfg.max_epochs': 1})
+    cfg.optim_wrapper.optimizer.lr = 1e-9  # A real step can make so narrow a model diverge, and find nothing.
     shutil.copytree(shapes_folder, 'data')
     runner = Runner.from_cfg(cfg)
     runner.train()

@@ -21,6 +21,7 @@ from mmbatch.structures import DeferredPlanes, peek
 from mmbatch.transforms._image_pack import _FIRST_ENTRY
 from tests.helpers import assert_same
 from tests.toolboxes import require
+from tests.versions import FORMAT_CODE
 
 RESNET = {'model.backbone.base_channels': 4, 'model.backbone.stem_channels': 4}
 SEGMENTER = {
@@ -87,7 +88,7 @@ SMALL = {'RandomResize': dict(scale=(128, 48)), 'RandomCrop': dict(crop_size=(64
 @pytest.fixture(autouse=True)
 def unformatted(monkeypatch):
     """Laying out a config's text takes longer than these runs do."""
-    monkeypatch.setattr('mmengine.config.config.FormatCode', lambda text, **_: (text, False), raising=False)
+    monkeypatch.setattr(FORMAT_CODE, lambda text, **_: (text, False))
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ from mmengine.runner import Runner
 
 from mmbatch.config.convert import Options, make_fast
 from tests.recorder import LOAD, PACK, draw, recording_config
+from tests.versions import IS_ONEDL
 
 IMAGES = 7
 
@@ -76,12 +77,13 @@ def test_it_goes_on_with_stocks_batches(loader, start, data, tmp_path):
     expected, stock_loads = resumed(data, tmp_path / 'stock', loader, start, start + 5, None)
     seen, loads = resumed(data, tmp_path / 'fast', loader, start, start + 5, Options('workers'))
     assert seen == expected and seen[0][0] == start
-    assert loads <= 30 and (start == 1 or stock_loads > 70)
+    assert loads <= 30 and (start == 1 or IS_ONEDL or stock_loads > 70)
 
 
 def test_a_run_that_has_ended_loads_nothing(data, tmp_path):
     assert resumed(data, tmp_path / 'fast', INFINITE, 9, 9, Options('workers')) == ([], 0)
 
 
+@pytest.mark.skipif(IS_ONEDL, reason='its own loop loads no past batch either')
 def test_it_can_be_kept(data, tmp_path):
     assert resumed(data, tmp_path / 'fast', INFINITE, 9, 10, Options('workers', keep=('resuming',)))[1] == 20

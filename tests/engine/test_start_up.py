@@ -3,18 +3,19 @@
 import gc
 import json
 import os
+import pydoc
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from mmengine.config import config as config_module
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS, TRANSFORMS
 
 from mmbatch.cli import main
 from tests.stand_in import write_coco, write_config
+from tests.versions import FORMAT_CODE
 
 ROOT = Path(__file__).parents[2]
 WATCHED = """
@@ -65,7 +66,7 @@ def seen():
 
 
 def state():
-    return gc.isenabled(), list(gc.callbacks), gc.get_freeze_count() > 0, config_module.FormatCode
+    return gc.isenabled(), list(gc.callbacks), gc.get_freeze_count() > 0, pydoc.locate(FORMAT_CODE)
 
 
 def test_the_collector_is_paused_until_the_loop_of_train_and_of_test(thawed):
@@ -110,7 +111,7 @@ def test_a_programs_own_settings_of_the_collector_stay():
 
 def test_no_text_is_formatted_twice(monkeypatch):
     texts = []
-    monkeypatch.setattr(config_module, 'FormatCode', lambda text, **style: (texts.append(text) or text, True))
+    monkeypatch.setattr(FORMAT_CODE, lambda text, **style: (texts.append(text) or text, True))
     assert main(['train', 'config.py']) == 0
     assert texts
     assert len(texts) == len(set(texts))

@@ -16,6 +16,7 @@ from mmbatch.cli import main
 from mmbatch.config import load_config
 from mmbatch.datasets.metrics import CocoMetric
 from tests.stand_in import BOX, ColourDetector, figures_in, paint, write_coco, write_config
+from tests.versions import IS_ONEDL
 
 GRID = [('red', (x, y, x + 3, y + 3)) for x in range(0, 100, 5) for y in range(0, 75, 5)]
 DETR = 'mmdet::detr/detr_r18_8xb2-500e_coco.py'
@@ -164,7 +165,7 @@ def test_the_masks_of_rtmdet_ins_on_a_photo_of_1500_by_1000(tmp_path, time_limit
     found.labels = torch.zeros(1, dtype=torch.long)
     meta = dict(ori_shape=(1000, 1500), scale_factor=(640 / 1500, 427 / 1000))
     found = head._bbox_mask_post_process(found, None, cfg.model.test_cfg, rescale=True, img_meta=meta)
-    assert found.masks.shape == (1, 1000, 1499)
+    assert found.masks.shape == (1, 1000, 1500 if IS_ONEDL else 1499)
 
     outline = [[300, 150, 1350, 150, 1350, 900, 300, 900]]
     entry = dict(
