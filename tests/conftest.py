@@ -19,9 +19,8 @@ from torch.utils.data.dataloader import _MultiProcessingDataLoaderIter
 os.environ['NO_ALBUMENTATIONS_UPDATE'] = '1'
 
 import mmbatch  # noqa: F401  (mmdet.models can't be imported on mmcv-lite before it)
-from mmbatch._utils import write_shapes, zip_strict
+from mmbatch._utils import stand_in_for_xtcocotools, write_shapes, zip_strict
 from mmbatch.config import SMALL_RTMDET
-from tests.toolboxes import stand_in_for_xtcocotools
 from tests.versions import FORMAT_CODE
 
 STARTS = itertools.count()

@@ -42,6 +42,7 @@ from ._versions import (
     pairwise,
     remove_prefix,
     remove_suffix,
+    stand_in_for_xtcocotools,
     storage_id,
     synchronize,
     tree_leaves,

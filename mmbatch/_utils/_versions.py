@@ -11,6 +11,8 @@ import math
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import numpy as np
@@ -141,3 +143,13 @@ def _keep_if_moved(storage: StorageWeakRef, memory: np.ndarray) -> None:
         if earlier.expired():
             _memory_of_moved.pop(earlier, None)
     _memory_of_moved[storage] = memory
+
+
+def stand_in_for_xtcocotools() -> None:
+    """Let pycocotools serve mmpose's datasets, since xtcocotools has no wheel for numpy 2.
+
+    This must come before mmyolo's first import, which decides once whether mmpose is there.
+    """
+    if find_spec('mmpose') and 'xtcocotools' not in sys.modules and not find_spec('xtcocotools'):
+        for part in ('', '.coco', '.cocoeval', '.mask'):
+            sys.modules[f'xtcocotools{part}'] = import_module(f'pycocotools{part}')

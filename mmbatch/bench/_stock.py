@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,7 +13,7 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import init_default_scope
 
-from .._utils import InputError, dicts_in, innermost_datasets, walk
+from .._utils import InputError, dicts_in, innermost_datasets, stand_in_for_xtcocotools, walk
 from ..config import build_loader, build_preprocessor, load_config
 from ..config.convert import Options, make_fast
 from ..lazy.backends import load_kernels
@@ -59,16 +58,6 @@ def chosen(asked: list[str] | None, default: tuple[str, ...] = tuple(STOCK)) -> 
     if unknown := set(asked or ()) - set(STOCK):
         raise InputError(f'there is no recipe {min(unknown)}. Choose from {", ".join(STOCK)}.')
     return asked or [name for name in default if find_spec(STOCK[name].partition('::')[0])]
-
-
-def stand_in_for_xtcocotools() -> None:
-    """Let pycocotools serve mmpose's datasets, since xtcocotools has no wheel for numpy 2.
-
-    This must come before mmyolo's first import, which decides once whether mmpose is there.
-    """
-    if find_spec('mmpose') and 'xtcocotools' not in sys.modules and not find_spec('xtcocotools'):
-        for part in ('', '.coco', '.cocoeval', '.mask'):
-            sys.modules[f'xtcocotools{part}'] = import_module(f'pycocotools{part}')
 
 
 def with_pose(asked: list[str] | None, folder: Path | None) -> list[str]:

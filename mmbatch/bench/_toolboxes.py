@@ -19,12 +19,13 @@ from mmengine.config import Config
 from mmengine.runner import set_random_seed
 from PIL import Image
 
+from .._utils import stand_in_for_xtcocotools
 from ..config import load_config, remove_steps
 from ..config.convert import Options
 from ..structures import Size
 from ._data import data_options, image_folder, settle
 from ._harness import Report, batches, in_turns, isolated
-from ._stock import FAST, PATHS, converted, stand_in_for_xtcocotools, training_parts
+from ._stock import FAST, PATHS, converted, training_parts
 
 _IMAGES = 16
 _REGIONS = 14
